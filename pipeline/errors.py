@@ -1,0 +1,17 @@
+"""What a user can cause in a job. The command line prints the message and exits with the code."""
+
+
+class JobError(Exception):
+    """The job failed after work began."""
+
+    exit_code = 1
+
+
+class SpecError(JobError):
+    """The job was refused before any work: a bad key, a missing column, a held lock."""
+
+    exit_code = 2
+
+
+class UnreadableFileError(JobError):
+    """An input file is damaged. Retrying cannot help, and no row of it is to blame."""
