@@ -15,3 +15,9 @@ class SpecError(JobError):
 
 class UnreadableFileError(JobError):
     """An input file is damaged. Retrying cannot help, and no row of it is to blame."""
+
+
+class JobCancelledError(JobError):
+    """Someone asked the job to stop. Submitting it again resumes it."""
+
+    exit_code = 130

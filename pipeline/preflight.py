@@ -1,0 +1,26 @@
+"""Everything that can be checked without Ray and without scoring a row."""
+
+from dataclasses import dataclass
+
+from .bindings import BoundRecipe, Recipe
+from .options import JobOptions
+from .output import Output
+from .sources import Dataset, Reader, open_dataset
+
+
+@dataclass(frozen=True)
+class Preflight:
+    dataset: Dataset
+    recipe: BoundRecipe
+    reader: Reader
+    output: Output
+
+
+def preflight(options: JobOptions) -> Preflight:
+    """Load the models, list the input and bind the two. Writes nothing, and raises SpecError."""
+    output = Output.at(options.output.path)
+    recipe = Recipe(options.steps, options.output.keep, options.folder)
+    ours = {options.output.path, str(output.folder), str(output.job)}
+    dataset = open_dataset(options.input, recipe.wanted, exclude=sorted(ours))
+    bound = recipe.bind(dataset.schema)
+    return Preflight(dataset, bound, dataset.reader(bound.columns, bound.numbers, bound.required), output)
