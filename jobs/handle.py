@@ -1,0 +1,49 @@
+"""Watching and stopping a job that runs in another process."""
+
+import math
+import os
+import time
+from collections.abc import Callable
+
+from ..pipeline.errors import JobCancelledError, JobError
+from ..pipeline.status import Progress, Result, Status, read_status, request_cancel
+
+POLL_SECONDS = 0.2
+
+
+class JobHandle:
+    """The job that writes to `output`. Its state is kept beside the output, so any process can make a handle."""
+
+    def __init__(self, output: str | os.PathLike[str]) -> None:
+        self.output = os.fspath(output)
+
+    def __repr__(self) -> str:
+        return f"JobHandle({self.output!r})"
+
+    def status(self) -> Status:
+        return read_status(self.output)
+
+    def wait(self, timeout: float | None = None, on_progress: Callable[[Progress], None] | None = None) -> Result:
+        """Return or raise what `Job.run` would. After `timeout` seconds, raise TimeoutError and leave the job be."""
+        status = self._wait_for_end(timeout, on_progress)
+        if status.result:
+            return status.result
+        error = JobCancelledError if status.state == "cancelled" else JobError
+        raise error(status.error or f"The job for {self.output} has no result. Its state is: {status.state}.")
+
+    def cancel(self, timeout: float | None = None) -> bool:
+        """Stop the job, and wait until it has stopped. False if it was not running."""
+        if not request_cancel(self.output):
+            return False
+        self._wait_for_end(timeout)
+        return True
+
+    def _wait_for_end(self, timeout: float | None, on_progress: Callable[[Progress], None] | None = None) -> Status:
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        while (status := self.status()).state == "running":
+            if time.monotonic() >= deadline:
+                raise TimeoutError(f"The job for {self.output} is still running after {timeout:g} s.")
+            if on_progress and status.progress:
+                on_progress(status.progress)
+            time.sleep(POLL_SECONDS)
+        return status

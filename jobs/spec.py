@@ -1,0 +1,158 @@
+"""From a job's fields as a user writes them to validated options: shorthands, paths and key errors."""
+
+import difflib
+import os
+import re
+import reprlib
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+from pydantic import Field, ValidationError
+
+from ..pipeline.errors import SpecError
+from ..pipeline.options import InputOptions, JobOptions, ModelOptions, Options, OutputOptions, PythonOptions, RunOptions
+
+Key = tuple[str | int, ...]
+Section = TypeVar("Section", bound=Options)
+
+# `*` stands for each item of a list and each value of a mapping.
+_MODEL_PATHS = ["path", "text.tokenizer", "image.preprocessor", "outputs.*.labels"]
+_URI = re.compile(r"[a-z][a-z0-9]+://")
+
+
+class BadKeyError(SpecError):
+    """A mistake at one key, which a job file can turn into a line number."""
+
+    def __init__(self, message: str, key: Key = ()) -> None:
+        super().__init__(message)
+        self.key = key
+
+
+class _Fields(Options):
+    input: InputOptions
+    model: ModelOptions | None = None
+    steps: list[Any] | None = Field(None, min_length=1)
+    output: OutputOptions
+    run: RunOptions = RunOptions()
+
+
+def parse_job(fields: Mapping[str, Any], folder: Path) -> JobOptions:
+    """Validate the fields. Relative paths start at `folder`."""
+    fields = _without_nulls(fields)
+    for name, expand in [("input", _expand_input), ("model", _expand_model), ("output", _expand_output)]:
+        if name in fields:
+            fields[name] = expand(fields[name], folder)
+    job = _validate(_Fields, fields, ())
+    if job.model and job.steps:
+        raise BadKeyError("a job has either model or steps, not both. Make the model one of the steps.", ("steps",))
+    steps = [job.model] if job.model else [_parse_step(step, i, folder) for i, step in enumerate(job.steps or [])]
+    if not steps:
+        raise BadKeyError("model is missing. Give the path of an ONNX file, or a list of steps.")
+    return JobOptions(input=job.input, steps=list(steps), output=job.output, run=job.run, folder=str(folder))
+
+
+def dotted(key: Key) -> str:
+    return ".".join(map(str, key))
+
+
+def _parse_step(step: Any, index: int, folder: Path) -> ModelOptions | PythonOptions:
+    if callable(step):
+        step = {"python": step}
+    if isinstance(step, Mapping) and "python" in step:
+        return _validate(PythonOptions, step, ("steps", index))
+    return _validate(ModelOptions, _expand_model(step, folder), ("steps", index))
+
+
+def _without_nulls(section: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in section.items() if value is not None}
+
+
+def _long_form(section: Any) -> dict[str, Any]:
+    return _without_nulls(section) if isinstance(section, Mapping) else {"path": section}
+
+
+def _expand_input(section: Any, folder: Path) -> Any:
+    return _locate(_long_form(section), ["path", "path.*"], folder)
+
+
+def _expand_output(section: Any, folder: Path) -> Any:
+    return _locate(_long_form(section), ["path"], folder)
+
+
+def _expand_model(section: Any, folder: Path) -> Any:
+    return _locate(_long_form(section), _MODEL_PATHS, folder)
+
+
+def _locate(value: Any, patterns: Sequence[str], folder: Path) -> Any:
+    """A copy of `value` in which the paths at these dotted keys are absolute."""
+
+    def inside(name: object) -> list[str]:
+        return [rest for first, _, rest in (it.partition(".") for it in patterns) if first in (name, "*")]
+
+    if not patterns:
+        return value
+    if isinstance(value, Mapping):
+        return {name: _locate(item, inside(name), folder) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_locate(item, inside("*"), folder) for item in value]
+    return _absolute(os.fspath(value), folder) if "" in patterns and isinstance(value, str | os.PathLike) else value
+
+
+def _absolute(path: str, folder: Path) -> str | None:
+    if not path:
+        return None  # refused by validation; joined, it would mean the whole folder
+    return path if _URI.match(path) else os.path.normpath(folder / os.path.expanduser(path))  # noqa: PTH111
+
+
+def _validate(section: type[Section], value: Any, at: Key) -> Section:
+    try:
+        return section.model_validate(value)
+    except ValidationError as error:
+        # A misspelt key also shows as a missing one, and the misspelling is the better thing to report.
+        problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+    key = _key_in(value, problem["loc"])
+    if problem["type"] == "extra_forbidden":
+        message = f"unknown key {dotted(at + key)!r}. {_suggest(section, key)}"
+    elif problem["type"] == "missing":
+        message = f"{dotted((*at, *key, problem['loc'][-1]))} is missing."
+    else:
+        reason = re.sub(r"^Value error, | or instance of \w+|, unable to .*", "", problem["msg"])
+        reason = reason.replace("Input should", "It should").replace("valid dictionary", "mapping of keys to values")
+        found = "empty" if problem["input"] is None else reprlib.repr(problem["input"])
+        message = f"{dotted(at + key)} cannot be {found}. {reason.rstrip('.')}."
+    raise BadKeyError(message, at + key)
+
+
+def _key_in(value: Any, location: Key) -> Key:
+    """The parts of a pydantic location that the user wrote; the others name the branches of a union."""
+    key: Key = ()
+    for part in location:
+        if part in (value if isinstance(value, Mapping) else range(len(value)) if isinstance(value, list) else ()):
+            key, value = (*key, part), value[part]
+    return key
+
+
+def _suggest(section: type[Options], key: Key) -> str:
+    for part in key[:-1]:
+        section = _subsection(section, str(part)) or section
+    name, valid = str(key[-1]), list(section.model_fields)
+    elsewhere = [path for path in _all_keys(_Fields) if path[-1] == name]
+    nearest = dotted(elsewhere[0]) if elsewhere else difflib.get_close_matches(name.lower(), valid, 1, 0)[0]
+    return f"Did you mean {nearest!r}? The keys here are: {', '.join(valid)}."
+
+
+def _all_keys(section: type[Options]) -> Iterator[Key]:
+    for name in section.model_fields:
+        yield (name,)
+        if subsection := _subsection(section, name):
+            yield from ((name, *key) for key in _all_keys(subsection))
+
+
+def _subsection(section: type[Options], name: str) -> type[Options] | None:
+    annotations = [field.annotation] if (field := section.model_fields.get(name)) else []
+    for annotation in annotations:
+        if isinstance(annotation, type) and issubclass(annotation, Options):
+            return annotation
+        annotations += get_args(annotation)
+    return None
