@@ -1,0 +1,76 @@
+"""Train the examples' models on data sets that ship with scikit-learn: python make_examples.py FOLDER."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pandas as pd
+from PIL import Image
+from skl2onnx import to_onnx
+from sklearn.compose import make_column_transformer
+from sklearn.datasets import load_digits, load_wine
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+DIGIT_NAMES = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
+
+IMAGE_MODEL = """
+<ir_version: 10, opset_import: ["": 21]>
+digits (float[N, 1, 8, 8] pixels) => (float[N, 10] logits) {
+    flat = Flatten(pixels)
+    logits = Gemm<transB = 1>(flat, weight, bias)
+}
+"""
+
+
+def make_wine(folder: Path) -> None:
+    """A default export of a scikit-learn pipeline, with an input for each column."""
+    wine = load_wine(as_frame=True)
+    features = wine.data.rename(columns=lambda name: name.replace("/", "_"))
+    scale = make_column_transformer((StandardScaler(), list(features)))
+    model = make_pipeline(scale, RandomForestClassifier(50, random_state=0))
+    model.fit(features[::2], wine.target_names[wine.target[::2]].astype(object))
+    onnx.save(to_onnx(model, features[:1].astype(np.float32)), folder / "wine.onnx")
+    features.to_csv(folder / "wine.csv", index_label="id")
+
+
+def make_digit_table(folder: Path) -> None:
+    """A network that takes all 64 pixel columns as one tensor."""
+    pixels, digits = load_digits(return_X_y=True, as_frame=True)
+    pixels = pixels.astype(np.float32)
+    model = make_pipeline(StandardScaler(), MLPClassifier([64], max_iter=500, random_state=0))
+    model.fit(pixels.values[::2], digits[::2])
+    onnx.save(to_onnx(model, pixels.values[:1], options={"zipmap": False}), folder / "digits.onnx")
+    pixels.assign(digit=digits).reset_index(names="id").to_parquet(folder / "digits.parquet")
+
+
+def make_digit_images(folder: Path) -> None:
+    """A folder of scans, and a classifier of pixels from 0 to 1 that was trained on other scans."""
+    digits = load_digits()
+    scans = (digits.images * 255 / 16).astype(np.uint8)
+    (folder / "scans").mkdir(exist_ok=True)
+    for i, scan in enumerate(scans[:100]):
+        Image.fromarray(scan).save(folder / "scans" / f"{i:03}-{DIGIT_NAMES[digits.target[i]]}.png")
+    classifier = LogisticRegression(max_iter=500).fit(scans[100:].reshape(-1, 64) / 255, digits.target[100:])
+    model = onnx.parser.parse_model(IMAGE_MODEL)
+    for name, values in [("weight", classifier.coef_), ("bias", classifier.intercept_)]:
+        model.graph.initializer.append(onnx.numpy_helper.from_array(values.astype(np.float32), name))
+    onnx.save(model, folder / "scans.onnx")
+    (folder / "digit_names.txt").write_text("\n".join(DIGIT_NAMES) + "\n")
+
+
+def make_paragraphs(folder: Path) -> None:
+    texts = (load_wine().DESCR + load_digits().DESCR).split("\n\n")
+    table = pd.DataFrame({"text": [" ".join(text.split()) for text in texts]}).reset_index(names="id")
+    table.to_json(folder / "paragraphs.jsonl", orient="records", lines=True)
+
+
+if __name__ == "__main__":
+    destination = Path(sys.argv[1])
+    destination.mkdir(parents=True, exist_ok=True)
+    for make in (make_wine, make_digit_table, make_digit_images, make_paragraphs):
+        make(destination)
