@@ -1,0 +1,67 @@
+"""What was odd about the data, though it did not stop the job."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self
+
+Kind = Literal["nulls", "unseen", "truncated", "not_finite"]
+
+WORDING: dict[Kind, str] = {
+    "nulls": "with a null",
+    "unseen": "with a category that the model has never seen",
+    "truncated": "with text cut to the length limit",
+    "not_finite": "with a result that is not finite",
+}
+MAX_EXAMPLES = 5
+
+
+@dataclass(frozen=True, order=True)
+class Unseen:
+    column: str
+    value: str
+    nearest: str
+    """The known category most like it."""
+
+
+@dataclass
+class Findings:
+    rows: Counter[tuple[str, Kind]] = field(default_factory=Counter)
+    """How many rows of each column had each kind of finding."""
+    examples: Counter[Unseen] = field(default_factory=Counter)
+    """The commonest unseen categories of each column."""
+
+    def __bool__(self) -> bool:
+        return bool(self.rows)
+
+    def __add__(self, other: "Findings") -> "Findings":
+        if not other:
+            return self
+        examples, taken = Counter[Unseen](), Counter[str]()
+        for example, count in (self.examples + other.examples).most_common():
+            taken[example.column] += 1
+            if taken[example.column] <= MAX_EXAMPLES:
+                examples[example] = count
+        return Findings(self.rows + other.rows, examples)
+
+    def lines(self) -> list[str]:
+        return [self._line(column, kind, count) for (column, kind), count in sorted(self.rows.items())]
+
+    def _line(self, column: str, kind: Kind, count: int) -> str:
+        line = f"{column!r}: {count:,} {'row' if count == 1 else 'rows'} {WORDING[kind]}"
+        if kind != "unseen":
+            return line
+        examples = (example for example, _ in self.examples.most_common() if example.column == column)
+        return f"{line}: " + ", ".join(f"{each.value!r} (nearest known: {each.nearest!r})" for each in examples)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "counts": [{"column": column, "kind": kind, "rows": rows} for (column, kind), rows in self.rows.items()],
+            "unseen": [{**vars(example), "rows": rows} for example, rows in self.examples.items()],
+        }
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Self:
+        return cls(
+            Counter({(each["column"], each["kind"]): each["rows"] for each in data["counts"]}),
+            Counter({Unseen(each["column"], each["value"], each["nearest"]): each["rows"] for each in data["unseen"]}),
+        )

@@ -1,0 +1,43 @@
+"""All that feeds one model."""
+
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+
+from ..errors import SpecError
+from .arrays import is_bytes, is_text
+from .calls import Feed
+from .columns import ColumnFeed, TensorFeed
+from .images import ImageFeed
+from .matching import require
+from .ports import OpenPort
+from .text import TextFeed
+
+
+@dataclass
+class Inputs:
+    ports: list[OpenPort]
+    text: TextFeed | None
+    image: ImageFeed | None
+    bound: list[ColumnFeed | TensorFeed] | None = None
+    """The ports with their columns. After a Python step, only the first batch tells what columns there are."""
+
+    def bind(self, schema: pa.Schema) -> "Inputs":
+        for name in self.text.columns if self.text else []:
+            type_ = schema.field(require(name, schema.names, "model.text")).type
+            if not (is_text(type_) or pa.types.is_null(type_)):
+                raise SpecError(f"Column {name!r} is {type_}, but model.text needs strings.")
+        for name in self.image.columns if self.image else []:
+            type_ = schema.field(require(name, schema.names, "model.image.column")).type
+            has_bytes = isinstance(type_, pa.StructType) and "bytes" in type_.names
+            if not (is_bytes(type_) or is_text(type_) or has_bytes or pa.types.is_null(type_)):
+                raise SpecError(f"Column {name!r} is {type_}, but model.image needs the bytes or the paths of files.")
+        return replace(self, bound=[port.bind(schema) for port in self.ports])
+
+    @property
+    def feeds(self) -> list[Feed]:
+        return [feed for feed in (*(self.bound or []), self.text, self.image) if feed]
+
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys(name for feed in self.feeds for name in feed.columns))

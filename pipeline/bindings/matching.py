@@ -1,0 +1,52 @@
+"""Names in a job file to columns of the data."""
+
+import re
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
+
+from ..errors import SpecError
+
+MAX_LISTED = 40
+
+
+def listed(names: Iterable[str], most: int = MAX_LISTED) -> str:
+    names = list(names)
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(name if name.isprintable() else repr(name) for name in names[:most]) + more
+
+
+def not_found(what: str, name: str, known: Sequence[str]) -> str:
+    close = get_close_matches(name, known, n=1)
+    return f"{what} {name!r} (it has: {listed(known)})." + (f" Did you mean {close[0]!r}?" if close else "")
+
+
+def require(name: str, columns: Sequence[str], key: str) -> str:
+    if name not in columns:
+        raise SpecError(f"{not_found('The data has no column', name, columns)} Correct {key} in the job file.")
+    return name
+
+
+def expand(names: Iterable[str], columns: Sequence[str], key: str) -> list[str]:
+    """A pattern's columns come in natural order, f2 before f10, whatever their order in a file."""
+    known, found = set(columns), []
+    for name in names:
+        matches = [name] if name in known else [column for column in columns if fnmatchcase(column, name)]
+        found += sorted(matches, key=_natural) or [require(name, columns, key)]
+    return found
+
+
+def _natural(name: str) -> tuple[list[str | int], str]:
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", name))], name
+
+
+def namesake(name: str, columns: Sequence[str]) -> str | None:
+    """The column that a model input is named after. skl2onnx turns `a b` into `a_b`, and `1st` into `_1st`."""
+    if name in columns:
+        return name
+    matches = [column for column in columns if _loose(column) == _loose(name)]
+    return matches[0] if len(matches) == 1 else None
+
+
+def _loose(name: str) -> str:
+    return re.sub(r"^_(?=\d)", "", re.sub(r"\W", "_", name)).casefold()

@@ -1,0 +1,99 @@
+"""A model as a step of a job, where the rows are: batch in, columns out."""
+
+from dataclasses import dataclass
+from time import perf_counter
+
+import numpy as np
+import pyarrow as pa
+
+from ...runtime import Engine, ModelError, PreparedModel
+from ..errors import SpecError
+from .arrays import from_numpy
+from .calls import Loaded, Rows, plan_calls
+from .inputs import Inputs
+from .outputs import OutputColumn
+from .repeats import score_once_each
+from .scored import Notes, Scored, good_rows
+
+# Texts and images grow when they are prepared, so only this many are held at once.
+TEXTS_AT_ONCE = 8192
+IMAGES_AT_ONCE = 32
+
+
+@dataclass
+class PreparedModelStep:
+    model: PreparedModel
+    inputs: Inputs
+    outputs: list[OutputColumn]
+    most_rows: int
+    """In one call."""
+    batch_size: int | None
+    """If the model has a fixed one, shorter calls are filled up with copies of a row."""
+
+    def open(self, threads: int) -> "ModelRunner":
+        try:
+            return ModelRunner(self, Engine(self.model, threads=threads))
+        except ModelError as error:
+            raise SpecError(str(error)) from error
+
+
+class ModelRunner:
+    def __init__(self, step: PreparedModelStep, engine: Engine) -> None:
+        self.step, self.inputs, self.engine = step, step.inputs, engine
+        self.model_seconds = 0.0
+
+    def score(self, batch: pa.RecordBatch, visible: list[str]) -> Scored:
+        """`visible` leaves out the reader's own columns. The table holds only this model's outputs."""
+        if not len(batch):
+            return Scored(self._table([[] for _ in self.step.outputs]))
+        if self.inputs.bound is None:
+            self.inputs = self.inputs.bind(batch.select(visible).schema)
+        if not (self.inputs.text or self.inputs.image):
+            return self._score(batch, Notes())
+        return score_once_each(batch, self.inputs.columns, self._score_in_pieces)
+
+    def _score_in_pieces(self, batch: pa.RecordBatch, copies: np.ndarray) -> Scored:
+        size = IMAGES_AT_ONCE if self.inputs.image else TEXTS_AT_ONCE
+        pieces = (slice(start, start + size) for start in range(0, len(batch), size))
+        return Scored.concat([self._score(batch[piece], Notes(copies[piece])) for piece in pieces])
+
+    def _score(self, batch: pa.RecordBatch, notes: Notes) -> Scored:
+        loaded = [feed.load(batch, notes) for feed in self.inputs.feeds]
+        if self.step.batch_size:
+            loaded = [Loaded(each.take, self.step.batch_size, each.shapes) for each in loaded]
+        good = good_rows(len(batch), notes.errors) if notes.errors else None
+        calls = list(plan_calls(len(batch), good, loaded, self.step.most_rows))
+        pieces = [self._call(loaded, rows, notes) for rows in calls]
+        table = self._table([[piece[i] for piece in pieces] for i in range(len(self.step.outputs))])
+        if calls and not isinstance(calls[0], slice):
+            order = np.concatenate([_as_array(rows) for rows in calls])
+            if (np.diff(order) < 0).any():
+                table = table.take(from_numpy(np.argsort(order)))
+        return Scored(table, notes.errors, notes.findings)
+
+    def _call(self, loaded: list[Loaded], rows: Rows, notes: Notes) -> list[pa.Array]:
+        count = rows.stop - rows.start if isinstance(rows, slice) else len(rows)
+        fed = max(count, self.step.batch_size or 0)
+        taken = rows if fed == count else np.pad(_as_array(rows), (0, fed - count), mode="edge")
+        feeds = {name: tensor for each in loaded for name, tensor in each.take(taken).items()}
+        start = perf_counter()
+        results = self.engine.run(feeds)
+        self.model_seconds += perf_counter() - start
+        columns = []
+        for output in self.step.outputs:
+            column, broken = output.read(results, feeds, fed)
+            if len(broken):
+                notes.count(output.name, "not_finite", _as_array(rows)[broken[broken < count]])
+            columns.append(column[:count])
+        return columns
+
+    def _table(self, pieces: list[list[pa.Array]]) -> pa.Table:
+        columns = [
+            pa.concat_arrays(arrays) if arrays else pa.nulls(0, output.type)
+            for output, arrays in zip(self.step.outputs, pieces, strict=True)
+        ]
+        return pa.Table.from_arrays(columns, [output.name for output in self.step.outputs])
+
+
+def _as_array(rows: Rows) -> np.ndarray:
+    return np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows

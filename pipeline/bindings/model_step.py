@@ -1,0 +1,179 @@
+"""A model as a step of a job, on the driver: its graph, extended by what the job file asks for."""
+
+import json
+from math import isnan, prod
+
+import numpy as np
+import pyarrow as pa
+
+from ...runtime import Graph, GraphBuilder, ModelError, Target, Value, mixes_rows, prepare
+from ..errors import SpecError
+from ..options import ModelOptions, OutputColumnOptions
+from .arrays import arrow_type
+from .calls import MAX_CALL_ROWS
+from .columns import Port
+from .graphs import sizes, widest_row
+from .image_setup import set_up_image
+from .inputs import Inputs
+from .lineage import Feature, trace_features
+from .matching import listed, not_found
+from .model_files import digest, digest_files, load_model
+from .model_runner import PreparedModelStep
+from .output_setup import OutputBuilder, find_tensor
+from .outputs import OutputColumn
+from .ports import OpenPort
+from .text_setup import find_role, set_up_text
+
+CALL_VALUES = 6_500_000
+"""The most values in any one tensor of a call."""
+MAX_TRACED_FEATURES = 20_000
+
+
+class ModelStep:
+    def __init__(self, options: ModelOptions, folder: str) -> None:
+        self.options = options
+        self.graph = graph = load_model(options.path)
+        names = [value.name for value in graph.inputs]
+        for name in options.inputs:
+            if name not in names:
+                raise SpecError(f"{not_found('The model has no input', name, names)} Correct model.inputs.")
+        chosen = options.outputs or {value.name: OutputColumnOptions(tensor=value.name) for value in graph.outputs}
+        found = {name: find_tensor(graph, each.tensor) for name, each in chosen.items()}
+        graph.outputs = [value for value, _ in found.values()]
+
+        self.batch_size, self.one_row_because = _batching(graph)
+        self.inputs = self._set_up_inputs(folder)
+        builder = self._output_builder()
+        graph.outputs = []
+        self.outputs = [_add_output(builder, name, chosen[name], *found[name]) for name in chosen]
+        for column in self.outputs:
+            if column.first_axis == "other":
+                self.one_row_because = self.one_row_because or f"the first axis of {column.name!r} is not the batch"
+            if self.inputs.text and column.list_axes:  # padding would show in it
+                self.inputs.text.pads = False
+
+    def _set_up_inputs(self, folder: str) -> Inputs:
+        options, graph = self.options, self.graph
+        free = [value for value in graph.inputs if value.name not in options.inputs]
+        plain = list(graph.inputs)
+        image = set_up_image(options.image, options.path, graph, free, folder) if options.image else None
+        free = [value for value in free if value in graph.inputs]
+        text = set_up_text(options.text, options.path, graph, free) if options.text else None
+        tokens = [name for name, _ in text.inputs.values()] if text else []
+        plain = [value for value in plain if value in graph.inputs and value.name not in tokens]
+        return Inputs(self._open_ports(plain), text, image)
+
+    def _open_ports(self, values: list[Value]) -> list[OpenPort]:
+        capacity, ports = CALL_VALUES / widest_row(self.graph), []
+        for value in values:
+            if value.dtype is None:
+                raise SpecError(f"The model's input {value.name!r} is not a tensor, so columns cannot fill it.")
+            shape = sizes(value)
+            shape = (None, None) if shape is None else shape
+            batched = bool(shape) and shape[0] in (None, self.batch_size or 1)
+            ports.append(Port(value.name, value.dtype, value.dtype, shape[1:] if batched else shape, batched, capacity))
+        widths = {port.name: prod(size or 0 for size in port.row_shape) for port in ports}
+        features = trace_features(
+            self.graph, {name: w if w <= MAX_TRACED_FEATURES else 0 for name, w in widths.items()}
+        )
+        for value, port in zip(values, ports, strict=True):
+            _make_room_for_missing(value, port, features[port.name])
+        is_only = len(self.graph.inputs) == 1
+        return [
+            OpenPort(port, value.shape is not None, self.options.inputs.get(port.name), features[port.name], is_only)
+            for value, port in zip(values, ports, strict=True)
+        ]
+
+    def _output_builder(self) -> OutputBuilder:
+        graph, text, image = self.graph, self.inputs.text, self.inputs.image
+        if text and text.fixed_length and "mask" not in text.inputs:  # the graph needs none, but pooling does
+            shape = graph.value(text.inputs["ids"][0]).shape or ()
+            text.inputs["mask"] = GraphBuilder(graph).input("attention_mask", np.int64, shape).name, np.dtype(np.int64)
+        mask = (
+            graph.value(text.inputs["mask"][0]) if text and "mask" in text.inputs else find_role("mask", graph.inputs)
+        )
+        varying = [text and not text.fixed_length, image and not image.transform.size]
+        varying += [None in each.port.row_shape for each in self.inputs.ports]
+        row_counts = {
+            self.batch_size or 1,
+            *(value.shape[0] for value in graph.inputs if (sizes(value) or [0])[0] is None),
+        }
+        return OutputBuilder(graph, row_counts, any(varying), mask, is_padded=text is not None)
+
+    @property
+    def wanted(self) -> dict[str, pa.DataType | None]:
+        wanted: dict[str, pa.DataType | None] = {}
+        for each in self.inputs.ports:
+            wanted |= dict.fromkeys(each.names or [each.port.name], arrow_type(each.port.dtype))
+        wanted |= dict.fromkeys(self.inputs.text.columns if self.inputs.text else [], pa.string())
+        return wanted | dict.fromkeys(self.inputs.image.columns if self.inputs.image else [])
+
+    def fingerprint(self, inputs: Inputs) -> dict[str, str]:
+        parts = {"model": digest_files(self.graph.files), "device": self.options.device}
+        columns = {feed.port.name: feed.columns for feed in inputs.bound} if inputs.bound else self.options.inputs
+        parts["inputs"] = json.dumps(columns, sort_keys=True)
+        if text := self.inputs.text:
+            parts["tokenizer"] = digest(f"{text.tokenizer_json}{text.lowercase}{text.pad_id}")
+            parts["text"] = f"{json.dumps(text.columns)}, up to {text.max_length} tokens"
+        if image := self.inputs.image:
+            parts["image"] = f"{json.dumps(image.columns)}, {image.transform}"
+        chosen = self.options.outputs or {}
+        parts["outputs"] = json.dumps(
+            {
+                column.name: chosen[column.name].model_dump(exclude={"labels"}) if chosen else {}
+                for column in self.outputs
+            }
+        )
+        if labels := {column.name: column.labels.to_pylist() for column in self.outputs if column.labels is not None}:
+            parts["labels"] = digest(json.dumps(labels))
+        return parts
+
+    def explain(self, inputs: Inputs) -> list[str]:
+        lines = [f"input {line}" for feed in inputs.feeds for line in feed.explain()]
+        if inputs.bound is None:
+            lines += [f"input {each.port.name}: from {listed(each.names or [each.port.name])}" for each in inputs.ports]
+        lines += [f"output {column.description}" for column in self.outputs]
+        if self.one_row_because:
+            return [*lines, f"one row a call, because {self.one_row_because}"]
+        return [*lines, f"{self.batch_size} rows a call, the model's fixed batch size"] if self.batch_size else lines
+
+    def prepare(self, inputs: Inputs, target: Target, optimize: bool) -> PreparedModelStep:
+        try:
+            model = prepare(self.graph, target=target, device=self.options.device, optimize=optimize)
+        except ModelError as error:
+            raise SpecError(f"{self.options.path}: {error}") from error
+        most = 1 if self.one_row_because else self.batch_size or MAX_CALL_ROWS
+        return PreparedModelStep(model, inputs, self.outputs, most, self.batch_size)
+
+
+def _batching(graph: Graph) -> tuple[int | None, str | None]:
+    """The fixed batch size, if any, and why rows must be scored one by one, if they must."""
+    shapes = [(None,) if (shape := sizes(value)) is None else shape for value in graph.inputs]
+    firsts = {shape[0] if shape else 0 for shape in shapes}
+    if firsts == {1}:
+        return 1, "that is the model's fixed batch size"
+    if len(firsts) != 1 or firsts == {0} or (firsts != {None} and all(len(shape) == 1 for shape in shapes)):
+        return None, "the model's inputs have no batch axis in common"
+    return firsts.pop(), mixes_rows(graph)
+
+
+def _make_room_for_missing(value: Value, port: Port, features: list[Feature]) -> None:
+    """An integer cannot be NaN. Where the graph begins by casting one to a float, we feed it the float."""
+    takes_nan = [each for each in features if isinstance(each.missing, float) and isnan(each.missing)]
+    if not takes_nan or port.dtype.kind == "f":
+        return
+    targets = {node.output.dtype if node.op == "Cast" else None for node in value.consumers}
+    if len(targets) == 1 and (target := targets.pop()) is not None and target.kind == "f" and port.dtype.kind != "O":
+        value.dtype = port.carrier = target
+    else:
+        for feature in takes_nan:
+            feature.missing = None
+
+
+def _add_output(
+    builder: OutputBuilder, name: str, options: OutputColumnOptions, value: Value, classes: list | None
+) -> OutputColumn:
+    try:
+        return builder.add(name, options, value, classes)
+    except (SpecError, ModelError) as error:
+        raise SpecError(f"model.outputs.{name}: {error}") from error

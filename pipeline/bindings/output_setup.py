@@ -1,0 +1,166 @@
+"""Finds each output's tensor, appends what `apply` asks for, and decides the column's layout."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ...runtime import Graph, GraphBuilder, Value
+from ..errors import SpecError
+from ..options import Operation, OutputColumnOptions, TopK
+from ..storage import fetch
+from .graphs import ops_behind, sizes
+from .matching import not_found
+from .model_files import read_json, read_text
+from .outputs import OutputColumn
+
+SHAPED_BY_DATA = {"NonZero", "NonMaxSuppression", "Compress", "Unique", "StringSplit"}
+POOLING = ("mean_pool", "cls_pool")
+
+
+def find_tensor(graph: Graph, name: str) -> tuple[Value, list[Any] | None]:
+    """For a ZipMap, which would make a dictionary a row, the tensor before it and its classes."""
+    if name not in graph.values:
+        outputs = [value.name for value in graph.outputs]
+        raise SpecError(f"{not_found('The model has no tensor', name, outputs)} Correct model.outputs in the job file.")
+    value = source = graph.value(name)
+    while source.producer and source.producer.op == "Identity":
+        source = source.producer.inputs[0]
+    if (node := source.producer) and node.op == "ZipMap":
+        classes = node.attributes.get("classlabels_strings") or node.attributes["classlabels_int64s"].tolist()
+        return node.inputs[0], classes
+    if value.dtype is None and value.onnx_type:
+        raise SpecError(f"The model's output {name!r} is not a tensor. Choose others under model.outputs.")
+    return value, None
+
+
+@dataclass
+class OutputBuilder:
+    graph: Graph
+    row_counts: set[Any]
+    """The sizes that an axis of rows may have."""
+    inputs_vary: bool
+    """Whether the shapes of the inputs differ from row to row."""
+    mask: Value | None
+    is_padded: bool
+    """Whether the padding is ours, and so must not be written."""
+
+    def add(self, name: str, options: OutputColumnOptions, value: Value, classes: list[Any] | None) -> OutputColumn:
+        builder, column = GraphBuilder(self.graph), OutputColumn(name, [])
+        varies = self.inputs_vary or bool(ops_behind(value) & SHAPED_BY_DATA)
+        if not self._has_rows(value):
+            column.first_axis = "other"
+        elif self.mask and self.is_padded and self._has_tokens(value) and not any(o in POOLING for o in options.apply):
+            column.first_axis, column.mask = "tokens", self.mask.name
+            value = builder.op("Unpad", value, self.mask)
+        values, width = [value], _last_size(value)
+        for operation in options.apply:
+            if len(values) > 1 or (values[0].dtype is not None and values[0].dtype.kind != "f"):
+                raise SpecError(
+                    f"{_spelled(operation)} needs a tensor of floats, and nothing can follow argmax or top_k."
+                )
+            source = values[0] if operation in POOLING else _flat(builder, values[0], operation)
+            values, width = self._apply(builder, operation, source), _last_size(source)
+        classes = _read_labels(options.labels) if options.labels else classes
+        if classes is not None:
+            column.labels = _checked_labels(classes, values, width if options.apply or _is_float(value) else None)
+        column.tensors = [builder.output(name, each).outputs[-1].name for each in values]
+        _lay_out(column, values, varies)
+        steps = [options.tensor, *map(_spelled, options.apply), *([f"{len(classes)} labels"] if classes else [])]
+        column.description = f"{name}: {column.type or 'a type that the first row will tell'} from {', '.join(steps)}"
+        return column
+
+    def _has_rows(self, value: Value) -> bool:
+        if value.shape is None or (value.shape and value.shape[0] in self.row_counts):
+            return True
+        return bool(value.shape) and not isinstance(value.shape[0], int) and not ops_behind(value) & SHAPED_BY_DATA
+
+    def _has_tokens(self, value: Value) -> bool:
+        shape, length = value.shape or (), (self.mask and self.mask.shape) or (None, None)
+        return len(shape) > (2 if isinstance(length[1], int) else 1) and shape[1] == length[1]
+
+    def _apply(self, builder: GraphBuilder, operation: Operation, x: Value) -> list[Value]:
+        if operation in POOLING and x.rank not in (3, None):
+            raise SpecError(f"{operation} needs a tensor of [batch, tokens, features], not {x}.")
+        if operation in ("softmax", "argmax") and _last_size(x) == 1:
+            raise SpecError(f"{operation} of {x}, one value a row, is always the same. Did you mean sigmoid?")
+        match operation:
+            case "mean_pool" if self.mask:
+                return [builder.op("MeanPool", x, self.mask)]
+            case "mean_pool":
+                return [builder.op("ReduceMean", x, [1], keepdims=0)]
+            case "cls_pool":
+                return [builder.op("Gather", x, 0, axis=1)]
+            case "normalize":
+                return [builder.op("LpNormalization", x, axis=-1, p=2)]
+            case "softmax":
+                return [builder.op("Softmax", x, axis=-1)]
+            case "sigmoid":
+                return [builder.op("Sigmoid", x)]
+            case "argmax":
+                return [builder.op("ArgMax", x, axis=-1, keepdims=0)]
+            case TopK(top_k=k):
+                return builder.ops("TopK", x, [min(k, _last_size(x) or k)], outputs=2, axis=-1)
+
+
+def _flat(builder: GraphBuilder, x: Value, operation: Operation) -> Value:
+    """Operations work along the last axis, which must therefore be that of the classes or features."""
+    shape = sizes(x)
+    if shape is None or operation == "sigmoid" or len(shape) in (2, 3):
+        return x
+    if len(shape) == 4 and shape[2:] == (1, 1):
+        return builder.op("Flatten", x)
+    raise SpecError(f"{_spelled(operation)} needs a tensor of [batch, values] or [batch, tokens, values], not {x}.")
+
+
+def _lay_out(column: OutputColumn, values: list[Value], varies: bool) -> None:
+    shape = sizes(values[0])
+    if shape is None:
+        column.list_axes = np.iinfo(np.int8).max if varies else 0
+        return
+    shape = shape if column.first_axis == "other" else shape[1:]
+    if varies:
+        column.list_axes = max((axis + 1 for axis, size in enumerate(shape) if size is None), default=0)
+    if None in shape[column.list_axes :] or any(value.dtype is None for value in values):
+        return
+    known = [size or len(column.labels or "?") for size in shape]
+    cell = column.cells([np.empty((0, *known), value.dtype) for value in values]).type
+    column.type = pa.list_(cell) if column.first_axis == "tokens" else cell
+
+
+def _checked_labels(classes: list[Any], values: list[Value], width: int | None) -> pa.Array:
+    if values[0].dtype is not None and values[0].dtype.kind not in "fiu":
+        raise SpecError(f"labels need class numbers or scores, not {values[0]}.")
+    if width is not None and width != len(classes):
+        raise SpecError(f"There are {len(classes):,} labels for {width:,} classes.")
+    if len(values) == 1 and _is_float(values[0]):
+        if values[0].rank == 1 or len(set(classes)) < len(classes):
+            raise SpecError("To name every score, labels must be distinct and one for each. Apply argmax or top_k.")
+    return pa.array(classes)
+
+
+def _read_labels(labels: str | list[str]) -> list[str]:
+    if isinstance(labels, list):
+        return labels
+    path = fetch(labels)
+    if not labels.lower().endswith(".json"):
+        return [line.strip() for line in read_text(path).rstrip().split("\n")]
+    content = read_json(path)
+    names = content.get("id2label", content) if isinstance(content, dict) else content
+    try:
+        return [str(names[i] if isinstance(names, list) else names[str(i)]) for i in range(len(names))]
+    except (KeyError, TypeError) as error:
+        raise SpecError(f"{labels} should hold a list of labels, or an id2label that counts from 0.") from error
+
+
+def _is_float(value: Value) -> bool:
+    return value.dtype is not None and value.dtype.kind == "f"
+
+
+def _last_size(value: Value) -> int | None:
+    return (sizes(value) or [None])[-1]
+
+
+def _spelled(operation: Operation) -> str:
+    return f"top_k {operation.top_k}" if isinstance(operation, TopK) else operation

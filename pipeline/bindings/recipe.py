@@ -1,0 +1,177 @@
+"""A job's steps on the driver: loaded, bound to the input's columns, and prepared for the actors."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import pyarrow as pa
+
+from ...runtime import Target
+from ..errors import SpecError
+from ..options import ModelOptions, PythonOptions
+from .arrays import arrow_type, is_bytes, is_list, is_text
+from .columns import ColumnFeed
+from .inputs import Inputs
+from .matching import expand, listed
+from .model_step import ModelStep
+from .python_step import PythonStep
+from .scorer import PreparedRecipe
+
+PLACES = pa.schema([("_file", pa.string()), ("_row", pa.int64())])
+
+
+class Recipe:
+    """Loads the models and imports the Python steps. Nothing is compiled yet."""
+
+    def __init__(self, steps: Sequence[ModelOptions | PythonOptions], keep: Sequence[str] | None, folder: str) -> None:
+        if not steps:
+            raise SpecError("The job has no model and no steps.")
+        self.keep, self.folder = keep, folder
+        self.steps = [
+            ModelStep(step, folder) if isinstance(step, ModelOptions) else PythonStep.load(step, folder)
+            for step in steps
+        ]
+
+    @property
+    def wanted(self) -> dict[str, pa.DataType | None]:
+        """The columns and patterns that must come from the input, with the types that the models take."""
+        wanted, made = {}, set()
+        for step in self.steps:
+            if isinstance(step, PythonStep):
+                break
+            wanted |= {name: type_ for name, type_ in step.wanted.items() if name not in made}
+            made |= {column.name for column in step.outputs}
+        return dict.fromkeys(name for name in self.keep or [] if name not in PLACES.names) | wanted
+
+    def bind(self, schema: pa.Schema) -> "BoundRecipe":
+        return BoundRecipe(self, schema)
+
+
+@dataclass
+class BoundModel:
+    step: ModelStep
+    inputs: Inputs
+
+
+class BoundRecipe:
+    def __init__(self, recipe: Recipe, schema: pa.Schema) -> None:
+        self._folder, self._input = recipe.folder, schema
+        self._steps: list[BoundModel | PythonStep] = []
+        self.required: list[str] = []
+        """The input's columns that feed a model."""
+        self.numbers: dict[str, pa.DataType] = {}
+        """Those of text that a model takes as numbers."""
+        if len(set(schema.names)) < len(schema):
+            twice = next(name for name in schema.names if schema.names.count(name) > 1)
+            raise SpecError(f"The data has two columns named {twice!r}.")
+        self._bind_steps(recipe.steps)
+        self.kept = self._choose_kept(recipe.keep)
+        needed = {*self.kept, *self.required}
+        self.columns = [name for name in schema.names if self._has_python or name in needed]
+        self._check_output_names()
+
+    def _bind_steps(self, steps: list[ModelStep | PythonStep]) -> None:
+        visible: dict[str, pa.DataType] | None = {field.name: field.type for field in self._input}
+        unchanged, parsed = set(self._input.names), {}
+        for step in steps:
+            if isinstance(step, PythonStep):
+                self._steps.append(step)
+                visible = None
+                continue
+            if visible is None or any(_is_untyped(name, visible) for name in step.wanted):
+                self._steps.append(BoundModel(step, step.inputs))
+                self.required += [name for name in step.wanted if visible is not None and name in unchanged]
+            else:
+                inputs = step.inputs.bind(pa.schema(visible))
+                self._steps.append(BoundModel(step, inputs))
+                self.required += [name for name in inputs.columns if name in unchanged]
+                for feed in inputs.bound or []:
+                    if isinstance(feed, ColumnFeed) and feed.port.dtype.kind != "O":
+                        for name in unchanged.intersection(feed.columns):
+                            parsed.setdefault(name, set()).add(arrow_type(feed.port.dtype))
+            unchanged -= {column.name for column in step.outputs}
+            if visible is not None:
+                visible |= {column.name: column.type or UNTYPED for column in step.outputs}
+        self.required = list(dict.fromkeys(self.required))
+        self.numbers = {
+            field.name: parsed[field.name].pop()
+            for field in self._input
+            if is_text(field.type) and len(parsed.get(field.name, ())) == 1
+        }
+
+    def _choose_kept(self, keep: Sequence[str] | None) -> list[str]:
+        if keep is None:
+            fed = {*self.required, *(name for model in self._models for name in model.step.wanted)}
+            return [field.name for field in self._input if not (field.name in fed and _is_bulky(field.type))]
+        names = self._input.names
+        return list(
+            dict.fromkeys(n for k in keep for n in ([k] if k in PLACES.names else expand([k], names, "output.keep")))
+        )
+
+    def _check_output_names(self) -> None:
+        taken = dict.fromkeys(self.kept, "a kept column") | dict.fromkeys([*PLACES.names, "_error"], "one of ours")
+        for column in (column for model in self._models for column in model.step.outputs):
+            if column.name in taken:
+                raise SpecError(
+                    f"The output column {column.name!r} has the name of {taken[column.name]}. Name it under "
+                    f"model.outputs, as in `outputs: {{predicted: {column.name}}}`, or list what to keep in output.keep."
+                )
+            taken[column.name] = "an earlier step's output"
+
+    @property
+    def _models(self) -> list[BoundModel]:
+        return [step for step in self._steps if isinstance(step, BoundModel)]
+
+    @property
+    def _has_python(self) -> bool:
+        return len(self._models) < len(self._steps)
+
+    @property
+    def needs_gpu(self) -> bool:
+        return any(model.step.options.device == "cuda" for model in self._models)
+
+    @property
+    def schema(self) -> pa.Schema | None:
+        """The output's, unless only scoring can tell it."""
+        outputs = [column for model in self._models for column in model.step.outputs]
+        if self._has_python or any(column.type is None for column in outputs):
+            return None
+        kept = [(PLACES if name in PLACES.names else self._input).field(name) for name in self.kept]
+        return pa.schema([*kept, *(pa.field(column.name, column.type) for column in outputs)])
+
+    @cached_property
+    def fingerprint(self) -> dict[str, str]:
+        """Everything here that changes results, part by part."""
+        parts = {}
+        for number, step in enumerate(self._steps, 1):
+            own = step.fingerprint(self._folder) if isinstance(step, PythonStep) else step.step.fingerprint(step.inputs)
+            parts |= {f"step {number} {name}" if len(self._steps) > 1 else name: part for name, part in own.items()}
+        return parts | {"kept columns": json.dumps(self.kept)}
+
+    def explain(self) -> list[str]:
+        lines = []
+        for number, step in enumerate(self._steps, 1):
+            own = [f"Python: {step.name}"] if isinstance(step, PythonStep) else step.step.explain(step.inputs)
+            lines += [f"step {number}: {line}" for line in own] if len(self._steps) > 1 else own
+        return [*lines, f"kept: {listed(self.kept) or 'nothing'}"]
+
+    def prepare(self, target: Target | None = None, optimize: bool = True) -> PreparedRecipe:
+        """With `optimize` off, the models run on stock ONNX Runtime, with the same feeds and outputs."""
+        steps = [
+            step if isinstance(step, PythonStep) else step.step.prepare(step.inputs, target or Target.host(), optimize)
+            for step in self._steps
+        ]
+        return PreparedRecipe(steps, self.columns, self.kept)
+
+
+UNTYPED = pa.large_list(pa.null())
+"""Stands for the type of an output that only scoring can tell."""
+
+
+def _is_untyped(name: str, visible: dict[str, pa.DataType]) -> bool:
+    return visible.get(name) is UNTYPED
+
+
+def _is_bulky(type_: pa.DataType) -> bool:
+    return is_bytes(type_) or is_list(type_) or pa.types.is_struct(type_)

@@ -1,0 +1,85 @@
+"""Runs a job's steps over a batch."""
+
+from dataclasses import dataclass
+from time import perf_counter
+
+import numpy as np
+import pyarrow as pa
+
+from ..sources import parsed_name
+from .arrays import null_rows
+from .findings import Findings
+from .model_runner import PreparedModelStep
+from .python_step import PythonRunner, PythonStep
+from .scored import Scored, good_rows, without_rows
+
+
+@dataclass
+class PreparedRecipe:
+    """All that an actor needs."""
+
+    steps: list[PreparedModelStep | PythonStep]
+    columns: list[str]
+    kept: list[str]
+
+    def open(self, threads: int = 1) -> "Scorer":
+        return Scorer(self, threads)
+
+
+class Scorer:
+    def __init__(self, recipe: PreparedRecipe, threads: int) -> None:
+        self._recipe = recipe
+        self._runners = [step.open(threads) for step in recipe.steps]
+        self._total_seconds = 0.0
+
+    @property
+    def seconds(self) -> dict[str, float]:
+        """So far: in the engines, and in all the rest, Python steps included."""
+        model = sum(runner.model_seconds for runner in self._runners)
+        return {"prepare": self._total_seconds - model, "model": model}
+
+    def score(self, rows: pa.RecordBatch | pa.Table) -> Scored:
+        start = perf_counter()
+        batches = rows.to_batches() if isinstance(rows, pa.Table) else [rows]
+        try:
+            return Scored.concat([self._score(batch) for batch in batches or [_as_batch(rows)]])
+        finally:
+            self._total_seconds += perf_counter() - start
+
+    def _score(self, batch: pa.RecordBatch) -> Scored:
+        count, errors, findings = len(batch), _read_errors(batch), Findings()
+        visible = dict.fromkeys(self._recipe.columns)
+        written = {name: None for name in self._recipe.kept if batch.schema.get_field_index(name) >= 0}
+        batch = without_rows(batch, errors)
+        for runner in self._runners:
+            scored = runner.score(batch, list(visible))
+            if runner is self._runners[-1]:
+                batch = batch.select(list(written))
+            if scored.errors:
+                positions = good_rows(count, errors)
+                errors |= {int(positions[row]): reason for row, reason in scored.errors.items()}
+            batch = _merged(without_rows(batch, scored.errors), _as_batch(scored.table))
+            # A Python step may hand back the columns that it was given. That does not make them outputs.
+            passed_on = visible if isinstance(runner, PythonRunner) else {}
+            written |= {name: None for name in scored.table.column_names if name not in passed_on}
+            visible |= dict.fromkeys(scored.table.column_names)
+            findings += scored.findings
+        table = pa.Table.from_batches([batch.select(list(written))]).replace_schema_metadata()
+        return Scored(table, dict(sorted(errors.items())), findings)
+
+
+def _read_errors(batch: pa.RecordBatch) -> dict[int, str]:
+    if batch.schema.get_field_index("_error") < 0 or (reasons := batch.column("_error")).null_count == len(batch):
+        return {}
+    return {row: reasons[row].as_py() for row in np.delete(np.arange(len(batch)), null_rows(reasons)).tolist()}
+
+
+def _as_batch(table: pa.Table) -> pa.RecordBatch:
+    arrays = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
+    return pa.RecordBatch.from_arrays(arrays, schema=table.schema)
+
+
+def _merged(batch: pa.RecordBatch, new: pa.RecordBatch) -> pa.RecordBatch:
+    stale = {*new.schema.names, *map(parsed_name, new.schema.names)}
+    old = batch.select([i for i, name in enumerate(batch.schema.names) if name not in stale])
+    return pa.RecordBatch.from_arrays(old.columns + new.columns, schema=pa.schema([*old.schema, *new.schema]))
