@@ -1,0 +1,20 @@
+"""Tensors to tensors: import a model, rewrite it, pick kernels by score, plan memory, run."""
+
+from .builder import GraphBuilder
+from .describe import describe
+from .dims import Dim
+from .engine import Engine
+from .errors import ModelError, RunError
+from .graph import Graph, Node, Quantization, Value
+from .jit.target import Target
+from .kernel import CAN_DO, DELEGATE, GLUE, TUNED, Call, Kernel, register, unregister
+from .operators.define import reference
+from .prepare import load_graph, prepare
+from .program import PreparedModel
+from .rows import mixes_rows
+
+__all__ = [
+    "CAN_DO", "DELEGATE", "GLUE", "TUNED", "Call", "Dim", "Engine", "Graph", "GraphBuilder", "Kernel", "ModelError",
+    "Node", "PreparedModel", "Quantization", "RunError", "Target", "Value", "describe", "load_graph", "mixes_rows",
+    "prepare", "reference", "register", "unregister",
+]  # fmt: skip

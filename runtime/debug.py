@@ -1,0 +1,19 @@
+"""Debug variables, which docs/engine.md lists."""
+
+import itertools
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+_serial = itertools.count()
+
+
+def dump(name: str, text: Callable[[], str]) -> None:
+    """With BATCHINFER_DUMP=FOLDER, save the graph after each rewrite and the code of each kernel."""
+    if folder := os.environ.get("BATCHINFER_DUMP"):
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        Path(folder, f"{next(_serial):03}-{name}").write_text(text(), encoding="utf-8")
+
+
+def is_switched_off(rewrite: str) -> bool:
+    return rewrite in os.environ.get("BATCHINFER_SKIP_REWRITES", "").split(",")

@@ -1,0 +1,1 @@
+"""Model file formats. Only the process that prepares a model imports these."""

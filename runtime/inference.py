@@ -1,0 +1,85 @@
+"""Work out a node's output types, and its outputs themselves where they follow from constants and shapes."""
+
+import numpy as np
+
+from .dims import UnknownError, count
+from .errors import ModelError
+from .graph import ABSENT, Node, Value
+from .operators.define import Operator, operator_of
+from .operators.elementwise import sizes_equal
+from .operators.reshaping import VIEWS, sizes
+
+FOLD_LIMIT = 1 << 20
+"""Folding makes no constant with more elements than this, unless it is made from as many."""
+
+
+def infer(node: Node) -> None:
+    """Fill in the node's outputs. Those that become constants no longer have it as their producer."""
+    operator = operator_of(node)
+    try:
+        results = _infer(node, operator)
+    except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+        raise ModelError(f"{node} is invalid for {node.inputs}: {error}") from error
+    for output, result in zip(node.outputs, results, strict=False):
+        output.dtype, output.shape = result.dtype or output.dtype, result.shape
+        output.constant, output.symbolic = result.constant, result.symbolic
+        output.quantization = output.quantization or result.quantization
+        output.onnx_type = output.onnx_type or result.onnx_type
+        if output.constant is not None:
+            output.producer = None
+    if all(output.producer is None for output in node.outputs):
+        for value in node.inputs:
+            value.consumers = [consumer for consumer in value.consumers if consumer is not node]
+
+
+def _infer(node: Node, operator: Operator | None) -> list[Value]:
+    try:
+        if operator is None:
+            raise UnknownError
+        results = operator.infer(node.inputs, operator.keywords(node))
+    except UnknownError:
+        from .formats.onnx_types import infer_with_onnx
+
+        results = infer_with_onnx(node)
+    if operator is None or any(value.quantization for value in node.inputs):
+        return results
+    return _fold(node, operator, results) or _fold_sizes(node, operator, results[0]) or results
+
+
+def _fold(node: Node, operator: Operator, results: list[Value]) -> list[Value] | None:
+    if not node.inputs or any(value.constant is None for value in node.inputs if value is not ABSENT):
+        return None
+    inputs = [value.constant for value in node.inputs]
+    limit = max(FOLD_LIMIT, sum(array.size for array in inputs if array is not None))
+    if any(isinstance(size := count(result.shape or ()), int) and size > limit for result in results):
+        return None
+    with np.errstate(all="ignore"):
+        arrays = operator.run(inputs, operator.keywords(node))
+    return [Value.of(np.asarray(array, result.dtype)) for array, result in zip(arrays, results, strict=False)]
+
+
+def _fold_sizes(node: Node, operator: Operator, result: Value) -> list[Value] | None:
+    """Run shape arithmetic on symbols: NumPy applies the reference to an array of Dims as to any other."""
+    inputs = [value.constant if value.symbolic is None else value.symbolic for value in node.inputs]
+    if all(value.symbolic is None for value in node.inputs) or any(array is None for array in inputs):
+        return None
+    if node.op == "Equal":
+        answers = np.asarray(np.frompyfunc(sizes_equal, 2, 1)(*inputs))
+        return None if any(answer is None for answer in answers.flat) else [Value.of(answers.astype(bool))]
+    if result.dtype not in (np.int32, np.int64):
+        return None
+    if node.op == "Cast":
+        known = inputs[0]
+    elif node.op in ("Add", "Sub", "Mul", "Div", "Concat") or _picks_by_constants(node):
+        known = operator.run(inputs, operator.keywords(node))[0]
+    else:
+        return None
+    found = sizes(known)
+    constant = None if found.constant is None else found.constant.astype(result.dtype)
+    return [Value(result.dtype, found.shape, constant, symbolic=found.symbolic)]
+
+
+def _picks_by_constants(node: Node) -> bool:
+    if node.op == "Where":
+        return node.inputs[0].constant is not None
+    return node.op in ("Gather", "Slice", *VIEWS) and all(value.constant is not None for value in node.inputs[1:])

@@ -1,0 +1,1 @@
+"""Machine code from Python: a small vector language, compiled by LLVM."""

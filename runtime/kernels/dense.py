@@ -1,0 +1,84 @@
+"""Products with constant weights, several layers at a time, with all that follows each fused into its store."""
+
+import math
+from collections.abc import Sequence
+
+from ..graph import Node, Value
+from ..jit.target import Target
+from ..jit.values import Expr, Index, Pointer, minimum
+from ..kernel import TUNED, Call, register
+from ..memory import round_up
+from ..operators.fused import Layer, with_operands
+from .lanewise import evaluate
+from .normalization import normalize_row
+from .product import ROW_MULTIPLE, Store, multiply, pack, panels, rows_of
+from .tuned import NodeFunction, TunedKernel
+
+CACHED_WEIGHT_BYTES = 512 << 10
+
+
+def epilogue(
+    f: NodeFunction, layer: Layer, extras: Sequence[Value], out: Pointer, width: int, first_row: Index
+) -> Store:
+    """`out` is row `first_row` of the layer's result."""
+    operands = [(f.input(extra), extra.constant is None) for extra in extras]
+
+    def store(row: Expr, column: Index, sums: Expr, mask: Expr | None) -> None:
+        vectors = [p.load((row + first_row) * width + column if varies else column, mask) for p, varies in operands]
+        out.store(row * width + column, evaluate(f, layer.epilogue, [sums, *vectors]), mask)
+
+    return store
+
+
+def normalize_rows(
+    f: NodeFunction, layer: Layer, affine: Sequence[Value], out: Pointer, rows: Index, width: int
+) -> None:
+    if layer.epsilon is not None:
+        for row in f.range(0, rows):
+            normalize_row(f, out + row * width, out + row * width, width, *map(f.input, affine), epsilon=layer.epsilon)
+
+
+@register("Dense")
+class PackedDense(TunedKernel):
+    @classmethod
+    def score(cls, node: Node, target: Target) -> int:
+        return TUNED
+
+    # for each block of rows:
+    #     for each layer:                         (all but the last write to the workspace, which stays in cache)
+    #         for each panel of its weights:
+    #             multiply the block by the panel, applying the epilogue as the sums are stored
+    #         normalise the block's rows
+    def emit(self, f: NodeFunction, node: Node) -> None:
+        layers = list(with_operands(node.attributes["layers"], node.inputs[1:]))
+        weights = [weight.constant for _, weight, _, _ in layers if weight.constant is not None]
+        self.hidden = sum(round_up(weight.shape[1], f.lanes) for weight in weights[:-1])
+        # Weights that must stream from memory are used for many rows on each pass.
+        self.block_rows = 48 if sum(weight.nbytes for weight in weights) <= CACHED_WEIGHT_BYTES else 240
+
+        total, block_rows = f.size(), f.size()
+        for block in f.tasks((total + block_rows - 1) // block_rows):
+            first = block * block_rows
+            rows = minimum(total - first, block_rows)
+            source, spare = f.input(node.inputs[0]) + first * len(weights[0]), f.workspace
+            for at, ((layer, _, extras, affine), weight) in enumerate(zip(layers, weights, strict=True)):
+                depth, width = weight.shape
+                out = f.outputs[0] + first * width if at == len(layers) - 1 else spare
+                packed, store = f.constant(pack(weight, f.target)), epilogue(f, layer, extras, out, width, first)
+                for panel in panels(f, width):
+                    multiply(f, rows, rows_of(source, depth, depth), packed + panel.column * depth, panel, store)
+                normalize_rows(f, layer, affine, out, rows, width)
+                source, spare = out, spare + block_rows * round_up(width, f.lanes)
+
+    def sizes(self, call: Call, x: tuple[int, ...], *_: object) -> tuple[int, int]:
+        rows = math.prod(x[:-1])
+        return rows, even_blocks(rows, self.block_rows, call.threads.count)
+
+    def workspace_floats(self, rows: int, block_rows: int) -> int:
+        return block_rows * self.hidden
+
+
+def even_blocks(rows: int, largest: int, threads: int) -> int:
+    """A block size that gives each thread the same work, in whole tiles."""
+    blocks = round_up(math.ceil(rows / largest), threads)
+    return round_up(math.ceil(rows / blocks), ROW_MULTIPLE) if rows else 1

@@ -1,0 +1,60 @@
+"""The reference tier: any operator that has a NumPy definition."""
+
+from typing import Any
+
+import numpy as np
+
+from ..graph import ABSENT, Node
+from ..jit.target import Target
+from ..kernel import ANY_OPERATOR, CAN_DO, GLUE, TUNED, Call, Kernel, register
+from ..operators.define import operator_of
+from ..operators.reshaping import VIEWS
+from ..strings import ArrowStrings
+
+
+@register(ANY_OPERATOR)
+class Reference(Kernel):
+    @classmethod
+    def score(cls, node: Node, target: Target) -> int:
+        operator = operator_of(node)
+        if operator is None or any(value.quantization for value in node.inputs):
+            return 0
+        return GLUE if operator.glue else CAN_DO
+
+    def __init__(self, node: Node, target: Target) -> None:
+        super().__init__(node, target)
+        self.dtypes = [value.dtype for value in node.outputs]
+
+    def compute(self, inputs: list[Any]) -> list[np.ndarray]:
+        assert self.operator
+        return self.operator.run([np.asarray(x) if isinstance(x, ArrowStrings) else x for x in inputs], self.keywords)
+
+    def run(self, call: Call) -> None:
+        results = self.compute(call.inputs)
+        if call.output_types:
+            for output, result in zip(call.outputs, results, strict=False):
+                np.copyto(output, result, "unsafe")
+        else:  # always a copy: the result may be a view of memory that is about to be reused
+            call.outputs = [
+                np.array(result, dtype, order="C") for result, dtype in zip(results, self.dtypes, strict=False)
+            ]
+
+
+@register(*VIEWS)
+class View(Reference):
+    """Gives its input another shape, and copies nothing."""
+
+    aliases_input = True
+
+    @classmethod
+    def score(cls, node: Node, target: Target) -> int:
+        return TUNED if operator_of(node) and node.inputs[0] is not ABSENT else 0
+
+    def run(self, call: Call) -> None:
+        assert self.operator
+        x = call.inputs[0]
+        call.outputs = [
+            x.reshape(call.output_types[0].shape)
+            if call.output_types
+            else self.operator.compute(*call.inputs, **self.keywords)
+        ]

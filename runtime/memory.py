@@ -1,0 +1,99 @@
+"""Where tensors live: shared weights, the arena's layout, and kernels' workspaces."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .errors import RunError
+
+ALIGNMENT = 64  # a vector load that straddles two cache lines costs double
+
+
+def round_up(size: int, multiple: int) -> int:
+    return -(-size // multiple) * multiple
+
+
+def allocate(size_bytes: int, purpose: str) -> np.ndarray:
+    try:
+        spare = np.empty(size_bytes + ALIGNMENT, np.uint8)
+    except (MemoryError, ValueError) as error:
+        raise RunError(f"Cannot allocate {size_bytes:,} bytes for {purpose}.") from error
+    start = -spare.ctypes.data % ALIGNMENT
+    return spare[start : start + size_bytes]
+
+
+class Weight:
+    """A read-only array. It pickles as an Arrow tensor, which Ray's object store maps into each actor with no copy."""
+
+    def __init__(self, array: np.ndarray) -> None:
+        if not array.dtype.hasobject and (array.ctypes.data % ALIGNMENT or not array.flags.c_contiguous):
+            aligned = allocate(array.nbytes, "a weight").view(array.dtype).reshape(array.shape)
+            aligned[...] = array
+            array = aligned
+        self.array = array.view()
+        self.array.flags.writeable = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.array.dtype.hasobject or self.array.nbytes < 4096:
+            return Weight, (self.array,)
+        import pyarrow as pa
+
+        tensor = pa.Tensor.from_numpy(self.array.reshape(-1).view(np.uint8))
+        buffer = pa.allocate_buffer(pa.ipc.get_tensor_size(tensor))
+        pa.ipc.write_tensor(tensor, pa.FixedSizeBufferWriter(buffer))
+        return _map_weight, (buffer, self.array.dtype, self.array.shape)
+
+
+def _map_weight(buffer: Any, dtype: np.dtype, shape: tuple[int, ...]) -> Weight:
+    import pyarrow as pa
+
+    return Weight(pa.ipc.read_tensor(pa.BufferReader(buffer)).to_numpy().view(dtype).reshape(shape))
+
+
+class Workspace:
+    """A kernel's temporary memory: its own, or borrowed from the engine's one scratch buffer."""
+
+    def __init__(self, lender: "Workspace | None" = None) -> None:
+        self._lender = lender
+        self._own = np.empty(0, np.uint8)
+
+    @property
+    def buffer(self) -> np.ndarray:
+        return self._lender.buffer if self._lender else self._own
+
+    def reserve(self, size_bytes: int, kernel: str) -> None:
+        if size_bytes > self.buffer.size:
+            (self._lender or self)._own = allocate(size_bytes, f"the workspace of {kernel}")
+
+    def release(self) -> None:
+        self._own = np.empty(0, np.uint8)
+
+
+@dataclass
+class Block:
+    """Memory that is needed from step `first` to step `last`, both included."""
+
+    size_bytes: int
+    first: int
+    last: int
+    offset: int = 0
+
+    @property
+    def end(self) -> int:
+        return self.offset + round_up(self.size_bytes, ALIGNMENT)
+
+
+def place(blocks: Iterable[Block], fixed: Sequence[Block] = ()) -> int:
+    """Give each block the lowest offset that is free for its whole life, largest first. Returns the arena's size."""
+    placed = list(fixed)
+    for block in sorted(blocks, key=lambda block: -block.size_bytes):
+        block.offset = 0
+        alive = [other for other in placed if other.first <= block.last and block.first <= other.last]
+        for other in sorted(alive, key=lambda other: other.offset):
+            if block.end <= other.offset:
+                break
+            block.offset = max(block.offset, other.end)
+        placed.append(block)
+    return max((block.end for block in placed), default=0)

@@ -1,0 +1,149 @@
+"""An operator is its NumPy reference, which says what it means, and a rule for its output's shape."""
+
+import inspect
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ..dims import Shape, UnknownError
+from ..graph import ABSENT, Node, Value
+
+F = TypeVar("F", bound=Callable[..., Any])
+Rule = Callable[..., Value | list[Value]]
+
+FLOATS = frozenset(map(np.dtype, ("float16", "float32", "float64")))
+INTEGERS = frozenset(np.dtype(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64))
+NUMBERS = FLOATS | INTEGERS | {np.dtype(bool)}
+ANY = NUMBERS | {np.dtype(object)}
+
+ML, OURS = "ai.onnx.ml", "batchinfer"
+
+
+@dataclass(frozen=True, eq=False)
+class Operator:
+    compute: Callable[..., Any]
+    rule: Rule | None
+    since: int
+    types: frozenset[np.dtype]
+    glue: bool
+    moves: bool
+    outputs: int | None
+    when: Callable[[Node], bool] | None
+
+    @cached_property
+    def parameters(self) -> set[str]:
+        return set(inspect.signature(self.compute).parameters)
+
+    def covers(self, node: Node) -> bool:
+        """Whether the reference implements all of this node: it never ignores an attribute or an output."""
+        return (
+            node.attributes.keys() <= self.parameters
+            and (self.outputs is None or len(node.outputs) <= self.outputs)
+            and all(value.dtype in self.types for value in node.inputs if value is not ABSENT)
+            and (self.when is None or self.when(node))
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Ours pickle by name, since an actor has them already. A user's must travel whole."""
+        if not self.compute.__module__.startswith(__package__ or ""):
+            return Operator, tuple(getattr(self, each.name) for each in fields(self))
+        key = next(key for key, versions in OPERATORS.items() if self in versions)
+        return _built_in, (key, self.since)
+
+    def keywords(self, node: Node) -> dict[str, Any]:
+        return node.attributes | ({"outputs": len(node.outputs)} if self.outputs is None else {})
+
+    def run(self, inputs: list[Any], keywords: dict[str, Any]) -> list[np.ndarray]:
+        """float16 is computed in float32: the caller narrows the result, once."""
+        if not self.moves:
+            inputs = [x.astype(np.float32) if getattr(x, "dtype", None) == np.float16 else x for x in inputs]
+        results = self.compute(*inputs, **keywords)
+        return [np.asarray(result) for result in (results if isinstance(results, list | tuple) else [results])]
+
+    def infer(self, inputs: list[Value], keywords: dict[str, Any]) -> list[Value]:
+        if self.rule is None or any(value.shape is None for value in inputs if value is not ABSENT):
+            raise UnknownError
+        results = self.rule(*(None if value is ABSENT else value for value in inputs), **keywords)
+        return results if isinstance(results, list) else [results]
+
+
+OPERATORS: defaultdict[tuple[str, str], list[Operator]] = defaultdict(list)
+
+
+def _built_in(key: tuple[str, str], since: int) -> Operator:
+    return next(operator for operator in OPERATORS[key] if operator.since == since)
+
+
+def reference(
+    op: str,
+    rule: Rule | None = None,
+    *,
+    since: int = 1,
+    domain: str = "",
+    types: frozenset[np.dtype] = NUMBERS,
+    glue: bool = True,
+    moves: bool = False,
+    outputs: int | None = 1,
+    when: Callable[[Node], bool] | None = None,
+) -> Callable[[F], F]:
+    """Define an operator from opset `since` on. Inputs are positional, attributes are keywords.
+
+    rule: takes the same arguments with Values for arrays, and returns Values. Without one, shapes come from running.
+    glue: NumPy does this about as fast as memory allows, so it beats a hand-over to ONNX Runtime.
+    moves: it only rearranges elements, so it takes any type.
+    outputs: how many it can give; None for any number, which it is then told as the keyword `outputs`.
+    when: which nodes it covers, if not all.
+    """
+
+    def define(compute: F) -> F:
+        versions = OPERATORS[domain, op]
+        versions.append(Operator(compute, rule, since, ANY if moves else types, glue, moves, outputs, when))
+        versions.sort(key=lambda operator: -operator.since)
+        return compute
+
+    return define
+
+
+def operator_of(node: Node) -> Operator | None:
+    """The definition that covers this node."""
+    found = next((each for each in OPERATORS.get((node.domain, node.op), ()) if each.since <= node.opset), None)
+    return found if found and found.covers(node) else None
+
+
+def shape_of(value: Value) -> Shape:
+    if value.shape is None:
+        raise UnknownError
+    return value.shape
+
+
+def contents(operand: Value | np.ndarray | list) -> list[Any]:
+    """The elements of a small operand, be it an attribute, an array, a constant or a tensor of symbolic sizes."""
+    if isinstance(operand, Value):
+        known = operand.constant if operand.constant is not None else operand.symbolic
+        if known is None:
+            raise UnknownError
+        operand = known
+    return np.ravel(operand).tolist()
+
+
+def axis_of(axis: int, rank: int) -> int:
+    if not isinstance(axis, int | np.integer):
+        raise UnknownError
+    if not -rank <= axis < rank:
+        raise ValueError(f"axis {axis} is out of range for rank {rank}")
+    return int(axis) % rank
+
+
+def axes_of(axes: Value | np.ndarray | list, rank: int) -> list[int]:
+    found = [axis_of(axis, rank) for axis in contents(axes)]
+    if len(set(found)) < len(found):
+        raise ValueError(f"axes {contents(axes)} name one axis twice")
+    return found
+
+
+def like_input(x: Value, *_: Any, **__: Any) -> Value:
+    return Value(x.dtype, x.shape)

@@ -1,0 +1,77 @@
+"""Operators that rewrites make out of several others."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ..dims import Shape, broadcast, differ, show
+from ..formula import Formula
+from ..graph import Value
+from .define import OPERATORS, OURS, reference, shape_of
+from .linear import product
+from .normalization import layer_normalization
+
+T = TypeVar("T")
+
+
+def evaluate(formula: Formula, inputs: Sequence[np.ndarray]) -> np.ndarray:
+    return formula.evaluate(inputs, lambda op: OPERATORS["", op][0].compute, np.float32)
+
+
+def _elementwise(*inputs: Value, formula: Formula, dtype: np.dtype) -> Value:
+    return Value(dtype, broadcast(*map(shape_of, inputs)))
+
+
+@reference("Elementwise", _elementwise, domain=OURS, glue=False)
+def elementwise(*inputs: np.ndarray, formula: Formula, dtype: np.dtype) -> np.ndarray:
+    return evaluate(formula, inputs)
+
+
+@dataclass(frozen=True)
+class Layer:
+    """What follows a product with a constant weight: a formula of the product, then perhaps a LayerNormalization.
+
+    Its operands are the weight, the formula's other inputs, and the normalisation's scale and bias. Each input of the
+    formula is a constant with a value for each column, or has the product's own shape.
+    """
+
+    epilogue: Formula = Formula(("product",))
+    epsilon: float | None = None
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, [str(self.epilogue), self.epsilon is not None and "LayerNormalization"]))
+
+
+def with_operands(layers: Sequence[Layer], operands: Sequence[T]) -> Iterator[tuple[Layer, T, list[T], list[T]]]:
+    """Each layer with its weight, its epilogue's operands, and its normalisation's."""
+    rest = iter(operands)
+    for layer in layers:
+        weight, *extras = (next(rest) for _ in layer.epilogue.inputs)
+        yield layer, weight, extras, [] if layer.epsilon is None else [next(rest), next(rest)]
+
+
+def check_epilogue(shape: Shape, extras: Sequence[Value]) -> None:
+    for extra in extras:
+        if extra.shape != shape[-1:] and (extra.rank != len(shape) or any(map(differ, shape_of(extra), shape))):
+            raise ValueError(f"{show(extra.shape)} does not fit a product of shape {show(shape)}")
+
+
+def finish(layer: Layer, x: np.ndarray, extras: Sequence[np.ndarray], affine: Sequence[np.ndarray]) -> np.ndarray:
+    x = evaluate(layer.epilogue, [x, *extras])
+    return x if layer.epsilon is None else layer_normalization(x, *affine, epsilon=layer.epsilon)
+
+
+def _dense(x: Value, *operands: Value, layers: Sequence[Layer]) -> Value:
+    for _, weight, extras, _ in with_operands(layers, operands):
+        x = product(x, weight)
+        check_epilogue(shape_of(x), extras)
+    return x
+
+
+@reference("Dense", _dense, domain=OURS, glue=False)
+def dense(x: np.ndarray, *operands: Any, layers: Sequence[Layer]) -> np.ndarray:
+    for layer, weight, extras, affine in with_operands(layers, operands):
+        x = finish(layer, x @ weight, extras, affine)
+    return x

@@ -1,0 +1,87 @@
+"""Decide what ONNX Runtime runs, and merge it into as few nodes as the graph allows."""
+
+from collections import defaultdict
+
+from .graph import ABSENT, Graph, Node, Value
+from .jit.target import Target
+from .kernel import DELEGATE, all_float32, scores
+from .operators.define import OURS
+
+WORTH_A_HAND_OVER = (
+    "MatMul",
+    "Gemm",
+    "Conv",
+    "Attention",
+    "TreeEnsemble",
+    "TreeEnsembleClassifier",
+    "TreeEnsembleRegressor",
+)
+
+
+def delegate_runs(graph: Graph, target: Target, device: str, *, everything: bool) -> None:
+    """Replace each run of nodes that we have no fast kernel for by one Delegate node."""
+    nodes = graph.nodes
+    possible = {node for node in nodes if _can_delegate(node)}
+    chosen: set[Node] = set()
+    for node in nodes:
+        # Light nodes stay with a delegated producer, which can fuse them and keep its own layout.
+        follows = node.op not in WORTH_A_HAND_OVER and any(value.producer in chosen for value in node.inputs)
+        if node in possible and (everything or follows or not _is_fast(node, target)):
+            chosen.add(node)
+    runs = _runs(nodes, chosen)
+    if any(value.dtype is None and value.onnx_type is None for run in runs for value in _inputs(run)):
+        runs = _runs(nodes, possible)  # a value of unknown type cannot be handed from one run to another
+    for run in runs:
+        _merge(run, device)
+
+
+def _is_fast(node: Node, target: Target) -> bool:
+    """A float32 Gemm has no kernel of its own: it is rewritten as a MatMul."""
+    return max(scores(node, target).values(), default=0) > DELEGATE or (node.op == "Gemm" and all_float32(*node.inputs))
+
+
+def _can_delegate(node: Node) -> bool:
+    return not node.pinned and node.domain != OURS and not any(value.quantization for value in node.inputs)
+
+
+def _runs(nodes: list[Node], chosen: set[Node]) -> list[list[Node]]:
+    """Nodes share a run when equally many hand-overs lead up to them, so that no path leaves a run and comes back."""
+    opsets: dict[str, set[int]] = defaultdict(set)
+    for node in chosen:
+        opsets[node.domain].add(node.opset)
+
+    def side(node: Node) -> int | None:
+        """One model has one opset, so nodes that were added at a later one than the file's make runs of their own."""
+        return None if node not in chosen else 0 if node.opset == min(opsets[node.domain]) else node.opset
+
+    hand_overs: dict[Node, int] = {}
+    runs = defaultdict(list)
+    for node in nodes:
+        producers = [value.producer for value in node.inputs if value.producer]
+        counts = (hand_overs[each] + (each in chosen and side(each) != side(node)) for each in producers)
+        hand_overs[node] = max(counts, default=0)
+        if node in chosen:
+            runs[hand_overs[node], side(node)].append(node)
+    return list(runs.values())
+
+
+def _inputs(run: list[Node]) -> list[Value]:
+    inside = set(run)
+    read = dict.fromkeys(value for node in run for value in node.inputs)
+    return [value for value in read if value.producer not in inside and value.constant is None and value is not ABSENT]
+
+
+def _merge(run: list[Node], device: str) -> None:
+    inside, inputs = set(run), _inputs(run)
+    outputs = [y for node in run for y in node.outputs if y.kept or not inside.issuperset(y.consumers)]
+    for value in {value for node in run for value in node.inputs}:
+        value.consumers = [consumer for consumer in value.consumers if consumer not in inside]
+    from .formats.onnx_export import export_onnx
+
+    model, weights = export_onnx(run, inputs, outputs)
+    summary = sorted(
+        {f"{node.op}({', '.join(sorted({str(x.dtype) for x in node.inputs if x.dtype}))})" for node in run}
+    )
+    attributes = {"model": model, "weights": weights, "device": device, "summary": summary, "node_count": len(run)}
+    attributes |= {"input_names": [x.name for x in inputs], "output_names": [y.name for y in outputs]}
+    Node("Delegate", inputs, outputs, attributes, run[0].name, OURS)

@@ -1,0 +1,135 @@
+"""From a graph to a prepared model: rewrite, choose kernels, and number the tensors."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+
+from . import kernels
+from .builder import GraphBuilder
+from .errors import ModelError
+from .graph import ABSENT, Graph, Node, Value
+from .jit.target import Target
+from .kernel import Kernel, scores
+from .kernels.layout import transposer
+from .memory import Weight
+from .partition import delegate_runs
+from .program import PreparedModel, Step, type_of
+
+if TYPE_CHECKING:
+    import onnx
+
+
+def load_graph(model: "str | os.PathLike | bytes | onnx.ModelProto | Graph") -> Graph:
+    if isinstance(model, Graph):
+        return model
+    from .formats.onnx_import import import_onnx
+
+    return import_onnx(model)
+
+
+def prepare(
+    graph: Graph,
+    target: Target | None = None,
+    *,
+    keep: Sequence[str] = (),
+    delegate: bool = True,
+    device: Literal["cpu", "cuda"] = "cpu",
+    optimize: bool = True,
+) -> PreparedModel:
+    """Leaves `graph` as it is.
+
+    keep: tensors to make readable after a run, besides the outputs.
+    delegate: whether ONNX Runtime may run what we have no fast kernel for.
+    optimize: if false, nothing is rewritten and ONNX Runtime gets all that it can run, as it does on a GPU.
+    """
+    from .rewrites import optimize_graph
+
+    if device != "cpu" and not delegate:
+        raise ModelError(f"device={device!r} runs through ONNX Runtime, which delegate=False forbids.")
+    if unknown := [name for name in keep if name not in graph.values]:
+        raise ModelError(f"The model has no tensor {unknown[0]!r} to keep.")
+    target = target or Target.host()
+    names, output_names = [*(value.name for value in graph.outputs), *keep], [value.name for value in graph.outputs]
+    graph = Graph(graph.inputs, [*graph.outputs, *map(graph.value, keep)]).copy()
+
+    for node in graph.nodes:
+        best = next(iter(scores(node, target)), None)
+        node.pinned = best is not None and not best.__module__.startswith(kernels.__name__)
+    if delegate:
+        delegate_runs(graph, target, device, everything=device != "cpu" or not optimize)
+    declined = optimize_graph(graph) if optimize else []
+    return _lay_out(graph, _choose_kernels(graph, target), target, names, output_names, declined)
+
+
+def _offers(node: Node, target: Target) -> dict[type[Kernel], int]:
+    offers = scores(node, target)
+    if not offers:
+        inputs = ", ".join(str(value) for value in node.inputs if value is not ABSENT)
+        raise ModelError(f"No kernel takes {node} at opset {node.opset} with inputs ({inputs}).")
+    return offers
+
+
+def _choose_kernels(graph: Graph, target: Target) -> dict[Node, dict[type[Kernel], int]]:
+    chosen = {node: _offers(node, target) for node in graph.nodes}
+    for node, offers in chosen.items():
+        if next(iter(offers)).float16:
+            _retype_to_float16(graph, node)
+    return {node: chosen.get(node) or _offers(node, target) for node in graph.nodes}
+
+
+def _retype_to_float16(graph: Graph, node: Node) -> None:
+    """Other kernels, and the caller, still get float32, through a Cast."""
+    build = GraphBuilder(graph)
+    for at, value in enumerate(node.inputs):
+        if value.dtype == np.float32:
+            widening = value.made_by("Cast")
+            is_widened = widening and widening.inputs[0].dtype == np.float16
+            node.inputs[at] = widening.inputs[0] if widening and is_widened else build.op("Cast", value, to=10)
+    for at, value in enumerate(node.outputs):
+        if value.dtype == np.float32:
+            node.outputs[at] = graph.add(Value(np.dtype(np.float16), value.shape, producer=node), value.name)
+            Node("Cast", [node.outputs[at]], [value], {"to": 1}, value.name)
+
+
+def _lay_out(
+    graph: Graph,
+    offers: dict[Node, dict[type[Kernel], int]],
+    target: Target,
+    names: list[str],
+    output_names: list[str],
+    declined: list[str],
+) -> PreparedModel:
+    values = [ABSENT, *graph.inputs, *(x for node in offers for x in (*node.inputs, *node.outputs)), *graph.outputs]
+    slots = {value: slot for slot, value in enumerate(dict.fromkeys(values))}
+    steps, read = [], list(graph.outputs)
+    references = Counter(value for node in offers for value in node.inputs)
+    for node, offered in offers.items():
+        kernel = _construct(next(iter(offered)), node, target)
+        read += [] if kernel.embeds_constants else node.inputs
+        references.subtract(node.inputs)
+        dead = [x for x in dict.fromkeys((*node.inputs, *node.outputs)) if x.producer and not (references[x] or x.kept)]
+        inputs, outputs, last_reads = ([slots[value] for value in each] for each in (node.inputs, node.outputs, dead))
+        offered_by_name = {kind.__name__: score for kind, score in offered.items()}
+        steps.append(Step(node.name, node.op, kernel, inputs, outputs, offered_by_name, last_reads, _detail(node)))
+    weights = {slots[value]: Weight(value.constant) for value in set(read) if value.constant is not None}
+    kept = {name: slots[value] for name, value in zip(names, graph.outputs, strict=True)}
+    inputs, outputs = {value.name: slots[value] for value in graph.inputs}, {name: kept[name] for name in output_names}
+    takes_table = any(x.dtype == np.float32 and x.rank == 2 and x.shape[1:] != (1,) for x in graph.inputs if x.shape)
+    transpose = transposer(target) if takes_table else None
+    return PreparedModel(target, list(map(type_of, slots)), weights, steps, inputs, outputs, kept, transpose, declined)
+
+
+def _construct(kernel: type[Kernel], node: Node, target: Target) -> Kernel:
+    try:
+        return kernel(node, target)
+    except (LookupError, ValueError) as error:
+        raise ModelError(f"Kernel {kernel.__name__} cannot prepare {node}: {error}") from error
+
+
+def _detail(node: Node) -> str:
+    given = node.attributes
+    parts = given.get("summary") or [f"product {layer}".strip() for layer in given.get("layers", ())]
+    return "; ".join(parts) or str(given.get("formula", ""))

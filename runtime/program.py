@@ -1,0 +1,63 @@
+"""A prepared model: the small program that engines run, with its weights."""
+
+import pickle
+from dataclasses import dataclass, replace
+
+from .graph import Value
+from .jit.machine_code import MachineCode
+from .jit.target import Target
+from .kernel import Kernel
+from .memory import Weight
+
+NO_SLOT = 0
+"""Tensors are numbered by slot. This one holds None, for an optional input that was left out."""
+
+
+@dataclass
+class Step:
+    name: str
+    op: str
+    kernel: Kernel
+    inputs: list[int]
+    outputs: list[int]
+    scores: dict[str, int]
+    """Every kernel that offered to run the node."""
+    last_reads: list[int]
+    """The slots that no later step needs."""
+    detail: str
+    """What was fused into it."""
+
+    def __str__(self) -> str:
+        return f"node {self.name!r} ({self.op}, kernel {type(self.kernel).__name__})"
+
+
+@dataclass
+class PreparedModel:
+    """It pickles, with its large weights as Arrow tensors. Any number of engines can share one."""
+
+    target: Target
+    types: list[Value]
+    """Of each slot."""
+    weights: dict[int, Weight]
+    steps: list[Step]
+    inputs: dict[str, int]
+    outputs: dict[str, int]
+    kept: dict[str, int]
+    """The outputs, and the other tensors that were asked for."""
+    transposer: MachineCode | None
+    """For inputs that arrive column-major."""
+    declined: list[str]
+    """Rewrites that nearly applied, and why they did not."""
+
+    @property
+    def weight_bytes(self) -> int:
+        """All that pickles out of band, which includes what kernels have packed."""
+        buffers: list[pickle.PickleBuffer] = []
+        pickle.dumps((self.weights, [vars(step.kernel) for step in self.steps]), 5, buffer_callback=buffers.append)
+        return sum(buffer.raw().nbytes for buffer in buffers)
+
+
+def type_of(value: Value) -> Value:
+    """The value without its ties to a graph. Shape rules may read the contents of a small constant."""
+    small = value.constant is not None and value.constant.size <= 64
+    return replace(value, constant=value.constant if small else None, symbolic=None, producer=None, consumers=[])

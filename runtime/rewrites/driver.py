@@ -1,0 +1,139 @@
+"""Patterns, and the driver that applies rewrites."""
+
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..builder import GraphBuilder
+from ..debug import dump, is_switched_off
+from ..errors import ModelError
+from ..graph import Graph, Node, Value
+
+COMMUTATIVE = ("Add", "Mul")
+
+
+class Op:
+    """A tree of operators: a pattern to match, or a replacement to build.
+
+    In a pattern, a string names whatever is there, a number matches a constant near it, and `a|b` is either operator.
+    """
+
+    def __init__(self, op: str, /, *inputs: Any, **attributes: Any) -> None:
+        self.op, self.inputs, self.attributes = op, inputs, attributes
+
+    def matches(self, value: Value, found: dict[str, Value]) -> Iterator[tuple[dict[str, Value], list[Node]]]:
+        """Each way to read the value as this pattern: what the names stand for, and the nodes matched."""
+        node = value.made_by(*self.op.split("|"))
+        if node is None or len(node.inputs) < len(self.inputs):
+            return
+        for inputs in [node.inputs, node.inputs[::-1]] if node.op in COMMUTATIVE else [node.inputs]:
+            for names, nodes in _match_all(self.inputs, inputs, found):
+                yield names, [node, *nodes]
+
+    def build(self, builder: GraphBuilder) -> Value:
+        inputs = [each.build(builder) if isinstance(each, Op) else each for each in self.inputs]
+        return builder.op(self.op, *inputs, **self.attributes)
+
+
+def _match_all(
+    patterns: Sequence[Any], values: Sequence[Value], found: dict[str, Value]
+) -> Iterator[tuple[dict[str, Value], list[Node]]]:
+    if not patterns:
+        yield found, []
+        return
+    pattern, value = patterns[0], values[0]
+    if isinstance(pattern, Op):
+        firsts = pattern.matches(value, found)
+    elif isinstance(pattern, str):
+        firsts = [(found | {pattern: value}, [])] if found.get(pattern, value) is value else []
+    else:
+        firsts = [(found, [])] if is_near(value.scalar, pattern) else []
+    for names, nodes in firsts:
+        for all_names, more_nodes in _match_all(patterns[1:], values[1:], names):
+            yield all_names, nodes + more_nodes
+
+
+def is_near(number: Any, wanted: float) -> bool:
+    """Within float32's rounding."""
+    return isinstance(number, int | float) and abs(number - wanted) <= 2e-7 * abs(wanted)
+
+
+@dataclass(frozen=True)
+class Declined:
+    """A near miss, which `inspect` reports."""
+
+    reason: str
+
+
+Replacement = Op | Value | Declined | None
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    patterns: Sequence[Op]
+    function: Callable[..., Replacement]
+    parameters: frozenset[str]
+    duplicates: bool
+
+    def replacement(self, node: Node, graph: Graph) -> Replacement:
+        outcome = None
+        for pattern in self.patterns:
+            for names, nodes in pattern.matches(node.output, {}):
+                arguments = names | {"node": node, "graph": graph}
+                outcome = (
+                    self.function(**{name: arguments[name] for name in self.parameters & arguments.keys()}) or outcome
+                )
+                if isinstance(outcome, Op | Value):
+                    shared = [
+                        y for inner in nodes[1:] for y in inner.outputs if y.kept or not set(y.consumers) <= set(nodes)
+                    ]
+                    if self.duplicates or not shared:
+                        return outcome
+                    outcome = Declined(f"{shared[0].name!r} is also read elsewhere")
+        return outcome
+
+
+def rewrite(*patterns: Op, duplicates: bool = False) -> Callable[[Callable[..., Replacement]], Rewrite]:
+    """Define a rewrite. It takes the values that the pattern names, and may also ask for `node` and `graph`.
+
+    It does not apply where an inner result is read elsewhere, unless it says that `duplicates` of that work are fine.
+    """
+    return lambda function: Rewrite(patterns, function, frozenset(inspect.signature(function).parameters), duplicates)
+
+
+def apply(graph: Graph, *rewrites: Rewrite) -> list[str]:
+    """Apply these rewrites, from the outputs backwards, until none fits. Returns the near misses."""
+    active = [rule for rule in rewrites if not is_switched_off(rule.function.__name__)]
+    by_op: dict[str, list[Rewrite]] = {}
+    for rule in active:
+        for op in {op for pattern in rule.patterns for op in pattern.op.split("|")}:
+            by_op.setdefault(op, []).append(rule)
+    while True:
+        declined: list[str] = []
+        changes = [_apply_first(by_op.get(node.op, ()), node, graph, declined) for node in reversed(graph.nodes)]
+        if not any(changes):
+            dump(f"{rewrites[0].function.__name__}.txt", lambda: str(graph))
+            return declined
+
+
+def _apply_first(rewrites: Sequence[Rewrite], node: Node, graph: Graph, declined: list[str]) -> bool:
+    for rule in rewrites if node.inputs else ():  # a node that was replaced has given up its inputs
+        outcome = rule.replacement(node, graph)
+        if isinstance(outcome, Declined):
+            declined.append(f"{rule.function.__name__} at {node}: {outcome.reason}")
+        elif outcome is not None:
+            try:
+                new = outcome.build(GraphBuilder(graph)) if isinstance(outcome, Op) else outcome
+            except ModelError as error:
+                raise ModelError(f"Rewriting {node} by {rule.function.__name__}: {error}") from error
+            _substitute(graph, node, new, is_new=isinstance(outcome, Op))
+            return True
+    return False
+
+
+def _substitute(graph: Graph, node: Node, new: Value, *, is_new: bool) -> None:
+    if is_new and new.producer:
+        new.producer.name = node.name
+        new.quantization = new.quantization or node.output.quantization
+    graph.replace(node.output, new)

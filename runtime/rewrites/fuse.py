@@ -1,0 +1,111 @@
+"""Rewrites that save sweeps over memory, by doing more to each vector while it is in a register."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..formula import Formula
+from ..graph import ABSENT, Node, Value
+from ..kernel import all_float32
+from ..kernels.lanewise import LANEWISE, is_lanewise
+from ..kernels.normalization import acts_on_last_axis
+from ..operators.define import operator_of, shape_of
+from ..operators.fused import Layer
+from .driver import Declined, Op, Replacement, rewrite
+
+WITH_LAYERS = ("Dense",)
+LONGEST_CHAIN = 48
+
+
+@rewrite(Op("MatMul", "x", "weight"))
+def pack_matmul(x: Value, weight: Value) -> Replacement:
+    """x @ constant -> Dense, whose weight is packed once."""
+    if weight.constant is None or not all_float32(x, weight):
+        return None
+    if weight.rank != 2:
+        return Declined("the weight is not a matrix")
+    return Op("Dense", x, weight, layers=(Layer(),))
+
+
+@rewrite(Op("Add", "x", "bias"))
+def fuse_bias(node: Node, x: Value, bias: Value) -> Replacement:
+    """Done before chains form, so that a bias is fused even where the rest of its chain cannot be."""
+    return _extend_epilogue(*Formula.of([node]), x, node) if bias.constant is not None and is_lanewise(node) else None
+
+
+@rewrite(Op("|".join(LANEWISE)))
+def fuse_elementwise(node: Node) -> Replacement:
+    """A node, and all the elementwise nodes that only it depends on -> one Elementwise."""
+    if not is_lanewise(node):
+        return None
+    chain = [node]
+    for member in chain:
+        for value in member.inputs:
+            inner = value.producer
+            joins = inner and inner not in chain and is_lanewise(inner) and len(chain) < LONGEST_CHAIN
+            # A smaller tensor that is then broadcast is cheaper to compute once, apart.
+            if (
+                inner
+                and joins
+                and not value.kept
+                and set(value.consumers) <= set(chain)
+                and value.shape == node.output.shape
+            ):
+                chain.append(inner)
+    formula, inputs = Formula.of(chain[::-1])
+    return Op("Elementwise", *inputs, formula=formula, dtype=node.output.dtype)
+
+
+@rewrite(Op("Elementwise"))
+def fuse_epilogue(node: Node) -> Replacement:
+    """formula(product, ...) -> the product, with the formula applied as its sums are stored."""
+    outcomes = [_extend_epilogue(node.attributes["formula"], node.inputs, value, node) for value in node.inputs]
+    return max(outcomes, key=lambda outcome: (isinstance(outcome, Op), outcome is not None))
+
+
+def _extend_epilogue(formula: Formula, inputs: list[Value], product: Value, node: Node) -> Replacement:
+    producer = product.made_by(*WITH_LAYERS)
+    if not producer or not product.is_private or not all_float32(*inputs, node.output):
+        return None
+    *earlier, last = producer.attributes["layers"]
+    shape, extras = shape_of(product), [value for value in inputs if value is not product]
+    if last.epsilon is not None or node.output.shape != shape:
+        return None
+    for extra in extras:
+        if not (is_per_column(extra) if extra.constant is not None else extra.shape == shape):
+            return Declined(f"{extra} is neither a constant for each column nor as large as the product")
+    operands = [x if x.constant is None else per_column(x, shape[-1]) for x in extras]
+    layers = (*earlier, Layer(last.epilogue.then(formula, formula.inputs[inputs.index(product)])))
+    return Op(producer.op, *producer.inputs, *operands, **producer.attributes | {"layers": layers})
+
+
+def is_per_column(value: Value) -> bool:
+    return value.constant is not None and value.constant.size == (1, *value.constant.shape)[-1]
+
+
+def per_column(value: Value, width: object, default: float = 0) -> np.ndarray:
+    given = np.float32(default) if value is ABSENT else value.constant
+    return np.broadcast_to(np.ravel(given), width)  # type: ignore[arg-type]
+
+
+@rewrite(Op("LayerNormalization", "x", "scale"))
+def fuse_normalization(node: Node, x: Value, scale: Value) -> Replacement:
+    """LayerNormalization(product) -> the product, with each block of rows normalised while it is in cache."""
+    producer, bias = x.made_by(*WITH_LAYERS), node.input(2)
+    if not (producer and x.is_private and operator_of(node) and acts_on_last_axis(node)):
+        return None
+    *earlier, last = producer.attributes["layers"]
+    if last.epsilon is not None or not is_per_column(scale) or not (bias is ABSENT or is_per_column(bias)):
+        return None
+    layers = (*earlier, replace(last, epsilon=node.attributes.get("epsilon", 1e-5)))
+    affine = (per_column(value, shape_of(x)[-1]) for value in (scale, bias))
+    return Op(producer.op, *producer.inputs, *affine, **producer.attributes | {"layers": layers})
+
+
+@rewrite(Op("Dense", "x"))
+def chain_layers(node: Node, x: Value) -> Replacement:
+    """Dense(Dense(x)) -> one Dense, so that the hidden activations never leave the cache."""
+    inner = x.made_by("Dense")
+    if inner is None or x.kept or len(x.consumers) > 1:
+        return None
+    return Op("Dense", *inner.inputs, *node.inputs[1:], layers=inner.attributes["layers"] + node.attributes["layers"])

@@ -1,0 +1,128 @@
+"""Whether a graph treats the rows of a batch independently."""
+
+import numpy as np
+
+from .dims import Dim
+from .engine import Engine
+from .errors import ModelError, RunError
+from .graph import Graph, Node, Value
+from .inference import infer
+from .operators.define import ML, OURS, like_input, operator_of
+from .operators.elementwise import broadcasts, tests
+from .operators.reshaping import VIEWS
+from .prepare import prepare
+
+ROWS = Dim.named("@rows")
+ALONG_AN_AXIS = ("Softmax", "LogSoftmax", "Hardmax", "LayerNormalization", "LpNormalization", "TopK", "CumSum")
+ROW_WISE = (
+    *VIEWS, *ALONG_AN_AXIS, "ArgMax", "ArgMin", "Attention", "AveragePool", "BatchNormalization", "Cast", "Concat",
+    "Conv", "ConvTranspose", "DepthToSpace", "DequantizeLinear", "Expand", "Gather", "Gemm", "GlobalAveragePool",
+    "GlobalMaxPool", "GroupNormalization", "InstanceNormalization", "LeakyRelu", "LRN", "MatMul", "MaxPool", "Pad", "Pow",
+    "QLinearConv", "QLinearMatMul", "QuantizeLinear", "Relu", "Resize", "Slice", "Split", "Transpose", "Where",
+)  # fmt: skip
+"""While the rows stay on the first axis, these move nothing between them. Nor do elementwise operators or reductions."""
+
+
+def mixes_rows(graph: Graph) -> str | None:
+    """Why a row's result depends on the other rows of its batch, or None if it does not.
+
+    For most graphs, shapes prove it one way or the other. The rest are tried on made-up rows.
+    """
+    firsts = [value.shape[0] if value.shape else None for value in graph.inputs]
+    if not firsts or 1 in firsts:
+        return None
+    if not all(isinstance(size, Dim) for size in firsts):
+        return _try_neighbours(graph)
+    traced, proven = graph.copy(), True
+    for value in traced.inputs:
+        value.shape = (ROWS, *(value.shape or ())[1:])
+    from_rows = set(traced.inputs)
+    for node in traced.nodes:
+        data = [value for value in node.inputs if value in from_rows and node.op not in ("Shape", "Size")]
+        infer(node)
+        proven &= not _uses_row_count(node) and not node.op.startswith("Random")
+        if data:
+            from_rows.update(node.outputs)
+            if _spans_rows(node, data):
+                return f"{node} computes over the whole batch"
+            proven &= _keeps_rows_apart(node, data)
+    return None if proven else _try_neighbours(graph)
+
+
+def _has_rows_first(value: Value) -> bool:
+    first, *rest = value.shape or [None]
+    return isinstance(first, Dim) and first.symbols.count(str(ROWS)) == 1 and str(ROWS) not in str(rest)
+
+
+def _uses_row_count(node: Node) -> bool:
+    """Whether the number of rows becomes data here, rather than more sizes or a shape."""
+    operands = {"Reshape": node.inputs[:1], "Expand": node.inputs[:1], "ConstantOfShape": []}.get(node.op, node.inputs)
+    counted = any(x.symbolic is not None and str(ROWS) in str(x.symbolic.tolist()) for x in operands)
+    return counted and any(y.symbolic is None and y.constant is None for y in node.outputs)
+
+
+def _spans_rows(node: Node, data: list[Value]) -> bool:
+    if not all(map(_has_rows_first, data)):
+        return False
+    if node.op in ALONG_AN_AXIS or (node.op == "Gather" and node.inputs[0] in data):
+        given = node.inputs[1].scalar if node.op == "CumSum" else node.attributes.get("axis", -(node.op != "Gather"))
+        return given is None or (given % (node.inputs[0].rank or 1) == 0 and node.inputs[0] in data)
+    shapes = [str(value.shape) for value in node.outputs if value.shape is not None]
+    lost_rows = any(not any(mark in shape for mark in (str(ROWS), "?", "#")) for shape in shapes)
+    return lost_rows or node.op == "DynamicQuantizeLinear" or bool(node.attributes.get("training_mode"))
+
+
+def _keeps_rows_apart(node: Node, data: list[Value]) -> bool:
+    if node.domain in (ML, OURS):
+        return True
+    if node.op in VIEWS and [size for size in node.inputs[0].shape or () if size != 1] == [ROWS]:
+        return True
+    operator = operator_of(node)
+    elementwise = operator is not None and operator.rule in (broadcasts, tests, like_input) and node.op != "Trilu"
+    known = elementwise or node.op in ROW_WISE or node.op.startswith("Reduce")
+    return known and all(map(_has_rows_first, [*data, *node.outputs]))
+
+
+def _try_neighbours(graph: Graph) -> str | None:
+    """Score one row first among small neighbours, then last among large ones and in a batch of another size."""
+    try:
+        engine = Engine(prepare(graph, optimize=False))
+    except ModelError as error:
+        return f"it could not be tried on made-up rows: {error}"
+    fixed = next((x.shape[0] for x in graph.inputs if x.shape and isinstance(x.shape[0], int)), None)
+    failed = None
+    for size in (8, 64, 512):  # for axes of no fixed size: a model may need more than the least
+        try:
+            return _compare(engine, fixed or 2, fixed or 3, size)
+        except RunError as error:
+            failed = error
+    return f"it could not be tried on made-up rows: {failed}"
+
+
+def _compare(engine: Engine, few: int, many: int, size: int) -> str | None:
+    rng, first, last = np.random.default_rng(0), {}, {}
+    for x in engine.inputs:
+        shape = [each if isinstance(each, int) else size for each in (x.shape or ())[1:]]
+        small, large = (_made_up(rng, x, (rows, *shape), scale) for rows, scale in ((few, 1), (many, 30)))
+        large[-1] = small[0]
+        first[x.name], last[x.name] = (small, large) if x.shape != () else (small[0], small[0])
+    for (name, a), b in zip(engine.run(first).items(), engine.run(last).values(), strict=True):
+        if len(np.shape(a)) == 0 or len(a) % few or len(a) // few * many != len(b):
+            return f"output {name!r} does not have the same number of results for each row"
+        mine, again = a[: len(a) // few], b[len(b) - len(a) // few :]
+        if getattr(mine, "dtype", np.dtype(object)).kind == "f" and mine.shape == again.shape:
+            same = np.allclose(
+                mine, again, rtol=0, atol=1e-4 * np.abs(np.nan_to_num(mine)).max(initial=0), equal_nan=True
+            )
+        else:
+            same = np.array_equal(mine, again)
+        if not same:
+            return f"output {name!r} changed with a row's neighbours"
+    return None
+
+
+def _made_up(rng: np.random.Generator, like: Value, shape: tuple[int, ...], scale: float) -> np.ndarray:
+    if like.dtype is not None and like.dtype.kind == "f":
+        return (scale * rng.standard_normal(shape)).astype(like.dtype)
+    bits = rng.random(shape) < (0.8 if scale == 1 else 0.4)  # 0 and 1 are valid as ids, masks and pixels
+    return bits.astype(str).astype(object) if like.dtype == object else bits.astype(like.dtype)
