@@ -22,6 +22,8 @@ class InputOptions(Options):
     """Default: told by the files' names."""
     delimiter: str | None = None
     """The character between the fields of a CSV file. Default: found from the header."""
+    quoted: bool = True
+    """Whether `"` encloses the fields of a CSV file. False reads it as an ordinary character."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark of a CSV file. Default: found from the numbers."""
     encoding: str | None = None

@@ -8,6 +8,8 @@ from math import prod
 import numpy as np
 import pyarrow as pa
 
+from ..sources import arrays
+
 NO_ROWS = np.empty(0, np.int64)
 
 
@@ -75,10 +77,7 @@ def _unpack(bits: pa.Buffer | None, array: pa.Array) -> np.ndarray:
 
 def from_numpy(values: np.ndarray) -> pa.Array:
     """All the values, flattened."""
-    values = np.ascontiguousarray(values).reshape(-1)
-    if values.dtype.kind not in "iuf":
-        return pa.array(values, arrow_type(values.dtype))
-    return pa.Array.from_buffers(arrow_type(values.dtype), len(values), [None, pa.py_buffer(values)])
+    return pa.array(values.ravel(), pa.string()) if values.dtype.kind == "O" else arrays.from_numpy(values)
 
 
 def to_column(values: pa.Array, shape: tuple[int, ...], list_axes: int = 0) -> pa.Array:

@@ -134,9 +134,9 @@ def _convert(port: Port, array: pa.Array, missing: Any) -> tuple[Values, np.ndar
     if port.dtype.kind != "O":
         numbers = to_numbers(array, port.dtype)
         return filled(numbers, missing, port.carrier), numbers.nulls, numbers.unfit
-    if isinstance(array, pa.DictionaryArray) and array.type.value_type in (pa.string(), pa.large_string()):
-        if not array.null_count and not array.dictionary.null_count:
-            return array, NO_ROWS, NO_ROWS
+    is_categorical = isinstance(array, pa.DictionaryArray) and array.type.value_type in (pa.string(), pa.large_string())
+    if is_categorical and not array.null_count and not array.dictionary.null_count:
+        return array, NO_ROWS, NO_ROWS
     array = decoded(array)
     array = array if is_text(array.type) else array.cast(pa.string())
     nulls = null_rows(array)

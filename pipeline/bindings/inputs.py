@@ -1,11 +1,12 @@
 """All that feeds one model."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
 from ..errors import SpecError
-from .arrays import is_bytes, is_text
+from .arrays import arrow_type, is_bytes, is_text
 from .calls import Feed
 from .columns import ColumnFeed, TensorFeed
 from .images import ImageFeed
@@ -41,3 +42,11 @@ class Inputs:
     @property
     def columns(self) -> list[str]:
         return list(dict.fromkeys(name for feed in self.feeds for name in feed.columns))
+
+    def uses(self, available: list[str]) -> Iterator[tuple[str, pa.DataType | None]]:
+        """Each column that is read, with the type of number that it is taken as, if any."""
+        for feed in self.feeds:
+            takes_numbers = isinstance(feed, ColumnFeed) and feed.port.dtype.kind != "O"
+            yield from ((name, arrow_type(feed.port.dtype) if takes_numbers else None) for name in feed.columns)
+        for port in self.ports if self.bound is None else []:
+            yield from ((name, None) for name in port.candidates(available))

@@ -73,7 +73,7 @@ class _Tracer:
         shadows = [self.shadows[v.name] for v in node.inputs if v.name in self.shadows]
         numbers = set().union(*(shadow.numbers() for shadow in shadows))
         scaled = numbers & set().union(*(shadow.scaled for shadow in shadows))
-        imputed = numbers & set().union(*(shadow.imputed for shadow in shadows))
+        imputed = numbers.difference(*(shadow.numbers() - shadow.imputed for shadow in shadows))
         marker = _marker(node)
         if marker is not None:
             # Arithmetic changes any marker but NaN.

@@ -28,12 +28,14 @@ def require(name: str, columns: Sequence[str], key: str) -> str:
 
 
 def expand(names: Iterable[str], columns: Sequence[str], key: str) -> list[str]:
+    return [column for name in names for column in matches(name, columns) or [require(name, columns, key)]]
+
+
+def matches(name: str, columns: Sequence[str]) -> list[str]:
     """A pattern's columns come in natural order, f2 before f10, whatever their order in a file."""
-    known, found = set(columns), []
-    for name in names:
-        matches = [name] if name in known else [column for column in columns if fnmatchcase(column, name)]
-        found += sorted(matches, key=_natural) or [require(name, columns, key)]
-    return found
+    if name in columns:
+        return [name]
+    return sorted((column for column in columns if fnmatchcase(column, name)), key=_natural)
 
 
 def _natural(name: str) -> tuple[list[str | int], str]:
@@ -44,8 +46,8 @@ def namesake(name: str, columns: Sequence[str]) -> str | None:
     """The column that a model input is named after. skl2onnx turns `a b` into `a_b`, and `1st` into `_1st`."""
     if name in columns:
         return name
-    matches = [column for column in columns if _loose(column) == _loose(name)]
-    return matches[0] if len(matches) == 1 else None
+    alike = [column for column in columns if _loose(column) == _loose(name)]
+    return alike[0] if len(alike) == 1 else None
 
 
 def _loose(name: str) -> str:

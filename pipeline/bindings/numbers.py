@@ -33,8 +33,11 @@ def to_numbers(array: pa.Array, dtype: np.dtype) -> Numbers:
     if pa.types.is_decimal(array.type):
         array = array.cast(pa.float64() if dtype.kind == "f" else pa.string())
     if is_text(array.type):
-        array = _parse(array, dtype)
-        unfit = np.setdiff1d(null_rows(array), nulls)
+        from ..sources.convert import convert
+
+        array, failures = convert(array, arrow_type(dtype), decimal=None)
+        unfit = np.array(sorted(failures), np.int64)
+        nulls = np.setdiff1d(null_rows(array), unfit)
     source = to_numpy(array)
     if source.dtype == dtype:
         return Numbers(source, nulls, unfit)
@@ -59,29 +62,6 @@ def _cast(source: np.ndarray, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
         if source.dtype.kind == "f" and dtype.kind != "b":  # where casts saturate, 2**63 seems to survive
             changed |= source >= np.float64(np.iinfo(dtype).max + 1)
     return values, np.flatnonzero(changed)
-
-
-def _parse(texts: pa.Array, dtype: np.dtype) -> pa.Array:
-    """Null for a text that is not a number."""
-    import pyarrow.compute as pc
-
-    def call(function: str, *arguments: Any, options: Any = None) -> pa.Array:
-        return pc.call_function(function, list(arguments), options)
-
-    texts = call("utf8_trim_whitespace", texts)
-    if dtype.kind in "iu":
-        texts = call("replace_substring_regex", texts, options=pc.ReplaceSubstringOptions(r"(\d)\.0*$", r"\1"))
-    return _cast_or_null(texts, pa.float64() if dtype.kind == "f" else arrow_type(dtype))
-
-
-def _cast_or_null(array: pa.Array, type_: pa.DataType) -> pa.Array:
-    try:
-        return array.cast(type_)
-    except pa.ArrowInvalid:
-        if len(array) == 1:
-            return pa.nulls(1, type_)
-        half = len(array) // 2
-        return pa.concat_arrays([_cast_or_null(array[:half], type_), _cast_or_null(array[half:], type_)])
 
 
 def filled(numbers: Numbers, missing: Any, dtype: np.dtype) -> np.ndarray:

@@ -134,9 +134,9 @@ def _checked_labels(classes: list[Any], values: list[Value], width: int | None) 
         raise SpecError(f"labels need class numbers or scores, not {values[0]}.")
     if width is not None and width != len(classes):
         raise SpecError(f"There are {len(classes):,} labels for {width:,} classes.")
-    if len(values) == 1 and _is_float(values[0]):
-        if values[0].rank == 1 or len(set(classes)) < len(classes):
-            raise SpecError("To name every score, labels must be distinct and one for each. Apply argmax or top_k.")
+    names_scores = len(values) == 1 and _is_float(values[0])
+    if names_scores and (values[0].rank == 1 or len(set(classes)) < len(classes)):
+        raise SpecError("To name every score, labels must be distinct and one for each. Apply argmax or top_k.")
     return pa.array(classes)
 
 

@@ -10,7 +10,7 @@ from ..errors import SpecError
 from .arrays import arrow_type, is_bytes, is_list, is_text, value_type
 from .columns import ColumnFeed, Port, TensorFeed
 from .lineage import Feature
-from .matching import expand, listed, namesake
+from .matching import expand, listed, matches, namesake
 from .nested import Shape, can_fit, shape_of, show
 from .numbers import holds_numbers
 
@@ -37,6 +37,12 @@ class OpenPort:
         if len(columns) == 1 and is_list(types[0]):
             return self._bind_tensor(columns[0], types[0])
         return self._bind_side_by_side(columns, types)
+
+    def candidates(self, columns: list[str]) -> list[str]:
+        """Those of some columns that `bind` would take, were they among the rest."""
+        if self.names:
+            return [column for name in self.names for column in matches(name, columns)]
+        return list(filter(None, [namesake(self.port.name, columns)]))
 
     def _default_column(self, schema: pa.Schema) -> str:
         name, wanted = self.port.name, self.port.row_shape

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from ..errors import SpecError
 from ..options import PythonOptions
+from .model_files import digest
 from .scored import Scored
 from .user_code import describe, digest_code, import_step
 
@@ -32,7 +33,8 @@ class PythonStep:
         return cls(name, target, arguments)
 
     def fingerprint(self, folder: str) -> dict[str, str]:
-        return {"code": digest_code(self.target, folder), "arguments": describe(self.arguments)}
+        """Digests alone, as an argument may be a secret."""
+        return {"code": digest_code(self.target, folder), "arguments": digest(describe(self.arguments))}
 
     def open(self, threads: int) -> "PythonRunner":
         """A class is instantiated once in each process that scores."""

@@ -1,6 +1,7 @@
 """A job's steps on the driver: loaded, bound to the input's columns, and prepared for the actors."""
 
 import json
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,15 +11,15 @@ import pyarrow as pa
 from ...runtime import Target
 from ..errors import SpecError
 from ..options import ModelOptions, PythonOptions
-from .arrays import arrow_type, is_bytes, is_list, is_text
-from .columns import ColumnFeed
+from ..sources.reader import ORIGIN
+from .arrays import is_bytes, is_list, is_text
 from .inputs import Inputs
 from .matching import expand, listed
 from .model_step import ModelStep
 from .python_step import PythonStep
 from .scorer import PreparedRecipe
 
-PLACES = pa.schema([("_file", pa.string()), ("_row", pa.int64())])
+PLACES = ("_file", "_row")
 
 
 class Recipe:
@@ -42,7 +43,7 @@ class Recipe:
                 break
             wanted |= {name: type_ for name, type_ in step.wanted.items() if name not in made}
             made |= {column.name for column in step.outputs}
-        return dict.fromkeys(name for name in self.keep or [] if name not in PLACES.names) | wanted
+        return dict.fromkeys(name for name in self.keep or [] if name not in PLACES) | wanted
 
     def bind(self, schema: pa.Schema) -> "BoundRecipe":
         return BoundRecipe(self, schema)
@@ -58,59 +59,61 @@ class BoundRecipe:
     def __init__(self, recipe: Recipe, schema: pa.Schema) -> None:
         self._folder, self._input = recipe.folder, schema
         self._steps: list[BoundModel | PythonStep] = []
-        self.required: list[str] = []
-        """The input's columns that feed a model."""
-        self.numbers: dict[str, pa.DataType] = {}
-        """Those of text that a model takes as numbers."""
         if len(set(schema.names)) < len(schema):
             twice = next(name for name in schema.names if schema.names.count(name) > 1)
             raise SpecError(f"The data has two columns named {twice!r}.")
         self._bind_steps(recipe.steps)
         self.kept = self._choose_kept(recipe.keep)
-        needed = {*self.kept, *self.required}
-        self.columns = [name for name in schema.names if self._has_python or name in needed]
         self._check_output_names()
+        uses = self._uses()
+        self.required = list(uses)
+        """The input's columns that feed a model."""
+        self.numbers = {
+            name: type_
+            for name, (type_, *others) in uses.items()
+            if type_ is not None and not others and is_text(schema.field(name).type)
+        }
+        """Those of text that the reader should parse."""
+        needed = {*self.kept, *(uses.keys() - self.numbers.keys())}
+        self.columns = [name for name in schema.names if self._has_python or name in needed]
+        """Those that it should hand over as they are."""
 
     def _bind_steps(self, steps: list[ModelStep | PythonStep]) -> None:
-        visible: dict[str, pa.DataType] | None = {field.name: field.type for field in self._input}
-        unchanged, parsed = set(self._input.names), {}
+        """A model is bound here as long as the columns before it are known, and later by its first batch."""
+        visible: dict[str, pa.DataType | None] | None = {field.name: field.type for field in self._input}
         for step in steps:
             if isinstance(step, PythonStep):
                 self._steps.append(step)
                 visible = None
-                continue
-            if visible is None or any(_is_untyped(name, visible) for name in step.wanted):
+            elif visible is None or None in visible.values():
                 self._steps.append(BoundModel(step, step.inputs))
-                self.required += [name for name in step.wanted if visible is not None and name in unchanged]
             else:
-                inputs = step.inputs.bind(pa.schema(visible))
-                self._steps.append(BoundModel(step, inputs))
-                self.required += [name for name in inputs.columns if name in unchanged]
-                for feed in inputs.bound or []:
-                    if isinstance(feed, ColumnFeed) and feed.port.dtype.kind != "O":
-                        for name in unchanged.intersection(feed.columns):
-                            parsed.setdefault(name, set()).add(arrow_type(feed.port.dtype))
-            unchanged -= {column.name for column in step.outputs}
-            if visible is not None:
-                visible |= {column.name: column.type or UNTYPED for column in step.outputs}
-        self.required = list(dict.fromkeys(self.required))
-        self.numbers = {
-            field.name: parsed[field.name].pop()
-            for field in self._input
-            if is_text(field.type) and len(parsed.get(field.name, ())) == 1
-        }
+                self._steps.append(BoundModel(step, step.inputs.bind(pa.schema(visible))))
+                visible |= {column.name: column.type for column in step.outputs}
+
+    def _uses(self) -> dict[str, set[pa.DataType | None]]:
+        """For each input column that a model reads: the types of number that it is taken as, or None for as it is."""
+        uses, unchanged = defaultdict(set), dict.fromkeys(self._input.names)
+        for model in self._steps:
+            if isinstance(model, PythonStep):
+                break
+            for name, type_ in model.inputs.uses(list(unchanged)):
+                if name in unchanged:
+                    uses[name].add(type_)
+            for column in model.step.outputs:
+                unchanged.pop(column.name, None)
+        return uses
 
     def _choose_kept(self, keep: Sequence[str] | None) -> list[str]:
-        if keep is None:
-            fed = {*self.required, *(name for model in self._models for name in model.step.wanted)}
-            return [field.name for field in self._input if not (field.name in fed and _is_bulky(field.type))]
         names = self._input.names
-        return list(
-            dict.fromkeys(n for k in keep for n in ([k] if k in PLACES.names else expand([k], names, "output.keep")))
-        )
+        if keep is None:
+            fed = {name for model in self._models for name, _ in model.inputs.uses(names)}
+            return [field.name for field in self._input if not (field.name in fed and _is_bulky(field.type))]
+        groups = ([name] if name in PLACES else expand([name], names, "output.keep") for name in keep)
+        return list(dict.fromkeys(name for group in groups for name in group))
 
     def _check_output_names(self) -> None:
-        taken = dict.fromkeys(self.kept, "a kept column") | dict.fromkeys([*PLACES.names, "_error"], "one of ours")
+        taken = dict.fromkeys(self.kept, "a kept column") | dict.fromkeys(ORIGIN.names, "one of ours")
         for column in (column for model in self._models for column in model.step.outputs):
             if column.name in taken:
                 raise SpecError(
@@ -137,7 +140,7 @@ class BoundRecipe:
         outputs = [column for model in self._models for column in model.step.outputs]
         if self._has_python or any(column.type is None for column in outputs):
             return None
-        kept = [(PLACES if name in PLACES.names else self._input).field(name) for name in self.kept]
+        kept = [(ORIGIN if name in PLACES else self._input).field(name) for name in self.kept]
         return pa.schema([*kept, *(pa.field(column.name, column.type) for column in outputs)])
 
     @cached_property
@@ -163,14 +166,6 @@ class BoundRecipe:
             for step in self._steps
         ]
         return PreparedRecipe(steps, self.columns, self.kept)
-
-
-UNTYPED = pa.large_list(pa.null())
-"""Stands for the type of an output that only scoring can tell."""
-
-
-def _is_untyped(name: str, visible: dict[str, pa.DataType]) -> bool:
-    return visible.get(name) is UNTYPED
 
 
 def _is_bulky(type_: pa.DataType) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..sources import parsed_name
+from ..sources.arrays import one_batch
 from .arrays import null_rows
 from .findings import Findings
 from .model_runner import PreparedModelStep
@@ -42,7 +43,7 @@ class Scorer:
         start = perf_counter()
         batches = rows.to_batches() if isinstance(rows, pa.Table) else [rows]
         try:
-            return Scored.concat([self._score(batch) for batch in batches or [_as_batch(rows)]])
+            return Scored.concat([self._score(batch) for batch in batches or [one_batch(rows)]])
         finally:
             self._total_seconds += perf_counter() - start
 
@@ -58,7 +59,7 @@ class Scorer:
             if scored.errors:
                 positions = good_rows(count, errors)
                 errors |= {int(positions[row]): reason for row, reason in scored.errors.items()}
-            batch = _merged(without_rows(batch, scored.errors), _as_batch(scored.table))
+            batch = _merged(without_rows(batch, scored.errors), one_batch(scored.table))
             # A Python step may hand back the columns that it was given. That does not make them outputs.
             passed_on = visible if isinstance(runner, PythonRunner) else {}
             written |= {name: None for name in scored.table.column_names if name not in passed_on}
@@ -72,11 +73,6 @@ def _read_errors(batch: pa.RecordBatch) -> dict[int, str]:
     if batch.schema.get_field_index("_error") < 0 or (reasons := batch.column("_error")).null_count == len(batch):
         return {}
     return {row: reasons[row].as_py() for row in np.delete(np.arange(len(batch)), null_rows(reasons)).tolist()}
-
-
-def _as_batch(table: pa.Table) -> pa.RecordBatch:
-    arrays = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
-    return pa.RecordBatch.from_arrays(arrays, schema=table.schema)
 
 
 def _merged(batch: pa.RecordBatch, new: pa.RecordBatch) -> pa.RecordBatch:

@@ -1,0 +1,129 @@
+import io
+import json
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from PIL import Image
+
+from batchinfer.pipeline.errors import SpecError
+
+PHOTO = Image.fromarray(np.random.default_rng(0).integers(0, 256, (30, 43, 3), np.uint8))
+
+
+def encoded(image, format="PNG", **options):
+    image.save(buffer := io.BytesIO(), format, **options)
+    return buffer.getvalue()
+
+
+def pixels(bench, cells, shape="N,3,8,8", type_="float", **image):
+    bench.save(f"g ({type_}[{shape}] x) => ({type_}[{shape}] y) {{ y = Identity(x) }}")
+    scored = bench.score({"image": cells}, image=image)
+    assert not scored.errors
+    return [np.ravel(cell) for cell in scored.table["y"].to_pylist()]
+
+
+def planes(image, mean=0.0, std=1.0):
+    return ((np.asarray(image) / 255 - mean) / std).transpose(2, 0, 1).ravel()
+
+
+def test_resizing_cropping_and_normalising_are_torchvisions(bench):
+    mean, std = [0.4, 0.5, 0.6], [0.2, 0.25, 0.3]
+    [found] = pixels(bench, [encoded(PHOTO)], resize=11, crop=8, resample="bicubic", mean=mean, std=std)
+    expected = PHOTO.resize((15, 11), Image.Resampling.BICUBIC).crop((4, 2, 12, 10))
+    np.testing.assert_allclose(found, planes(expected, mean, std), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("config", "size", "box", "resample"),
+    [
+        pytest.param({"size": 8}, (8, 8), (0, 0, 8, 8), 2, id="vit"),
+        pytest.param({"size": 8, "crop_pct": 0.7, "resample": 3}, (15, 11), (3, 1, 11, 9), 3, id="convnext"),
+        pytest.param(
+            {"image_processor_type": "BitImageProcessor", "size": {"shortest_edge": 11}, "crop_size": 8},
+            (15, 11),
+            (3, 1, 11, 9),
+            3,
+            id="dinov2",
+        ),
+    ],
+)
+def test_the_preprocessor_config_beside_the_model_is_followed(bench, config, size, box, resample):
+    (bench.folder / "preprocessor_config.json").write_text(json.dumps(config | {"image_mean": 0.4, "image_std": 0.3}))
+    [found] = pixels(bench, [encoded(PHOTO)])
+    np.testing.assert_allclose(found, planes(PHOTO.resize(size, resample).crop(box), 0.4, 0.3), atol=1e-5)
+
+
+def test_an_unknown_processor_is_not_guessed_at(bench):
+    (bench.folder / "preprocessor_config.json").write_text('{"image_processor_type": "DonutImageProcessor"}')
+    with pytest.raises(SpecError, match="DonutImageProcessor"):
+        pixels(bench, [encoded(PHOTO)])
+
+
+def test_a_size_that_the_model_cannot_take_is_refused(bench):
+    with pytest.raises(SpecError, match=r"\[9, 9\], but the model takes \[8, 8\]"):
+        pixels(bench, [encoded(PHOTO)], crop=9)
+
+
+@pytest.mark.parametrize(
+    ("shape", "type_", "expected"),
+    [
+        pytest.param("N,30,43,3", "float", np.asarray(PHOTO) / 255, id="channels-last"),
+        pytest.param("1,30,43,3", "uint8", np.asarray(PHOTO), id="uint8"),
+        pytest.param("N,1,30,43", "double", np.asarray(PHOTO.convert("L")) / 255, id="grey"),
+        pytest.param("N,30,43", "float", np.asarray(PHOTO.convert("L")) / 255, id="no-channel-axis"),
+        pytest.param("N,C,H,W", "float", planes(PHOTO), id="any-size"),
+    ],
+)
+def test_the_layout_is_the_models(bench, shape, type_, expected):
+    [found] = pixels(bench, [encoded(PHOTO)], shape, type_)
+    np.testing.assert_allclose(found, expected.ravel(), atol=1e-6)
+
+
+def test_images_of_different_sizes_keep_their_order(bench):
+    images = [PHOTO.crop((0, 0, 1 + i % 3, 2 + i)) for i in range(40)]
+    for found, image in zip(pixels(bench, list(map(encoded, images)), "N,3,H,W"), images, strict=True):
+        np.testing.assert_allclose(found, planes(image), atol=1e-6)
+
+
+@pytest.mark.parametrize("format", ["PNG", "TIFF", "WEBP"])
+def test_a_rotated_photo_matches_its_upright_twin(bench, format):
+    exif = Image.Exif()
+    exif[274] = 6
+    rotated = encoded(PHOTO.transpose(Image.Transpose.ROTATE_90), format, exif=exif, lossless=True)
+    np.testing.assert_array_equal(*pixels(bench, [rotated, encoded(PHOTO)]))
+
+
+def test_every_mode_and_format_gives_the_same_mid_grey(bench):
+    grey, deep = Image.new("RGB", (8, 8), (128, 128, 128)), Image.fromarray(np.full((8, 8), 32768, np.uint16))
+    cells = [encoded(grey.convert(mode)) for mode in ("L", "LA", "RGBA")] + [encoded(grey.quantize())]
+    cells += [encoded(grey, format) for format in ("JPEG", "WEBP", "GIF", "TIFF", "BMP")]
+    cells += [encoded(grey.convert("CMYK"), "JPEG"), encoded(deep), encoded(deep, "TIFF")]
+    np.testing.assert_allclose(pixels(bench, cells), 128 / 255, atol=0.01)
+
+
+def test_paths_and_hugging_face_structs_are_read(bench):
+    PHOTO.save(bench.folder / "a.png")
+    [expected] = pixels(bench, [encoded(PHOTO)])
+    structs = [{"bytes": encoded(PHOTO), "path": None}, {"bytes": None, "path": "a.png"}]
+    for cells in (["a.png", str(bench.folder / "a.png")], structs):
+        np.testing.assert_array_equal(pixels(bench, cells), [expected] * 2)
+
+
+def test_bad_images_are_rejected_with_their_reasons(bench):
+    bench.save("g (float[N,3,8,8] x) => (float[N,3,8,8] y) { y = Neg(x) }")
+    giant, sliver = (encoded(Image.new("1", size)) for size in [(12_000, 11_000), (1, 20_000)])
+    cells = [encoded(PHOTO, "JPEG")[:900], None, encoded(PHOTO), b"text", giant, sliver]
+    errors = bench.score({"image": cells}, image={"resize": 100}).errors
+    reasons = {0: "truncated", 1: "null", 3: "not one of JPEG", 4: "over the limit", 5: "over the limit"}
+    assert errors.keys() == reasons.keys()
+    assert all(reasons[row] in errors[row] for row in errors)
+    assert "'gone.png': there is no such file" in bench.score({"image": ["gone.png"]}, image={}).errors[0]
+
+
+def test_real_files_of_every_odd_kind_decode(bench, shared_data):
+    paths = sorted((shared_data / "images-odd").iterdir())
+    found = dict(zip((path.name for path in paths), pixels(bench, pa.array(map(str, paths))), strict=True))
+    for turned in ("Landscape_3.jpg", "Landscape_6.jpg", "Landscape_8.jpg"):
+        np.testing.assert_allclose(found[turned], found["Landscape_1.jpg"], atol=0.06)
+    assert 0.3 < found["basn0g16.png"].mean() < 0.7
