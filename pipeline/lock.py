@@ -5,12 +5,13 @@ import json
 import secrets
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Protocol
 
 from .errors import JobError, SpecError
-from .output import Output, delete, read
+from .output import Output, delete, make_folder, read
 
 LEASE_SECONDS = 15.0
 
@@ -24,7 +25,7 @@ class Lock(Protocol):
         """Raises JobError if another driver has taken over."""
         ...
 
-    def release(self) -> None: ...
+    def close(self) -> None: ...
 
     def is_held(self) -> bool:
         """By any driver."""
@@ -33,6 +34,22 @@ class Lock(Protocol):
 
 def lock_for(output: Output) -> Lock:
     return FileLock(output) if output.folder.is_local else Lease(output)
+
+
+@contextmanager
+def holding(output: Output) -> Iterator[Lock]:
+    """Hold the lock, with nothing of another run's in staging before or after."""
+    lock = lock_for(output)
+    make_folder(output.staging)
+    lock.acquire()
+    try:
+        delete(output.cancel_request)
+        output.clear_staging()
+        yield lock
+    finally:
+        with closing(lock), suppress(OSError, JobError):
+            lock.check()
+            output.clear_staging()
 
 
 def _refusal(output: Output) -> SpecError:
@@ -59,7 +76,7 @@ class FileLock:
         if not self._path.exists():
             raise JobError(f"{self._output.job} was deleted while the job ran.")
 
-    def release(self) -> None:
+    def close(self) -> None:
         fcntl.flock(self._file, fcntl.LOCK_UN)  # closing is not enough if the process has forked meanwhile
         self._file.close()
 
@@ -104,7 +121,7 @@ class Lease:
         if not self._is_mine():
             raise JobError(f"Another submit has taken over {self._output.folder}, so this one has stopped.")
 
-    def release(self) -> None:
+    def close(self) -> None:
         self._released.set()
         self._heartbeat.join()
         with suppress(OSError):  # it will expire

@@ -49,6 +49,10 @@ class Output:
     def staging(self) -> Location:
         return self.job / "staging"
 
+    @property
+    def cancel_request(self) -> Location:
+        return self.job / "cancel"
+
     def new_staging_file(self) -> Location:
         return self.staging / f"{secrets.token_hex(12)}.staged"
 

@@ -23,4 +23,5 @@ def preflight(options: JobOptions) -> Preflight:
     ours = {options.output.path, str(output.folder), str(output.job)}
     dataset = open_dataset(options.input, recipe.wanted, exclude=sorted(ours))
     bound = recipe.bind(dataset.schema)
-    return Preflight(dataset, bound, dataset.reader(bound.columns, bound.numbers, bound.required), output)
+    reader = dataset.reader(bound.columns, bound.numbers, bound.required, keeps_all=options.output.keep is None)
+    return Preflight(dataset, bound, reader, output)

@@ -103,5 +103,5 @@ def request_cancel(output_path: str) -> bool:
     running = read_status(output_path).state == "running"
     if running:
         output = Output.at(output_path)
-        output.write(output.job / "cancel", b"", durable=False)
+        output.write(output.cancel_request, b"", durable=False)
     return running

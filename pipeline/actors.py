@@ -1,0 +1,94 @@
+"""The classes that Ray runs. Their imports wait until the thread pools have been sized."""
+
+import os
+from typing import TYPE_CHECKING, Any
+
+from .errors import JobError, SpecError
+from .shipping import UserCode, versions
+
+if TYPE_CHECKING:
+    from .bindings import PreparedRecipe
+    from .parts import Staged, Task
+    from .sources import Reader
+    from .spans import Piece
+    from .storage import Location
+    from .worker import Assignment
+
+ONE_CPU = {
+    "OMP_NUM_THREADS": "1",  # Arrow's pool follows it too
+    "OPENBLAS_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    "RAYON_NUM_THREADS": "1",
+    "TOKENIZERS_PARALLELISM": "false",
+}
+
+
+def _use_one_cpu() -> None:
+    os.environ.update(ONE_CPU)
+    import pyarrow as pa
+
+    pa.set_cpu_count(1)
+
+
+class ScoringActor:
+    def greet(self, *, with_versions: bool) -> tuple[str, dict[str, str]]:
+        """Its node's id and versions. Only plain values pass until those are known to match."""
+        import ray
+
+        return ray.get_runtime_context().get_node_id(), versions() if with_versions else {}
+
+    def settle(self, code: UserCode, nonce: "tuple[Location, bytes]", sample: "tuple[Location, int, int]") -> Any:
+        """Check that this node sees the driver's output and input, and return its CPU type."""
+        _use_one_cpu()
+        from ..runtime import Target
+        from .output import read
+
+        if read(nonce[0]) != nonce[1]:
+            raise _unseen(nonce[0].parent.parent)
+        info = sample[0].info()
+        if (info.size, info.mtime_ns) != sample[1:]:
+            raise _unseen(sample[0])
+        code.install()
+        return Target.host()
+
+    def open(self, assignment: "Assignment", shared: list[Any]) -> None:
+        """The recipe comes as a reference in a list, so that an error in unpickling it is caught here."""
+        import ray
+
+        from .worker import ShardScorer
+
+        try:
+            recipe: PreparedRecipe = ray.get(shared[0])
+            self._scorer = ShardScorer(assignment, recipe)
+        except JobError:
+            raise
+        except Exception as error:
+            cause = error.__cause__ if isinstance(error, ray.exceptions.RayError) and error.__cause__ else error
+            raise SpecError(f"A worker could not load the job's steps. {type(cause).__name__}: {cause}") from error
+
+    def run(self, task: "Task", first_row: int = 0, chunk: Any = None) -> "Staged":
+        from .reading import rows_of
+
+        return self._scorer.run(task, None if chunk is None else rows_of(task.pieces[0], first_row, chunk))
+
+
+class StreamingActor:
+    def __init__(self, reader: "Reader") -> None:
+        _use_one_cpu()
+        from .reading import Streamer
+
+        self._streamer = Streamer(reader)
+
+    def read(self, piece: "Piece") -> tuple[Any, Any]:
+        """Two results: the driver fetches the first, and only passes on the second."""
+        span, batches = self._streamer.read(piece)
+        return (span, sum(map(len, batches))), batches
+
+
+def _unseen(location: "Location") -> SpecError:
+    import socket
+
+    return SpecError(
+        f"The node {socket.gethostname()} does not see {location} as the driver does. On a cluster, the input and "
+        "output must be on s3://, gs://, or a file system that every node mounts at the same path."
+    )

@@ -1,0 +1,144 @@
+"""Run a job: check it, take the lock, see what is left, score that on Ray, and report."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from concurrent.futures import Executor, ThreadPoolExecutor
+
+from .backlog import Backlog
+from .errors import JobCancelledError, JobError, SpecError
+from .launch import entered_on, ray_pool
+from .lock import Lock, holding
+from .options import JobOptions
+from .output import list_folder
+from .preflight import Preflight, preflight
+from .reporter import Reporter
+from .resume import Resumption, check_folder
+from .scheduler import Scheduler
+from .sink import Sink
+from .status import Progress, Result, Status
+from .survey import check_unchanged, commonest_reasons, gaps_before, survey
+from .worker import Assignment
+
+PROGRESS_SECONDS = 0.2
+
+
+async def run_job(
+    options: JobOptions,
+    *,
+    overwrite: bool = False,
+    limit: int | None = None,
+    on_progress: Callable[[Progress], None] | None = None,
+) -> Result:
+    """Cancelling the task stops the job cleanly. `on_progress` is first called once the job has been accepted."""
+    started = time.monotonic()
+    job = await asyncio.to_thread(preflight, options)
+    with ThreadPoolExecutor(1) as thread:  # keeps the writes of status in order, and before the lock's release
+        try:
+            await asyncio.to_thread(check_folder, job.output)
+            async with entered_on(thread, holding(job.output)) as lock:
+                start = await asyncio.to_thread(survey, options, job, overwrite=overwrite)
+                run = _Run(options, job, lock, start, Reporter(job.output, lock, on_progress))
+                return await run.supervise(thread, started, overwrite=overwrite, limit=limit)
+        except OSError as error:
+            raise SpecError(f"Cannot use {job.output.folder} as the output: {error}") from error
+
+
+class _Run:
+    def __init__(self, options: JobOptions, job: Preflight, lock: Lock, start: Resumption, reporter: Reporter) -> None:
+        self._options, self._job, self._reporter = options, job, reporter
+        self._plan, self._layout, self._gaps, self._notes = start.plan, start.layout, start.gaps, start.notes
+        self._sink = Sink(job.output, lock, start, options.run.max_rejected)
+        self._rows_left = start.rows_left
+        self._is_counted = all(file.rows is not None for file in self._layout.files.values())
+        self._scheduler: Scheduler | None = None
+        self._activity = "planning"
+
+    async def supervise(self, thread: Executor, started: float, *, overwrite: bool, limit: int | None) -> Result:
+        """Report while the work goes on, and record how it ends."""
+        reporter, loop = self._reporter, asyncio.get_running_loop()
+        await loop.run_in_executor(thread, reporter.check_in, self._progress())
+        reporter.tell(self._progress())
+        work = asyncio.create_task(self._work(started, overwrite, limit))
+        try:
+            try:
+                while not (await asyncio.wait([work], timeout=PROGRESS_SECONDS))[0]:
+                    reporter.tell(self._progress())
+                    await loop.run_in_executor(thread, reporter.check_in, self._progress())
+                result = work.result()
+            except SpecError as error:
+                if self._sink.rows_done == self._sink.rows_resumed:
+                    raise
+                raise JobError(str(error)) from error  # it is too late to call it a refusal
+            except OSError as error:
+                raise JobError(f"{error}\nWhat is written is kept: submit again to resume.") from error
+            finally:
+                work.cancel()
+                thread.submit(self._sink.close)
+                await asyncio.wait([work])
+        except BaseException as error:
+            stopped = isinstance(error, asyncio.CancelledError | JobCancelledError)
+            code = JobCancelledError.exit_code if stopped else getattr(error, "exit_code", 1)
+            reporter.log(f"Stopped: {error!r}")
+            status = Status("cancelled" if stopped else "failed", self._progress(), None, str(error) or None, code)
+            thread.submit(reporter.save, status)
+            raise
+        state = "failed" if result.exit_code else "done" if result.complete else "partial"
+        reporter.log(f"Ended as {state}, having scored {result.rows_scored:,} rows.")
+        thread.submit(reporter.save, Status(state, self._progress(), result, None, result.exit_code))
+        reporter.tell(self._progress())
+        return result
+
+    async def _work(self, started: float, overwrite: bool, limit: int | None) -> Result:
+        if limit is not None:
+            self._gaps = await asyncio.to_thread(gaps_before, limit, self._gaps, self._layout, self._job.reader)
+            self._rows_left = sum(map(self._layout.rows, self._gaps))
+        if not overwrite:  # else the old scores stay until there is a new one to put in their place
+            await self._sink.record_plan()
+        if self._gaps:
+            await self._score()
+            await asyncio.to_thread(check_unchanged, self._layout, self._gaps)
+        await self._sink.finish(whole=limit is None)
+        self._activity, self._rows_left, self._is_counted = "finished", 0, True
+        return await asyncio.to_thread(self._result, started)
+
+    async def _score(self) -> None:
+        options, job = self._options, self._job
+        assignment = Assignment(self._plan.job, self._plan.digest, job.output, job.reader, job.recipe.kept)
+        self._activity = "starting Ray"
+        async with ray_pool(options, job.recipe, assignment, self._layout.files[self._gaps[0].start.file]) as pool:
+            backlog = Backlog(self._layout, self._gaps)
+            self._scheduler = Scheduler(backlog, pool, self._sink, options.run.hang_seconds, self._reporter.log)
+            self._activity = "scoring"
+            await self._scheduler.run()
+            self._activity = "finishing"
+
+    def _progress(self) -> Progress:
+        sink, workers = self._sink, self._scheduler.workers if self._scheduler else 0
+        activity = "waiting for workers" if self._activity == "scoring" and not workers else self._activity
+        total = max(sink.rows_resumed + self._rows_left, sink.rows_done)
+        return Progress(
+            activity, sink.rows_done, total, self._is_counted, sink.rows_rejected, sink.rows_resumed, workers
+        )
+
+    def _result(self, started: float) -> Result:
+        sink, output = self._sink, self._job.output
+        skipped = self._job.dataset.skipped
+        return Result(
+            output=str(output.folder),
+            rejected_path=str(output.rejected),
+            exit_code=3 if sink.rejects_too_many else 0,
+            complete=output.success.info().is_file,
+            rows_written=sink.rows_written,
+            rows_rejected=sink.rows_rejected,
+            rows_scored=sink.rows_done - sink.rows_resumed,
+            seconds=time.monotonic() - started,
+            parts=sink.parts,
+            output_bytes=sum(info.size or 0 for info in list_folder(output.folder)),
+            workers=self._scheduler.most_workers if self._scheduler else 0,
+            reasons=commonest_reasons(output) if sink.rows_rejected else {},
+            notes=self._notes
+            + [f"Files skipped in the input, as they are of another kind: {skipped:,}"] * bool(skipped),
+            findings=sink.findings.lines(),
+            stage_seconds=dict(sink.seconds),
+        )

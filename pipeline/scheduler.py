@@ -1,0 +1,236 @@
+"""One asyncio loop that keeps workers busy until the backlog is empty. It knows nothing of Ray."""
+
+import asyncio
+import time
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import pyarrow as pa
+
+from .backlog import FIRST_SECONDS, MAX_FAILURES, SHARD_SECONDS, Backlog, Chunk, Shard
+from .errors import JobError
+from .parts import Staged, Task
+from .spans import Piece
+
+SLOTS = 2  # shards that a worker holds: it reads or writes one while it scores the other
+TICK_SECONDS = 0.25
+RETRY_SECONDS = 0.25  # doubled for each further failure
+STRAGGLER_SECONDS = 5.0
+SLOWEST_SKIP_BYTES_PER_SECOND = 2e6
+
+
+class WorkerLostError(Exception):
+    """The worker is gone with its node, or out of reach."""
+
+
+class WorkerDiedError(WorkerLostError):
+    """The worker's process died or hung while its node lived, so a row may be to blame."""
+
+
+class Worker(Protocol):
+    async def run(self, task: Task, chunk: Chunk | None) -> Staged: ...
+    def kill(self) -> None: ...
+
+
+class Pool(Protocol):
+    """Its calls and its workers' raise WorkerLostError or OSError for what is worth another try, else JobError."""
+
+    def size(self) -> int:
+        """The most workers to ask for just now."""
+        ...
+
+    async def start_worker(self) -> Worker:
+        """Waits for as long as there is no room for one."""
+        ...
+
+    async def stream(self, lane: int, piece: Piece, timeout: float) -> Chunk:
+        """The first rows of `piece`. A lane keeps its place in the file between calls."""
+        ...
+
+
+class Publisher(Protocol):
+    @property
+    def schema(self) -> pa.Schema | None: ...
+
+    async def publish(self, staged: Staged) -> bool:
+        """False if it was staged before the schema was fixed, and with another."""
+        ...
+
+
+@dataclass(eq=False)
+class _Flight:
+    """A shard that is being scored, by two workers if it straggles. The first to finish is published."""
+
+    shard: Shard
+    since: float = field(default_factory=time.monotonic)
+    attempts: int = 0
+    running: int = 0
+    settled: bool = False
+
+
+class Scheduler:
+    def __init__(
+        self, backlog: Backlog, pool: Pool, sink: Publisher, hang_seconds: float, log: Callable[[str], None]
+    ) -> None:
+        self._backlog, self._pool, self._sink = backlog, pool, sink
+        self._hang_seconds, self._log = hang_seconds, log
+        self._slots: dict[Worker, int] = {}
+        # Dicts serve as ordered sets. This one holds the workers under their number of free slots.
+        self._having: list[dict[Worker, None]] = [{} for _ in range(SLOTS + 1)]
+        self._flights: dict[_Flight, None] = {}
+        self._busy_lanes: set[int] = set()
+        self._tasks: set[asyncio.Task] = set()
+        self._wake = asyncio.Event()
+        self._error: BaseException | None = None
+        self._wanted = self._starting = self._failed_starts = 0
+        self.most_workers = 0
+
+    @property
+    def workers(self) -> int:
+        return len(self._slots)
+
+    async def run(self) -> None:
+        try:
+            while self._backlog or self._flights or self._busy_lanes:
+                self._hire()
+                self._dispatch()
+                self._stream()
+                self._wake.clear()
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(TICK_SECONDS):
+                        await self._wake.wait()
+                if self._error:
+                    raise self._error
+        finally:
+            for task in self._tasks:
+                task.cancel()
+            await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._on_done)
+
+    def _on_done(self, task: asyncio.Task) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled():
+            error = task.exception()
+            self._error = self._error or error
+        self._wake.set()
+
+    def _hire(self) -> None:
+        self._wanted = min(max(self._wanted, self._backlog.useful_workers()), self._pool.size())
+        while self.workers + self._starting < self._wanted:
+            self._starting += 1
+            self._spawn(self._start_worker())
+
+    async def _start_worker(self) -> None:
+        try:
+            self._set_slots(await self._pool.start_worker(), SLOTS)
+            self._failed_starts = 0
+            self.most_workers = max(self.most_workers, self.workers)
+        except (WorkerLostError, OSError) as error:
+            self._log(f"A worker did not start: {error}")
+            self._failed_starts += 1
+            if self._failed_starts >= MAX_FAILURES + self._wanted and not self.workers:
+                raise JobError(f"No worker could start: {error}") from error
+            await asyncio.sleep(RETRY_SECONDS * min(self._failed_starts, 40))
+        finally:
+            self._starting -= 1
+
+    def _set_slots(self, worker: Worker, free: int | None) -> None:
+        """None removes the worker."""
+        if worker in self._slots:
+            del self._having[self._slots.pop(worker)][worker]
+        if free is not None:
+            self._slots[worker] = free
+            self._having[free][worker] = None
+
+    def _dispatch(self) -> None:
+        for free in range(SLOTS, 0, -1):
+            while self._having[free] and (flight := self._next_flight(idle=free == SLOTS)):
+                worker = next(iter(self._having[free]))
+                slots = free if self._backlog.must_run_alone(flight.shard) else 1
+                self._set_slots(worker, free - slots)
+                self._flights[flight] = None
+                flight.attempts += 1
+                flight.running += 1
+                self._spawn(self._attempt(flight, worker, slots))
+
+    def _next_flight(self, *, idle: bool) -> _Flight | None:
+        if len(self._flights) >= 2 * SLOTS * self.workers:
+            return None  # publishing has fallen behind
+        if shard := self._backlog.take(max(self.workers, min(self._wanted, 2 * self.workers)), idle=idle):
+            return _Flight(shard)
+        candidates = (f for f in self._flights if f.attempts == 1 and f.running and not f.shard.suspect)
+        oldest = next(candidates, None) if idle else None
+        if oldest and time.monotonic() - oldest.since > STRAGGLER_SECONDS + self._budget(oldest.shard):
+            self._log(f"Running {self._backlog.describe(oldest.shard.span)} again on an idle worker, as it is late.")
+            return oldest
+        return None
+
+    def _budget(self, shard: Shard) -> float:
+        """After this much work a worker ends its shard early, and the rest returns to the backlog."""
+        return min(max(2 * self._backlog.seconds_for(shard.rows), FIRST_SECONDS), 2 * SHARD_SECONDS)
+
+    async def _attempt(self, flight: _Flight, worker: Worker, slots: int) -> None:
+        outcome = await self._run_on(worker, flight.shard)
+        if isinstance(outcome, WorkerLostError):
+            worker.kill()
+            self._set_slots(worker, None)
+        elif worker in self._slots:
+            self._set_slots(worker, self._slots[worker] + slots)
+        self._wake.set()
+        flight.running -= 1
+        if flight.settled or (isinstance(outcome, Exception) and flight.running):
+            return
+        flight.settled = True
+        await (
+            self._commit(flight.shard, outcome) if isinstance(outcome, Staged) else self._retry(flight.shard, outcome)
+        )
+        del self._flights[flight]
+
+    async def _run_on(self, worker: Worker, shard: Shard) -> Staged | Exception:
+        pieces = list(self._backlog.layout.pieces(shard.span))
+        task = Task(shard.span, pieces, self._budget(shard), self._sink.schema, shard.verdict)
+        try:
+            async with asyncio.timeout(self._hang_seconds + SLOTS * task.seconds) as deadline:
+                return await worker.run(task, shard.chunk)
+        except (WorkerLostError, OSError) as error:  # TimeoutError is an OSError
+            hung = WorkerDiedError(f"the worker hung for over {self._hang_seconds:g} s (run.hang_seconds)")
+            return hung if deadline.expired() else error  # pyright: ignore[reportPossiblyUnboundVariable]
+
+    async def _commit(self, shard: Shard, staged: Staged) -> None:
+        if staged.part.rows and not shard.verdict:
+            self._backlog.measure(staged.part.rows, sum(staged.seconds.values()))
+        self._backlog.add_rest(shard, staged.part.span.stop)
+        if not await self._sink.publish(staged):
+            self._backlog.add(shard, staged.part.span)
+
+    async def _retry(self, shard: Shard, cause: Exception) -> None:
+        self._log(f"An attempt at {self._backlog.describe(shard.span)} failed: {cause}")
+        if isinstance(cause, WorkerDiedError):
+            self._backlog.add_deadly(shard, cause)
+        else:
+            await asyncio.sleep(RETRY_SECONDS * 2**shard.failures)
+            self._backlog.add_failed(shard, cause)
+
+    def _stream(self) -> None:
+        """Streamers read on only when the workers have nearly used up what they have read."""
+        for shard in list(self._backlog.unread) if self._backlog.chunks_ready <= 1 else ():
+            lane = shard.span.start.file % max(1, self._wanted)
+            if lane not in self._busy_lanes:
+                self._busy_lanes.add(lane)
+                self._backlog.take_unread(shard)
+                self._spawn(self._read_chunk(lane, shard))
+
+    async def _read_chunk(self, lane: int, shard: Shard) -> None:
+        layout = self._backlog.layout
+        timeout = self._hang_seconds + layout.skip_bytes(shard.span.start) / SLOWEST_SKIP_BYTES_PER_SECOND
+        try:
+            self._backlog.add_chunk(shard, await self._pool.stream(lane, next(layout.pieces(shard.span)), timeout))
+        except (WorkerLostError, OSError) as error:
+            await self._retry(shard, OSError(f"reading ahead failed: {error}"))
+        self._busy_lanes.remove(lane)

@@ -1,0 +1,105 @@
+"""Places in the input, and how far apart they lie.
+
+A place is a file's number in the plan and a row in it, so a span is exact even where nobody has counted a file's rows.
+"""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from typing import NamedTuple
+
+from .sources import InputFile
+
+# A read that must pass over more than this to reach its first row is left to a streamer.
+MAX_SKIP_BYTES = 64 << 20
+MAX_TEXT_SKIP_BYTES = 8 << 20
+MIN_ROW_BYTES = 16  # decoding a row costs something, however well it is packed
+
+
+class Position(NamedTuple):
+    file: int
+    row: int = 0
+
+
+class Span(NamedTuple):
+    """The rows from `start` up to, but not including, `stop`."""
+
+    start: Position
+    stop: Position
+
+    @property
+    def files(self) -> range:
+        return range(self.start.file, self.stop.file + (self.stop.row > 0))
+
+
+class Piece(NamedTuple):
+    """The share of one file in a span."""
+
+    number: int
+    file: InputFile
+    start: int
+    stop: int | None
+
+
+class Layout:
+    """The input files under their numbers in the plan. No span that is asked about touches a file that has gone."""
+
+    def __init__(self, files: dict[int, InputFile]) -> None:
+        self.files = files
+        self._counted: dict[int, int] = {}
+        numbers = range(max(files, default=0) + 1)
+        self._offsets = [0, *accumulate(self._rows_from(Position(n)) if n in files else 0 for n in numbers)]
+        self.bytes_per_row = max(1.0, sum(file.size for file in files.values()) / max(1, self._offsets[-1]))
+
+    def learn_rows(self, number: int, rows: int) -> None:
+        self._counted[number] = rows
+
+    def rows(self, span: Span) -> int:
+        """An estimate, unless it is below two: a file of unknown length is never taken to be nearly over."""
+        start, stop = span
+        if start.file == stop.file:
+            return stop.row - start.row
+        return self._rows_from(start) + self._offsets[stop.file] - self._offsets[start.file + 1] + stop.row
+
+    def pieces(self, span: Span) -> Iterator[Piece]:
+        for number in span.files:
+            start = span.start.row if number == span.start.file else 0
+            yield Piece(number, self.files[number], start, span.stop.row if number == span.stop.file else None)
+
+    def cut(self, span: Span, rows: int) -> Position:
+        """A place after the span's start and about `rows` from it; by preference, one where a read starts cheaply."""
+        if self.rows(span) <= 1.25 * rows:
+            return span.stop
+        number, row = span.start.file, span.start.row + rows
+        if number < span.stop.file and (beyond := rows - self._rows_from(span.start)) >= 0:
+            offset = self._offsets[number + 1] + beyond
+            number = min(bisect_right(self._offsets, offset) - 1, span.stop.file)
+            row = offset - self._offsets[number]
+        place = Position(number, row)
+        before, after = self.unit(place)
+        distance, nearest = min((row - before.row, before), (self.rows(Span(place, after)), after))
+        return nearest if distance <= rows // 2 and nearest <= span.stop else place
+
+    def unit(self, place: Position) -> Span:
+        """The rows around `place` that can only be read from their first: a row group, or a whole text file."""
+        number, row = place
+        seek_rows: Sequence[int] | None = self.files[number].seek_rows
+        if seek_rows is None:
+            return Span(place, Position(number + 1))
+        index = bisect_right(seek_rows, row)
+        inside = index < len(seek_rows) and seek_rows[index] < (self.files[number].rows or 0)
+        start = Position(number, seek_rows[index - 1] if index else 0)
+        return Span(start, Position(number, seek_rows[index]) if inside else Position(number + 1))
+
+    def skip_bytes(self, place: Position) -> float:
+        return (place.row - self.unit(place).start.row) * max(self.files[place.file].bytes_per_row, MIN_ROW_BYTES)
+
+    def is_hard_to_reach(self, place: Position) -> bool:
+        return self.skip_bytes(place) > (MAX_SKIP_BYTES if self.files[place.file].rows else MAX_TEXT_SKIP_BYTES)
+
+    def _rows_from(self, place: Position) -> int:
+        file = self.files[place.file]
+        rows = self._counted.get(place.file, file.rows)
+        if rows is None:
+            return max(file.estimated_rows - place.row, place.row // 8, 2)
+        return max(rows - place.row, 0)

@@ -1,0 +1,77 @@
+"""What the driver finds out about the input and output before and after scoring."""
+
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from .errors import JobError, SpecError
+from .options import JobOptions
+from .output import Output
+from .parts import open_writer
+from .plan import Plan, Stamp
+from .preflight import Preflight
+from .resume import REMOTE_THREADS, Resumption, rejected_names, resume, start_afresh
+from .sources import InputFile, Reader
+from .spans import Layout, Position, Span
+from .status import Status
+
+SHOWN_REASONS = 5
+COUNTED_REASONS = 1000  # reasons may quote their rows, so there can be as many as there are rows
+
+
+def survey(options: JobOptions, job: Preflight, *, overwrite: bool) -> Resumption:
+    """What this submit has to do. The caller holds the lock."""
+    kept = pa.schema([job.reader.schema.field(name) for name in job.recipe.kept])
+    try:
+        open_writer(pa.MockOutputStream(), kept).close()
+    except pa.ArrowException as error:
+        raise SpecError(
+            f"Parquet cannot hold one of the kept columns ({error}). Leave it out of output.keep."
+        ) from error
+    reading = options.input.model_dump(exclude={"path", "allow_missing"}, exclude_defaults=True)
+    fingerprint = job.recipe.fingerprint | {f"input.{key}": repr(value) for key, value in reading.items()}
+    files = job.dataset.files
+    plan = Plan(fingerprint, list(map(Stamp.of, files)), kept, job.recipe.schema)
+    if overwrite:
+        return start_afresh(job.output, plan, files)
+    rejected_too_many = Status.load(job.output).exit_code == 3
+    return resume(
+        job.output, plan, job.dataset, allow_missing=options.input.allow_missing, retry_rejected=rejected_too_many
+    )
+
+
+def gaps_before(limit: int, gaps: list[Span], layout: Layout, reader: Reader) -> list[Span]:
+    """The gaps among the first `limit` rows of the input."""
+    for number, file in sorted(layout.files.items()):
+        rows = sum(map(len, reader.read(file, 0, limit + 1))) if file.rows is None else file.rows
+        if rows >= limit:
+            end = Position(number, limit) if rows > limit else Position(number + 1)
+            return [Span(start, min(stop, end)) for start, stop in gaps if start < end]
+        limit -= rows
+    return gaps
+
+
+def check_unchanged(layout: Layout, scored: list[Span]) -> None:
+    """A file that was rewritten while it was read may have given some rows of each version."""
+
+    def check(file: InputFile) -> None:
+        info = file.location.info()
+        if (info.size, info.mtime_ns) != (file.size, file.mtime_ns):
+            raise JobError(f"{file.name} changed while the job ran. Submit again to score it as it now is.")
+
+    files = [layout.files[number] for number in {number for span in scored for number in span.files}]
+    with ThreadPoolExecutor(REMOTE_THREADS) as threads:
+        list((map if files[0].location.is_local else threads.map)(check, files))
+
+
+def commonest_reasons(output: Output) -> dict[str, int]:
+    counts = Counter[str]()
+    for name in sorted(rejected_names(output)):
+        file = output.rejected / name
+        with file.fs.open_input_file(file.path) as source:
+            for batch in pq.ParquetFile(source).iter_batches(columns=["_error"]):
+                counts.update(batch.column(0).to_pylist())
+                counts = Counter(dict(counts.most_common(COUNTED_REASONS)))
+    return dict(counts.most_common(SHOWN_REASONS))

@@ -1,0 +1,152 @@
+"""What an actor does with a task: read, score, set bad rows aside, and stage the files. It knows nothing of Ray."""
+
+import time
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from .bindings import Findings, PreparedRecipe, Scored
+from .bindings.scored import good_rows, without_rows
+from .errors import JobError
+from .output import Output
+from .parts import Part, PartWriter, Staged, Task
+from .reading import ShardRows
+from .sources import Reader
+from .spans import Span
+
+CALL_SECONDS = 2.0  # a shard can end early only between calls to the scorer
+CALL_GROWTH = 16
+MAX_CALL_ROWS = 1 << 20
+MAX_REASON_LENGTH = 1000
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """What is the same for every task of a job."""
+
+    job: str
+    fingerprint: str
+    output: Output
+    reader: Reader
+    kept: list[str]
+
+
+class ShardScorer:
+    """Two threads may call `run` at once: one then reads or writes while the other scores."""
+
+    def __init__(self, assignment: Assignment, recipe: PreparedRecipe) -> None:
+        self._assignment = assignment
+        self._scoring_thread = ThreadPoolExecutor(1)  # users' code need not be thread-safe
+        self._scorer = self._scoring_thread.submit(recipe.open).result()
+        self._call_rows = 1
+        self._is_warm = False
+
+    def run(self, task: Task, streamed: Iterable[pa.RecordBatch] | None = None) -> Staged:
+        draft = _Draft(self._assignment, task)
+        try:
+            rows = ShardRows(self._assignment.reader, task.pieces, streamed)
+            return draft.stage(self._score_rows(task, rows, draft))
+        except BaseException:
+            draft.discard()
+            raise
+
+    def _score_rows(self, task: Task, rows: ShardRows, draft: "_Draft") -> Span:
+        """Returns the span that it got through. A batch that raises is halved, down to a row that fails twice."""
+        pending: list[tuple[pa.RecordBatch, bool]] = []  # last first; with whether it has failed alone before
+        while True:
+            if not pending:
+                with draft.timing("read"):
+                    batch = rows.take(self._call_rows)
+                if batch is None:
+                    return task.span
+                pending.append((batch, False))
+            if draft.rows and sum(draft.seconds.values()) > task.seconds:
+                return Span(task.span.start, rows.position_after(draft.rows))
+            batch, failed_alone = pending.pop()
+            if task.verdict:
+                draft.reject(batch, dict.fromkeys(range(len(batch)), task.verdict))
+                continue
+            try:
+                scored = self._scoring_thread.submit(self._score, batch, draft.seconds).result()
+            except (OSError, JobError):
+                raise  # no row is to blame
+            except (Exception, SystemExit) as error:
+                if len(batch) > 1:
+                    pending += [(batch[len(batch) // 2 :], False), (batch[: len(batch) // 2], False)]
+                elif failed_alone:
+                    draft.reject(batch, {0: f"{type(error).__name__}: {error}"})
+                else:
+                    pending.append((batch, True))
+            else:
+                draft.add(batch, scored)
+
+    def _score(self, batch: pa.RecordBatch, seconds: dict[str, float]) -> Scored:
+        started, preparing = time.perf_counter(), self._scorer.seconds["prepare"]
+        try:
+            scored = self._scorer.score(batch)
+        finally:
+            elapsed, preparing = time.perf_counter() - started, self._scorer.seconds["prepare"] - preparing
+            if self._is_warm:  # the first call's cost says little about the rows
+                seconds["prepare"] += preparing
+                seconds["model"] += elapsed - preparing
+            self._is_warm = True
+        fitting = min(len(batch) * CALL_SECONDS / elapsed, len(batch) * CALL_GROWTH, MAX_CALL_ROWS)
+        if fitting > self._call_rows or elapsed > 2 * CALL_SECONDS:
+            self._call_rows = max(1, int(fitting))
+        return scored
+
+
+class _Draft:
+    """The staged files of one attempt."""
+
+    def __init__(self, assignment: Assignment, task: Task) -> None:
+        self._assignment, self._task = assignment, task
+        self._written = PartWriter(assignment.output.new_staging_file(), task.schema)
+        self._rejected = PartWriter(assignment.output.new_staging_file())
+        self._findings = Findings()
+        self._first_error: str | None = None
+        self.seconds = dict.fromkeys(("read", "prepare", "model", "write"), 0.0)
+
+    @property
+    def rows(self) -> int:
+        return self._written.rows + self._rejected.rows
+
+    @contextmanager
+    def timing(self, stage: str) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        self.seconds[stage] += time.perf_counter() - started
+
+    def add(self, batch: pa.RecordBatch, scored: Scored) -> None:
+        assert len(scored.table) + len(scored.errors) == len(batch), "rows read must equal rows written and rejected"
+        self._findings += scored.findings
+        if scored.errors:
+            self.reject(batch, scored.errors)
+        if len(scored.table):
+            with self.timing("write"):
+                self._written.write(scored.table)
+
+    def reject(self, batch: pa.RecordBatch, errors: dict[int, str]) -> None:
+        reasons = [errors[row][:MAX_REASON_LENGTH].encode(errors="replace").decode() for row in sorted(errors)]
+        self._first_error = self._first_error or reasons[0]
+        columns = dict.fromkeys(["_file", "_row", "_error", *self._assignment.kept])
+        good = good_rows(len(batch), errors).tolist()
+        table = pa.Table.from_batches([without_rows(batch.select(list(columns)), good)])
+        table = table.set_column(0, "_file", table["_file"].cast(pa.string()))
+        with self.timing("write"):
+            self._rejected.write(table.set_column(2, "_error", pa.array(reasons, pa.string())))
+
+    def stage(self, span: Span) -> Staged:
+        part = Part(self._assignment.job, self._assignment.fingerprint, span, self._written.rows, self._rejected.rows)
+        with self.timing("write"):
+            file, rejected_file = self._written.close(part), self._rejected.close(part)
+        killed_worker = self._task.verdict is not None
+        schema, error = self._written.schema, self._first_error
+        return Staged(part, file, schema, rejected_file, error, killed_worker, self.seconds, self._findings)
+
+    def discard(self) -> None:
+        self._written.discard()
+        self._rejected.discard()

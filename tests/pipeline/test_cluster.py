@@ -1,0 +1,149 @@
+"""Jobs on a cluster of real Ray nodes on loopback. The tests share it, and each leaves it with one worker node."""
+
+import sys
+import textwrap
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+import ray
+from ray.cluster_utils import Cluster
+
+from batchinfer.pipeline import backlog, pool, shipping, spans
+from batchinfer.pipeline.embedded import lean_settings
+from batchinfer.pipeline.errors import SpecError
+from batchinfer.pipeline.output import Output
+
+from . import steps
+from .harness import assert_finished, job, parts, rows, submit, wait_for, write_files, write_model
+
+# Ray's defaults take up to 15 s to call a node dead.
+QUICK_HEALTH_CHECKS = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 300}
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with lean_settings():
+        cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 1, "_system_config": QUICK_HEALTH_CHECKS})
+        try:
+            yield cluster
+        finally:
+            ray.shutdown()
+            cluster.shutdown()
+
+
+@pytest.fixture
+def address(cluster):
+    return {"address": cluster.address}
+
+
+def located(batch, folder):
+    return steps.gated(batch, folder, after=0) | {"node": [ray.get_runtime_context().get_node_id()] * len(batch)}
+
+
+def test_actors_follow_nodes_that_join_and_leave(cluster, address, tmp_path):
+    ids = write_files(tmp_path, [100] * 6)
+
+    def waiting(actors):
+        return lambda: running.done() or len(list(tmp_path.glob("*.pid"))) >= actors
+
+    with ThreadPoolExecutor() as thread:
+        running = thread.submit(submit, job(tmp_path, located, folder=str(tmp_path), run=address))
+        try:
+            wait_for(waiting(1))
+            assert any(actor["State"] == "PENDING_CREATION" for actor in ray._private.state.actors().values())
+            leaving = cluster.add_node(num_cpus=1)
+            wait_for(waiting(2))
+            cluster.remove_node(leaving, allow_graceful=False)
+            staying = cluster.add_node(num_cpus=1)
+            wait_for(waiting(3))
+            wait_for(lambda: "An attempt" in "".join(map(Path.read_text, tmp_path.glob("out.job/log"))))
+        finally:
+            (tmp_path / "open").touch()
+        running.result()
+    assert_finished(tmp_path, ids)
+    assert {row["node"] for row in rows(parts(tmp_path))} == {cluster.head_node.node_id, staying.node_id}
+    assert "process died" not in (tmp_path / "out.job" / "log").read_text(), "no row is to blame for a lost node"
+    assert not ray.is_initialized()
+    cluster.remove_node(staying)
+
+
+def test_user_code_reaches_a_node_that_cannot_see_it(address, tmp_path, monkeypatch):
+    ids = write_files(tmp_path, [10])
+    sources = {
+        "shipped_step.py": "from shipped_helpers.sums import twice\ndef score(batch): return {'score': twice(batch)}",
+        "shipped_helpers/sums.py": "def twice(batch): return [2 * each for each in batch['id'].to_pylist()]",
+    }
+    (tmp_path / "shipped_helpers").mkdir()
+    for name, source in sources.items():
+        (tmp_path / name).write_text(textwrap.dedent(source))
+    collect = shipping.UserCode.collect
+
+    def collect_and_delete(folder):
+        code = collect(folder)
+        for name in sources:
+            (tmp_path / name).unlink()
+        return code
+
+    monkeypatch.setattr(shipping.UserCode, "collect", collect_and_delete)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    submit(job(tmp_path, "shipped_step:score", run=address))
+    assert_finished(tmp_path, ids)
+
+
+def test_the_callers_ray_is_used_and_left_running_and_a_large_file_is_streamed(cluster, tmp_path, monkeypatch):
+    ids = write_files(tmp_path, [30_000], ".csv")
+    monkeypatch.setattr(spans, "MAX_TEXT_SKIP_BYTES", 0)
+    monkeypatch.setattr(backlog.Backlog, "_shard_rows", lambda self, workers: 5000)
+    ray.init(cluster.address, log_to_driver=False)
+    try:
+        submit(job(tmp_path, write_model(tmp_path / "model.onnx")))
+        ours = [each for each in ray._private.state.actors().values() if "Streaming" in each["ActorClassName"]]
+        assert len(ours) == 1
+        wait_for(lambda: {actor["State"] for actor in ray._private.state.actors().values()} == {"DEAD"})
+    finally:
+        ray.shutdown()
+    assert_finished(tmp_path, ids)
+
+
+def test_an_output_that_a_node_does_not_see_fails_at_once(address, tmp_path, monkeypatch):
+    write_files(tmp_path, [10])
+    write = Output.write
+    monkeypatch.setattr(
+        Output, "write", lambda self, file, *rest, **how: file.parent == self.staging or write(self, file, *rest, **how)
+    )
+    with pytest.raises(SpecError, match=r"does not see .*out\.job"):
+        submit(job(tmp_path, run=address))
+
+
+def test_a_version_mismatch_fails_at_once(address, tmp_path, monkeypatch):
+    write_files(tmp_path, [10])
+    monkeypatch.setattr(pool, "versions", lambda: shipping.versions() | {"pyarrow": "1.0"})
+    with pytest.raises(SpecError, match=r"version of pyarrow .* driver's is 1\.0"):
+        submit(job(tmp_path, run=address))
+
+
+def test_cuda_never_falls_back_to_the_cpu(cluster, address, tmp_path):
+    import onnxruntime
+
+    if "CUDAExecutionProvider" in onnxruntime.get_available_providers():
+        pytest.skip("this machine may have a GPU")
+    write_files(tmp_path, [10])
+    options = job(tmp_path, write_model(tmp_path / "model.onnx") | {"device": "cuda"}, run=address)
+    with pytest.raises(SpecError, match="Ray sees none"):
+        submit(options)
+    pretender = cluster.add_node(num_cpus=1, num_gpus=1)
+    with pytest.raises(SpecError, match=r"worker could not load.*(?i:cuda)"):
+        submit(options)
+    cluster.remove_node(pretender)
+    assert not parts(tmp_path)
+
+
+def test_an_address_that_nobody_answers_is_refused(tmp_path):
+    import socket
+
+    write_files(tmp_path, [10])
+    with socket.socket() as ours:
+        ours.bind(("127.0.0.1", 0))
+        with pytest.raises(SpecError, match="Cannot join"):
+            submit(job(tmp_path, run={"address": f"127.0.0.1:{ours.getsockname()[1]}"}))

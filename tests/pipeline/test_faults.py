@@ -1,0 +1,163 @@
+"""The real scheduler, scorers and sink, with workers that fail at random and a driver that dies at any step."""
+
+import asyncio
+import os
+import random
+import shutil
+from itertools import count
+
+import pytest
+
+from batchinfer.pipeline import backlog, output, reading, scheduler, sink, spans, worker
+from batchinfer.pipeline.scheduler import WorkerDiedError, WorkerLostError
+
+from .harness import (
+    LocalPool,
+    assert_finished,
+    job,
+    rejected_rows,
+    submit,
+    write_files,
+    write_ids,
+    written_ids,
+)
+
+
+class DriverDied(Exception):
+    pass
+
+
+class Fuse:
+    """Lets so many changes to the files through. After that the driver is dead, and can clean up nothing."""
+
+    def __init__(self, monkeypatch):
+        self.steps_left = float("inf")
+        for module in (output, sink):
+            for name in ("move", "delete"):
+                monkeypatch.setattr(module, name, self._guard(getattr(module, name)))
+
+    def _guard(self, change):
+        def guarded(*files):
+            self.steps_left -= files[-1].name not in ("status.json", "log")
+            if self.steps_left < 0:
+                raise DriverDied
+            change(*files)
+
+        return guarded
+
+    def submit(self, options, steps=float("inf"), **flags):
+        """None if the driver died."""
+        self.steps_left = steps
+        try:
+            return submit(options, **flags)
+        except DriverDied:
+            return None
+
+
+@pytest.fixture
+def fuse(monkeypatch):
+    """Also makes shards small, retries quick, and nearly any cut in a file a reason to stream it."""
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
+    monkeypatch.setattr(backlog.Backlog, "_shard_rows", lambda self, workers: 12)
+    monkeypatch.setattr(backlog, "SPLIT_WAYS", 4)
+    monkeypatch.setattr(scheduler, "RETRY_SECONDS", 0)
+    monkeypatch.setattr(reading, "CHUNK_BYTES", 1)
+    monkeypatch.setattr(spans, "MAX_SKIP_BYTES", 100)
+    monkeypatch.setattr(spans, "MAX_TEXT_SKIP_BYTES", 30)
+    return Fuse(monkeypatch)
+
+
+def assert_sound(folder, ids):
+    """What must hold at every instant: whole files, no row twice, input order, and no early `_SUCCESS`."""
+    written = written_ids(folder)
+    assert written == [each for each in ids if each in set(written)]
+    if (folder / "out" / "_SUCCESS").exists():
+        assert sorted(written + [int(row["id"]) for row in rejected_rows(folder)]) == sorted(ids)
+
+
+@pytest.mark.parametrize("seed", range(200))
+def test_random_faults_lose_and_repeat_nothing(seed, tmp_path, monkeypatch, fuse):
+    chance = random.Random(seed)
+    sizes = [chance.choice([0, 1, 7, 30, 45]) for _ in range(chance.randint(0, 3))] + [20]
+    if chance.random() < 0.5:
+        ids = write_files(tmp_path, sizes, ".csv")
+    else:
+        ids = write_files(tmp_path, sizes, row_group_size=chance.choice([5, 100]))
+    bad = chance.sample(ids, chance.randint(0, 3))
+    options = job(tmp_path, raises=bad[::2], dies=bad[1::2], run={"max_rejected": 3})
+
+    pool, struck = LocalPool(monkeypatch), set()
+
+    async def maybe_fail(task):
+        await asyncio.sleep(chance.choice([0, 0, 0.002]))
+        place = getattr(task, "span", (task,))[0]
+        if chance.random() < 0.08 and place not in struck:  # a sound row that dies twice alone would be rejected
+            struck.add(place)
+            raise chance.choice([WorkerDiedError, WorkerLostError, OSError])("by chance")
+
+    pool.before = pool.after = maybe_fail
+    monkeypatch.setattr(backlog, "MAX_FAILURES", 20)
+    monkeypatch.setattr(backlog.Backlog, "_shard_rows", lambda self, workers: chance.choice([3, 12, 60]))
+    monkeypatch.setattr(scheduler, "STRAGGLER_SECONDS", chance.choice([-100, 100]))  # every shard twice, or none
+    monkeypatch.setattr(worker, "MAX_CALL_ROWS", 8)
+    if chance.random() < 0.3:  # workers end their shards early
+        monkeypatch.setattr(scheduler.Scheduler, "_budget", lambda self, shard: 0.001)
+
+    for _ in range(chance.randint(1, 3)):
+        pool.workers = chance.randint(1, 3)
+        fuse.submit(options, steps=chance.randint(0, 16))
+        assert_sound(tmp_path, ids)
+    before = written_ids(tmp_path)
+    result = fuse.submit(options)
+    assert_finished(tmp_path, ids, bad)
+    assert (result.rows_written, result.rows_rejected) == (len(ids) - len(bad), len(bad))
+    assert 0 <= len(ids) - len(before) - result.rows_scored <= len(bad)
+
+
+def first_run(folder, fuse):
+    return write_files(folder, [14, 14]), {}
+
+
+def changed_and_new_files(folder, fuse):
+    write_files(folder, [14, 14, 14])
+    fuse.submit(job(folder, raises=[3, 20], run={"max_rejected": 2}))
+    write_ids(folder / "in" / "01.parquet", range(100, 105))
+    write_ids(folder / "in" / "0.parquet", range(200, 205))
+    return [*range(14), *range(100, 105), *range(28, 42), *range(200, 205)], {}
+
+
+def after_too_many_rejections(folder, fuse):
+    ids = write_files(folder, [14, 14])
+    assert fuse.submit(job(folder, raises=[3, 20])).exit_code == 3
+    return ids, {}
+
+
+def overwriting_another_job(folder, fuse):
+    write_files(folder, [40])
+    fuse.submit(job(folder, raises=[5], run={"max_rejected": 2}))
+    return write_files(folder, [14, 14]), {"overwrite": True}
+
+
+@pytest.mark.parametrize(
+    "scenario", [first_run, changed_and_new_files, after_too_many_rejections, overwriting_another_job]
+)
+def test_driver_may_die_after_any_step(scenario, tmp_path, monkeypatch, fuse):
+    LocalPool(monkeypatch, workers=1)
+    folder = tmp_path / "job"
+    for steps in count():
+        shutil.rmtree(folder, ignore_errors=True)
+        ids, flags = scenario(folder, fuse)
+        options = job(folder, raises=[3, 20], run={"max_rejected": 2})
+        earlier = written_ids(folder)
+        survived = fuse.submit(options, steps, **flags)
+        written = written_ids(folder)
+        if written != earlier:
+            assert len(set(written)) == len(written)
+            assert set(written) <= set(ids) or set(written) <= set(earlier), "old and new rows are mixed"
+            if (folder / "out" / "_SUCCESS").exists():
+                assert_sound(folder, ids)
+        fuse.submit(options, **flags)
+        assert_finished(folder, ids, {3, 20})
+        if survived:
+            break
+    assert steps > 6

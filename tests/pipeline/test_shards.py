@@ -1,0 +1,104 @@
+"""How the input is cut."""
+
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from batchinfer.pipeline import backlog, reading, spans, worker
+from batchinfer.pipeline.backlog import Backlog
+from batchinfer.pipeline.spans import Layout, Position, Span
+
+from .harness import LocalPool, assert_finished, job, parts, submit, write_files
+
+
+def file(rows, group=None, *, counted=True, bytes_per_row=100):
+    return SimpleNamespace(
+        name="file",
+        size=rows * bytes_per_row,
+        rows=rows if counted else None,
+        estimated_rows=rows,
+        bytes_per_row=bytes_per_row,
+        seek_rows=(0,) if not counted else group and tuple(range(0, rows, group)),
+    )
+
+
+def whole(files):
+    return Backlog(Layout(dict(enumerate(files))), [Span(Position(0), Position(len(files)))])
+
+
+def drain(queue, workers):
+    return list(iter(lambda: queue.take(workers, idle=True), None))
+
+
+files = st.builds(file, st.integers(0, 300), st.none() | st.integers(1, 400), counted=st.booleans())
+places = st.builds(Position, st.integers(0, 5), st.integers(0, 900))
+
+
+@given(st.lists(files, min_size=6, max_size=6), places, places, st.integers(1, 500))
+def test_a_cut_lies_inside_its_span_and_divides_a_large_one(files, one, other, rows):
+    layout = Layout(dict(enumerate(files)))
+    span = Span(
+        *sorted(
+            Position(n, min(row, max(0, files[n].rows - 1)) if files[n].rows is not None else row)
+            for n, row in (one, other)
+        )
+    )
+    if span.start < span.stop:
+        cut = layout.cut(span, rows)
+        assert span.start < cut <= span.stop
+        assert cut < span.stop or layout.rows(span) < 2 * rows
+
+
+def test_shards_are_a_few_seconds_long_and_shorter_at_the_end():
+    queue = whole([file(1418, 1418)] * 8)
+    queue.measure(200, 1.0)
+    seconds = [queue.seconds_for(shard.rows) for shard in drain(queue, 2)]
+    assert seconds[0] == pytest.approx(backlog.SHARD_SECONDS)
+    assert max(seconds) <= 1.5 * backlog.SHARD_SECONDS
+    assert max(seconds[-3:]) < 2 * backlog.TAIL_SECONDS
+
+
+def test_cheap_rows_are_cut_at_row_groups():
+    queue = whole([file(2_500_000, 131_072)] * 8)
+    queue.measure(5_000_000, 1.0)
+    assert all(shard.span.start.row % 131_072 == 0 for shard in drain(queue, 2))
+
+
+def test_many_small_files_make_few_shards():
+    queue = whole([file(10, 10)] * 10_000)
+    queue.measure(10_000, 1.0)
+    assert len(drain(queue, 2)) < 30
+
+
+@pytest.mark.parametrize(("rows", "workers"), [(0, 1), (50, 1), (100, 2), (100_000, backlog.FIRST_WORKERS)])
+def test_a_small_input_starts_few_workers(rows, workers):
+    assert whole([file(rows)]).useful_workers() == workers
+
+
+def test_a_shard_that_costs_more_than_was_thought_ends_early(tmp_path, monkeypatch):
+    pool = LocalPool(monkeypatch)
+    monkeypatch.setattr("batchinfer.pipeline.scheduler.Scheduler._budget", lambda self, shard: 0.001)
+    monkeypatch.setattr(backlog.Backlog, "_shard_rows", lambda self, workers: 1000)
+    monkeypatch.setattr(worker, "MAX_CALL_ROWS", 10)
+    ids = write_files(tmp_path, [15, 0, 25])
+    submit(job(tmp_path, seconds_per_row=0.001))
+    assert_finished(tmp_path, ids)
+    assert len(parts(tmp_path)) == len(pool.tasks) >= 4
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".parquet"])
+def test_a_file_that_cannot_be_split_is_read_once_and_shared_out(tmp_path, monkeypatch, suffix):
+    pool, opened = LocalPool(monkeypatch), []
+    monkeypatch.setattr(backlog.Backlog, "_shard_rows", lambda self, workers: 30_000)
+    monkeypatch.setattr(reading, "CHUNK_BYTES", 1)
+    monkeypatch.setattr(spans, "MAX_SKIP_BYTES", 0)
+    monkeypatch.setattr(spans, "MAX_TEXT_SKIP_BYTES", 0)
+    ids = write_files(tmp_path, [400_000], suffix)
+    read = worker.Reader.read
+    monkeypatch.setattr(worker.Reader, "read", lambda self, *place: opened.append(place) or read(self, *place))
+    submit(job(tmp_path))
+    assert_finished(tmp_path, ids)
+    assert len(opened) == 2, "once for the first shard, and once for all the others"
+    assert len(pool.tasks) > 10
