@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..sources import parsed_name
-from .arrays import NO_ROWS, decoded, is_list, is_text, null_rows
+from .arrays import NO_ROWS, decoded, is_list, is_text, null_rows, to_numpy
 from .calls import Loaded, Rows, Tensors
 from .categories import note_unseen
 from .lineage import Feature
@@ -35,12 +35,10 @@ class Port:
     """How many rows fit in a call, were every varying axis of length 1."""
 
     def tensor(self, values: Values, shape: Any) -> Tensors:
-        if isinstance(values, pa.Array):
-            if self.batched and prod(shape) == 1:
-                return {self.name: values}
-            encoded = values.dictionary_encode()  # so that each distinct string is one Python object
-            values = encoded.dictionary.to_numpy(zero_copy_only=False)[encoded.indices.to_numpy()]
-        return {self.name: values.reshape(-1, *shape) if self.batched else values.reshape(shape)}
+        if isinstance(values, pa.Array) and self.batched and prod(shape) == 1:
+            return {self.name: values}
+        array = values if isinstance(values, np.ndarray) else _as_objects(values)
+        return {self.name: array.reshape(-1, *shape) if self.batched else array.reshape(shape)}
 
 
 @dataclass
@@ -152,6 +150,12 @@ def _note_values(port: Port, name: str, nulls: np.ndarray, unfit: np.ndarray, mi
         notes.reject(unfit, f"{name!r} holds a value that is not a number within the model's type, {port.dtype}")
 
 
+def _as_objects(strings: pa.Array) -> np.ndarray:
+    """With one Python object for each distinct string."""
+    encoded = strings.dictionary_encode()
+    return np.array(encoded.dictionary.to_pylist(), object)[to_numpy(encoded.indices)]
+
+
 def _at(values: Values, rows: Rows) -> Values:
     return values[rows] if isinstance(rows, slice) or isinstance(values, np.ndarray) else values.take(rows)
 
@@ -162,5 +166,5 @@ def _side_by_side(parts: list[Values], rows: Rows) -> Values:
     if isinstance(parts[0], np.ndarray):
         # Whole columns are copied at the speed of memory. The engine transposes them.
         return np.concatenate([part[rows] for part in parts]).reshape(len(parts), -1).T
-    strings = pa.concat_arrays([_at(part, rows).cast(pa.large_string()) for part in parts])
+    strings = pa.concat_arrays([decoded(_at(part, rows)).cast(pa.large_string()) for part in parts])
     return strings.take(np.arange(len(strings)).reshape(len(parts), -1).T.ravel())

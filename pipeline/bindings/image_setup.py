@@ -28,7 +28,7 @@ def set_up_image(options: ImageOptions, model_path: str, graph: Graph, free: Seq
             f"[batch, height, width, channels]. The model's inputs are: {listed(map(repr, graph.inputs))}."
         )
     [target] = candidates
-    shape = sizes(target) or ()
+    shape = list(sizes(target) or ())
     axes = "NHW" if len(shape) == 3 else "NHWC" if shape[3] in (1, 3) and shape[1] not in (1, 3) else "NCHW"
     size = dict(zip(axes, shape, strict=True))
     channels = size.get("C", 1) or 3

@@ -46,7 +46,7 @@ class Inputs:
     def uses(self, available: list[str]) -> Iterator[tuple[str, pa.DataType | None]]:
         """Each column that is read, with the type of number that it is taken as, if any."""
         for feed in self.feeds:
-            takes_numbers = isinstance(feed, ColumnFeed) and feed.port.dtype.kind != "O"
-            yield from ((name, arrow_type(feed.port.dtype) if takes_numbers else None) for name in feed.columns)
+            dtype = feed.port.dtype if isinstance(feed, ColumnFeed) and feed.port.dtype.kind != "O" else None
+            yield from ((name, None if dtype is None else arrow_type(dtype)) for name in feed.columns)
         for port in self.ports if self.bound is None else []:
             yield from ((name, None) for name in port.candidates(available))

@@ -6,7 +6,7 @@ from time import perf_counter
 import numpy as np
 import pyarrow as pa
 
-from ...runtime import Engine, ModelError, PreparedModel
+from ...runtime import Engine, ModelError, PreparedModel, RunError
 from ..errors import SpecError
 from .arrays import from_numpy
 from .calls import Loaded, Rows, plan_calls
@@ -14,6 +14,7 @@ from .inputs import Inputs
 from .outputs import OutputColumn
 from .repeats import score_once_each
 from .scored import Notes, Scored, good_rows
+from .text import TextFeed
 
 # Texts and images grow when they are prepared, so only this many are held at once.
 TEXTS_AT_ONCE = 8192
@@ -41,6 +42,16 @@ class ModelRunner:
     def __init__(self, step: PreparedModelStep, engine: Engine) -> None:
         self.step, self.inputs, self.engine = step, step.inputs, engine
         self.model_seconds = 0.0
+        if (text := self.inputs.text) and text.pads and not text.fixed_length and step.most_rows > 1:
+            text.pads = not (self.inputs.ports or self.inputs.image) and self._ignores_padding(text)
+
+    def _ignores_padding(self, text: TextFeed) -> bool:
+        """A graph may take a mask and yet pool over every position. A row would then depend on its neighbours."""
+        try:
+            plain, padded = map(self.engine.run, text.trial())
+        except (RunError, ValueError):
+            return False
+        return all(_are_close(plain[output.watched], padded[output.watched]) for output in self.step.outputs)
 
     def score(self, batch: pa.RecordBatch, visible: list[str]) -> Scored:
         """`visible` leaves out the reader's own columns. The table holds only this model's outputs."""
@@ -93,6 +104,12 @@ class ModelRunner:
             for output, arrays in zip(self.step.outputs, pieces, strict=True)
         ]
         return pa.Table.from_arrays(columns, [output.name for output in self.step.outputs])
+
+
+def _are_close(a: np.ndarray, b: np.ndarray) -> bool:
+    if a.dtype.kind != "f" or a.shape != b.shape:
+        return np.array_equal(a, b)
+    return bool(np.linalg.norm(a - b) <= 1e-4 * np.linalg.norm(a))
 
 
 def _as_array(rows: Rows) -> np.ndarray:

@@ -94,11 +94,10 @@ class ModelStep:
         )
         varying = [text and not text.fixed_length, image and not image.transform.size]
         varying += [None in each.port.row_shape for each in self.inputs.ports]
-        row_counts = {
-            self.batch_size or 1,
-            *(value.shape[0] for value in graph.inputs if (sizes(value) or [0])[0] is None),
-        }
-        return OutputBuilder(graph, row_counts, any(varying), mask, is_padded=text is not None)
+        firsts = [value.shape[0] for value in graph.inputs if value.shape]
+        row_counts = {self.batch_size or 1, *(size for size in firsts if not isinstance(size, int))}
+        is_batched = all(each.port.batched for each in self.inputs.ports)
+        return OutputBuilder(graph, row_counts, is_batched, any(varying), mask, is_padded=text is not None)
 
     @property
     def wanted(self) -> dict[str, pa.DataType | None]:

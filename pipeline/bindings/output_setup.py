@@ -40,6 +40,8 @@ class OutputBuilder:
     graph: Graph
     row_counts: set[Any]
     """The sizes that an axis of rows may have."""
+    is_batched: bool
+    """Whether every input has an axis of rows first."""
     inputs_vary: bool
     """Whether the shapes of the inputs differ from row to row."""
     mask: Value | None
@@ -54,18 +56,21 @@ class OutputBuilder:
         elif self.mask and self.is_padded and self._has_tokens(value) and not any(o in POOLING for o in options.apply):
             column.first_axis, column.mask = "tokens", self.mask.name
             value = builder.op("Unpad", value, self.mask)
-        values, width = [value], _last_size(value)
+        values, source = [value], value
         for operation in options.apply:
             if len(values) > 1 or (values[0].dtype is not None and values[0].dtype.kind != "f"):
                 raise SpecError(
                     f"{_spelled(operation)} needs a tensor of floats, and nothing can follow argmax or top_k."
                 )
             source = values[0] if operation in POOLING else _flat(builder, values[0], operation)
-            values, width = self._apply(builder, operation, source), _last_size(source)
+            values = self._apply(builder, operation, source)
         classes = _read_labels(options.labels) if options.labels else classes
         if classes is not None:
-            column.labels = _checked_labels(classes, values, width if options.apply or _is_float(value) else None)
+            column.labels = _checked_labels(classes, values, _last_size(source) if _is_float(source) else None)
         column.tensors = [builder.output(name, each).outputs[-1].name for each in values]
+        column.watched = (
+            builder.output(name, source).outputs[-1].name if "argmax" in options.apply else column.tensors[0]
+        )
         _lay_out(column, values, varies)
         steps = [options.tensor, *map(_spelled, options.apply), *([f"{len(classes)} labels"] if classes else [])]
         column.description = f"{name}: {column.type or 'a type that the first row will tell'} from {', '.join(steps)}"
@@ -74,10 +79,12 @@ class OutputBuilder:
     def _has_rows(self, value: Value) -> bool:
         if value.shape is None or (value.shape and value.shape[0] in self.row_counts):
             return True
-        return bool(value.shape) and not isinstance(value.shape[0], int) and not ops_behind(value) & SHAPED_BY_DATA
+        first, *rest = sizes(value) or [0]
+        # Where inference has lost track of the rows, it is likely that they are still first. Each call checks it.
+        return first is None and (self.is_batched or None not in rest) and not ops_behind(value) & SHAPED_BY_DATA
 
     def _has_tokens(self, value: Value) -> bool:
-        shape, length = value.shape or (), (self.mask and self.mask.shape) or (None, None)
+        shape, length = list(value.shape or ()), (self.mask and self.mask.shape) or (None, None)
         return len(shape) > (2 if isinstance(length[1], int) else 1) and shape[1] == length[1]
 
     def _apply(self, builder: GraphBuilder, operation: Operation, x: Value) -> list[Value]:

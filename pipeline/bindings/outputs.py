@@ -17,6 +17,8 @@ class OutputColumn:
     name: str
     tensors: list[str]
     """One output of the graph; for `top_k`, the scores and then the classes."""
+    watched: str = ""
+    """The output that is checked for NaN: the first of those, or the scores behind an `argmax`."""
     first_axis: Literal["rows", "tokens", "other"] = "rows"
     """`tokens` lie end to end. With `other`, the whole tensor belongs to the one row of its call."""
     list_axes: int = 0
@@ -31,7 +33,7 @@ class OutputColumn:
 
     def read(self, results: Mapping[str, np.ndarray], feeds: Tensors, rows: int) -> tuple[pa.Array, np.ndarray]:
         """The column for one call, and its rows that are not finite."""
-        tensors = [results[name] for name in self.tensors]
+        tensors = [results[name] for name in (*self.tensors, self.watched)]
         if self.first_axis == "other":
             tensors = [tensor[None] for tensor in tensors]
         elif self.first_axis == "rows" and tensors[0].shape[:1] != (rows,):
@@ -39,7 +41,7 @@ class OutputColumn:
                 f"The model's tensor for {self.name!r} has shape {list(tensors[0].shape)} for {rows} rows, "
                 "so its first axis is not the batch. Choose another under model.outputs."
             )
-        column, broken = self.cells(tensors), _not_finite(tensors[0])
+        column, broken = self.cells(tensors[:-1]), _not_finite(tensors[-1])
         if self.first_axis != "tokens":
             return column, broken
         lengths = np.count_nonzero(feeds[self.mask], axis=1)

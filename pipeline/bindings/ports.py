@@ -50,8 +50,8 @@ class OpenPort:
             return column
         if self.is_only_input:
             tensors = [each.name for each in schema if is_list(each.type) and can_fit(shape_of(each.type)[0], wanted)]
-            if len(tensors) == 1 or (len(schema) == 1 and not is_bytes(schema[0].type)):
-                return (tensors or schema.names)[0]
+            if len(tensors) == 1:
+                return tensors[0]
         if len(wanted) == 3:
             advice = "If it takes images, set model.image in the job file; otherwise set model.inputs."
         elif name == "input_ids":

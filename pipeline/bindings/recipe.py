@@ -117,8 +117,8 @@ class BoundRecipe:
         for column in (column for model in self._models for column in model.step.outputs):
             if column.name in taken:
                 raise SpecError(
-                    f"The output column {column.name!r} has the name of {taken[column.name]}. Name it under "
-                    f"model.outputs, as in `outputs: {{predicted: {column.name}}}`, or list what to keep in output.keep."
+                    f"The output column {column.name!r} has the name of {taken[column.name]}. Rename it under "
+                    f"model.outputs, as in `outputs: {{predicted: {column.name}}}`, or leave it out of output.keep."
                 )
             taken[column.name] = "an earlier step's output"
 

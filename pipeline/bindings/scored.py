@@ -28,7 +28,7 @@ class Scored:
         # A part with no rows may not know the types of its columns.
         tables = [part.table for part in parts if len(part.table)] or [parts[0].table]
         findings = sum((part.findings for part in parts), Findings())
-        return Scored(pa.concat_tables(tables, promote_options="permissive"), errors, findings)
+        return Scored(pa.concat_tables(tables, promote_options="default"), errors, findings)
 
 
 @dataclass

@@ -64,11 +64,16 @@ class TextFeed:
         notes.reject(np.flatnonzero(lengths == 0), f"the text in {self.columns[0]!r} gives no tokens")
 
         def take(chosen: Rows) -> Tensors:
-            return self._tensors([encodings[row] for row in np.arange(len(batch))[chosen].tolist()])
+            return self._tensors([encodings[row] for row in np.arange(len(batch))[chosen].tolist()], self.fixed_length)
 
         if self.fixed_length:
             return Loaded(take, CALL_TOKENS / self.fixed_length)
         return Loaded(take, CALL_TOKENS / np.maximum(lengths, 1), None if self.pads else lengths[:, None])
+
+    def trial(self) -> tuple[Tensors, Tensors]:
+        """One short text, without and with padding."""
+        encodings = list(self._encode({0: ["a b c"] * len(self.columns)}, max(self.max_length // 2, 4)).values())
+        return self._tensors(encodings, None), self._tensors(encodings, min(2 * len(encodings[0]), self.max_length))
 
     def _encode(self, texts: dict[int, list[str]], limit: int) -> dict[int, "Encoding"]:
         from tokenizers import Truncation
@@ -77,9 +82,9 @@ class TextFeed:
         encodings = self.tokenizer.encode_batch(inputs, padding=None, truncation=Truncation(limit))
         return dict(zip(texts, encodings, strict=True))
 
-    def _tensors(self, encodings: list["Encoding"]) -> Tensors:
+    def _tensors(self, encodings: list["Encoding"], length: int | None) -> Tensors:
         lengths = np.array([len(encoding) for encoding in encodings])
-        mask = np.arange(self.fixed_length or lengths.max()) < lengths[:, None]
+        mask = np.arange(length or lengths.max()) < lengths[:, None]
         values = {"mask": mask, "ids": np.full(mask.shape, self.pad_id), "types": np.zeros(mask.shape, np.int64)}
         values["ids"][mask] = np.concatenate([np.from_dlpack(each.ids_dlpack) for each in encodings])
         if "types" in self.inputs:

@@ -72,9 +72,7 @@ def _own_sources(module: str, paths: list[str]) -> dict[str, tuple[Path, bytes]]
             name, spec = ".".join(parts[:depth]), PathFinder.find_spec(part, search)
             if spec is None:
                 break
-            search = list(
-                spec.submodule_search_locations._path if spec.origin is None else spec.submodule_search_locations or []
-            )  # type: ignore
+            search = list(spec.submodule_search_locations or [])
             if name not in sources and spec.origin and spec.origin.endswith(".py"):
                 sources[name] = Path(spec.origin), Path(spec.origin).read_bytes()
                 waiting += _imports(sources[name][1], name if search else name.rpartition(".")[0])

@@ -65,6 +65,11 @@ def test_top_k_gives_labels_and_scores(apply):
     assert [each["label"] for each in apply({"top_k": 9})[0]] == [2, 1, 0]
 
 
+def test_a_class_chosen_from_nan_is_counted(bench, apply):
+    scored = bench.score({"x": [[0, np.nan, 1], [0, 1, 2]]}, outputs={"o": {"tensor": "y", "apply": "argmax"}})
+    assert scored.findings.rows == {("o", "not_finite"): 1}
+
+
 def test_labels_name_every_score(apply):
     assert apply(labels=["a", "b", "c"])[0] == {"a": 0, "b": 3, "c": 4}
 

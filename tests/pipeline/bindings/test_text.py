@@ -91,6 +91,15 @@ def test_without_pooling_each_text_gets_its_own_tokens(bench, inputs):
         assert row["tags"] == ["wxyz"[i] for i in hidden(text).argmax(axis=1)]
 
 
+def test_a_graph_that_ignores_its_mask_is_never_padded(bench):
+    save_encoder(bench)
+    body = "hidden = Gather(words, input_ids) vector = ReduceMean<keepdims=0>(hidden, axes)"
+    graph = f"g (int64[N,L] input_ids, int64[N,L] attention_mask) => (float[N,4] vector) {{ {body} }}"
+    bench.save(graph, words=TABLES["words"], axes=np.int64([1]))
+    alone, beside = (bench.values({"t": texts}, text={"column": "t"})[0] for texts in (["hi"], ["hi", "a b " * 9]))
+    assert alone == beside
+
+
 def test_pairs_get_their_token_types(bench):
     save_encoder(bench)
     scored = bench.score(
