@@ -15,6 +15,8 @@ from ...runtime import Graph, Node, Value
 
 OTHER = -1
 """In a shadow: not a feature."""
+GAP = -2
+"""In a shadow: any number of other values, so that positions mean nothing."""
 TREES = {"TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegressor"}
 KEEPS_ORDER = {"Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze"}
 KEEPS_NAN = {"Scaler", "Add", "Sub", "Mul", "Div", "Neg", "Abs", "Log", "Exp", "Sqrt"}
@@ -53,7 +55,7 @@ class _Shadow:
     imputed: set[int] = field(default_factory=set)
 
     def numbers(self) -> set[int]:
-        return set(self.features.tolist()) - {OTHER}
+        return set(self.features.tolist()) - {OTHER, GAP}
 
 
 class _Tracer:
@@ -106,15 +108,14 @@ class _Tracer:
         along_row = node.attributes.get("axis") in (1, -1) and len(node.inputs[0].shape or "NK") == 2
         first = shadows[0]
         if node.op == "Concat" and along_row:
-            known = [shadow for shadow in shadows if shadow is not None]
-            return [np.concatenate(known)] if len(known) == len(shadows) else None
+            return [np.concatenate(shadows)]
         if _is_imputing_where(node):
-            return None if shadows[2] is None else [shadows[2]]
-        if first is None:
+            return [shadows[2]]
+        if node.inputs[0].name not in self.shadows:
             return None
-        if node.op in KEEPS_ORDER or node.op == "Imputer":
+        if node.op in KEEPS_ORDER or node.op in ("Imputer", "Scaler"):
             return [first]
-        if len(constants) != len(node.inputs) - 1:
+        if len(constants) != len(node.inputs) - 1 or GAP in first:
             return None
         if node.op in KEEPS_NAN and all(constant.size in (1, len(first)) for constant in constants):
             return [first]
@@ -130,11 +131,11 @@ class _Tracer:
             return np.array_split(first, np.cumsum(lengths)[:-1] if lengths else len(node.outputs))
         return None
 
-    def _features_of(self, value: Value) -> np.ndarray | None:
+    def _features_of(self, value: Value) -> np.ndarray:
         if value.name in self.shadows:
             return self.shadows[value.name].features
         width = _width(value)
-        return None if width is None else np.full(width, OTHER)
+        return np.array([GAP]) if width is None else np.full(width, OTHER)
 
 
 def _width(value: Value) -> int | None:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ...runtime import Graph, GraphBuilder, Value
+from ...runtime import Dim, Graph, GraphBuilder, Value
 from ..errors import SpecError
 from ..options import Operation, OutputColumnOptions, TopK
 from ..storage import fetch
@@ -29,7 +29,9 @@ def find_tensor(graph: Graph, name: str) -> tuple[Value, list[Any] | None]:
         source = source.producer.inputs[0]
     if (node := source.producer) and node.op == "ZipMap":
         classes = node.attributes.get("classlabels_strings") or node.attributes["classlabels_int64s"].tolist()
-        return node.inputs[0], classes
+        scores = node.inputs[0]
+        scores.shape = (scores.shape[0] if scores.shape else Dim.unknown(), len(classes))
+        return scores, classes
     if value.dtype is None and value.onnx_type:
         raise SpecError(f"The model's output {name!r} is not a tensor. Choose others under model.outputs.")
     return value, None
