@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from .arrays import null_rows
+from ..sources.arrays import strings
+from .arrays import from_numpy, null_rows
 from .findings import MAX_EXAMPLES, Unseen
 from .lineage import Feature
 from .scored import Notes
@@ -20,7 +21,8 @@ def note_unseen(column: str, values: pa.Array, feature: Feature, notes: Notes) -
 
     known = feature.categories if feature.missing is None else [*feature.categories, feature.missing]
     distinct = values.dictionary if isinstance(values, pa.DictionaryArray) else values
-    options = pc.SetLookupOptions(pa.array([*known, None], from_pandas=False))
+    value_set = strings(known) if isinstance(known[0], str) else from_numpy(np.array(known))
+    options = pc.SetLookupOptions(pa.concat_arrays([value_set, pa.nulls(1, value_set.type)]))
     places = pc.call_function("index_in", [distinct], options)
     if not places.null_count:
         return

@@ -11,7 +11,7 @@ from .arrays import arrow_type, is_bytes, is_list, is_text, value_type
 from .columns import ColumnFeed, Port, TensorFeed
 from .lineage import Feature
 from .matching import expand, listed, matches, namesake
-from .nested import Shape, can_fit, shape_of, show
+from .nested import can_fit, shape_of, show
 from .numbers import holds_numbers
 
 
@@ -108,8 +108,7 @@ class OpenPort:
 
     @staticmethod
     def _describe(port: Port, columns: list[str], types: list[pa.DataType], groups: list[list[Feature]]) -> list[str]:
-        shape: Shape = port.row_shape
-        lines = [f"{port.name}: {arrow_type(port.dtype)} {show(shape)} from {listed(columns, len(columns))}"]
+        lines = [f"{port.name}: {arrow_type(port.dtype)} {show(port.row_shape)} from {listed(columns, len(columns))}"]
         leaves = [value_type(shape_of(type_)[1]) for type_ in types]
         narrowed = [c for c, leaf in zip(columns, leaves, strict=True) if _is_narrowed(leaf, port.dtype)]
         if narrowed:
@@ -119,7 +118,7 @@ class OpenPort:
         nullable = [c for c, group in zip(columns, groups, strict=True) if all(f.missing is not None for f in group)]
         if nullable:
             where = "" if nullable == columns else f" in {listed(nullable)}"
-            lines.append(f"{port.name}: a null{where} is the model's own missing value")
+            lines[0] += f"; a null{where} is the model's own missing value"
         return lines
 
 
