@@ -8,10 +8,11 @@ from ..pipeline.errors import JobError, SpecError
 if TYPE_CHECKING:
     from .handle import JobHandle
     from .job import Job
+    from .table_scorer import RejectedRowsError
 
-__all__ = ["Job", "JobError", "JobHandle", "SpecError"]
+__all__ = ["Job", "JobError", "JobHandle", "RejectedRowsError", "SpecError"]
 
-_MODULES = {"Job": ".job", "JobHandle": ".handle"}
+_MODULES = {"Job": ".job", "JobHandle": ".handle", "RejectedRowsError": ".table_scorer"}
 
 
 def __getattr__(name: str) -> Any:

@@ -50,9 +50,9 @@ def run_blocking(work: Coroutine[Any, Any, T]) -> T:
 
 def start_detached(job: Any, **flags: Any) -> None:
     """Call `job.run(**flags)` in a new session, and return once the job has passed its checks and holds its lock."""
-    from ray import cloudpickle  # unlike pickle, it carries steps that were defined in a notebook
+    from ray.cloudpickle.cloudpickle import dumps  # unlike pickle, it carries steps that were defined in a notebook
 
-    request = pickle.dumps(sys.path) + cloudpickle.dumps((job, flags))
+    request = pickle.dumps(sys.path) + dumps((job, flags))
     command = [sys.executable, "-P", "-c", f"from {__name__} import _serve; _serve()"]
     with tempfile.TemporaryFile() as log:
         pipe = subprocess.PIPE

@@ -1,5 +1,7 @@
 """Reading job.yaml: its values, the line of each, and the overrides of `--set`."""
 
+import json
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -19,19 +21,14 @@ MAX_VALUES = 100_000
 
 _TOO_DEEP = f"values are nested more than {MAX_DEPTH} deep, which is the limit."
 _TAG = "tag:yaml.org,2002:"
+_INDENT_AND_KEY = re.compile(r"^[ \xa0-]*(\w+:\xa0+)?", re.MULTILINE)
+_HINTS = {"undefined alias": " Put quotes round a value that starts with *.", "'\\t'": " Indent with spaces, not tabs."}
 
 
 def load_job(path: Path, overrides: Iterable[str] = ()) -> JobOptions:
     """Read a job file. Each override is `dotted.key=YAML value`."""
     document = _Document(str(path))
-    try:
-        with path.open("rb") as file:
-            text = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise SpecError(f"Cannot read the job file {path}: {error.strerror}.") from error
-    if len(text) > MAX_BYTES:
-        raise SpecError(f"{path} is over {MAX_BYTES >> 20} MiB, which is the limit for a job file.")
-    fields = document.read(text, ())
+    fields = document.read(_read_text(path), ())
     if not isinstance(fields, dict):
         raise SpecError(f"{path} is not a job file. It needs the keys input, model and output.")
     for override in overrides:
@@ -40,6 +37,21 @@ def load_job(path: Path, overrides: Iterable[str] = ()) -> JobOptions:
         return parse_job(fields, path.parent.resolve())
     except BadKeyError as error:
         raise SpecError(f"{document.place(error.key)}: {error}") from error
+
+
+def _read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+        if len(data) > MAX_BYTES:
+            raise SpecError(f"{path} is over {MAX_BYTES >> 20} MiB, which is the limit for a job file.")
+        text = data.decode(json.detect_encoding(data))  # YAML allows the encodings that JSON does
+    except OSError as error:
+        raise SpecError(f"Cannot read the job file {path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise SpecError(f"{path} is not text in UTF-8 ({error.reason} at byte {error.start}).") from error
+    # YAML pasted from a web page has no-break spaces, which would make `key: value` one word.
+    return _INDENT_AND_KEY.sub(lambda start: start[0].replace("\xa0", " "), text)
 
 
 class _Document:
@@ -60,7 +72,7 @@ class _Document:
     def place(self, key: Key) -> str:
         return self._places.get(key) or self.place(key[:-1])
 
-    def read(self, text: str | bytes, key: Key, typed: bool = False) -> Any:
+    def read(self, text: str, key: Key, typed: bool = False) -> Any:
         try:
             node = self._yaml.compose(text)
             return node and self._value(node, key, typed)
@@ -68,10 +80,11 @@ class _Document:
             raise self._error(error.problem_mark, _TOO_DEEP) from error
         except MarkedYAMLError as error:
             context = f" ({error.context}, from line {error.context_mark.line + 1})" if error.context_mark else ""
-            raise self._error(error.problem_mark, f"invalid YAML: {error.problem}{context}.") from error
+            hint = "".join(hint for sign, hint in _HINTS.items() if sign in str(error.problem))
+            raise self._error(error.problem_mark, f"invalid YAML: {error.problem}{context}.{hint}") from error
         except (YAMLError, ValueError) as error:
             reason = str(error).splitlines()[0]
-            raise SpecError(f"{self._override or self._name} is not YAML in UTF-8 or UTF-16: {reason}.") from error
+            raise SpecError(f"{self._override or self._name} is not valid YAML: {reason}.") from error
 
     def override(self, fields: dict[str, Any], override: str) -> None:
         self._override = f"--set {override}"

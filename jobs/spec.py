@@ -128,8 +128,9 @@ def _key_in(value: Any, location: Key) -> Key:
     """The parts of a pydantic location that the user wrote; the others name the branches of a union."""
     key: Key = ()
     for part in location:
-        if part in (value if isinstance(value, Mapping) else range(len(value)) if isinstance(value, list) else ()):
-            key, value = (*key, part), value[part]
+        items: Any = dict(enumerate(value)) if isinstance(value, list) else value
+        if isinstance(items, dict) and part in items:
+            key, value = (*key, part), items[part]
     return key
 
 

@@ -77,6 +77,10 @@ def test_files_saved_on_windows_read_the_same(load, encoding):
     assert load(PATHS.replace("\n", "\r\n").encode(encoding)) == load(PATHS)
 
 
+def test_no_break_spaces_from_a_web_page_are_spaces(load):
+    assert load(PATHS.replace("input: ", "input:\n\xa0\xa0path:\xa0")) == load(PATHS)
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -105,7 +109,8 @@ def test_files_saved_on_windows_read_the_same(load, encoding):
         pytest.param("input: a\noutput: o", "model is missing", id="no-model"),
         pytest.param("input: a\nmodel: m\noutput: {keep: id}", "line 3: output.path is missing", id="no-path"),
         pytest.param("input: a\nmodel: m\noutput: ''", "output.path cannot be empty", id="empty-path"),
-        pytest.param("input: *.csv", "line 1: invalid YAML", id="bare-glob"),
+        pytest.param("input: *.csv", "Put quotes round", id="bare-glob"),
+        pytest.param("input:\n\tpath: a", "Indent with spaces", id="tab"),
         pytest.param("input: [a\nmodel: m", "line 2: invalid YAML", id="unclosed"),
         pytest.param("input: !!python/name:os.getcwd", "cannot have the tag", id="tag"),
         pytest.param("input: é".encode("cp1252"), "UTF-8", id="encoding"),

@@ -1,0 +1,201 @@
+"""The `batchinfer` command. Each command imports what it needs, so that the others do not wait for it."""
+
+import contextlib
+import io
+import json
+import os
+import signal
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+
+import typer
+from typer import Argument, Option
+
+from ..pipeline.errors import JobError, SpecError
+from .terminal import say, say_headline, say_sections, short_path
+
+if TYPE_CHECKING:
+    from ..pipeline.status import Result
+    from .handle import JobHandle
+
+app = typer.Typer(
+    help="Score every row of a large dataset exactly once, on a laptop or a Ray cluster.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+JobFile = Annotated[Path, Argument(metavar="JOB", help="The job's YAML file.")]
+ModelPath = Annotated[str, Argument(metavar="MODEL", help="An ONNX file: local, s3://, gs:// or hf://.")]
+Overrides = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Replace a key of the job file, as in run.workers=4.")
+]
+AsJson = Annotated[bool, Option("--json", help="Print one JSON object on stdout.")]
+
+
+class Stopped(BaseException):
+    """Ctrl-C or SIGTERM. It is no Exception, so that nothing on the way mistakes it for a fault."""
+
+    def __init__(self, signal_number: int) -> None:
+        super().__init__("Interrupted" if signal_number == signal.SIGINT else "Terminated")
+        self.exit_code = 128 + signal_number
+
+
+@app.command()
+def submit(
+    job_file: JobFile,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace the output instead of resuming.")] = False,
+    limit: Annotated[int | None, Option(metavar="N", min=1, help="Score only the first N rows.")] = None,
+    workers: Annotated[int | None, Option(metavar="N", min=1, help="Default: every CPU or GPU.")] = None,
+    address: Annotated[str | None, Option(metavar="A", help="A Ray cluster to run on.")] = None,
+    detach: Annotated[bool, Option("--detach", help="Run in the background.")] = False,
+    as_json: AsJson = False,
+    overrides: Overrides = None,
+) -> None:
+    """Run a job, or resume it."""
+    from .job import Job
+    from .summary import say_status
+
+    flags = {"run.workers": workers, "run.address": address}
+    overrides = [*(overrides or []), *(f"{key}={json.dumps(value)}" for key, value in flags.items() if value)]
+    if not detach:
+        _follow(
+            lambda show: Job.from_yaml(job_file, overrides).run(overwrite=overwrite, limit=limit, on_progress=show),
+            as_json,
+        )
+    handle = Job.from_yaml(job_file, overrides).submit(overwrite=overwrite, limit=limit)
+    if as_json:
+        print(json.dumps(handle.status().to_json()))
+    else:
+        say_status(handle.status(), handle.output)
+        say_sections({"next": ["`batchinfer status --watch JOB` follows it, and `batchinfer cancel JOB` stops it."]})
+
+
+@app.command()
+def check(
+    job_file: JobFile,
+    against: Annotated[Path | None, Option(metavar="FILE", help="Your own scores for the first rows.")] = None,
+    rows: Annotated[int, Option(metavar="N", min=1, help="The size of the sample.")] = 2000,
+    tolerance: Annotated[float, Option(min=0, help="The difference allowed, relative to a row's norm.")] = 1e-4,
+    overrides: Overrides = None,
+) -> None:
+    """Try a job on a sample of its rows, and write nothing."""
+    from .check import check_job
+    from .job_file import load_job
+
+    raise typer.Exit(check_job(load_job(job_file, overrides or []), rows, against, tolerance))
+
+
+@app.command()
+def init(
+    model: ModelPath, data: Annotated[str, Argument(metavar="DATA", help="A file, folder or glob of rows.")]
+) -> None:
+    """Print a commented job file that fits a model and its data."""
+    from .template import Draft
+
+    draft = Draft(model, data)
+    say("\n".join(draft.lines))
+    for guess in draft.guesses:
+        say_headline("Check:", "yellow", guess, err=True)
+
+
+@app.command()
+def status(
+    job_file: JobFile,
+    watch: Annotated[bool, Option("--watch", help="Follow the job to its end, and exit with its code.")] = False,
+    as_json: AsJson = False,
+    overrides: Overrides = None,
+) -> None:
+    """Show how far a job has got."""
+    from .summary import say_status
+
+    handle = _handle(job_file, overrides)
+    if watch:
+        _follow(lambda show: handle.wait(on_progress=show), as_json)
+    if as_json:
+        print(json.dumps(handle.status().to_json()))
+    else:
+        say_status(handle.status(), handle.output)
+
+
+@app.command()
+def cancel(job_file: JobFile, overrides: Overrides = None) -> None:
+    """Stop a running job cleanly. Submitting it again resumes it."""
+    from .summary import say_status
+
+    handle = _handle(job_file, overrides)
+    if handle.cancel(timeout=120):
+        say_status(handle.status(), handle.output)
+    else:
+        say(f"No job is writing to {short_path(handle.output)}, so there is nothing to cancel.")
+
+
+@app.command()
+def inspect(model: ModelPath) -> None:
+    """Show a model's inputs and outputs, the kernel chosen for each node, and the memory plan."""
+    from ..pipeline.storage import fetch
+    from ..runtime import ModelError, describe, load_graph, prepare
+
+    try:
+        say(describe(prepare(load_graph(fetch(model)))))
+    except ModelError as error:
+        raise SpecError(str(error)) from error
+
+
+def _handle(job_file: Path, overrides: list[str] | None) -> "JobHandle":
+    from .handle import JobHandle
+    from .job_file import load_job
+
+    return JobHandle(load_job(job_file, overrides or []).output.path)
+
+
+def _follow(run: Callable[[Any], "Result"], as_json: bool) -> NoReturn:
+    """Show the progress of `run`, then its result, and exit with its code."""
+    from .progress import show_progress
+    from .summary import say_result
+
+    try:
+        with contextlib.redirect_stdout(sys.stderr), show_progress() as show:  # a Python step may print
+            result = run(show)
+    except (JobError, Stopped) as error:
+        if as_json:
+            counts = dict.fromkeys(["rows_written", "rows_rejected", "rows_scored"])
+            print(json.dumps({"exit_code": error.exit_code, "error": str(error)} | counts))
+        raise
+    say_result(result, err=as_json)
+    if as_json:
+        print(json.dumps(result.to_json()))
+    raise typer.Exit(result.exit_code)
+
+
+def _stop(signal_number: int, _: object) -> NoReturn:
+    raise Stopped(signal_number)
+
+
+def _exit_code() -> int:
+    try:
+        app()
+    except SystemExit as finished:
+        return finished.code if isinstance(finished.code, int) else int(bool(finished.code))
+    except Stopped as stop:
+        say_headline(f"{stop}.", "yellow", "The same command carries on from here.", err=True)
+        return stop.exit_code
+    except (JobError, OSError) as error:
+        say_headline("Error:", "red", str(error), err=True)
+        return error.exit_code if isinstance(error, JobError) else 1
+    return 0
+
+
+def main() -> NoReturn:
+    for signal_number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(signal_number, _stop)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    code = _exit_code()
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError):
+            stream.flush()
+    os._exit(code)  # all is written, and unloading Ray and Arrow would take longer than a small job's scoring

@@ -1,0 +1,80 @@
+"""Showing a running job on stderr: a live bar on a terminal, else a line now and then."""
+
+import contextlib
+import math
+import sys
+import time
+from collections.abc import Callable, Iterator
+
+from ..pipeline.status import Progress
+from .terminal import duration, rate, say
+
+LINE_SECONDS = 5
+
+
+class Meter:
+    """Turns a stream of progress reports into rows, rate and time left."""
+
+    def __init__(self) -> None:
+        self._start: tuple[float, int] | None = None
+        self._rows = 0
+        self._rows_per_second = 0.0
+
+    def read(self, progress: Progress, now: float) -> str:
+        if progress.activity == "scoring":
+            since, rows_then = self._start = self._start or (now, progress.rows_done)
+            # Rows arrive a shard at a time, so a rate taken between arrivals would sag and jump.
+            if progress.rows_done != self._rows and now > since:
+                self._rows_per_second = (progress.rows_done - rows_then) / (now - since)
+        self._rows = progress.rows_done
+        parts = [describe_rows(progress)]
+        if self._rows_per_second > 0:
+            rows_left = max(0, progress.rows_total - progress.rows_done)
+            parts += [rate(self._rows_per_second), f"{duration(rows_left / self._rows_per_second)} left"]
+        return ", ".join(parts)
+
+
+def describe_rows(progress: Progress) -> str:
+    total = f"{'' if progress.total_is_exact else '~'}{progress.rows_total:,}"
+    rejected = f" ({progress.rows_rejected:,} rejected)" if progress.rows_rejected else ""
+    return f"{progress.rows_done:,}/{total} rows{rejected}"
+
+
+def show_progress() -> contextlib.AbstractContextManager[Callable[[Progress], None]]:
+    return _live_bar() if sys.stderr.isatty() else contextlib.nullcontext(_plain_lines())
+
+
+def _plain_lines() -> Callable[[Progress], None]:
+    meter, activity, said_at = Meter(), "", -math.inf
+
+    def update(progress: Progress) -> None:
+        nonlocal activity, said_at
+        now = time.monotonic()
+        reading = meter.read(progress, now)
+        if progress.activity != activity or now - said_at >= LINE_SECONDS:
+            activity, said_at = progress.activity, now
+            say(f"{activity}: {reading}", err=True)
+
+    return update
+
+
+@contextlib.contextmanager
+def _live_bar() -> Iterator[Callable[[Progress], None]]:
+    from rich import console
+    from rich import progress as bars
+
+    columns = (
+        bars.SpinnerColumn(finished_text=" "),
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(bar_width=None),
+        bars.TextColumn("{task.fields[reading]}", markup=False),
+    )
+    with bars.Progress(*columns, console=console.Console(stderr=True), transient=True, refresh_per_second=8) as bar:
+        meter, task = Meter(), bar.add_task("checking", total=None, reading="")
+
+        def update(progress: Progress) -> None:
+            reading = meter.read(progress, time.monotonic())
+            total = progress.rows_total if progress.rows_done else None
+            bar.update(task, description=progress.activity, completed=progress.rows_done, total=total, reading=reading)
+
+        yield update

@@ -1,0 +1,83 @@
+"""Lining up a user's own scores with ours, for `check --against`."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from ..pipeline.bindings import Scored
+from ..pipeline.bindings.scored import good_rows
+from ..pipeline.errors import SpecError
+from ..pipeline.options import InputOptions
+from ..pipeline.sources import open_dataset
+from .comparison import Difference, compare
+from .terminal import count
+
+MAX_SPLIT_WIDTH = 32
+
+
+def compare_with_reference(
+    path: str, scored: Scored, kept: Sequence[str], inputs: Sequence[str]
+) -> tuple[str, dict[str, Difference | None]]:
+    """How the rows were matched, and how each column of the file compares. `inputs` are the input's columns."""
+    dataset = open_dataset(InputOptions(path=[path]), {}, ())
+    reader, ours = dataset.reader(dataset.schema.names, {}, ()), scored.table
+    batches = (batch.select(dataset.schema.names) for file in dataset.files for batch in reader.read(file))
+    key = next((name for name in kept if name in dataset.schema.names and _is_key(ours[name])), None)
+    positions = good_rows(len(ours) + len(scored.errors), scored.errors)
+    pairs = _match_by_key(batches, key, ours[key]) if key else _match_by_position(batches, positions)
+    if not pairs:
+        raise SpecError(f"{path} has none of the input's first {count(len(positions), 'row')}. Raise --rows.")
+    results = ours.drop_columns([name for name in kept if name in ours.column_names]).take(list(pairs))
+    theirs = pa.concat_batches(list(pairs.values()))
+    columns = {name: results[name].combine_chunks() for name in results.column_names}
+    differences = {}
+    for name in theirs.schema.names:
+        if name in columns:
+            differences[name] = compare(columns[name], theirs[name])
+        elif name and name not in (*inputs, *kept) and not name.startswith(("__index_level_", "Unnamed: ")):
+            differences |= _closest(name, theirs[name], columns)
+    if not differences:
+        raise SpecError(f"{path} has no scores: all its columns are in the input too.")
+    return f"{count(len(pairs), 'row')} matched by {key or 'position'}", differences
+
+
+def _is_key(column: pa.ChunkedArray) -> bool:
+    is_name = pa.types.is_integer(column.type) or column.type in (pa.string(), pa.large_string())
+    return is_name and len(column.unique()) == len(column)
+
+
+def _match_by_key(batches: Iterator[pa.RecordBatch], key: str, ours: pa.ChunkedArray) -> dict[int, pa.RecordBatch]:
+    """Keys are compared as text, which is how a CSV file gives them."""
+    waiting, pairs = {str(value): row for row, value in enumerate(ours.to_pylist())}, {}
+    for batch in batches:
+        for i, value in enumerate(map(str, batch[key].to_pylist())):
+            if value in waiting:
+                pairs[waiting.pop(value)] = batch.take([i])
+        if not waiting:
+            break
+    return pairs
+
+
+def _match_by_position(batches: Iterator[pa.RecordBatch], positions: np.ndarray) -> dict[int, pa.RecordBatch]:
+    rows = (batch[i : i + 1] for batch in batches for i in range(len(batch)))
+    first = [row for _, row in zip(range(positions[-1] + 1), rows, strict=False)]
+    return {row: first[position] for row, position in enumerate(positions) if position < len(first)}
+
+
+def _closest(name: str, reference: pa.Array, columns: dict[str, pa.Array]) -> dict[str, Difference | None]:
+    """A column whose name we do not write is held against the result that is most like it."""
+    parts = (part for ours, column in columns.items() for part in _parts(ours, column))
+    found = [(ours, difference) for ours, part in parts if (difference := compare(part, reference))]
+    if not found:
+        return {name: None}
+    ours, difference = min(found, key=lambda pair: np.minimum(pair[1].errors, 1).sum())
+    return {f"{name} (most like {ours})": difference}
+
+
+def _parts(name: str, column: pa.Array) -> Iterator[tuple[str, pa.Array]]:
+    yield name, column
+    if isinstance(column, pa.StructArray):
+        yield from ((f"{name}.{field}", column.field(field)) for field in column.type.names)
+    elif isinstance(column, pa.FixedSizeListArray) and (width := column.type.list_size) <= MAX_SPLIT_WIDTH:
+        yield from ((f"{name}[{i}]", column.flatten()[i::width]) for i in range(width))

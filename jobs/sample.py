@@ -1,0 +1,72 @@
+"""Scoring a few of a job's rows in this process."""
+
+import itertools
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+
+from ..pipeline.bindings import Scored, Scorer
+from ..pipeline.errors import JobError
+from ..pipeline.reading import ShardRows
+from ..pipeline.sources import InputFile, Reader
+from ..pipeline.spans import Piece
+
+PLACES = 8
+
+
+@dataclass
+class Sample:
+    batches: list[pa.RecordBatch] = field(default_factory=list)
+    results: list[Scored] = field(default_factory=list)
+
+    @property
+    def rows(self) -> int:
+        return sum(map(len, self.batches))
+
+    def rejections(self) -> Iterator[str]:
+        for batch, scored in zip(self.batches, self.results, strict=True):
+            for row, reason in scored.errors.items():
+                yield f"{batch['_file'][row]}, row {batch['_row'][row]}: {reason}"
+
+
+def score_sample(scorer: Scorer, batches: Iterator[pa.RecordBatch], seconds: float) -> Sample:
+    """Stops once `seconds` have passed, so a slow model is tried on fewer rows."""
+    sample, deadline = Sample(), time.monotonic() + seconds
+    for batch in batches:
+        sample.batches.append(batch)
+        sample.results.append(score_isolating(scorer, batch))
+        if time.monotonic() > deadline:
+            break
+    return sample
+
+
+def score_isolating(scorer: Scorer, batch: pa.RecordBatch) -> Scored:
+    """A row that raises is rejected, as it would be in a run."""
+    try:
+        return scorer.score(batch)
+    except (OSError, JobError):
+        raise
+    except Exception as error:
+        if len(batch) == 1:
+            return Scored(pa.table({}), {0: f"{type(error).__name__}: {error}"})
+    middle = len(batch) // 2
+    return Scored.concat([score_isolating(scorer, half) for half in (batch[:middle], batch[middle:])])
+
+
+def read_sample(reader: Reader, files: list[InputFile], rows: int, places: int = PLACES) -> Iterator[pa.RecordBatch]:
+    """Up to `rows` rows in growing batches, from files spread over the input. With one place, the first rows."""
+    step = max(1, -(-len(files) // places))
+    groups = (files[start : start + min(step, rows)] for start in range(0, len(files), step))
+    sources = [ShardRows(reader, [Piece(i, file, 0, None) for i, file in enumerate(group)]) for group in groups]
+    for size in (2**power for power in itertools.count()):
+        for source in list(sources):
+            if (batch := source.take(min(size, rows))) is None:
+                sources.remove(source)
+                continue
+            yield batch
+            if not (rows := rows - len(batch)):
+                return
+        if not sources:
+            return

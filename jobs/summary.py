@@ -1,0 +1,60 @@
+"""What is printed when a run ends, and for `status`."""
+
+from ..pipeline.status import Result, Status
+from .progress import describe_rows
+from .terminal import count, duration, rate, say_headline, say_sections, short_path, size
+
+
+def say_result(result: Result, *, err: bool = False) -> None:
+    written = f"{count(result.rows_written, 'row')} in {short_path(result.output)}"
+    if result.exit_code:
+        say_headline("Too many rejected rows:", "red", f"{written}, which has no _SUCCESS", err=err)
+    elif result.complete:
+        say_headline("Done:", "green", written, err=err)
+    else:
+        say_headline("Stopped at the limit:", "yellow", f"{written}, which has no _SUCCESS", err=err)
+    sections = {
+        "this run": _describe_work(result),
+        "output": [f"{count(result.parts, 'part')}, {size(result.output_bytes)}"],
+        "rejected": _describe_rejected(result),
+        "data": result.findings,
+        "notes": result.notes,
+    }
+    say_sections(sections, err=err)
+
+
+def say_status(status: Status, output: str) -> None:
+    if status.result:
+        say_result(status.result)
+        return
+    colour = {"running": "cyan", "failed": "red", "died": "red"}.get(status.state, "yellow")
+    say_headline(f"{status.state.capitalize()}:", colour, short_path(output))
+    progress, running = status.progress, status.state == "running"
+    sections = {
+        "progress": [describe_rows(progress)] if progress else [],
+        "now": [f"{progress.activity}, {count(progress.workers, 'worker')}"] if progress and running else [],
+        "error": [status.error] if status.error and status.state == "failed" else [],
+        "next": [] if running or status.state == "not started" else ["Submit the job again to resume it."],
+    }
+    say_sections(sections)
+
+
+def _describe_work(result: Result) -> list[str]:
+    if not result.rows_scored:
+        return ["had nothing to score"]
+    speed = f"{rate(result.rows_scored / result.seconds)} on {count(result.workers, 'worker')}"
+    lines = [f"scored {count(result.rows_scored, 'row')} in {duration(result.seconds)} ({speed})"]
+    if busy := sum(result.stage_seconds.values()):
+        lines.append(", ".join(f"{stage} {seconds / busy:.0%}" for stage, seconds in result.stage_seconds.items()))
+    return lines
+
+
+def _describe_rejected(result: Result) -> list[str]:
+    if not result.rows_rejected:
+        return []
+    advice = ["Mend the cause and submit again, or allow them with run.max_rejected."] if result.exit_code else []
+    return [
+        f"{count(result.rows_rejected, 'row')}, in {short_path(result.rejected_path)}",
+        *(f"{rows:,} x {reason}" for reason, rows in result.reasons.items()),
+        *advice,
+    ]

@@ -1,0 +1,164 @@
+"""`batchinfer init`: a commented job file that fits a model and its data."""
+
+import json
+import re
+from collections import defaultdict
+from math import prod
+
+import pyarrow as pa
+
+from ..pipeline.bindings.arrays import is_bytes, is_list, is_text
+from ..pipeline.bindings.graphs import sizes
+from ..pipeline.bindings.matching import namesake
+from ..pipeline.bindings.model_files import find_beside, load_model
+from ..pipeline.bindings.nested import can_fit, shape_of
+from ..pipeline.bindings.text_setup import ROLES, find_role
+from ..pipeline.errors import SpecError
+from ..pipeline.options import InputOptions
+from ..pipeline.sources import open_dataset
+from ..runtime import Value
+from .sample import read_sample
+
+SAMPLE_ROWS = 64
+COMMENT_COLUMN = 32
+NOT_A_FEATURE = re.compile(r"(.*_)?id|index|label|target|class|y|unnamed.*|", re.IGNORECASE)
+IMAGE_NAME = re.compile(r".*\.(jpe?g|png|webp|gif|tiff?|bmp)", re.IGNORECASE)
+
+
+class Draft:
+    """A job file's lines, and the guesses in them that only the user can confirm."""
+
+    def __init__(self, model: str, data: str) -> None:
+        self.lines = ["# Relative paths start at this file. `batchinfer check` tries the job and writes nothing."]
+        self.guesses: list[str] = []
+        self._model, self._graph = model, load_model(model)
+        self._rows = _first_rows(data, [value.name for value in self._graph.inputs])
+        self._add(f"input: {_quoted(data)}", "a file, folder or glob, or a list of them")
+        self._add("model:")
+        self._add(f"  path: {_quoted(model)}")
+        is_text_model = self._add_inputs()
+        self._add_outputs(is_text_model)
+        self._add("output:")
+        self._add("  path: scores", "a folder of Parquet files, in the order of the input")
+        self._add(f"  # keep: {_listed(self._rows.column_names[:1])}", "default: all but the images and tensors scored")
+        self._add("# run:")
+        self._add("#   workers: 2", "default: every CPU")
+        self._add("#   max_rejected: 1%", "default: a rejected row fails the job")
+
+    def _add(self, line: str, comment: str = "") -> None:
+        self.lines.append(f"{line:<{COMMENT_COLUMN - 2}}  # {ascii(comment)[1:-1]}" if comment else line)
+
+    def _add_guess(self, line: str, guess: str) -> None:
+        self._add(line, f"CHECK: {guess}")
+        self.guesses.append(guess)
+
+    def _add_inputs(self) -> bool:
+        """Returns whether the model reads text."""
+        free = [value for value in self._graph.inputs if not namesake(value.name, self._rows.column_names)]
+        images = [name for name in self._rows.column_names if _holds_images(self._rows[name])]
+        pixels = next((value for value in self._graph.inputs if value.rank in (3, 4)), None)
+        if is_text_model := find_role("ids", free) is not None:
+            self._add_text()
+            free = [value for value in free if not any(find_role(role, [value]) for role in ROLES)]
+        if images and pixels:
+            self._add_image("image" if "image" in images else images[0])
+            free = [value for value in free if value is not pixels]
+        if free:
+            self._add("  inputs:", "model input: its columns, in the order of training")
+        for value in free:
+            self._add_columns(value)
+        return is_text_model
+
+    def _add_text(self) -> None:
+        texts = [field.name for field in self._rows.schema if is_text(field.type)]
+        if not texts:
+            raise SpecError(f"The model reads text, but no column holds any: {_listed(self._rows.column_names)}.")
+        column = max(texts, key=lambda name: sum(len(text or "") for text in self._rows[name].to_pylist()))
+        self._add("  text:")
+        self._add(f"    column: {_quoted(column)}", "the column with the most text; `pair:` adds a second")
+        if not find_beside("tokenizer.json", self._model):
+            self._add_guess("    tokenizer: tokenizer.json", "no tokenizer.json lies beside the model; give its path")
+        self._add("    # max_length: 256", "default: the model's own limit")
+
+    def _add_image(self, column: str) -> None:
+        self._add("  image:")
+        if find_beside("preprocessor_config.json", self._model):
+            self._add(f"    column: {_quoted(column)}", "prepared as the model's preprocessor_config.json says")
+            return
+        guess = "pixels are only resized and scaled to 0..1; prepare them as in training (below: ImageNet's way)"
+        self._add_guess(f"    column: {_quoted(column)}", guess)
+        for key in ["resize: 256", "crop: 224", "mean: [0.485, 0.456, 0.406]", "std: [0.229, 0.224, 0.225]"]:
+            self._add(f"    # {key}")
+
+    def _add_columns(self, value: Value) -> None:
+        key, shape = f"    {_quoted(value.name)}", (sizes(value) or (None, None))[1:]
+        for field in self._rows.schema:
+            if is_list(field.type) and can_fit(shape_of(field.type)[0], shape):
+                return self._add(f"{key}: {_quoted(field.name)}")
+        holds = (lambda column: is_text(column.type)) if value.dtype == object else _holds_numbers
+        fitting = [name for name in self._rows.column_names if holds(self._rows[name])]
+        width = None if None in shape else prod(size or 1 for size in shape)
+        columns = _choose_features(fitting, width)
+        if len(columns) < (width or 1):
+            raise SpecError(
+                f"The model's input {value} takes {width or 'some'} values a row, and the data has "
+                f"{len(fitting)} columns of that kind. Its columns are: {_listed(self._rows.column_names)}."
+            )
+        self._add_guess(f"{key}: {_listed(columns)}", f"{value.name} must have the columns and order of training")
+
+    def _add_outputs(self, is_text_model: bool) -> None:
+        self._add("  outputs:", "output column: tensor")
+        for value in self._graph.outputs:
+            name, tensor = value.name, _quoted(value.name)
+            while name in self._rows.column_names:
+                name = f"predicted_{name}"
+            self._add(f"    {_quoted(name)}: {tensor}")
+            if is_text_model and value.rank == 3:
+                recipe = f"{{tensor: {tensor}, apply: [mean_pool, normalize]}}"
+                self._add_guess(f"    # embedding: {recipe}", f"{value.name} has a vector for each token; pool it?")
+            elif value.name == "logits":
+                self._add(f"    # top: {{tensor: {tensor}, apply: [softmax, {{top_k: 5}}], labels: config.json}}")
+
+
+def _first_rows(data: str, input_names: list[str]) -> pa.Table:
+    try:
+        dataset = open_dataset(InputOptions(path=[data]), dict.fromkeys(input_names), ())
+    except SpecError:  # the names help to find a header, but the columns need not have them
+        dataset = open_dataset(InputOptions(path=[data]), {}, ())
+    reader = dataset.reader(dataset.schema.names, {}, ())
+    batches = read_sample(reader, dataset.files, SAMPLE_ROWS)
+    return pa.Table.from_batches(batches, reader.schema).select(dataset.schema.names)
+
+
+def _choose_features(names: list[str], width: int | None) -> list[str]:
+    """All if they fit, else a family such as f0..f9 that does, else the first that are no id or label."""
+    families = defaultdict(list)
+    for name in names:
+        families[re.sub(r"\d+", "0", name)].append(name)
+    likely = [name for name in names if not NOT_A_FEATURE.fullmatch(name)]
+    families = [family for family in families.values() if len(family) > 1]
+    return next((each for each in (names, likely, *families) if len(each) == width), likely[:width])
+
+
+def _holds_numbers(column: pa.ChunkedArray) -> bool:
+    if not is_text(column.type):
+        return pa.types.is_integer(column.type) or pa.types.is_floating(column.type) or column.type == pa.bool_()
+    cells = [cell for cell in column.to_pylist() if cell]
+    return sum(bool(re.fullmatch(r"\s*[-+]?[\d.,]+([eE][-+]?\d+)?\s*", cell)) for cell in cells) * 2 >= len(cells)
+
+
+def _holds_images(column: pa.ChunkedArray) -> bool:
+    if is_text(column.type):
+        return any(IMAGE_NAME.fullmatch(cell or "") for cell in column.to_pylist())
+    return is_bytes(column.type) or (isinstance(column.type, pa.StructType) and "bytes" in column.type.names)
+
+
+def _quoted(text: str) -> str:
+    """The text as a YAML scalar."""
+    if re.fullmatch(r"[\w./]([\w./*-]|:/)*", text) and text.lower() != "null":
+        return text
+    return "".join(c if c.isprintable() else f"\\U{ord(c):08x}" for c in json.dumps(text, ensure_ascii=False))
+
+
+def _listed(names: list[str]) -> str:
+    return f"[{', '.join(map(_quoted, names))}]"

@@ -1,0 +1,40 @@
+import runpy
+import shutil
+import sys
+from pathlib import Path
+from unittest.mock import patch
+
+import pytest
+
+from batchinfer.jobs import Job
+from batchinfer.pipeline.options import JobOptions, Options
+
+from .conftest import command
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture(scope="module")
+def configs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("examples") / "configs"
+    shutil.copytree(ROOT / "configs", folder, ignore=shutil.ignore_patterns("data", "output"))
+    with patch.object(sys, "argv", ["make_examples.py", str(folder / "data")]):
+        runpy.run_path(str(folder / "make_examples.py"), run_name="__main__")
+    return folder
+
+
+@pytest.mark.parametrize("name", ["quickstart", "tabular", "image-classification", "chained-steps", "cluster"])
+def test_an_example_scores_as_onnx_runtime_does(configs, name):
+    done = command("check", configs / f"{name}.yaml")
+    assert done.exit_code == 0 and "Ready:" in done.stdout and "differs" not in done.stdout
+
+
+def test_the_example_that_downloads_its_model_is_valid(configs):
+    (path,) = Job.from_yaml(configs / "text-embedding.yaml").options.input.path
+    assert Path(path).is_file()
+
+
+def test_every_key_is_in_the_manual():
+    manual = (ROOT / "docs" / "job-file.md").read_text()
+    keys = {name for section in Options.__subclasses__() if section is not JobOptions for name in section.model_fields}
+    assert {key for key in keys if f"`{key}" not in manual} == set()
