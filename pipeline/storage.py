@@ -99,6 +99,13 @@ def _gcs(emulator: str | None) -> pafs.FileSystem:
     )
 
 
+def is_passing(error: Exception) -> bool:
+    """Whether trying again may help. Arrow also raises `OSError`, with no errno, for damaged contents."""
+    if not isinstance(error, OSError) or isinstance(error, FileNotFoundError | PermissionError | IsADirectoryError):
+        return False
+    return error.errno is not None or "AWS Error" in str(error) or "google::cloud" in str(error)
+
+
 def fetch(uri: str) -> Path:
     """A local copy of a file. Files that lie side by side at the source do so here too."""
     path = fetch_if_present(uri)

@@ -1,0 +1,101 @@
+"""Values to another type, text to numbers above all. One that does not fit becomes null, with a reason."""
+
+import reprlib
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute
+from pyarrow import types
+
+from .arrays import strings
+from .text import MISSING, grouped_pattern
+from .types import is_number, is_text
+
+pc: Any = pyarrow.compute  # its functions are made at import, where a type checker cannot see them
+
+SWAP_MARKS = bytes.maketrans(b",.", b".,")
+
+
+def convert(values: pa.Array, type: pa.DataType, decimal: str | None) -> tuple[pa.Array, dict[int, str]]:
+    """The converted values, and what is wrong with each that failed, by position."""
+    through = pa.float64() if types.is_floating(type) else type
+    if is_text(values.type) and (types.is_primitive(type) or types.is_decimal(type)):
+        result, failed = _parse(values.cast(pa.string()), through, decimal)
+    else:
+        result = _cast_each(values, through)
+        failed = _lost(values, result)
+    if through != type:
+        wide, result = result, result.cast(type)
+        if (infinite := pc.is_inf(result)).true_count:
+            failed += pc.indices_nonzero(pc.and_(infinite, pc.is_finite(wide))).to_pylist()
+    return result, {position: _reason(values[position], type) for position in failed}
+
+
+def _reason(value: pa.Scalar, type: pa.DataType) -> str:
+    found = value.as_py()
+    advice = (
+        ". If it is a number, set input.decimal" if is_number(type) and isinstance(found, str) and "," in found else ""
+    )
+    return f"{reprlib.repr(found)} does not fit {type}{advice}"
+
+
+def _parse(text: pa.Array, type: pa.DataType, decimal: str | None) -> tuple[pa.Array, list[int]]:
+    text = _empty_as_null(text)
+    if decimal == "," and is_number(type):
+        validity, offsets, data = text.buffers()
+        swapped = pa.py_buffer(data.to_pybytes().translate(SWAP_MARKS))
+        text = pa.Array.from_buffers(text.type, len(text), [validity, offsets, swapped], offset=text.offset)
+    try:
+        return text.cast(type), []
+    except pa.ArrowInvalid:
+        pass
+    text = pc.utf8_trim_whitespace(text)
+    text = pc.if_else(pc.is_in(text, strings(MISSING)), pa.nulls(1, text.type)[0], text)
+    try:
+        return text.cast(type), []
+    except pa.ArrowInvalid:
+        pass
+    distinct = text.dictionary_encode()
+    spellings = distinct.dictionary
+    if is_number(type):
+        spellings = _plain_numbers(spellings, decimal)
+    if types.is_integer(type):
+        spellings = _cast_each(spellings, pa.decimal128(38))  # takes 12.0 and 1e3 exactly, and refuses 0.5
+    result = _cast_each(spellings, type).take(distinct.indices)
+    return result, _lost(text, result)
+
+
+def _empty_as_null(text: pa.Array) -> pa.Array:
+    if text.offset:
+        text = pa.concat_arrays([text])
+    filled = pc.binary_length(text).cast(pa.bool_())
+    if not filled.false_count:
+        return text
+    validity = pc.and_kleene(filled, text.is_valid()).buffers()[1]
+    return pa.Array.from_buffers(text.type, len(text), [validity, *text.buffers()[1:]])
+
+
+def _plain_numbers(text: pa.Array, decimal: str | None) -> pa.Array:
+    """Respell numbers as Arrow reads them. Any known decimal mark is a point by now."""
+    for pattern, plain in (("^\N{MINUS SIGN}", "-"), ("^(?i)true$", "1"), ("^(?i)false$", "0")):
+        text = pc.replace_substring_regex(text, pattern, plain)
+    if decimal is None:  # 1,234 could be either, and stays as it is
+        return pc.replace_substring_regex(text, r"^([+-]?\d+),(\d\d?|\d{4,})$", r"\1.\2")
+    grouped = pc.match_substring_regex(text, f"^{grouped_pattern('.')}$")
+    return pc.if_else(grouped, pc.replace_substring_regex(text, r"[^\d.+-]", ""), text)
+
+
+def _cast_each(values: pa.Array, type: pa.DataType) -> pa.Array:
+    try:
+        return values.cast(type)
+    except pa.ArrowInvalid:
+        if len(values) <= 1:
+            return pa.nulls(len(values), type)
+    half = len(values) // 2
+    return pa.concat_arrays([_cast_each(values[:half], type), _cast_each(values[half:], type)])
+
+
+def _lost(before: pa.Array, after: pa.Array) -> list[int]:
+    if before.null_count == after.null_count:
+        return []
+    return pc.indices_nonzero(pc.and_(before.is_valid(), after.is_null())).to_pylist()

@@ -1,0 +1,139 @@
+"""The files of an input as one table, known from their metadata."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import pyarrow as pa
+
+from ..errors import JobError, SpecError
+from ..options import InputOptions
+from .drift import Drift
+from .format import Format, Hints, InputFile
+from .listing import list_input
+from .partitions import partition_of, partition_types
+from .reader import RENAMED, Reader
+from .types import is_text, map_type, parse_type
+
+REMOTE_PROBES = 32
+"""How many files of an object store are looked at together."""
+
+
+def open_dataset(options: InputOptions, wanted: Mapping[str, pa.DataType | None], exclude: Sequence[str]) -> "Dataset":
+    """`wanted` has the columns or patterns that the job reads, and nothing under `exclude` is input."""
+    declared = {column: parse_type(column, text) for column, text in options.types.items()}
+    listing = list_input(options.path, options.format, exclude)
+    format = listing.format(options)
+    try:
+        return Dataset(format, _probe_all(format, listing.files, Hints(wanted, declared)), declared, listing.skipped)
+    except OSError as error:
+        raise JobError(f"Cannot read the input: {error}") from error
+
+
+def _probe_all(format: Format, files: list[InputFile], hints: Hints) -> Iterator[tuple[pa.Schema, InputFile]]:
+    def probe(some: list[InputFile]) -> Iterator[tuple[pa.Schema, InputFile]]:
+        for file in some:
+            with file.blamed():
+                probed = format.probe(file, hints)
+            yield probed
+
+    (first,) = probe(files[:1])
+    yield first
+    hints = replace(hints, seen=first[0].names)
+    if all(file.location.is_local for file in files):
+        yield from probe(files[1:])
+        return
+    step = len(files) // (REMOTE_PROBES * 32) + 1
+    with ThreadPoolExecutor(REMOTE_PROBES) as pool:
+        for probed in pool.map(list, (probe(files[at : at + step]) for at in range(1, len(files), step))):
+            yield from probed
+
+
+class Dataset:
+    def __init__(
+        self,
+        format: Format,
+        probed: Iterator[tuple[pa.Schema, InputFile]],
+        declared: Mapping[str, pa.DataType],
+        skipped: int,
+    ) -> None:
+        self.files: list[InputFile] = []
+        self.skipped = skipped
+        """How many files in the input's folders are not read."""
+        self._format = format
+        self._declared = declared
+        self._groups: list[tuple[pa.Schema, list[InputFile]]] = []
+        """Runs of files with one schema."""
+        self._drift = Drift(declared)
+        for schema, file in probed:
+            self.files.append(file)
+            if not self._groups or not schema.equals(self._groups[-1][0]):
+                self._groups.append((schema, []))
+            self._groups[-1][1].append(file)
+        self.schema = self._unify()
+
+    def schema_of(self, file: InputFile) -> pa.Schema:
+        return next(schema for schema, files in self._groups if file in files)
+
+    def reader(
+        self,
+        columns: Sequence[str],
+        numbers: Mapping[str, pa.DataType],
+        required: Collection[str],
+        keeps_all: bool = False,
+    ) -> Reader:
+        """A reader of `columns`, and of the text columns in `numbers` as those types.
+
+        Every file must have the `required` columns; any other that a file lacks is null.
+        With `keeps_all`, a value that the schema has no place for is an error in its row.
+        """
+        fields = {field.name: field for field in self.schema}
+        for column in (*columns, *numbers):
+            if column not in fields:
+                raise SpecError(f"The input has no column {column!r} (it has: {', '.join(map(repr, fields))}).")
+            if column in self._drift.problems:
+                raise SpecError(self._drift.problems[column])
+        self._check_present([column for column in required if column not in RENAMED])
+        twins = {column: type for column, type in numbers.items() if is_text(fields[column].type)}
+        return Reader(self._format, self.schema, columns, twins, set(self._declared), keeps_all)
+
+    def _check_present(self, required: list[str]) -> None:
+        for schema, files in self._groups:
+            names = set(schema.names)
+            for column in (column for column in required if column not in names):
+                for file in files:
+                    if file.estimated_rows and column not in partition_of(file.name):
+                        raise SpecError(
+                            f"{file.location} has no column {column!r}, which the model needs (it has: "
+                            f"{', '.join(map(repr, schema.names))}). Add it, or leave the file out of input.path."
+                        )
+
+    def _unify(self) -> pa.Schema:
+        # Writers give a table of no rows arbitrary types, so such files count only if there are no others.
+        filled = [(schema, file) for schema, files in self._groups if (file := _first_with_rows(files))]
+        for schema, file in filled or [(schema, files[0]) for schema, files in self._groups]:
+            self._drift.add(schema, file.location)
+        fields = dict(self._drift.fields)
+        for column, type in partition_types(file.name for file in self.files).items():
+            fields[column] = fields.get(column, pa.field(column, type)).with_nullable(True)
+        if not fields:
+            raise SpecError(f"The input has no columns: {self.files[0].location} is empty.")
+        for column, type in self._declared.items():
+            if column not in fields:
+                raise SpecError(f"input.types names {column!r}, but the input has: {', '.join(map(repr, fields))}.")
+            fields[column] = pa.field(column, type)
+        ours = {theirs: name for name, theirs in RENAMED.items()}
+        return pa.schema(
+            field.with_name(ours.get(name, name)).with_type(map_type(field.type, self._settle))
+            for name, field in fields.items()
+        )
+
+    def _settle(self, type: pa.DataType) -> pa.DataType:
+        # Arrow cannot filter its view types.
+        if pa.types.is_string_view(type):
+            return pa.large_string()
+        return pa.large_binary() if pa.types.is_binary_view(type) else self._format.settle(type)
+
+
+def _first_with_rows(files: list[InputFile]) -> InputFile | None:
+    return next((file for file in files if file.estimated_rows), None)

@@ -1,0 +1,58 @@
+"""Arrow IPC, as a file (which is also Feather) or as a stream."""
+
+from collections.abc import Iterator
+from itertools import accumulate
+
+import pyarrow as pa
+
+from ..format import Chunk, Format, Hints, InputFile, Request
+
+
+class Arrow(Format):
+    name = "arrow"
+    suffixes = (".arrow", ".arrows", ".feather", ".ipc")
+
+    def probe(self, file: InputFile, hints: Hints) -> tuple[pa.Schema, InputFile]:
+        with file.open(memory_map=True) as handle:
+            if not _has_footer(handle):
+                stream = pa.ipc.open_stream(handle)
+                rows = next((batch.num_rows for batch in stream if batch.num_rows), 0)
+                bytes_per_row = handle.tell() / max(rows, 1)
+                return stream.schema, file.estimated(rows and round(file.size / bytes_per_row), bytes_per_row)
+            schema = pa.ipc.open_file(handle).schema
+            # A batch tells its length only when it is loaded, so load one cheap column.
+            cheap = next((index for index, type in enumerate(schema.types) if pa.types.is_primitive(type)), 0)
+            reader = pa.ipc.open_file(handle, options=_only([cheap]))
+            lengths = [reader.get_batch(index).num_rows for index in range(reader.num_record_batches)]
+        *starts, rows = accumulate(lengths, initial=0)
+        batch_at = {start: index for index, start in enumerate(starts) if lengths[index]}
+        return schema, file.counted(rows, file.size, tuple(batch_at) or (0,), batch_at)
+
+    def read(self, file: InputFile, request: Request, start: int, stop: int | None) -> Iterator[Chunk]:
+        with file.open(memory_map=True) as handle:
+            for batch in _batches(handle, file, request, start):
+                step = request.batch_rows(batch.get_total_buffer_size() / max(batch.num_rows, 1))
+                for at in range(0, batch.num_rows, step):
+                    piece = batch.slice(at, step)
+                    piece.validate(full=True)  # IPC buffers are used as they are, damaged offsets included
+                    yield Chunk(piece)
+
+
+def _has_footer(handle: pa.NativeFile) -> bool:
+    magic = handle.read(6)
+    handle.seek(0)
+    return magic == b"ARROW1"
+
+
+def _only(fields: list[int]) -> pa.ipc.IpcReadOptions:
+    return pa.ipc.IpcReadOptions(use_threads=False, included_fields=fields)
+
+
+def _batches(handle: pa.NativeFile, file: InputFile, request: Request, start: int) -> Iterator[pa.RecordBatch]:
+    open_reader = pa.ipc.open_stream if file.rows is None else pa.ipc.open_file
+    names = open_reader(handle).schema.names
+    handle.seek(0)
+    reader = open_reader(handle, options=_only([index for index, name in enumerate(names) if name in request.types]))
+    if isinstance(reader, pa.ipc.RecordBatchStreamReader):
+        return iter(reader)
+    return map(reader.get_batch, range(file.layout[start], reader.num_record_batches))

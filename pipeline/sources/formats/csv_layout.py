@@ -1,0 +1,220 @@
+"""A CSV file's separator, header and decimal mark, found from its first lines and the columns that the job needs."""
+
+import csv
+import re
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import cached_property, lru_cache
+from itertools import islice
+
+from ...errors import SpecError
+from ...options import InputOptions
+from ..format import Hints, is_pattern
+from ..text import grouped_pattern
+from ..types import is_number
+
+DELIMITERS = ",\t;|"
+SAMPLE_ROWS = 100
+MAX_TITLE_ROWS = 30
+
+NUMBER = {mark: re.compile(rf"[+-]?\d*[{mark}]?\d+([eE][+-]?\d+)?|{grouped_pattern(mark)}") for mark in ".,"}
+
+
+@dataclass(frozen=True)
+class CsvLayout:
+    delimiter: str
+    quoted: bool
+    padded: bool
+    """Whether spaces follow each delimiter."""
+    decimal: str | None
+    names: tuple[str, ...]
+    """One for each field of a row. An empty one marks a field that a trailing delimiter makes."""
+    offset: int
+    """Where the rows start, in bytes of UTF-8."""
+
+
+class Ambiguous(SpecError):
+    """The message goes on from the file's name."""
+
+
+class Sample:
+    """The first rows that are not empty, as one delimiter splits them."""
+
+    def __init__(self, lines: list[bytes], delimiter: str, quoted: bool) -> None:
+        self.delimiter = delimiter
+        self.rows: list[list[str]] = []
+        self.end_lines: list[int] = []
+        quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+        reader = csv.reader(map(bytes.decode, lines), delimiter=delimiter, quoting=quoting, skipinitialspace=True)
+        with suppress(csv.Error):  # a very long field ends the sample
+            for row in islice((row for row in reader if "".join(row).strip()), SAMPLE_ROWS):
+                self.rows.append(row)
+                self.end_lines.append(reader.line_num)
+
+    @cached_property
+    def width(self) -> int:
+        """The commonest number of fields, and the largest of those in a tie."""
+        counts = Counter(map(len, self.rows))
+        return max(counts, key=lambda width: (counts[width], width), default=0)
+
+    def fits(self, width: int, start: int = 0) -> tuple[bool, bool]:
+        """For ranking delimiters: whether most rows have this width, and whether anything was split."""
+        rows = self.rows[start:]
+        return 2 * sum(len(row) == width for row in rows) > len(rows), width > 1
+
+
+def find_layout(head: bytes, options: InputOptions, hints: Hints) -> CsvLayout:
+    lines = head.splitlines(keepends=True)
+    sample, header = _find_header(lines, options, hints)
+    first_line = sample.end_lines[header] if header >= 0 else 0
+    cells = options.names or (sample.rows[header] if header >= 0 else [])
+    rows = sample.rows[header + 1 :]
+    names = _with_trailing(_spell(tuple(cells), tuple(hints.wanted), (*hints.declared, *hints.seen)), rows)
+    model_line = lines[sample.end_lines[max(header, 0)] - 1] if sample.rows else b""
+    delimiter = sample.delimiter.encode()
+    return CsvLayout(
+        delimiter=sample.delimiter,
+        quoted=options.quoted,
+        padded=0 < model_line.count(delimiter) == model_line.count(delimiter + b" ") and len(names) > 1,
+        decimal=options.decimal or _find_decimal(names, rows, hints),
+        names=names,
+        offset=sum(map(len, lines[:first_line])),
+    )
+
+
+def _find_header(lines: list[bytes], options: InputOptions, hints: Hints) -> tuple[Sample, int]:
+    """The sample that the file's delimiter gives, and which of its rows is the header: -1 for none."""
+    wanted = tuple(name for name in hints.wanted if name.strip("*"))
+    samples = []
+    for delimiter in _delimiters(options):
+        sample = Sample(lines, delimiter, options.quoted)
+        if not sample.rows:
+            return sample, -1
+        first = tuple(sample.rows[0])
+        is_header = not options.names and all(first[1:]) and 2 * _hits(first, wanted) > len(wanted)
+        if is_header and all(sample.fits(len(first))):
+            return sample, 0  # the usual file, which needs no more parsing
+        samples.append(sample)
+    if options.names:
+        return _match_names(samples, options.names)
+    # A lone column of numbers feeds a model's lone input under any name.
+    is_lone = len(wanted) == 1 == max(sample.width for sample in samples) and hints.taken_as(is_number, wanted)
+    return _match_wanted(samples, wanted) if wanted and not is_lone else _match_shape(samples)
+
+
+def _delimiters(options: InputOptions) -> str:
+    if options.delimiter is None:
+        return "\t" if options.format == "tsv" else DELIMITERS
+    delimiter = "\t" if options.delimiter in ("\\t", "tab") else options.delimiter
+    if len(delimiter.encode()) != 1 or delimiter in '"\r\n\0':
+        raise Ambiguous(f"cannot be split at {delimiter!r}. Set input.delimiter to one ASCII character.")
+    return delimiter
+
+
+def _match_names(samples: list[Sample], names: list[str]) -> tuple[Sample, int]:
+    sample = max(samples, key=lambda sample: (sample.width == len(names), sample.fits(sample.width)))
+    if all(len(row) < len(names) or any(row[len(names) :]) for row in sample.rows):
+        raise Ambiguous(f"has {sample.width} columns, but input.names has {len(names)}. Fix that, or input.delimiter.")
+    return sample, 0 if list(map(_key, sample.rows[0])) == list(map(_key, names)) else -1
+
+
+def _match_wanted(samples: list[Sample], wanted: tuple[str, ...]) -> tuple[Sample, int]:
+    def rank(candidate: tuple[Sample, int]) -> tuple:
+        sample, index = candidate
+        row = sample.rows[index]
+        return _hits(tuple(row), wanted), sample.fits(len(row), index), len(row) == sample.width, -index
+
+    candidates = [(sample, index) for sample in samples for index in range(len(sample.rows[:MAX_TITLE_ROWS]))]
+    sample, index = max(candidates, key=rank)
+    header = sample.rows[index]
+    if not _hits(tuple(header), wanted) or any(_could_be_data(row, len(header)) for row in sample.rows[:index]):
+        first = max(samples, key=lambda sample: sample.fits(sample.width)).rows[0]
+        raise Ambiguous(
+            f"does not start with a header that has {_some(wanted)}: its first row is {_some(first)}. "
+            "If it has no header row, set input.names. Otherwise check input.delimiter and the job's column names."
+        )
+    return sample, index
+
+
+def _could_be_data(row: list[str], width: int) -> bool:
+    """A title fills few of a row's fields. Any other row must not be dropped."""
+    return len(row) == width and (all(row) or sum(map(bool, row)) > max(2, width // 2))
+
+
+def _match_shape(samples: list[Sample]) -> tuple[Sample, int]:
+    """With no names to look for, the header is the first row as wide as the table."""
+    sample = max(samples, key=lambda sample: (sample.width > 1, sample.fits(sample.width)))
+    wide = (index for index, row in enumerate(sample.rows) if sum(map(bool, row)) >= min(sample.width, 2))
+    index = next((index for index in wide if len(sample.rows[index]) >= sample.width - 1), 0)
+    if not sample.rows[0][0] and len(sample.rows[0]) == sample.width:  # pandas leaves its index unnamed
+        index = 0
+    header = sample.rows[index]
+    numbers = [cell for cell in header if NUMBER["."].fullmatch(cell)]
+    if numbers and not (len(numbers) > 1 and numbers == list(map(str, range(len(numbers))))):
+        raise Ambiguous(f"seems to have no header row: it starts with {_some(header)}. Set input.names.")
+    return sample, index
+
+
+def _key(name: str) -> str:
+    return name.strip().casefold()
+
+
+@lru_cache(maxsize=16)
+def _hits(cells: tuple[str, ...], wanted: tuple[str, ...]) -> int:
+    keys = set(map(_key, cells))
+    return sum(name in keys or (is_pattern(name) and _any_match(keys, name)) for name in map(_key, wanted))
+
+
+def _any_match(names: set[str], pattern: str) -> bool:
+    return any(fnmatchcase(name, pattern) for name in names)
+
+
+@lru_cache(maxsize=16)
+def _spell(cells: tuple[str, ...], wanted: tuple[str, ...], others: tuple[str, ...]) -> tuple[str, ...]:
+    """The header's names, unpadded, in the letter case that the job or else the first file uses."""
+    present = {cell.strip() for cell in cells}
+    asked = {*wanted, *others}
+    spellings = {_key(name): name for name in (*reversed(others), *wanted) if name not in present}
+    patterns = [name for name in wanted if is_pattern(name) and not _any_match(present, name)]
+
+    def spelled(name: str) -> str:
+        if name in asked:
+            return name
+        recased = (form for form in (name.lower(), name.upper()) for p in patterns if fnmatchcase(form, p))
+        return spellings.get(_key(name)) or next(recased, name)
+
+    return tuple(spelled(cell.strip()) for cell in cells)
+
+
+def _with_trailing(names: tuple[str, ...], rows: list[list[str]]) -> tuple[str, ...]:
+    """Name the columns that have values but no name, and mark those that have neither."""
+    if rows and all(len(row) == len(names) + 1 and not row[-1] for row in rows):
+        names = (*names, "")
+    return tuple(
+        name or (f"column_{index + 1}" if any(len(row) == len(names) and row[index] for row in rows) else "")
+        for index, name in enumerate(names)
+    )
+
+
+def _find_decimal(names: tuple[str, ...], rows: list[list[str]], hints: Hints) -> str | None:
+    """The mark that the numbers allow, where they have commas in them."""
+    if not any("," in "".join(row) for row in rows):
+        return None
+    numeric = hints.taken_as(is_number, names)
+    columns = [at for at, name in enumerate(names) if name in numeric]
+    cells = {row[at].strip(): names[at] for row in rows if len(row) == len(names) for at in columns}
+    marks = {cell: "".join(mark for mark in ".," if NUMBER[mark].fullmatch(cell)) for cell in cells}
+    proven = {".", ","} & set(marks.values())
+    doubtful = next((cell for cell in cells if "," in cell and marks[cell] == ".,"), None)
+    if doubtful and not proven:
+        raise Ambiguous(
+            f"has {doubtful!r} in the column {cells[doubtful]!r}. "
+            'Set input.decimal to "," if that is a decimal comma, or to "." if it marks thousands.'
+        )
+    return proven.pop() if len(proven) == 1 else None
+
+
+def _some(names: list[str] | tuple[str, ...]) -> str:
+    return ", ".join(repr(name[:40]) for name in names[:20]) + (" ..." if len(names) > 20 else "")

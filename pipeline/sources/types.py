@@ -1,0 +1,57 @@
+"""Kinds of column type, and the names that users give them."""
+
+import re
+from collections.abc import Callable
+
+import pyarrow as pa
+from pyarrow import types
+
+from ..errors import SpecError
+
+
+def is_text(type: pa.DataType) -> bool:
+    if types.is_dictionary(type):
+        return is_text(type.value_type)
+    return types.is_string(type) or types.is_large_string(type)
+
+
+def is_number(type: pa.DataType) -> bool:
+    return types.is_integer(type) or types.is_floating(type) or types.is_decimal(type)
+
+
+def is_list(type: pa.DataType) -> bool:
+    return types.is_list(type) or types.is_large_list(type) or types.is_fixed_size_list(type)
+
+
+def parse_type(column: str, text: str) -> pa.DataType:
+    try:
+        if found := re.fullmatch(r"decimal(?:128)?\((\d+), *(\d+)\)", text):
+            return pa.decimal128(int(found[1]), int(found[2]))
+        if found := re.fullmatch(r"timestamp\[(s|ms|us|ns), *tz=(.+)\]", text):
+            return pa.timestamp(found[1], found[2])
+        if found := re.fullmatch(r"list<(.+)>", text):
+            return pa.list_(parse_type(column, found[1]))
+        everyday = {"int": "int64", "float": "float64", "date": "date32", "timestamp": "timestamp[us]"}
+        return pa.type_for_alias(everyday.get(text, text))
+    except ValueError as error:
+        raise SpecError(
+            f"input.types gives {column!r} the unknown type {text!r}. Use one such as string, int64, float32, "
+            "bool, date32, timestamp[us], decimal(10, 2) or list<float32>."
+        ) from error
+
+
+def map_type(type: pa.DataType, change: Callable[[pa.DataType], pa.DataType]) -> pa.DataType:
+    """Apply `change` to a type and to the types in its lists and structs, innermost first."""
+
+    def changed(field: pa.Field) -> pa.Field:
+        return field.with_type(map_type(field.type, change))
+
+    if types.is_struct(type):
+        type = pa.struct([changed(field) for field in type])
+    elif types.is_large_list(type):
+        type = pa.large_list(changed(type.value_field))
+    elif is_list(type):
+        type = pa.list_(changed(type.value_field), getattr(type, "list_size", -1))
+    elif types.is_dictionary(type):
+        type = pa.dictionary(type.index_type, change(type.value_type), type.ordered)
+    return change(type)

@@ -1,0 +1,46 @@
+import pickle
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from batchinfer.pipeline.options import InputOptions
+from batchinfer.pipeline.sources import open_dataset, parsed_name
+
+
+def write(path, content, **parquet_options):
+    """Text or bytes as they are; a table or a dict of columns as Parquet."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if isinstance(content, str | bytes):
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+    else:
+        pq.write_table(pa.table(content), path, **parquet_options)
+    return path
+
+
+def dataset(path, wanted=None, exclude=(), **options):
+    paths = [str(each) for each in (path if isinstance(path, list) else [path])]
+    return open_dataset(InputOptions(path=paths, **options), wanted or {}, [str(each) for each in exclude])
+
+
+def read(path, wanted=None, keep=None, **options):
+    """Every row as a job reads it, with `wanted` feeding the model."""
+    wanted = wanted or {}
+    data = dataset(path, dict.fromkeys(keep or []) | wanted, **options)
+    numbers = {name: type for name, type in wanted.items() if type not in (None, pa.string())}
+    reader = data.reader(data.schema.names if keep is None else keep, numbers, wanted, keeps_all=keep is None)
+    reader, files = pickle.loads(pickle.dumps((reader, data.files)))
+    table = pa.Table.from_batches([batch for file in files for batch in reader.read(file)], reader.schema)
+    table.validate(full=True)
+    return table
+
+
+def own_columns(table):
+    return table.select(range(table.schema.get_field_index("_file")))
+
+
+def parsed(table, column):
+    return table[parsed_name(column)].to_pylist()
+
+
+def errors(table):
+    return {row["_row"]: row["_error"] for row in table.select(["_row", "_error"]).to_pylist() if row["_error"]}

@@ -1,0 +1,110 @@
+import json
+import re
+
+import pyarrow as pa
+import pytest
+
+from batchinfer.pipeline.errors import SpecError
+
+from .helpers import errors, own_columns, parsed, read, write
+
+
+@pytest.fixture
+def short_head(monkeypatch):
+    """Types are inferred from the first line alone."""
+    monkeypatch.setattr("batchinfer.pipeline.sources.formats.jsonl.HEAD_BYTES", 1)
+
+
+def lines(*records):
+    return "".join((record if isinstance(record, str) else json.dumps(record)) + "\n" for record in records)
+
+
+@pytest.mark.parametrize("untidy", [False, True], ids=["by-arrow", "line-by-line"])
+def test_values_stay_as_written(tmp_path, untidy):
+    records = [
+        {"id": 9007199254740993, "day": "2024-01-02", "tags": ["é"], "in": {"at": "2024-01-02", "x": 0.5}, "ok": True},
+        {"id": None, "day": "2024-01-03", "tags": [], "in": None, "ok": None},
+    ]
+    text = "\ufeff" + lines(records[0], "  ", records[1], *["{broken"] * untidy).replace("\n", "\r\n")
+    table = read(write(tmp_path / "a.jsonl", text))
+    assert own_columns(table).to_pylist()[:2] == records
+    assert list(errors(table)) == [2] * untidy
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        pytest.param([18446744073709551615, 1], ["18446744073709551615", "1"], id="past-int64"),
+        pytest.param([9007199254740993, 0.5], ["9007199254740993", "0.5"], id="float64-would-round"),
+        pytest.param([1, "a", [True]], ["1", "a", "[true]"], id="mixed"),
+        pytest.param([{}, {}], ["{}", "{}"], id="empty-object"),
+        pytest.param([json.loads("[" * 60 + "]" * 60)], ["[" * 60 + "]" * 60], id="too-deep"),
+    ],
+)
+def test_values_that_no_one_type_holds_become_text(tmp_path, values, expected):
+    assert read(write(tmp_path / "a.jsonl", lines(*({"v": value} for value in values))))["v"].to_pylist() == expected
+
+
+def test_objects_whose_keys_are_data_become_text(tmp_path):
+    table = read(write(tmp_path / "a.jsonl", lines(*({"id": row, "counts": {f"w{row}": 1}} for row in range(6000)))))
+    assert own_columns(table).to_pylist()[-1] == {"id": 5999, "counts": '{"w5999": 1}'}
+
+
+def test_features_may_be_nan_or_text(tmp_path):
+    path = write(tmp_path / "a.jsonl", lines({"x": float("nan"), "y": "1.5"}, {"x": 1, "y": 2}, {"y": "n/a"}))
+    table = read(path, {"x": pa.float32(), "y": pa.float32()})
+    assert str(table["x"].to_pylist()) == "[nan, 1.0, None]"
+    assert parsed(table, "y") == [1.5, 2, None]
+
+
+@pytest.mark.usefixtures("short_head")
+def test_a_feature_that_starts_whole_takes_a_fraction(tmp_path):
+    path = write(tmp_path / "a.jsonl", lines({"x": 1, "v": [1], "t": None}, {"x": 0.5, "v": [0.5], "t": "late"}))
+    table = read(path, {"x": pa.float32(), "v": pa.float32()})
+    assert own_columns(table).to_pylist()[1] == {"x": 0.5, "v": [0.5], "t": "late"}
+
+
+@pytest.mark.usefixtures("short_head")
+@pytest.mark.parametrize(
+    ("line", "reason"),
+    [
+        pytest.param('{"n": 0.5}', "0.5 does not fit int64.*input.types", id="fraction"),
+        pytest.param('{"n": true}', "True does not fit int64", id="boolean"),
+        pytest.param('{"new": 1}', "'new'.*input.types", id="new-key"),
+        pytest.param('{"s": {"b": 1}}', "does not fit struct", id="new-nested-key"),
+        pytest.param('{"n": 1', "not JSON", id="cut-short"),
+        pytest.param('{"n": 1}{"n": 2}', "not JSON", id="two-objects"),
+        pytest.param("[1]", "not a JSON object", id="array"),
+        pytest.param('{"t": "\\ud800"}', "column 't'", id="half-a-surrogate"),
+        pytest.param("[" * 100_000, "not JSON", id="deep"),
+    ],
+)
+def test_a_line_that_does_not_fit_is_an_error_in_its_row(tmp_path, line, reason):
+    table = read(write(tmp_path / "a.jsonl", lines({"n": 1, "s": {"a": 1}, "t": ""}, line, {"n": 3.0})))
+    assert table["n"].to_pylist() == [1, None, 3]
+    assert list(errors(table)) == [1]
+    assert re.search(reason, errors(table)[1])
+
+
+@pytest.mark.usefixtures("short_head")
+def test_late_keys_can_be_declared_or_left_out(tmp_path):
+    path = write(tmp_path / "a.jsonl", lines({"n": 1}, {"n": 2, "new": "2024-01-02"}))
+    assert not errors(read(path, keep=["n"]))
+    table = read(path, types={"new": "date32", "n": "string"})
+    assert [list(map(str, row.values())) for row in own_columns(table).to_pylist()] == [
+        ["1", "None"],
+        ["2", "2024-01-02"],
+    ]
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_one_json_array_is_refused(tmp_path, indent):
+    with pytest.raises(SpecError, match="one object on each line"):
+        read(write(tmp_path / "a.json", json.dumps([{"x": 1}], indent=indent)))
+
+
+def test_files_drift_as_in_any_format(tmp_path):
+    write(tmp_path / "k=1" / "a.jsonl", lines({"x": 1, "y": None}))
+    write(tmp_path / "k=2" / "b.ndjson", lines({"y": 2, "x": 1.5}))
+    write(tmp_path / "k=2" / "c.jsonl", "")
+    assert own_columns(read(tmp_path)).to_pydict() == {"x": [1, 1.5], "y": [None, 2], "k": [1, 2]}
