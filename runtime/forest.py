@@ -1,0 +1,184 @@
+"""The one form that every tree ensemble takes before a kernel sees it. Nothing here runs Python for each node.
+
+A feature is read as a key: an integer that orders as the float does. A column is a feature, with the key that its NaN
+gets, so a missing value takes its route like any other. Each split is then `key > threshold` or `key == threshold`,
+and sends the row right if that holds. Nodes may be shared, by splits and by trees.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+LEQ, LT, GTE, GT, EQ, NEQ, MEMBER, LEAF = range(8)
+AGGREGATES = {"SUM": (np.add, -0.0), "MIN": (np.minimum, np.inf), "MAX": (np.maximum, -np.inf)}
+"""Each with the value that changes nothing. It stands where there is no weight, so such a result can be recognised."""
+
+
+def keys_of(x: np.ndarray, nan_keys: Any) -> np.ndarray:
+    bits = (x + 0).view(f"i{x.itemsize}")  # adding 0 turns -0.0 into 0.0
+    return np.where(np.isnan(x), nan_keys, np.where(bits < 0, bits ^ np.iinfo(bits.dtype).max, bits))
+
+
+@dataclass(frozen=True)
+class Splits:
+    """As ONNX has them, but with no MEMBER. A child is the number of a split or, counting on from those, of a leaf."""
+
+    modes: np.ndarray
+    features: np.ndarray
+    values: np.ndarray
+    missing_is_true: np.ndarray
+    if_true: np.ndarray
+    if_false: np.ndarray
+
+
+@dataclass(frozen=True)
+class Weights:
+    leaves: np.ndarray
+    targets: np.ndarray
+    values: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Forest:
+    features: np.ndarray
+    """Of each column."""
+    nan_keys: np.ndarray
+    columns: np.ndarray
+    """Of each split."""
+    thresholds: np.ndarray
+    is_equality: np.ndarray
+    children: np.ndarray
+    """[splits, 2]: left and right."""
+    levels: list[np.ndarray]
+    """The splits, each in a later level than its parents."""
+    roots: np.ndarray
+    leaves: np.ndarray
+    """[leaves, span]: a weight for every target or, if each tree serves one target only, for that one."""
+    first_targets: np.ndarray
+    """Of each tree."""
+    targets: int
+    aggregate: str
+
+    @property
+    def splits(self) -> int:
+        return len(self.children)
+
+    @property
+    def span(self) -> int:
+        return self.leaves.shape[1]
+
+    @property
+    def width(self) -> int:
+        """The fewest features that a row may have."""
+        return int(self.features.max(initial=-1)) + 1
+
+    @cached_property
+    def is_chained(self) -> np.ndarray:
+        """Whether a split shares its right child with its left child: the two are then one split, on either test."""
+        rights = np.append(self.children[:, 1], np.full(len(self.leaves), -1))
+        return rights[self.children[:, 0]] == self.children[:, 1]
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        """[3, nodes]: the leaves, the tests and the depth of the tree under each node, were no node shared."""
+        sizes = np.zeros((3, self.splits + len(self.leaves)))
+        leaves, tests, depth = sizes
+        leaves[:] = 1
+        for level in reversed(self.levels):
+            (left, right), is_new = self.children[level].T, ~self.is_chained[level]
+            leaves[level] = np.minimum(leaves[left] + leaves[right] * is_new, 2.0**53)
+            tests[level] = np.minimum(tests[left] + tests[right] * is_new + 1, 2.0**53)
+            depth[level] = np.maximum(depth[left], depth[right]) + 1
+        return sizes
+
+
+def build_forest(
+    splits: Splits, weights: Weights, roots: np.ndarray, leaves: int, targets: int, aggregate: str
+) -> Forest:
+    check_range("feature", splits.features, 2**31)
+    check_range("target", weights.targets, targets)
+    modes, limits = splits.modes, np.iinfo(f"i{splits.values.itemsize}")
+    is_equality, right_is_true = (modes == EQ) | (modes == NEQ), (modes == GTE) | (modes == GT) | (modes == EQ)
+    # No number compares with a threshold that is NaN.
+    thresholds = keys_of(splits.values, limits.max - 1) - ((modes == LT) | (modes == GTE))
+    thresholds[np.isnan(splits.values) & (modes <= LT)] = limits.min
+    missing_goes_right = (splits.missing_is_true | (modes == NEQ)) == right_is_true
+    nan_keys = np.where(missing_goes_right, np.where(is_equality, thresholds, limits.max), limits.min)
+    columns, firsts = _number_rows(splits.features, nan_keys)
+    children = np.stack([splits.if_true, splits.if_false], axis=1)
+    children[right_is_true] = children[right_is_true, ::-1]
+
+    levels = _levels(children)
+    table, first_targets = _leaf_table(weights, children, levels, roots, leaves, targets, aggregate)
+    tests = splits.features[firsts], nan_keys[firsts], columns, thresholds, is_equality
+    forest = Forest(*tests, children, levels, roots, table, first_targets, targets, aggregate)
+    return _share_equal_subtrees(forest) if is_equality.any() else forest
+
+
+def check_range(kind: str, numbers: np.ndarray, limit: Any) -> None:
+    if len(wrong := numbers[(numbers < 0) | (numbers >= limit)]):
+        raise ValueError(f"{kind} {wrong[0]} is out of range")
+
+
+def _number_rows(*columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A number for each row, which equal rows share, and the first row with each number."""
+    order = np.lexsort(columns)
+    is_first = np.ones(len(order), bool)
+    is_first[1:] = np.any([np.diff(column[order]) for column in columns], axis=0)
+    numbers = np.empty(len(order), np.int64)
+    numbers[order] = np.cumsum(is_first) - 1
+    return numbers, order[is_first]
+
+
+def _levels(children: np.ndarray) -> list[np.ndarray]:
+    parents = np.bincount(children.ravel(), minlength=len(children))[: len(children)]
+    level, levels = np.flatnonzero(parents == 0), []
+    while len(level):
+        levels.append(level)
+        below = children[level].ravel()
+        below, counts = np.unique(below[below < len(children)], return_counts=True)
+        parents[below] -= counts
+        level = below[parents[below] == 0]
+    if parents.any():
+        raise ValueError("a tree has a cycle")
+    return levels
+
+
+def _leaf_table(
+    weights: Weights,
+    children: np.ndarray,
+    levels: list[np.ndarray],
+    roots: np.ndarray,
+    leaves: int,
+    targets: int,
+    aggregate: str,
+) -> tuple[np.ndarray, np.ndarray]:
+    bounds = []
+    for pick, nothing in ((np.minimum, targets - 1), (np.maximum, 0)):
+        bound = np.full(len(children) + leaves, nothing)
+        pick.at(bound, len(children) + weights.leaves, weights.targets)
+        for level in reversed(levels):
+            bound[level] = pick(*bound[children[level].T])
+        bounds.append(bound[roots])
+    span = 1 if (bounds[0] >= bounds[1]).all() else targets
+    combine, nothing = AGGREGATES[aggregate]
+    table = np.full(leaves * span, nothing, weights.values.dtype)
+    combine.at(table, weights.leaves * span + weights.targets % span, weights.values + 0)
+    return table.reshape(leaves, span), bounds[0] * (span == 1)
+
+
+def _share_equal_subtrees(forest: Forest) -> Forest:
+    """Exporters spell `x in set` as a chain of EQ splits, each with its own copy of one subtree."""
+    numbers, firsts = _number_rows(*forest.leaves.view(forest.thresholds.dtype).T)
+    same = np.append(np.arange(forest.splits), forest.splits + firsts[numbers])
+    children, heights = forest.children.copy(), forest.sizes[2, : forest.splits]
+    order = np.argsort(heights, kind="stable")
+    levels = np.split(order, np.flatnonzero(np.diff(heights[order])) + 1)
+    for level in levels:
+        children[level] = same[children[level]]
+        tests = forest.columns[level], forest.thresholds[level], forest.is_equality[level]
+        numbers, firsts = _number_rows(*tests, *children[level].T)
+        same[level] = level[firsts[numbers]]
+    return replace(forest, children=children, levels=levels[::-1])

@@ -1,0 +1,69 @@
+"""Operators that are defined by simpler ones. One definition gives the reference, the shape rule and the rewrite."""
+
+import inspect
+from collections.abc import Callable, Iterable
+from functools import wraps
+from typing import Any
+
+import numpy as np
+
+from ..graph import Node, Value
+from .define import ML, OPERATORS, OURS, F, Operator, reference
+from .elementwise import DTYPES
+
+Apply = Callable[..., Any]
+"""`op(name, *inputs, **attributes)` applies an operator: to arrays, to their types, or to the values of a graph."""
+
+Tensor = Any
+"""An array or a Value, of which a definition may read only `dtype` and `shape`."""
+
+DEFINITIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
+"""By their references."""
+
+
+def composite(
+    name: str, *, attributes: Iterable[str] = (), when: Callable[[Node], bool] | None = None, **options: Any
+) -> Callable[[F], F]:
+    """Define an ai.onnx.ml operator by a function of `op` and its inputs. `attributes` are those it takes as `**`."""
+
+    def covers(node: Node) -> bool:
+        return all(value.shape is not None for value in node.inputs) and (when is None or when(node))
+
+    def define(definition: F) -> F:
+        @wraps(definition)
+        def compute(*inputs: np.ndarray, **given: Any) -> Any:
+            return definition(_on_arrays, *inputs, **given)
+
+        def rule(*inputs: Value, **given: Any) -> Any:
+            return definition(_on_types, *inputs, **given)
+
+        names = [*inspect.getfullargspec(definition).kwonlyargs, *attributes]
+        keywords = [inspect.Parameter(each, inspect.Parameter.KEYWORD_ONLY) for each in names]
+        vars(compute)["__signature__"] = inspect.Signature(keywords)
+        DEFINITIONS[reference(name, rule, domain=ML, when=covers, **options)(compute)] = definition
+        return definition
+
+    return define
+
+
+def _latest(name: str) -> Operator:
+    return (OPERATORS.get((OURS, name)) or OPERATORS["", name])[0]
+
+
+def _on_arrays(name: str, /, *inputs: Any, **attributes: Any) -> np.ndarray:
+    return _latest(name).run([np.asarray(x) for x in inputs], attributes)[0]
+
+
+def _on_types(name: str, /, *inputs: Any, **attributes: Any) -> Value:
+    return _latest(name).infer([x if isinstance(x, Value) else Value.of(np.asarray(x)) for x in inputs], attributes)[0]
+
+
+def cast(op: Apply, x: Tensor, dtype: Any) -> Tensor:
+    return x if x.dtype == dtype else op("Cast", x, to=next(code for code, each in DTYPES.items() if each == dtype))
+
+
+def as_rows(op: Apply, x: Tensor) -> Tensor:
+    """To these operators, a vector is one row."""
+    if len(x.shape) not in (1, 2):
+        raise ValueError(f"it takes a row or a matrix of rows, not a tensor of rank {len(x.shape)}")
+    return x if len(x.shape) == 2 else op("Unsqueeze", x, [0])

@@ -1,0 +1,152 @@
+"""Tree ensembles. Each of ONNX's three operators is a Forest, which combines its leaves, and then a few small steps."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from ..dims import show
+from ..forest import AGGREGATES, Forest, keys_of
+from ..graph import Value
+from .composite import Apply, Tensor, as_rows, cast, composite
+from .define import FLOATS, OURS, reference, shape_of
+from .ml import has_several_classes
+from .scores import best_label, binary_label, class_labels, paired, transformed
+from .tree_attributes import Attributes, listed, read_by_ids, read_by_positions
+
+Reader = Callable[[], Forest]
+"""Reading is put off, because a model's shapes are inferred several times before it is prepared."""
+
+_SPLITS = ["featureids", "modes", "hitrates", "truenodeids", "falsenodeids", "missing_value_tracks_true"]
+_BY_IDS = [*_SPLITS, "treeids", "nodeids", "values", "values_as_tensor", "hitrates_as_tensor"]
+_WEIGHTS = ["treeids", "nodeids", "ids", "weights", "weights_as_tensor"]
+_LEAVES = ["leaf_targetids", "leaf_weights", "membership_values", "tree_roots"]
+
+
+def _attributes_by_ids(prefix: str) -> list[str]:
+    lists = [*(f"nodes_{name}" for name in _BY_IDS), *(f"{prefix}_{name}" for name in _WEIGHTS)]
+    return [*lists, "base_values", "base_values_as_tensor"]
+
+
+def _combined(x: Value, *, targets: int, **_: Any) -> Value:
+    if x.rank != 2 or targets < 1:
+        raise ValueError(f"rows of features cannot be {show(x.shape)}, for {targets} targets")
+    return Value(x.dtype, (shape_of(x)[0], targets))
+
+
+@reference("Forest", _combined, domain=OURS, types=FLOATS, glue=False)
+def forest(x: np.ndarray, *, read: Reader, targets: int) -> np.ndarray:
+    """Each row's leaves, combined in the order of the trees."""
+    trees = read()
+    keys, (combine, nothing) = keys_of(x[:, trees.features], trees.nan_keys), AGGREGATES[trees.aggregate]
+    totals = np.full((len(x), targets), nothing, x.dtype)
+    for root, first in zip(trees.roots, trees.first_targets, strict=True):
+        nodes = np.full(len(x), root)
+        while len(rows := np.flatnonzero(nodes < trees.splits)):
+            at = nodes[rows]
+            key, threshold = keys[rows, trees.columns[at]], trees.thresholds[at]
+            nodes[rows] = trees.children[at, np.where(trees.is_equality[at], key == threshold, key > threshold) * 1]
+        served = totals[:, first : first + trees.span]
+        combine(served, trees.leaves[nodes - trees.splits], out=served)
+    return totals
+
+
+def _features(op: Apply, x: Tensor, given: Attributes) -> Tensor:
+    """Whatever is float64 stays so. Integers are compared as float32, as in ONNX Runtime."""
+    is_wide = any(getattr(each, "dtype", None) == np.float64 for each in (x, *given.values()))
+    return cast(op, as_rows(op, x), np.float64 if is_wide else np.float32)
+
+
+def _aggregated(op: Apply, x: Tensor, read: Callable[..., Forest], targets: int, function: str, trees: int) -> Tensor:
+    aggregate = "SUM" if function == "AVERAGE" else function
+    totals = op("Forest", x, read=cache(partial(read, x.dtype, targets, aggregate)), targets=targets)
+    nothing, zero = np.array(AGGREGATES[aggregate][1], x.dtype), np.zeros((), x.dtype)
+    if aggregate != "SUM":
+        return op("Where", op("Equal", totals, nothing), zero, totals)
+    return op("Div", totals, np.array(trees, x.dtype)) if function == "AVERAGE" else totals
+
+
+def _plus_base(op: Apply, totals: Tensor, base: np.ndarray) -> Tensor:
+    if len(base) not in (0, totals.shape[1]):
+        raise ValueError(f"base_values has {len(base)} entries for {totals.shape[1]} targets")
+    return op("Add", totals, base if len(base) else np.zeros((), totals.dtype))  # which also turns -0.0 into 0.0
+
+
+@composite("TreeEnsembleRegressor", attributes=_attributes_by_ids("target"))
+def tree_ensemble_regressor(
+    op: Apply, x: Tensor, *, n_targets: int, aggregate_function: str = "SUM", post_transform: str = "NONE", **given: Any
+) -> Tensor:
+    x, trees = _features(op, x, given), np.count_nonzero(np.diff(given["nodes_treeids"])) + 1
+    totals = _aggregated(op, x, partial(read_by_ids, given, "target"), n_targets, aggregate_function, int(trees))
+    scores = _plus_base(op, totals, listed(given, "base_values", x.dtype))
+    return transformed(op, cast(op, scores, np.float32), post_transform)
+
+
+@composite(
+    "TreeEnsemble",
+    since=5,
+    types=FLOATS,
+    attributes=[*_LEAVES, *(f"nodes_{name}" for name in (*_SPLITS, "splits", "trueleafs", "falseleafs"))],
+)
+def tree_ensemble(
+    op: Apply, x: Tensor, *, n_targets: int, aggregate_function: int = 1, post_transform: int = 0, **given: Any
+) -> Tensor:
+    function = dict(enumerate(["AVERAGE", "SUM", "MIN", "MAX"]))[aggregate_function]
+    transform = dict(enumerate(["NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT"]))[post_transform]
+    read, trees = partial(read_by_positions, given), len(given["tree_roots"])
+    totals = _aggregated(op, _features(op, x, given), read, n_targets, function, trees)
+    return cast(op, transformed(op, _plus_base(op, totals, np.empty(0)), transform), x.dtype)
+
+
+@composite("TreeEnsembleClassifier", attributes=_attributes_by_ids("class"), outputs=2, when=has_several_classes)
+def tree_ensemble_classifier(
+    op: Apply,
+    x: Tensor,
+    *,
+    classlabels_int64s: Any = (),
+    classlabels_strings: Any = (),
+    post_transform: str = "NONE",
+    **given: Any,
+) -> list[Tensor]:
+    """With two classes, exporters mostly give weights for class 0 alone, and mean them as the score of class 1."""
+    x, labels = _features(op, x, given), class_labels(classlabels_int64s, classlabels_strings)
+    base, ids = listed(given, "base_values", x.dtype), listed(given, "class_ids", np.int64)
+    is_one_score = len(labels) == 2 and len(base) < 2 and not ids.any()
+    totals = _aggregated(op, x, partial(read_by_ids, given, "class"), 1 if is_one_score else len(labels), "SUM", 0)
+    if len(labels) > 2:
+        scores = _plus_base(op, totals, base)
+        ranked = scores if len(base) else op("Where", _is_unscored(op, totals), np.array(-np.inf, x.dtype), totals)
+        return [best_label(op, labels, ranked), transformed(op, cast(op, scores, np.float32), post_transform)]
+
+    is_one_class = bool((ids == ids[:1]).all())
+    is_probability = is_one_class and bool((listed(given, "class_weights", x.dtype) >= 0).all())
+    if is_one_score:
+        deciding = _plus_base(op, totals, base)
+        scores = paired(op, cast(op, deciding, np.float32), post_transform, is_probability=is_probability)
+    else:
+        deciding, scores = _two_scores(op, totals, base, post_transform)
+    if not is_one_class and labels.dtype != object:
+        labels = np.arange(2)  # ONNX Runtime gives these, whatever the labels are
+    return [binary_label(op, labels, deciding, 0.5 if is_probability else 0), scores]
+
+
+def _is_unscored(op: Apply, totals: Tensor) -> Tensor:
+    """A sum is -0.0 only if no leaf gave it a weight."""
+    return op("Equal", op("Reciprocal", totals), np.array(-np.inf, totals.dtype))
+
+
+def _two_scores(op: Apply, totals: Tensor, base: np.ndarray, post_transform: str) -> tuple[Tensor, Tensor]:
+    """The score that decides the label, and both classes' scores. A class with no weight shows 0, whatever its base."""
+    first, second = (op("Gather", totals, [column], axis=1) for column in (0, 1))
+    no_first, no_second, zero = _is_unscored(op, first), _is_unscored(op, second), np.zeros((), totals.dtype)
+    shown = _plus_base(op, first, base[:1])
+    if len(base) == 2:
+        second = op("Where", no_second, zero, op("Add", first, base[1]))
+        shown = op("Where", no_second, shown, op("Neg", second))
+    first = op("Where", no_first, zero, shown)
+    scores = transformed(op, cast(op, op("Concat", first, second, axis=1), np.float32), post_transform)
+    if len(base) < 2:
+        alone = paired(op, cast(op, first, np.float32), post_transform, is_probability=False)
+        scores = op("Where", no_second, alone, scores)
+    return op("Where", no_second, first, second), scores

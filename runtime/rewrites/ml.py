@@ -1,0 +1,125 @@
+"""Rewrites for tabular models: each string column is read once, and each matrix of features is written once."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..builder import GraphBuilder
+from ..dims import Dim
+from ..errors import ModelError
+from ..graph import Graph, Node, Value
+from ..operators.composite import DEFINITIONS
+from ..operators.define import FLOATS, INTEGERS, operator_of, shape_of
+from ..operators.encoders import Part, Table, lookup
+from ..operators.indexing import slices
+from ..operators.reshaping import VIEWS
+from .driver import Op, Replacement, rewrite
+
+JOINED_TYPES = (FLOATS | INTEGERS) - {np.dtype(np.float16)}
+MOST_PARTS = 256
+"""Each has its own loop in the machine code."""
+
+
+def expand_composites(graph: Graph) -> None:
+    """Put the operators that define a composite in its place. It is no Rewrite, since it may have two outputs."""
+    for node in graph.nodes:
+        operator = operator_of(node)
+        if operator and operator.compute in DEFINITIONS and not node.pinned:
+            _expand(graph, node, DEFINITIONS[operator.compute])
+
+
+def _expand(graph: Graph, node: Node, definition: object) -> None:
+    def op(name: str, /, *inputs: object, **attributes: object) -> Value:
+        value = GraphBuilder(graph).op(name, *inputs, **attributes)  # type: ignore[arg-type]
+        if value.producer:
+            value.producer.name = node.name
+        return value
+
+    try:
+        made = definition(op, *node.inputs, **node.attributes)  # type: ignore[operator]
+    except ModelError as error:
+        raise ModelError(f"In {node}: {error}") from error
+    results = made if isinstance(made, list) else [made]
+    for old, new in zip(node.outputs, results, strict=False):
+        graph.replace(old, new)
+    for new in results:
+        graph.discard(new)
+
+
+def _columns_of(value: Value) -> list[Value] | None:
+    """What a Concat along the last axis has joined, if their widths are known."""
+    node = value.made_by("Concat")
+    if not (node and operator_of(node) and value.shape and node.attributes["axis"] in (-1, len(value.shape) - 1)):
+        return None
+    return node.inputs if all(x.shape and not isinstance(x.shape[-1], Dim) for x in node.inputs) else None
+
+
+@rewrite(Op("Gather|Slice", Op("Concat")), duplicates=True)
+def pick_columns(node: Node) -> Replacement:
+    """Some of the columns that were just joined -> those columns."""
+    joined, *operands = node.inputs
+    parts = _columns_of(joined)
+    if not (parts and joined.rank == node.output.rank == 2 and operator_of(node)):
+        return None
+    if any(x.constant is None for x in operands) or any(shape_of(x)[1] != 1 for x in parts):
+        return None
+    if node.op == "Slice":
+        rows, columns = slices(2, *operands, **node.attributes)
+        picked = parts[columns] if rows == slices(2, [], [])[0] and columns.step > 0 else []
+    else:
+        at = np.ravel(operands[0].constant)  # type: ignore[arg-type]
+        fits = node.attributes.get("axis") in (1, -1) and ((-len(parts) <= at) & (at < len(parts))).all()
+        picked = [parts[each] for each in at] if fits else []
+    return Op("Concat", *picked, axis=1) if len(picked) > 1 else next(iter(picked), None)
+
+
+@rewrite(Op("Lookup", Op("|".join(["Concat", *VIEWS]))), duplicates=True)
+def look_up_at_source(node: Node) -> Replacement:
+    """Lookup(moved strings) -> the lookups' results, moved. The strings then stay in Arrow's memory."""
+    strings, table = node.inputs[0], node.attributes["table"]
+    move = strings.producer
+    if strings.dtype != object or not (move and operator_of(move)):
+        return None
+    inputs = (Op("Lookup", x, table=table) if x.dtype == object else x for x in move.inputs)
+    return Op(move.op, *inputs, **move.attributes) if "axes" not in move.attributes else None
+
+
+@rewrite(Op("Lookup", Op("Where", Op("Cast", "flags"), "fill", "x")), duplicates=True)
+def impute_in_table(node: Node, flags: Value, fill: Value, x: Value) -> Replacement:
+    """Lookup(x, with `fill` for some keys) -> one Lookup. This is how scikit-learn's exporter imputes strings."""
+    test = flags.made_by("Lookup")
+    if not test or test.inputs[0] is not x or fill.scalar is None or (fill.rank or 0) > (x.rank or 0):
+        return None
+    missing, table = test.attributes["table"], node.attributes["table"]
+    if missing.default != 0:
+        return None
+    keys = np.concatenate([missing.keys, table.keys])
+    at = table.positions(np.where(lookup(keys, table=missing), fill.scalar, keys))
+    return Op("Lookup", x, table=Table(keys[at >= 0], table.values[at[at >= 0]], table.default))
+
+
+@rewrite(Op("Concat|Reshape|Flatten|Squeeze"))
+def join_columns(node: Node) -> Replacement:
+    """Nested Concats of columns and one-hot vectors -> one JoinColumns."""
+    matrix = node.output
+    if matrix.rank != 2 or matrix.dtype not in JOINED_TYPES or isinstance(shape_of(matrix)[1], Dim):
+        return None
+    inputs, parts = zip(*_parts(matrix, is_whole=True), strict=True)
+    if not (1 < len(parts) <= MOST_PARTS or parts[0].one_hot) or any(x.quantization or 0 in x.shape for x in inputs):
+        return None
+    return Op("JoinColumns", *inputs, parts=parts) if len(parts) <= MOST_PARTS else None
+
+
+def _parts(value: Value, *, is_whole: bool = False) -> Iterator[tuple[Value, Part]]:
+    width, node = shape_of(value)[-1], value.producer
+    if node and value.made_by("Indicators"):
+        yield node.inputs[0], Part(width, one_hot=True)
+    elif not (is_whole or len(value.consumers) == 1) or (value.kept and not is_whole):
+        yield value, Part(width)
+    elif node and value.made_by(*VIEWS) and operator_of(node) and (node.inputs[0].shape or ())[-1:] == (width,):
+        yield from _parts(node.inputs[0])
+    elif columns := _columns_of(value):
+        for x in columns:
+            yield from _parts(x)
+    else:
+        yield value, Part(width)
