@@ -144,7 +144,7 @@ def _download(location: Location, info: pafs.FileInfo) -> Path:
 
 def _fetch_from_hub(uri: str) -> Path | None:
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
-    from huggingface_hub.errors import RemoteEntryNotFoundError
+    from huggingface_hub.errors import HfHubHTTPError, RemoteEntryNotFoundError
 
     parts = uri.removeprefix("hf://").split("/", 2)
     if len(parts) < 3:
@@ -160,4 +160,6 @@ def _fetch_from_hub(uri: str) -> Path | None:
     except RemoteEntryNotFoundError:
         return None
     except (OSError, ValueError) as error:
+        if isinstance(error.__cause__, HfHubHTTPError) and error.__cause__.response.status_code == 404:
+            return None  # a mirror's answer, which lacks the hub's own error code
         raise SpecError(f"Cannot fetch {uri}: {error}") from error

@@ -1,7 +1,7 @@
 """Files to Arrow batches: `open_dataset` on the driver, then a `Reader` wherever rows are read."""
 
 from .dataset import Dataset, open_dataset
-from .format import InputFile
+from .format import InputFile, loose_name
 from .reader import Reader, parsed_name
 
-__all__ = ["Dataset", "InputFile", "Reader", "open_dataset", "parsed_name"]
+__all__ = ["Dataset", "InputFile", "Reader", "loose_name", "open_dataset", "parsed_name"]

@@ -1,10 +1,12 @@
 """What a file format provides. A new format is one subclass of `Format`."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from typing import Any, ClassVar, NamedTuple
 
 import pyarrow as pa
@@ -78,8 +80,8 @@ class Hints:
     def taken_as(self, kind: Callable[[pa.DataType], bool], columns: Iterable[str]) -> set[str]:
         """Those of the columns that are wanted or declared as a type of this kind."""
         names = {name for name, type in {**self.wanted, **self.declared}.items() if type is not None and kind(type)}
-        patterns = list(filter(is_pattern, names))
-        return {column for column in columns if column in names or any(fnmatchcase(column, p) for p in patterns)}
+        loose, patterns = set(map(loose_name, names)), list(filter(is_pattern, names))
+        return {name for name in columns if loose_name(name) in loose or any(fnmatchcase(name, p) for p in patterns)}
 
 
 @dataclass(frozen=True)
@@ -138,6 +140,12 @@ class Format(ABC):
 
 def is_pattern(name: str) -> bool:
     return "*" in name or "?" in name or "[" in name
+
+
+@lru_cache(maxsize=1 << 14)
+def loose_name(name: str) -> str:
+    """What a column and the model input named after it share. skl2onnx turns `a b` into `a_b`, `1st` into `_1st`."""
+    return re.sub(r"^_(?=\d)", "", re.sub(r"\W", "_", name)).casefold()
 
 
 def batch_bytes(columns: int) -> int:

@@ -11,7 +11,7 @@ from itertools import islice
 
 from ...errors import SpecError
 from ...options import InputOptions
-from ..format import Hints, is_pattern
+from ..format import Hints, is_pattern, loose_name
 from ..text import grouped_pattern
 from ..types import is_number
 
@@ -124,7 +124,8 @@ def _match_wanted(samples: list[Sample], wanted: tuple[str, ...]) -> tuple[Sampl
     def rank(candidate: tuple[Sample, int]) -> tuple:
         sample, index = candidate
         row = sample.rows[index]
-        return _hits(tuple(row), wanted), sample.fits(len(row), index), len(row) == sample.width, -index
+        is_tabular = len(row) == sample.width and sum(map(bool, row)) > 1
+        return _hits(tuple(row), wanted), sample.fits(len(row), index), is_tabular, -index
 
     candidates = [(sample, index) for sample in samples for index in range(len(sample.rows[:MAX_TITLE_ROWS]))]
     sample, index = max(candidates, key=rank)
@@ -133,7 +134,8 @@ def _match_wanted(samples: list[Sample], wanted: tuple[str, ...]) -> tuple[Sampl
         first = max(samples, key=lambda sample: sample.fits(sample.width)).rows[0]
         raise Ambiguous(
             f"does not start with a header that has {_some(wanted)}: its first row is {_some(first)}. "
-            "If it has no header row, set input.names. Otherwise check input.delimiter and the job's column names."
+            "If it has no header row, set input.names. Otherwise list the columns under model.inputs, "
+            "or check input.delimiter."
         )
     return sample, index
 
@@ -164,7 +166,8 @@ def _key(name: str) -> str:
 @lru_cache(maxsize=16)
 def _hits(cells: tuple[str, ...], wanted: tuple[str, ...]) -> int:
     keys = set(map(_key, cells))
-    return sum(name in keys or (is_pattern(name) and _any_match(keys, name)) for name in map(_key, wanted))
+    loose = set(map(loose_name, keys))
+    return sum(loose_name(name) in loose or (is_pattern(name) and _any_match(keys, name)) for name in map(_key, wanted))
 
 
 def _any_match(names: set[str], pattern: str) -> bool:

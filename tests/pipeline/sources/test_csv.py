@@ -108,6 +108,12 @@ def test_a_title_that_matches_a_pattern_is_not_the_header(tmp_path):
     assert dataset(path, {"f*": pa.float32()}).schema.names == ["id", "f0", "f1"]
 
 
+def test_a_header_is_found_by_the_names_that_an_exporter_gave_its_columns(tmp_path):
+    data = dataset(write(tmp_path / "a.csv", "net income;1st\n1,5;2\n"), {"net_income": pa.float32()})
+    assert data.schema.names == ["net income", "1st"]
+    assert data.files[0].layout.decimal == ","
+
+
 def test_input_types_convert_kept_columns(tmp_path):
     path = write(tmp_path / "a.csv", "id,day,price\n001,2024-02-01,1.50\n2,01/02/2024,\n")
     table = read(path, types={"id": "int32", "day": "date", "price": "decimal(5, 2)"})
