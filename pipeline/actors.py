@@ -1,13 +1,14 @@
 """The classes that Ray runs. Their imports wait until the thread pools have been sized."""
 
 import os
+import socket
+import traceback
 from typing import TYPE_CHECKING, Any
 
 from .errors import JobError, SpecError
 from .shipping import UserCode, versions
 
 if TYPE_CHECKING:
-    from .bindings import PreparedRecipe
     from .parts import Staged, Task
     from .sources import Reader
     from .spans import Piece
@@ -58,13 +59,12 @@ class ScoringActor:
         from .worker import ShardScorer
 
         try:
-            recipe: PreparedRecipe = ray.get(shared[0])
-            self._scorer = ShardScorer(assignment, recipe)
+            self._scorer = ShardScorer(assignment, ray.get(shared[0]))
         except JobError:
             raise
         except Exception as error:
-            cause = error.__cause__ if isinstance(error, ray.exceptions.RayError) and error.__cause__ else error
-            raise SpecError(f"A worker could not load the job's steps. {type(cause).__name__}: {cause}") from error
+            cause = "".join(traceback.format_exception_only(error)).strip().splitlines()[-1]
+            raise SpecError(f"A worker could not load the job's steps. {cause}") from error
 
     def run(self, task: "Task", first_row: int = 0, chunk: Any = None) -> "Staged":
         from .reading import rows_of
@@ -86,8 +86,6 @@ class StreamingActor:
 
 
 def _unseen(location: "Location") -> SpecError:
-    import socket
-
     return SpecError(
         f"The node {socket.gethostname()} does not see {location} as the driver does. On a cluster, the input and "
         "output must be on s3://, gs://, or a file system that every node mounts at the same path."

@@ -49,7 +49,7 @@ def connect(options: RunOptions, *, use_gpus: bool) -> Iterator[Connection]:
 def _open(options: RunOptions, use_gpus: bool) -> Connection:
     import ray
 
-    from .embedded import embedded_ray
+    from .embedded import embedded_ray, init
 
     address = options.address or os.environ.get("RAY_ADDRESS") or "local"
     closing = ExitStack()
@@ -60,7 +60,7 @@ def _open(options: RunOptions, use_gpus: bool) -> Connection:
         parts = urlsplit(address if "://" in address else f"//{address}")
         if parts.port:  # Ray itself would keep trying for minutes
             socket.create_connection((parts.hostname, parts.port), timeout=10).close()
-        ray.init(address, **QUIET)
+        init(address, **QUIET)
     except Exception as error:
         ray.shutdown()
         raise SpecError(f"Cannot join the Ray cluster at {address}: {error}") from error

@@ -5,17 +5,20 @@ Ray has no public options for most of that, so this is the one module that uses 
 
 import os
 import secrets
+import subprocess
+import sys
 import tempfile
-from collections.abc import Callable, Iterator, MutableMapping
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any
 
 import ray
 from ray._common.utils import get_default_system_temp_dir
-from ray._private import ray_constants, worker
+from ray._private import ray_constants, services
 from ray._private.node import Node
 from ray._private.utils import get_num_cpus
-from ray._raylet import AuthenticationTokenLoader, Config  # pyright: ignore[reportMissingImports]
+from ray._raylet import AuthenticationTokenLoader, Config  # pyright: ignore[reportAttributeAccessIssue]
 
 # The dashboard asks the cloud's metadata address where it runs, whatever the options say. The others are only slow.
 UNWANTED_PROCESSES = ("start_api_server", "start_monitor", "start_log_monitor")
@@ -35,52 +38,57 @@ def lean_settings() -> Iterator[None]:
     constants = {"ENABLE_RAY_CLUSTER": False, "RAY_ENABLE_UV_RUN_RUNTIME_ENV": False}  # read when ray was imported
     with ExitStack() as undo:
         undo.callback(_reload_authentication)
-        _override(os.environ, environment, undo)
-        _override(vars(ray_constants), constants, undo)
-        for name in UNWANTED_PROCESSES:
-            undo.callback(setattr, Node, name, getattr(Node, name))
-            setattr(Node, name, lambda *arguments, **keywords: None)
+        _set_variables(environment, undo)
+        _set_attributes(ray_constants, constants, undo)
+        _set_attributes(Node, dict.fromkeys(UNWANTED_PROCESSES, lambda *arguments, **keywords: None), undo)
         _reload_authentication()
         yield
+
+
+def init(address: str, **options: Any) -> None:
+    """`ray.init`, without the handler that answers a SIGTERM with a stack dump."""
+    with ExitStack() as undo:
+        _set_attributes(ray_constants, {"RAY_DISABLE_FAILURE_SIGNAL_HANDLER": True}, undo)
+        ray.init(address, **options)
 
 
 @contextmanager
 def embedded_ray(cpus: int | None, *, use_gpus: bool, **options: Any) -> Iterator[Callable[[], bool]]:
     """Gives a test of whether it still runs. Linux kills Ray when the *thread* that entered this ends."""
     temp = get_default_system_temp_dir()
-    temp = temp if len(temp) <= MAX_TEMP_PATH_LENGTH else "/tmp"
-    with lean_settings(), tempfile.TemporaryDirectory(prefix="ray", dir=temp, ignore_cleanup_errors=True) as session:
-        daemons: list[Any] = []
-        try:
-            cpus, gpus = cpus or max(1, int(get_num_cpus(override_docker_cpu_warning=True))), None if use_gpus else 0
-            ray.init("local", num_cpus=cpus, num_gpus=gpus, include_dashboard=False, _temp_dir=session, **options)
-            daemons = [process for _, process in worker._global_node.live_processes()]  # pyright: ignore
-            yield lambda: all(daemon.poll() is None for daemon in daemons)
-        finally:
-            _shut_down(daemons)
+    folder = tempfile.mkdtemp(prefix="ray", dir=temp if len(temp) <= MAX_TEMP_PATH_LENGTH else "/tmp")
+    command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("reaper.py")), folder]
+    reaper = subprocess.Popen(command, stdin=subprocess.PIPE, text=True, start_new_session=True)
+    daemons: list[subprocess.Popen] = []
+
+    def start_daemon(*arguments: Any, **keywords: Any) -> subprocess.Popen:
+        """In a session of its own, by which the reaper knows its descendants, and which a Ctrl-C does not reach."""
+        daemons.append(subprocess.Popen(*arguments, **keywords, start_new_session=True))
+        print(daemons[-1].pid, file=reaper.stdin, flush=True)
+        return daemons[-1]
+
+    with lean_settings(), ExitStack() as undo:
+        undo.callback(reaper.communicate, "\n")
+        undo.callback(ray.shutdown)
+        _set_attributes(services, {"ConsolePopen": start_daemon}, undo)
+        cpus, gpus = cpus or max(1, int(get_num_cpus(override_docker_cpu_warning=True))), None if use_gpus else 0
+        init("local", num_cpus=cpus, num_gpus=gpus, include_dashboard=False, _temp_dir=folder, **options)
+        yield lambda: all(daemon.poll() is None for daemon in daemons)
 
 
-def _shut_down(daemons: list[Any]) -> None:
-    """Ray leaves its workers and agents to notice that it has gone, which a hung one never does."""
-    import psutil  # Ray brings its own
-
-    descendants = []
-    for daemon in daemons:
-        with suppress(psutil.Error):
-            descendants += psutil.Process(daemon.pid).children(recursive=True)
-    ray.shutdown()
-    for process in descendants:
-        with suppress(psutil.Error):
-            process.kill()
-
-
-def _override(mapping: MutableMapping[str, Any], values: dict[str, Any], undo: ExitStack) -> None:
-    for key, value in values.items():
-        if key in mapping:
-            undo.callback(mapping.__setitem__, key, mapping[key])
+def _set_variables(variables: dict[str, str], undo: ExitStack) -> None:
+    for name, value in variables.items():
+        if name in os.environ:
+            undo.callback(os.environ.__setitem__, name, os.environ[name])
         else:
-            undo.callback(mapping.pop, key, None)
-        mapping[key] = value
+            undo.callback(os.environ.pop, name, None)
+        os.environ[name] = value
+
+
+def _set_attributes(owner: Any, values: dict[str, Any], undo: ExitStack) -> None:
+    for name, value in values.items():
+        undo.callback(setattr, owner, name, getattr(owner, name))
+        setattr(owner, name, value)
 
 
 def _reload_authentication() -> None:

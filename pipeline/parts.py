@@ -3,7 +3,7 @@
 import json
 import re
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -134,7 +134,8 @@ def open_writer(stream: pa.NativeFile, schema: pa.Schema) -> pq.ParquetWriter:
     """Dictionaries and statistics cost more than the rest of writing, and pay off only on labels and keys."""
     labels = [f.name for f in schema if f.type in (pa.string(), pa.large_string()) or pa.types.is_dictionary(f.type)]
     keys = [f.name for f in schema if pa.types.is_integer(f.type) or pa.types.is_temporal(f.type)]
-    return pq.ParquetWriter(stream, schema, use_dictionary=labels, write_statistics=labels + keys, compression="snappy")
+    settings: dict[str, Any] = {"use_dictionary": labels, "write_statistics": labels + keys, "compression": "snappy"}
+    return pq.ParquetWriter(stream, schema, **settings)
 
 
 def widens_to(schema: pa.Schema, wider: pa.Schema) -> bool:

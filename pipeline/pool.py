@@ -90,7 +90,8 @@ class RayPool:
         assignment.output.write(*self._nonce, durable=False)
         self._versions = {} if connection.is_embedded else versions()
         self._code = ray.put(UserCode.collect(options.folder))
-        self._scoring_actor = ray.remote(num_cpus=1, num_gpus=int(use_gpus), max_concurrency=SLOTS)(ScoringActor)
+        self._scoring_actor: Any = ray.remote(num_cpus=1, num_gpus=int(use_gpus))(ScoringActor)
+        self._streaming_actor: Any = ray.remote(num_cpus=0)(StreamingActor)
         self._shared: dict[Any, asyncio.Task] = {}
         self._alive: set[RayWorker] = set()
         self._lanes: dict[int, RayWorker] = {}
@@ -108,9 +109,9 @@ class RayPool:
         return self._options.run.workers or self._capacity + max(1, math.ceil(self._capacity * PENDING_SHARE))
 
     async def start_worker(self) -> RayWorker:
-        actor = self._scoring_actor.options(scheduling_strategy="SPREAD").remote()
+        actor = self._scoring_actor.options(max_concurrency=SLOTS, scheduling_strategy="SPREAD").remote()
         worker = RayWorker(actor, None, self._alive)
-        actor, patience = worker.actor, LOADING_PATIENCE * self._options.run.hang_seconds
+        patience = LOADING_PATIENCE * self._options.run.hang_seconds
         try:
             worker.node, found = await worker.result(actor.greet.remote(with_versions=bool(self._versions)))
             self._check_versions(found)
@@ -130,15 +131,16 @@ class RayPool:
             # Beside a worker, since that node is known to see the input.
             nodes = sorted({worker.node for worker in self._alive if worker.node})
             beside = NodeAffinitySchedulingStrategy(nodes[lane % len(nodes)], soft=True) if nodes else None
-            streaming_actor = ray.remote(num_cpus=0, scheduling_strategy=beside)(StreamingActor)
-            self._lanes[lane] = RayWorker(streaming_actor.remote(self._assignment.reader), None, self._alive)
+            actor = self._streaming_actor.options(scheduling_strategy=beside).remote(self._assignment.reader)
+            self._lanes[lane] = RayWorker(actor, None, self._alive)
         streamer = self._lanes[lane]
         extent, batches = streamer.actor.read.options(num_returns=2).remote(piece)
         try:
-            return Chunk(*await asyncio.wait_for(streamer.result(extent), timeout), batches)
+            span, rows = await asyncio.wait_for(streamer.result(extent), timeout)
         except (WorkerLostError, TimeoutError):
             self._lanes.pop(lane).kill()
             raise
+        return Chunk(span, rows, batches)
 
     def close(self) -> None:
         for task in self._shared.values():

@@ -38,7 +38,7 @@ class UserCode(MetaPathFinder, SourceLoader):
             if is_users and path.endswith(".py") and not path.startswith(installed) and Path(path).is_file():
                 paths[name] = path
         parents = {name.rsplit(".", depth)[0] for name in paths for depth in range(1, name.count(".") + 1)}
-        namespaces = {name: list(getattr(sys.modules.get(name), "__path__", ())) for name in parents - paths.keys()}
+        namespaces = {name: list(getattr(sys.modules.get(name), "__path__", [])) for name in parents - paths.keys()}
         return cls(folder, paths, {path: Path(path).read_bytes() for path in paths.values()}, namespaces)
 
     def install(self) -> None:

@@ -108,7 +108,7 @@ class _Draft:
         self._rejected = PartWriter(assignment.output.new_staging_file())
         self._findings = Findings()
         self._first_error: str | None = None
-        self.seconds = dict.fromkeys(("read", "prepare", "model", "write"), 0.0)
+        self.seconds: dict[str, float] = dict.fromkeys(("read", "prepare", "model", "write"), 0.0)
 
     @property
     def rows(self) -> int:

@@ -133,7 +133,7 @@ def test_cuda_never_falls_back_to_the_cpu(cluster, address, tmp_path):
     with pytest.raises(SpecError, match="Ray sees none"):
         submit(options)
     pretender = cluster.add_node(num_cpus=1, num_gpus=1)
-    with pytest.raises(SpecError, match=r"worker could not load.*(?i:cuda)"):
+    with pytest.raises(SpecError, match="'cuda' needs a GPU"):
         submit(options)
     cluster.remove_node(pretender)
     assert not parts(tmp_path)

@@ -89,8 +89,11 @@ def test_a_killed_driver_leaves_no_process_and_the_same_command_finishes(folder)
     second = folder.start()
     assert "Another submit" in second.communicate()[1] and second.returncode == 2
 
+    (logs,) = (Path(word.split("=")[1]) for word in server.cmdline() if word.startswith("--log_dir="))
+    os.kill(folder.waiting_actors()[0], signal.SIGSTOP)
     driver.kill()
     folder.finish(driver, -signal.SIGKILL)
+    assert not logs.exists()
     assert read_status(str(folder.path / "out")).state == "died"
     kept, done = snapshot(folder.path), len(written_ids(folder.path))
     folder.open_gate()
@@ -106,7 +109,8 @@ def test_a_signal_stops_the_job_cleanly_even_with_a_frozen_actor(folder, number,
     driver = folder.start_until_gate()
     os.kill(folder.waiting_actors()[0], signal.SIGSTOP)
     driver.send_signal(number)
-    assert "Traceback" not in folder.finish(driver, exit_code)[1]
+    stderr = folder.finish(driver, exit_code)[1]
+    assert "Traceback" not in stderr and "***" not in stderr
     assert read_status(str(folder.path / "out")).state == "cancelled"
     assert "_SUCCESS" not in snapshot(folder.path)
     assert not list((folder.path / "out.job" / "staging").iterdir())
