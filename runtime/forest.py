@@ -75,6 +75,10 @@ class Forest:
         return int(self.features.max(initial=-1)) + 1
 
     @cached_property
+    def has_equalities(self) -> bool:
+        return bool(self.is_equality.any())
+
+    @cached_property
     def is_chained(self) -> np.ndarray:
         """Whether a split shares its right child with its left child: the two are then one split, on either test."""
         rights = np.append(self.children[:, 1], np.full(len(self.leaves), -1))
@@ -114,7 +118,7 @@ def build_forest(
     table, first_targets = _leaf_table(weights, children, levels, roots, leaves, targets, aggregate)
     tests = splits.features[firsts], nan_keys[firsts], columns, thresholds, is_equality
     forest = Forest(*tests, children, levels, roots, table, first_targets, targets, aggregate)
-    return _share_equal_subtrees(forest) if is_equality.any() else forest
+    return _share_equal_subtrees(forest) if forest.has_equalities else forest
 
 
 def check_range(kind: str, numbers: np.ndarray, limit: Any) -> None:

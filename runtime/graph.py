@@ -53,6 +53,11 @@ class Value:
         return None if self.shape is None else len(self.shape)
 
     @property
+    def varies(self) -> bool:
+        """Whether it is neither a constant nor left out."""
+        return self.constant is None and self is not ABSENT
+
+    @property
     def scalar(self) -> Any:
         """The only element of a constant, or None."""
         return self.constant.item() if self.constant is not None and self.constant.size == 1 else None

@@ -4,8 +4,9 @@ from collections import defaultdict
 
 from .graph import ABSENT, Graph, Node, Value
 from .jit.target import Target
-from .kernel import DELEGATE, all_float32, scores
+from .kernel import DELEGATE, scores
 from .operators.define import OURS
+from .rewrites.lower import lowered_nodes
 
 WORTH_A_HAND_OVER = (
     "MatMul",
@@ -20,13 +21,12 @@ WORTH_A_HAND_OVER = (
 
 def delegate_runs(graph: Graph, target: Target, device: str, *, everything: bool) -> None:
     """Replace each run of nodes that we have no fast kernel for by one Delegate node."""
-    nodes = graph.nodes
+    nodes, lowered = graph.nodes, lowered_nodes(graph)
     possible = {node for node in nodes if _can_delegate(node)}
     chosen: set[Node] = set()
     for node in nodes:
-        # Light nodes stay with a delegated producer, which can fuse them and keep its own layout.
-        follows = node.op not in WORTH_A_HAND_OVER and any(value.producer in chosen for value in node.inputs)
-        if node in possible and (everything or follows or not _is_fast(node, target)):
+        is_fast = node in lowered or max(scores(node, target).values(), default=0) > DELEGATE
+        if node in possible and (everything or _follows(node, chosen) or not is_fast):
             chosen.add(node)
     runs = _runs(nodes, chosen)
     if any(value.dtype is None and value.onnx_type is None for run in runs for value in _inputs(run)):
@@ -35,9 +35,11 @@ def delegate_runs(graph: Graph, target: Target, device: str, *, everything: bool
         _merge(run, device)
 
 
-def _is_fast(node: Node, target: Target) -> bool:
-    """A float32 Gemm has no kernel of its own: it is rewritten as a MatMul."""
-    return max(scores(node, target).values(), default=0) > DELEGATE or (node.op == "Gemm" and all_float32(*node.inputs))
+def _follows(node: Node, chosen: set[Node]) -> bool:
+    """Light nodes stay with the delegated nodes that feed them, which can fuse them and keep their own layout."""
+    is_size = node.output.symbolic is not None
+    data = [x for x in node.inputs if x.constant is None and x is not ABSENT and (is_size or x.symbolic is None)]
+    return node.op not in WORTH_A_HAND_OVER and bool(data) and all(value.producer in chosen for value in data)
 
 
 def _can_delegate(node: Node) -> bool:

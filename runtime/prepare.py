@@ -17,6 +17,7 @@ from .kernels.layout import transposer
 from .memory import Weight
 from .partition import delegate_runs
 from .program import PreparedModel, Step, type_of
+from .rewrites import optimize_graph
 
 if TYPE_CHECKING:
     import onnx
@@ -45,8 +46,6 @@ def prepare(
     delegate: whether ONNX Runtime may run what we have no fast kernel for.
     optimize: if false, nothing is rewritten and ONNX Runtime gets all that it can run, as it does on a GPU.
     """
-    from .rewrites import optimize_graph
-
     if device != "cpu" and not delegate:
         raise ModelError(f"device={device!r} runs through ONNX Runtime, which delegate=False forbids.")
     if unknown := [name for name in keep if name not in graph.values]:

@@ -17,10 +17,10 @@ ALONG_AN_AXIS = ("Softmax", "LogSoftmax", "Hardmax", "LayerNormalization", "LpNo
 ROW_WISE = (
     *VIEWS, *ALONG_AN_AXIS, "ArgMax", "ArgMin", "Attention", "AveragePool", "BatchNormalization", "Cast", "Concat",
     "Conv", "ConvTranspose", "DepthToSpace", "DequantizeLinear", "Expand", "Gather", "Gemm", "GlobalAveragePool",
-    "GlobalMaxPool", "GroupNormalization", "InstanceNormalization", "LeakyRelu", "LRN", "MatMul", "MaxPool", "Pad", "Pow",
-    "QLinearConv", "QLinearMatMul", "QuantizeLinear", "Relu", "Resize", "Slice", "Split", "Transpose", "Where",
+    "GlobalMaxPool", "GroupNormalization", "InstanceNormalization", "LeakyRelu", "LRN", "MatMul", "MaxPool", "Pad",
+    "Pow", "QLinearConv", "QLinearMatMul", "QuantizeLinear", "Relu", "Resize", "Slice", "Split", "Transpose", "Where",
 )  # fmt: skip
-"""While the rows stay on the first axis, these move nothing between them. Nor do elementwise operators or reductions."""
+"""While the rows stay on the first axis, these move nothing between them; nor do reductions or elementwise nodes."""
 
 
 def mixes_rows(graph: Graph) -> str | None:
@@ -64,12 +64,17 @@ def _uses_row_count(node: Node) -> bool:
 def _spans_rows(node: Node, data: list[Value]) -> bool:
     if not all(map(_has_rows_first, data)):
         return False
-    if node.op in ALONG_AN_AXIS or (node.op == "Gather" and node.inputs[0] in data):
-        given = node.inputs[1].scalar if node.op == "CumSum" else node.attributes.get("axis", -(node.op != "Gather"))
-        return given is None or (given % (node.inputs[0].rank or 1) == 0 and node.inputs[0] in data)
+    if node.op in ALONG_AN_AXIS:
+        return _acts_on_rows(node)
     shapes = [str(value.shape) for value in node.outputs if value.shape is not None]
     lost_rows = any(not any(mark in shape for mark in (str(ROWS), "?", "#")) for shape in shapes)
     return lost_rows or node.op == "DynamicQuantizeLinear" or bool(node.attributes.get("training_mode"))
+
+
+def _acts_on_rows(node: Node) -> bool:
+    default = 0 if node.op == "Gather" else -1
+    axis = node.inputs[1].scalar if node.op == "CumSum" else node.attributes.get("axis", default)
+    return _has_rows_first(node.inputs[0]) and (axis is None or axis % (node.inputs[0].rank or 1) == 0)
 
 
 def _keeps_rows_apart(node: Node, data: list[Value]) -> bool:
@@ -77,10 +82,19 @@ def _keeps_rows_apart(node: Node, data: list[Value]) -> bool:
         return True
     if node.op in VIEWS and [size for size in node.inputs[0].shape or () if size != 1] == [ROWS]:
         return True
+    if (node.op == "Gather" and _acts_on_rows(node)) or (node.op == "Pad" and not _pads_other_axes(node)):
+        return False
+    if node.op not in VIEWS and len({(value.shape or [None])[0] for value in (*data, *node.outputs)}) > 1:
+        return False
     operator = operator_of(node)
     elementwise = operator is not None and operator.rule in (broadcasts, tests, like_input) and node.op != "Trilu"
     known = elementwise or node.op in ROW_WISE or node.op.startswith("Reduce")
     return known and all(map(_has_rows_first, [*data, *node.outputs]))
+
+
+def _pads_other_axes(node: Node) -> bool:
+    pads = node.ints("pads", 1)
+    return pads is not None and len(node.inputs) < 4 and pads[0] == pads[len(pads) // 2] == 0
 
 
 def _try_neighbours(graph: Graph) -> str | None:

@@ -23,7 +23,7 @@ def import_onnx(source: "str | os.PathLike | bytes | onnx.ModelProto") -> Graph:
         model, files = _read(source)
         if not model.graph.output:
             raise ValueError("it has no outputs")
-        graph = _import(inliner.inline_local_functions(model) if model.functions else model)
+        graph = _import(inliner.inline_local_functions(model, convert_version=True) if model.functions else model)
     except OSError as error:
         raise ModelError(f"Cannot read {error.filename or label}: {error.strerror or error}") from error
     except (DecodeError, KeyError, TypeError, ValueError, RuntimeError, onnx.checker.ValidationError) as error:

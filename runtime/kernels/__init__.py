@@ -1,5 +1,31 @@
 """Importing a module registers its kernels."""
 
-from . import delegate, dense, elementwise, matmul, normalization, quantized, reference
+from . import (
+    attention,
+    columns,
+    delegate,
+    dense,
+    elementwise,
+    encoders,
+    forest_bitmask,
+    forest_walk,
+    matmul,
+    normalization,
+    quantized,
+    reference,
+)
 
-__all__ = ["delegate", "dense", "elementwise", "matmul", "normalization", "quantized", "reference"]
+__all__ = [
+    "attention",
+    "columns",
+    "delegate",
+    "dense",
+    "elementwise",
+    "encoders",
+    "forest_bitmask",
+    "forest_walk",
+    "matmul",
+    "normalization",
+    "quantized",
+    "reference",
+]

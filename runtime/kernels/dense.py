@@ -3,11 +3,12 @@
 import math
 from collections.abc import Sequence
 
-from ..graph import Node, Value
+from ..graph import ABSENT, Node, Value
 from ..jit.target import Target
 from ..jit.values import Expr, Index, Pointer, minimum
 from ..kernel import TUNED, Call, register
 from ..memory import round_up
+from ..operators.define import shape_of
 from ..operators.fused import Layer, with_operands
 from .lanewise import evaluate
 from .normalization import normalize_row
@@ -31,11 +32,11 @@ def epilogue(
 
 
 def normalize_rows(
-    f: NodeFunction, layer: Layer, affine: Sequence[Value], out: Pointer, rows: Index, width: int
+    f: NodeFunction, layer: Layer, affine: Sequence[Value], x: Pointer, out: Pointer, rows: Index, width: int
 ) -> None:
     if layer.epsilon is not None:
         for row in f.range(0, rows):
-            normalize_row(f, out + row * width, out + row * width, width, *map(f.input, affine), epsilon=layer.epsilon)
+            normalize_row(f, x + row * width, out + row * width, width, *map(f.input, affine), epsilon=layer.epsilon)
 
 
 @register("Dense")
@@ -51,24 +52,27 @@ class PackedDense(TunedKernel):
     #         normalise the block's rows
     def emit(self, f: NodeFunction, node: Node) -> None:
         layers = list(with_operands(node.attributes["layers"], node.inputs[1:]))
-        weights = [weight.constant for _, weight, _, _ in layers if weight.constant is not None]
-        self.hidden = sum(round_up(weight.shape[1], f.lanes) for weight in weights[:-1])
+        widths = [shape_of(affine[0] if weight is ABSENT else weight)[-1] for _, weight, _, affine in layers]
+        self.hidden = sum(round_up(width, f.lanes) for width in widths[:-1])
         # Weights that must stream from memory are used for many rows on each pass.
-        self.block_rows = 48 if sum(weight.nbytes for weight in weights) <= CACHED_WEIGHT_BYTES else 240
+        weight_bytes = sum(weight.constant.nbytes for _, weight, _, _ in layers if weight.constant is not None)
+        self.block_rows = 48 if weight_bytes <= CACHED_WEIGHT_BYTES else 240
 
         total, block_rows = f.size(), f.size()
         for block in f.tasks((total + block_rows - 1) // block_rows):
             first = block * block_rows
-            rows = minimum(total - first, block_rows)
-            source, spare = f.input(node.inputs[0]) + first * len(weights[0]), f.workspace
-            for at, ((layer, _, extras, affine), weight) in enumerate(zip(layers, weights, strict=True)):
-                depth, width = weight.shape
+            rows, depth = minimum(total - first, block_rows), (layers[0][1].shape or widths)[0]
+            x, spare = f.input(node.inputs[0]) + first * depth, f.workspace
+            for at, ((layer, weight, extras, affine), width) in enumerate(zip(layers, widths, strict=True)):
                 out = f.outputs[0] + first * width if at == len(layers) - 1 else spare
-                packed, store = f.constant(pack(weight, f.target)), epilogue(f, layer, extras, out, width, first)
-                for panel in panels(f, width):
-                    multiply(f, rows, rows_of(source, depth, depth), packed + panel.column * depth, panel, store)
-                normalize_rows(f, layer, affine, out, rows, width)
-                source, spare = out, spare + block_rows * round_up(width, f.lanes)
+                if weight.constant is not None:
+                    packed = f.constant(pack(weight.constant, f.target))
+                    store = epilogue(f, layer, extras, out, width, first)
+                    for panel in panels(f, width):
+                        multiply(f, rows, rows_of(x, depth, depth), packed + panel.column * depth, panel, store)
+                    x = out
+                normalize_rows(f, layer, affine, x, out, rows, width)
+                x, depth, spare = out, width, spare + block_rows * round_up(width, f.lanes)
 
     def sizes(self, call: Call, x: tuple[int, ...], *_: object) -> tuple[int, int]:
         rows = math.prod(x[:-1])

@@ -29,7 +29,7 @@ class FusedElementwise(TunedKernel):
         width, (*steps, _) = axes[-1]
         for *rows, out in _positions(f, [*map(f.input, inputs), *f.outputs], axes[:-1]):
             for i, mask in f.vectors(width):
-                vectors = [_load(f, row, step, i, mask) for row, step in zip(rows, steps, strict=True)]
+                vectors = [load_or_splat(f, row, step, i, mask) for row, step in zip(rows, steps, strict=True)]
                 out.store(i, evaluate(f, formula, vectors), mask)
 
     def sizes(self, call: Call, *shapes: tuple[int, ...]) -> list[int]:
@@ -53,7 +53,7 @@ def _positions(
         yield from _positions(f, [p + i * stride for p, stride in zip(pointers, strides, strict=True)], axes[1:])
 
 
-def _load(f: Function, row: Pointer, step: Expr, i: Index, mask: Expr | None) -> Expr:
+def load_or_splat(f: Function, row: Pointer, step: Expr, i: Index, mask: Expr | None) -> Expr:
     vector = f.variable(f.literal(0, f.floats.of(row.dtype)))
     with f.when(step == 0):
         vector.set(row[0])

@@ -11,7 +11,7 @@ from ..forest import AGGREGATES, Forest
 from ..graph import Node
 from ..jit.function import Function
 from ..jit.target import Target
-from ..jit.values import Expr, Pointer, maximum, minimum, where
+from ..jit.values import Expr, Index, Pointer, maximum, minimum, where
 from ..kernel import Call
 from ..memory import round_up
 from ..operators.define import shape_of
@@ -20,6 +20,8 @@ from .layout import transpose_square
 from .tuned import NodeFunction, TunedKernel
 
 COMBINE: dict[str, Callable[[Expr, Expr], Expr]] = {"SUM": operator.add, "MIN": minimum, "MAX": maximum}
+Tiles = Callable[[Index], Pointer]
+"""The keys of the tile that has this row of the block."""
 
 
 def forest_of(node: Node) -> Forest:
@@ -39,7 +41,7 @@ def _check_width(width: int, needed: int) -> None:
         raise ValueError(f"a split reads feature {needed - 1}, but a row has only {width}")
 
 
-def words(f: Function, rows: np.ndarray, dtype: Any) -> tuple[Pointer, Expr]:
+def counted(f: Function, rows: np.ndarray, dtype: Any) -> tuple[Pointer, Expr]:
     """A table and its length. Neither is part of the code, so that forests of one kind compile once."""
     return f.constant(np.ascontiguousarray(rows, dtype)), f.index(f.constant(np.array([len(rows)]))[0])
 
@@ -61,7 +63,7 @@ class ForestKernel(TunedKernel):
     def choose_blocks(self, forest: Forest, target: Target, row_bytes: int) -> None:
         raise NotImplementedError
 
-    def emit_block(self, f: Function, forest: Forest, keys: Pointer, totals: Pointer, rows: Expr) -> None:
+    def emit_block(self, f: Function, forest: Forest, tile_of: Tiles, totals: Pointer, rows: Expr) -> None:
         """Combine every tree's leaves into `totals`."""
         raise NotImplementedError
 
@@ -80,43 +82,43 @@ class ForestKernel(TunedKernel):
 
         total, width, block_rows = f.size(), f.size(), f.size()
         shape = f.constant(np.array([self.columns, self.width]))
-        self.column_count, used_width = shape[0], shape[1]
+        columns, used_width = shape[0], shape[1]
         totals = f.workspace.view(x.dtype)
         keys = (totals + block_rows * self.targets).view(forest.thresholds.dtype)
-        strip = (keys + block_rows * self.column_count).view(x.dtype)
+        strip = (keys + block_rows * columns).view(x.dtype)
+
+        def tile_of(row: Index) -> Pointer:
+            return keys + row // self.tile_rows * self.tile_rows * columns
+
         for first, rows in blocks(f, total, block_rows):
             for row in f.range(0, rows, f.lanes):
                 for start in f.range(0, used_width, f.lanes):
                     square = transpose_square(f, x + (first + row) * width + start, width, rows - row, width - start)
                     for at, feature in enumerate(square):
                         strip.store((start + at) * f.lanes, feature)
-                self._make_keys(f, forest, strip, self.tile_of(keys, row) + row % self.tile_rows)
+                self._make_keys(f, forest, strip, tile_of(row) + row % self.tile_rows)
             for at in f.range(0, block_rows * self.targets, f.lanes):
                 totals.store(at, f.literal(AGGREGATES[forest.aggregate][1], f.floats.of(x.dtype)))
-            self.emit_block(f, forest, keys, totals, rows)
+            self.emit_block(f, forest, tile_of, totals, rows)
             for target in f.range(0, self.targets):
                 for row in f.range(0, rows):
                     out[(first + row) * self.targets + target] = totals[self.total_at(row, target)]
-        del self.column_count
-
-    def tile_of(self, keys: Pointer, row: Expr) -> Pointer:
-        return keys + row // self.tile_rows * self.tile_rows * self.column_count
 
     def _make_keys(self, f: Function, forest: Forest, strip: Pointer, keys: Pointer) -> None:
         """As `keys_of` does."""
         limits, nan_keys = np.iinfo(keys.dtype), f.constant(forest.nan_keys)
-        features, count = words(f, forest.features, np.int64)
+        features, count = counted(f, forest.features, np.int64)
         for column in f.range(0, count):
             x = strip.load(features[column] * f.lanes)
             bits = (x + 0.0).view(keys.dtype)
-            key = where(x != x, nan_keys[column], bits ^ (bits >> limits.bits - 1) & limits.max)
+            key = where(x <= np.inf, bits ^ ((bits >> limits.bits - 1) & limits.max), nan_keys[column])
             keys.store((column + self.spare_columns) * self.tile_rows, key ^ limits.min if self.unsigned_keys else key)
 
-    def sizes(self, call: Call, x: tuple[int, ...]) -> tuple[int, int, int]:
-        rows, width = x
+    def sizes(self, call: Call, *shapes: tuple[int, ...]) -> tuple[int, int, int]:
+        ((rows, width),) = shapes
         _check_width(width, self.width)
         count = round_up(-(-max(rows, 1) // self.block_rows), call.threads.count)
         return rows, width, round_up(-(-max(rows, 1) // count), self.tile_rows)
 
-    def workspace_floats(self, rows: int, width: int, block_rows: int) -> int:
-        return (block_rows * (self.targets + self.columns) + self.strip) * self.floats_each
+    def workspace_floats(self, *sizes: int) -> int:
+        return (sizes[-1] * (self.targets + self.columns) + self.strip) * self.floats_each

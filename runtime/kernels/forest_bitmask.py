@@ -6,6 +6,7 @@ of 32 leaves, and a row goes on to the next word if none of its bits remain.
 """
 
 import operator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,7 +17,7 @@ from ..jit.function import Function
 from ..jit.target import Target
 from ..jit.values import Expr, Pointer, Variable, where
 from ..kernel import TUNED, register
-from .forest import COMBINE, ForestKernel, forest_of, words
+from .forest import COMBINE, ForestKernel, Tiles, counted, forest_of
 from .forest_walk import walking_cycles
 
 WORD = 32
@@ -100,8 +101,8 @@ class BitmaskForest(ForestKernel):
     def total_at(self, row: Expr, target: Expr) -> Expr:
         return target * self.tile_rows + row
 
-    def emit_block(self, f: Function, forest: Forest, keys: Pointer, totals: Pointer, rows: Expr) -> None:
-        tables = _Tables(f, forest, self.tile_rows)
+    def emit_block(self, f: Function, forest: Forest, tile_of: Tiles, totals: Pointer, rows: Expr) -> None:
+        tables, keys = _Tables(f, forest, self.tile_rows), tile_of(0)
         is_short = rows * SHORT_TILE_SHARE <= self.tile_rows
         with f.when(is_short):
             for row in f.range(0, rows, f.lanes):
@@ -114,8 +115,8 @@ class _Tables:
     def __init__(self, f: Function, forest: Forest, tile_rows: int) -> None:
         cut = cut_into_words(forest)
         self.f, self.forest, self.tile_rows = f, forest, tile_rows
-        self.tests, _ = words(f, cut.tests * [tile_rows, 1, 1], forest.thresholds.dtype)
-        self.index, self.count = words(f, cut.index, np.int32)
+        self.tests = f.constant((cut.tests * [tile_rows, 1, 1]).astype(forest.thresholds.dtype))
+        self.index, self.count = counted(f, cut.index, np.int32)
         self.leaves = f.constant(cut.leaves)
         self.has_long_trees = len(cut.index) > len(forest.roots)
 
@@ -133,27 +134,27 @@ class _Tables:
             entering = [searching.load(row) | is_root if self.has_long_trees else whole for row in starts]
             alive = [f.variable(bits) for bits in entering]
             self._clear(keys, alive, first, equalities, operator.gt)
-            if forest.is_equality.any():
+            if forest.has_equalities:
                 self._clear(keys, alive, equalities, end, operator.eq)
             for row, bits in zip(starts, alive, strict=True):
                 if self.has_long_trees:
-                    searching.store(row, where(bits.value == 0, searching.load(row) | is_root, 0))
+                    searching.store(row, where(bits.value.to(bool), 0, searching.load(row) | is_root))
                 self._combine(bits.value, word, totals + f.index(target) * self.tile_rows + row)
 
-    def _clear(self, keys: Pointer, alive: list[Variable], start: Expr, stop: Expr, holds: object) -> None:
+    def _clear(self, keys: Pointer, alive: list[Variable], start: Expr, stop: Expr, holds: Callable) -> None:
         f = self.f
         for at in f.range(f.index(start) * 3, f.index(stop) * 3, 3):
             column, threshold, staying = ((self.tests + at)[field] for field in range(3))
             source, threshold, staying = keys + column, threshold.splat(f.lanes), staying.to(np.int32).splat(f.lanes)
             for vector, bits in enumerate(alive):
-                goes_right = holds(source.load(vector * f.lanes), threshold)  # type: ignore[operator]
+                goes_right = holds(source.load(vector * f.lanes), threshold)
                 bits.set(where(goes_right, bits.value & staying, bits.value))
 
     def _combine(self, bits: Expr, word: Expr, totals: Pointer) -> None:
         forest, numbers = self.forest, _leaf_numbers(bits)
         for target in self.f.range(0, forest.span) if forest.span > 1 else [0]:
             leaf = _look_up(self.leaves + (word * forest.span + target) * WORD, numbers)
-            leaf = where(bits == 0, AGGREGATES[forest.aggregate][1], leaf) if self.has_long_trees else leaf
+            leaf = where(bits.to(bool), leaf, AGGREGATES[forest.aggregate][1]) if self.has_long_trees else leaf
             totals.store(target * self.tile_rows, COMBINE[forest.aggregate](totals.load(target * self.tile_rows), leaf))
 
 

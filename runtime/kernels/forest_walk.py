@@ -9,10 +9,10 @@ from ..forest import Forest
 from ..graph import Node
 from ..jit.function import Function
 from ..jit.target import Target
-from ..jit.values import Expr, Pointer
+from ..jit.values import Expr, Pointer, Type
 from ..kernel import TUNED, register
 from .columns import pieces
-from .forest import COMBINE, ForestKernel, words
+from .forest import COMBINE, ForestKernel, Tiles, counted
 
 WALKERS = 16
 """Rows that walk together. A step is a chain of loads, which the other rows' steps overlap. A multiple of 16."""
@@ -33,7 +33,7 @@ def walking_cycles(forest: Forest) -> float:
 
 
 def _fields(forest: Forest) -> int:
-    return 4 if forest.is_equality.any() else 3
+    return 4 if forest.has_equalities else 3
 
 
 def records(forest: Forest) -> tuple[np.ndarray, np.ndarray]:
@@ -55,7 +55,7 @@ def records(forest: Forest) -> tuple[np.ndarray, np.ndarray]:
     table = np.empty((len(nodes), stride), unsigned)
     table[:, COLUMN:BOUND] = field((forest.columns + 1) * WALKERS)
     table[:, NEXT:COUNT] = np.where(nodes < forest.splits, nodes * stride, places)
-    if stride > COUNT:
+    if forest.has_equalities:
         table[:, COUNT:] = field(np.where(forest.is_equality, 1, ~bounds))
         bounds = bounds + ~forest.is_equality
     table[:, BOUND:NEXT] = field(bounds, payloads)
@@ -83,17 +83,17 @@ class WalkedForest(ForestKernel):
     #     for each tile of rows:
     #         until all of them are at leaves: take a few steps with each
     #         combine each row's leaf into its totals
-    def emit_block(self, f: Function, forest: Forest, keys: Pointer, totals: Pointer, rows: Expr) -> None:
+    def emit_block(self, f: Function, forest: Forest, tile_of: Tiles, totals: Pointer, rows: Expr) -> None:
         table, roots = records(forest)
-        nodes, keys, leaves = f.constant(table), keys.view(table.dtype), f.stack(table.dtype, WALKERS)
-        trees, count = words(f, np.stack([roots, forest.first_targets], axis=1), table.dtype)
+        nodes, leaves = f.constant(table), f.stack(table.dtype, WALKERS)
+        trees, count = counted(f, np.stack([roots, forest.first_targets], axis=1), table.dtype)
         weights = f.constant(forest.leaves) if forest.span > 1 else None
         for row in f.range(0, rows, WALKERS):
-            self.tile_of(keys, row).store(0, f.literal(0, f.floats.of(keys.dtype)).shuffle([0] * WALKERS))
+            tile_of(row).store(0, f.literal(0, Type(forest.thresholds.dtype, WALKERS)))
         for tree in f.range(0, count):
             root, first_target = trees[2 * tree], f.index(trees[2 * tree + 1])
             for first in f.range(0, rows, WALKERS):
-                for row, place in enumerate(_walk(f, nodes, root, self.tile_of(keys, first), _fields(forest) > 3)):
+                for row, place in enumerate(_walk(f, nodes, root, tile_of(first), forest.has_equalities)):
                     leaves[row] = (nodes + place)[BOUND]
                 for row in range(WALKERS) if weights is None else f.range(0, WALKERS):
                     total = totals + self.total_at(first, first_target) + row * self.targets
@@ -108,7 +108,7 @@ def _walk(f: Function, nodes: Pointer, root: Expr, tile: Pointer, has_equalities
         for _ in range(STEPS_PER_CHECK):
             for row, place in enumerate(walkers):
                 node = nodes + place.value
-                key = (tile + node[COLUMN])[row]
+                key = (tile.view(nodes.dtype) + node[COLUMN])[row]
                 goes_right = key - node[BOUND] < node[COUNT] if has_equalities else node[BOUND] < key
                 place.set(node[NEXT] + goes_right.to(nodes.dtype))
         go_on_if(reduce(operator.or_, ((nodes + place.value)[COLUMN] for place in walkers)) != 0)

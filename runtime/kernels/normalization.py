@@ -2,6 +2,9 @@
 
 import math
 import operator
+from collections.abc import Callable
+
+import numpy as np
 
 from ..graph import ABSENT, Node
 from ..jit.function import Function
@@ -15,14 +18,16 @@ from .tuned import NodeFunction, TunedKernel
 ROWS_PER_TASK = 64
 
 
-def exponentiate_row(f: Function, x: Pointer, out: Pointer, width: Index) -> Expr:
-    """out = exp(x - max(x)). Returns the sum of `out`, in every lane."""
-    largest, total = f.variable(-math.inf), f.variable(0.0)
+def exponentiate_row(f: Function, load: Callable[[Index, Expr | None], Expr], out: Pointer, width: Index) -> Expr:
+    """out = exp(x - max(x)), where `load` gives the vectors of x. Returns the sum of `out`, in every lane."""
+    largest, total = f.variable(float(np.finfo(np.float32).min)), f.variable(0.0)
     for i, mask in f.vectors(width):
-        largest.set(maximum(x.load(i, mask, -math.inf), largest.value))
+        x = load(i, mask)
+        largest.set(maximum(x if mask is None else where(mask, x, -math.inf), largest.value))
+        out.store(i, x, mask)
     shift = across_lanes(maximum, largest.value)
     for i, mask in f.vectors(width):
-        weights = exp_of_negative(x.load(i, mask, -math.inf) - shift)
+        weights = exp_of_negative(out.load(i, mask, -math.inf) - shift)
         total.set(total.value + weights)
         out.store(i, weights, mask)
     return across_lanes(operator.add, total.value)
@@ -73,7 +78,7 @@ class RowSoftmax(RowKernel):
         return TUNED if operator_of(node) and all_float32(*node.inputs) and acts_on_last_axis(node) else 0
 
     def emit_row(self, f: NodeFunction, node: Node, x: Pointer, out: Pointer, width: Expr) -> None:
-        share = 1.0 / exponentiate_row(f, x, out, width)
+        share = 1.0 / exponentiate_row(f, x.load, out, width)
         for i, mask in f.vectors(width):
             out.store(i, out.load(i, mask) * share, mask)
 

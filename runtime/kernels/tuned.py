@@ -29,7 +29,8 @@ class NodeFunction(Function):
 class TunedKernel(Kernel):
     """A kernel that is one generated function.
 
-    Machine code checks nothing. `infer` must refuse any shapes, and `run` any indices, that would take it out of bounds.
+    Machine code checks nothing: `infer` or `sizes` must refuse any shapes, and `run` any indices, that would take it
+    out of bounds.
     """
 
     embeds_constants = True
@@ -56,5 +57,8 @@ class TunedKernel(Kernel):
         call.workspace_bytes = round_up(4 * self.workspace_floats(*call.state), ALIGNMENT) * call.threads.count
 
     def run(self, call: Call) -> None:
-        operands = [*(call.inputs[at] for at in self.variable_inputs), *call.outputs, *call.state]
+        self.launch(call, *call.state)
+
+    def launch(self, call: Call, *arguments: Any) -> None:
+        operands = [*(call.inputs[at] for at in self.variable_inputs), *call.outputs, *arguments]
         self.code(operands, call.workspace.buffer, call.threads)

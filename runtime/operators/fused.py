@@ -14,6 +14,7 @@ from .linear import product
 from .normalization import layer_normalization
 
 T = TypeVar("T")
+JUST_THE_PRODUCT = Formula(("product",))
 
 
 def evaluate(formula: Formula, inputs: Sequence[np.ndarray]) -> np.ndarray:
@@ -34,10 +35,11 @@ class Layer:
     """What follows a product with a constant weight: a formula of the product, then perhaps a LayerNormalization.
 
     Its operands are the weight, the formula's other inputs, and the normalisation's scale and bias. Each input of the
-    formula is a constant with a value for each column, or has the product's own shape.
+    formula is a constant with a value for each column, or has the product's own shape. A first layer may leave out
+    its weight, and only normalise.
     """
 
-    epilogue: Formula = Formula(("product",))
+    epilogue: Formula = JUST_THE_PRODUCT
     epsilon: float | None = None
 
     def __str__(self) -> str:
@@ -65,7 +67,7 @@ def finish(layer: Layer, x: np.ndarray, extras: Sequence[np.ndarray], affine: Se
 
 def _dense(x: Value, *operands: Value, layers: Sequence[Layer]) -> Value:
     for _, weight, extras, _ in with_operands(layers, operands):
-        x = product(x, weight)
+        x = product(x, weight) if weight else x
         check_epilogue(shape_of(x), extras)
     return x
 
@@ -73,5 +75,5 @@ def _dense(x: Value, *operands: Value, layers: Sequence[Layer]) -> Value:
 @reference("Dense", _dense, domain=OURS, glue=False)
 def dense(x: np.ndarray, *operands: Any, layers: Sequence[Layer]) -> np.ndarray:
     for layer, weight, extras, affine in with_operands(layers, operands):
-        x = finish(layer, x @ weight, extras, affine)
+        x = finish(layer, x if weight is None else x @ weight, extras, affine)
     return x

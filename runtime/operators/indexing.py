@@ -131,9 +131,13 @@ def _padded(x: Value, pads: Any, value: Any = None, axes: Any = None, *, mode: s
 @reference("Pad", _padded, since=2)
 def pad(x: np.ndarray, pads: Any, value: Any = None, axes: Any = None, *, mode: Any = "constant") -> np.ndarray:
     pairs = margins(x.ndim, pads, axes)
-    x = x[tuple(slice(max(-a, 0), size - max(-b, 0)) for size, (a, b) in zip(x.shape, pairs, strict=True))]
-    fill: dict[str, Any] = {"constant_values": np.ravel(value)[0]} if mode == "constant" and value is not None else {}
-    return np.pad(x, np.maximum(pairs, 0), mode, **fill)
+    if mode != "constant":
+        return np.pad(_cropped(x, pairs), np.maximum(pairs, 0), mode)
+    return _cropped(np.pad(x, np.maximum(pairs, 0), constant_values=0 if value is None else np.ravel(value)[0]), pairs)
+
+
+def _cropped(x: np.ndarray, pairs: list[tuple[int, int]]) -> np.ndarray:
+    return x[tuple(slice(max(-a, 0), size - max(-b, 0)) for size, (a, b) in zip(x.shape, pairs, strict=True))]
 
 
 @reference(

@@ -54,7 +54,7 @@ def binarizer(x: np.ndarray, *, threshold: float = 0) -> np.ndarray:
 def normalizer(op: Apply, x: Tensor, *, norm: str = "MAX") -> Tensor:
     x = cast(op, x, np.float32)
     counted = op("Where", op("IsNaN", x), np.float32(-np.inf), x) if norm == "MAX" else x
-    size = op({"MAX": "ReduceMax", "L1": "ReduceL1", "L2": "ReduceL2"}[norm], counted, [-1])
+    size = op({"MAX": "ReduceMax", "L1": "ReduceL1", "L2": "ReduceL2"}[norm], counted, axes=[-1])
     return op("Div", x, op("Where", op("Equal", size, np.float32(0)), np.float32(1), size))
 
 

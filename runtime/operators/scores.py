@@ -7,8 +7,14 @@ import numpy as np
 from .composite import Apply, Tensor, cast
 from .define import FLOATS, OURS, like_input, reference
 
-TRANSFORMS = {"NONE": "Identity", "SOFTMAX": "Softmax", "LOGISTIC": "Sigmoid", "SOFTMAX_ZERO": "SoftmaxZero"}
-TRANSFORMS["PROBIT"] = "Probit"
+TRANSFORMS = {
+    "NONE": "Identity",
+    "SOFTMAX": "Softmax",
+    "LOGISTIC": "Sigmoid",
+    "SOFTMAX_ZERO": "SoftmaxZero",
+    "PROBIT": "Probit",
+}
+"""In the order in which TreeEnsemble numbers them."""
 
 
 @reference("SoftmaxZero", like_input, domain=OURS, types=FLOATS)

@@ -82,7 +82,7 @@ def read_by_positions(given: Attributes, dtype: Any, targets: int, aggregate: st
 
 
 def _unroll_sets(splits: Splits, members: np.ndarray) -> Splits:
-    """Each member becomes a new EQ split, and leads on to the next. The MEMBER split is left to route missing values."""
+    """Each member becomes a new EQ split, and leads on to the next. The MEMBER split then only routes NaN."""
     ends, has_set = np.isnan(members), splits.modes == MEMBER
     sets = np.count_nonzero(ends) + np.count_nonzero(~ends[-1:])
     if sets != np.count_nonzero(has_set):

@@ -12,7 +12,7 @@ from ..graph import Value
 from .composite import Apply, Tensor, as_rows, cast, composite
 from .define import FLOATS, OURS, reference, shape_of
 from .ml import has_several_classes
-from .scores import best_label, binary_label, class_labels, paired, transformed
+from .scores import TRANSFORMS, best_label, binary_label, class_labels, paired, transformed
 from .tree_attributes import Attributes, listed, read_by_ids, read_by_positions
 
 Reader = Callable[[], Forest]
@@ -58,13 +58,27 @@ def _features(op: Apply, x: Tensor, given: Attributes) -> Tensor:
     return cast(op, as_rows(op, x), np.float64 if is_wide else np.float32)
 
 
-def _aggregated(op: Apply, x: Tensor, read: Callable[..., Forest], targets: int, function: str, trees: int) -> Tensor:
+def _totals(op: Apply, x: Tensor, read: Callable[..., Forest], targets: int, aggregate: str = "SUM") -> Tensor:
+    return op("Forest", x, read=cache(partial(read, x.dtype, targets, aggregate)), targets=targets)
+
+
+def _is_unscored(op: Apply, totals: Tensor, aggregate: str = "SUM") -> Tensor:
+    """Whether no leaf gave it a weight. Only its reciprocal tells -0.0 from 0.0."""
+    if aggregate == "SUM":
+        return op("Equal", op("Reciprocal", totals), np.array(-np.inf, totals.dtype))
+    return op("Equal", totals, np.array(AGGREGATES[aggregate][1], totals.dtype))
+
+
+def _regressed(
+    op: Apply, x: Tensor, read: Callable[..., Forest], targets: int, function: str, trees: int, base: np.ndarray
+) -> Tensor:
+    """Among several targets, one with no weight is 0, whatever its base."""
     aggregate = "SUM" if function == "AVERAGE" else function
-    totals = op("Forest", x, read=cache(partial(read, x.dtype, targets, aggregate)), targets=targets)
-    nothing, zero = np.array(AGGREGATES[aggregate][1], x.dtype), np.zeros((), x.dtype)
-    if aggregate != "SUM":
-        return op("Where", op("Equal", totals, nothing), zero, totals)
-    return op("Div", totals, np.array(trees, x.dtype)) if function == "AVERAGE" else totals
+    totals = _totals(op, x, read, targets, aggregate)
+    scores = _plus_base(op, op("Div", totals, np.array(trees, x.dtype)) if function == "AVERAGE" else totals, base)
+    if aggregate == "SUM" and (targets == 1 or not len(base)):
+        return scores
+    return op("Where", _is_unscored(op, totals, aggregate), np.zeros((), x.dtype), scores)
 
 
 def _plus_base(op: Apply, totals: Tensor, base: np.ndarray) -> Tensor:
@@ -77,9 +91,9 @@ def _plus_base(op: Apply, totals: Tensor, base: np.ndarray) -> Tensor:
 def tree_ensemble_regressor(
     op: Apply, x: Tensor, *, n_targets: int, aggregate_function: str = "SUM", post_transform: str = "NONE", **given: Any
 ) -> Tensor:
-    x, trees = _features(op, x, given), np.count_nonzero(np.diff(given["nodes_treeids"])) + 1
-    totals = _aggregated(op, x, partial(read_by_ids, given, "target"), n_targets, aggregate_function, int(trees))
-    scores = _plus_base(op, totals, listed(given, "base_values", x.dtype))
+    x, trees = _features(op, x, given), int(np.count_nonzero(np.diff(given["nodes_treeids"]))) + 1
+    read, base = partial(read_by_ids, given, "target"), listed(given, "base_values", x.dtype)
+    scores = _regressed(op, x, read, n_targets, aggregate_function, trees, base)
     return transformed(op, cast(op, scores, np.float32), post_transform)
 
 
@@ -93,10 +107,10 @@ def tree_ensemble(
     op: Apply, x: Tensor, *, n_targets: int, aggregate_function: int = 1, post_transform: int = 0, **given: Any
 ) -> Tensor:
     function = dict(enumerate(["AVERAGE", "SUM", "MIN", "MAX"]))[aggregate_function]
-    transform = dict(enumerate(["NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT"]))[post_transform]
+    transform = dict(enumerate(TRANSFORMS))[post_transform]
     read, trees = partial(read_by_positions, given), len(given["tree_roots"])
-    totals = _aggregated(op, _features(op, x, given), read, n_targets, function, trees)
-    return cast(op, transformed(op, _plus_base(op, totals, np.empty(0)), transform), x.dtype)
+    scores = _regressed(op, _features(op, x, given), read, n_targets, function, trees, np.empty(0))
+    return cast(op, transformed(op, scores, transform), x.dtype)
 
 
 @composite("TreeEnsembleClassifier", attributes=_attributes_by_ids("class"), outputs=2, when=has_several_classes)
@@ -113,7 +127,7 @@ def tree_ensemble_classifier(
     x, labels = _features(op, x, given), class_labels(classlabels_int64s, classlabels_strings)
     base, ids = listed(given, "base_values", x.dtype), listed(given, "class_ids", np.int64)
     is_one_score = len(labels) == 2 and len(base) < 2 and not ids.any()
-    totals = _aggregated(op, x, partial(read_by_ids, given, "class"), 1 if is_one_score else len(labels), "SUM", 0)
+    totals = _totals(op, x, partial(read_by_ids, given, "class"), 1 if is_one_score else len(labels))
     if len(labels) > 2:
         scores = _plus_base(op, totals, base)
         ranked = scores if len(base) else op("Where", _is_unscored(op, totals), np.array(-np.inf, x.dtype), totals)
@@ -129,11 +143,6 @@ def tree_ensemble_classifier(
     if not is_one_class and labels.dtype != object:
         labels = np.arange(2)  # ONNX Runtime gives these, whatever the labels are
     return [binary_label(op, labels, deciding, 0.5 if is_probability else 0), scores]
-
-
-def _is_unscored(op: Apply, totals: Tensor) -> Tensor:
-    """A sum is -0.0 only if no leaf gave it a weight."""
-    return op("Equal", op("Reciprocal", totals), np.array(-np.inf, totals.dtype))
 
 
 def _two_scores(op: Apply, totals: Tensor, base: np.ndarray, post_transform: str) -> tuple[Tensor, Tensor]:

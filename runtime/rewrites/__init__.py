@@ -1,19 +1,32 @@
 """Graph rewrites, and the order in which they run."""
 
 from ..graph import Graph
+from .activations import fold_into_normalization, recognize_activation, recognize_layer_normalization
+from .attention import choose_before_expanding, merge_projections, recognize_attention
 from .driver import apply
+from .first_token import take_first_token_early
 from .fuse import chain_layers, fuse_bias, fuse_elementwise, fuse_epilogue, fuse_normalization, pack_matmul
+from .lower import LOWER
+from .ml import expand_composites, impute_in_table, join_columns, look_up_at_source, pick_columns
+from .packing import pack_tokens
 from .simplify import SIMPLIFY
-
-STAGES = [
-    SIMPLIFY,
-    (pack_matmul, fuse_bias),
-    (fuse_elementwise,),
-    (fuse_epilogue, fuse_normalization),
-    (chain_layers,),
-]
 
 
 def optimize_graph(graph: Graph) -> list[str]:
     """Returns the rewrites that nearly applied, and why they did not."""
-    return [reason for stage in STAGES for reason in apply(graph, *stage)]
+    expand_composites(graph)
+    return [
+        *apply(graph, *LOWER, *SIMPLIFY, choose_before_expanding),
+        *apply(graph, pick_columns),
+        *apply(graph, look_up_at_source, impute_in_table),
+        *apply(graph, recognize_activation, recognize_layer_normalization, fold_into_normalization, *SIMPLIFY),
+        *apply(graph, recognize_attention),
+        *apply(graph, take_first_token_early, *SIMPLIFY),
+        *apply(graph, merge_projections),
+        *pack_tokens(graph),
+        *apply(graph, pack_matmul, fuse_bias),
+        *apply(graph, fuse_elementwise),
+        *apply(graph, fuse_epilogue, fuse_normalization),
+        *apply(graph, chain_layers),
+        *apply(graph, join_columns),
+    ]

@@ -31,9 +31,12 @@ class Op:
             for names, nodes in _match_all(self.inputs, inputs, found):
                 yield names, [node, *nodes]
 
-    def build(self, builder: GraphBuilder) -> Value:
-        inputs = [each.build(builder) if isinstance(each, Op) else each for each in self.inputs]
-        return builder.op(self.op, *inputs, **self.attributes)
+    def build(self, builder: GraphBuilder, built: "dict[Op, Value]") -> Value:
+        """An Op that stands in several places is built once."""
+        if self not in built:
+            inputs = [each.build(builder, built) if isinstance(each, Op) else each for each in self.inputs]
+            built[self] = builder.op(self.op, *inputs, **self.attributes)
+        return built[self]
 
 
 def _match_all(
@@ -124,7 +127,7 @@ def _apply_first(rewrites: Sequence[Rewrite], node: Node, graph: Graph, declined
             declined.append(f"{rule.function.__name__} at {node}: {outcome.reason}")
         elif outcome is not None:
             try:
-                new = outcome.build(GraphBuilder(graph)) if isinstance(outcome, Op) else outcome
+                new = outcome.build(GraphBuilder(graph), {}) if isinstance(outcome, Op) else outcome
             except ModelError as error:
                 raise ModelError(f"Rewriting {node} by {rule.function.__name__}: {error}") from error
             _substitute(graph, node, new, is_new=isinstance(outcome, Op))
@@ -134,6 +137,6 @@ def _apply_first(rewrites: Sequence[Rewrite], node: Node, graph: Graph, declined
 
 def _substitute(graph: Graph, node: Node, new: Value, *, is_new: bool) -> None:
     if is_new and new.producer:
-        new.producer.name = node.name
+        new.producer.name, new.name = node.name, node.output.name
         new.quantization = new.quantization or node.output.quantization
     graph.replace(node.output, new)

@@ -83,29 +83,42 @@ def is_per_column(value: Value) -> bool:
     return value.constant is not None and value.constant.size == (1, *value.constant.shape)[-1]
 
 
-def per_column(value: Value, width: object, default: float = 0) -> np.ndarray:
-    given = np.float32(default) if value is ABSENT else value.constant
-    return np.broadcast_to(np.ravel(given), width)  # type: ignore[arg-type]
+def per_column(value: Value, width: int) -> np.ndarray:
+    given = np.float32(0) if value.constant is None else value.constant
+    return np.broadcast_to(np.ravel(given), width)
 
 
-@rewrite(Op("LayerNormalization", "x", "scale"))
-def fuse_normalization(node: Node, x: Value, scale: Value) -> Replacement:
+@rewrite(Op("LayerNormalization", "x"))
+def fuse_normalization(node: Node, x: Value) -> Replacement:
     """LayerNormalization(product) -> the product, with each block of rows normalised while it is in cache."""
-    producer, bias = x.made_by(*WITH_LAYERS), node.input(2)
-    if not (producer and x.is_private and operator_of(node) and acts_on_last_axis(node)):
+    producer, normalization = x.made_by(*WITH_LAYERS), _normalization(node)
+    if not (producer and x.is_private and normalization):
         return None
-    *earlier, last = producer.attributes["layers"]
-    if last.epsilon is not None or not is_per_column(scale) or not (bias is ABSENT or is_per_column(bias)):
+    (*earlier, last), (epsilon, affine) = producer.attributes["layers"], normalization
+    if last.epsilon is not None:
         return None
-    layers = (*earlier, replace(last, epsilon=node.attributes.get("epsilon", 1e-5)))
-    affine = (per_column(value, shape_of(x)[-1]) for value in (scale, bias))
+    layers = (*earlier, replace(last, epsilon=epsilon))
     return Op(producer.op, *producer.inputs, *affine, **producer.attributes | {"layers": layers})
+
+
+def _normalization(node: Node) -> tuple[float, list[np.ndarray]] | None:
+    x, *affine = node.input(0), node.input(1), node.input(2)
+    if not (operator_of(node) and all_float32(x) and acts_on_last_axis(node) and isinstance(shape_of(x)[-1], int)):
+        return None
+    if not all(value is ABSENT or is_per_column(value) for value in affine):
+        return None
+    return node.attributes.get("epsilon", 1e-5), [per_column(value, shape_of(x)[-1]) for value in affine]
 
 
 @rewrite(Op("Dense", "x"))
 def chain_layers(node: Node, x: Value) -> Replacement:
-    """Dense(Dense(x)) -> one Dense, so that the hidden activations never leave the cache."""
-    inner = x.made_by("Dense")
+    """Dense(Dense(x)) or Dense(LayerNormalization(x)) -> one Dense, so that what is between never leaves the cache."""
+    inner, layers = x.made_by("Dense", "LayerNormalization"), node.attributes["layers"]
     if inner is None or x.kept or len(x.consumers) > 1:
         return None
-    return Op("Dense", *inner.inputs, *node.inputs[1:], layers=inner.attributes["layers"] + node.attributes["layers"])
+    if inner.op == "Dense":
+        return Op("Dense", *inner.inputs, *node.inputs[1:], layers=inner.attributes["layers"] + layers)
+    if normalization := _normalization(inner):
+        epsilon, affine = normalization
+        return Op("Dense", inner.inputs[0], None, *affine, *node.inputs[1:], layers=(Layer(epsilon=epsilon), *layers))
+    return None

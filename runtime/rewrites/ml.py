@@ -1,6 +1,7 @@
 """Rewrites for tabular models: each string column is read once, and each matrix of features is written once."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from ..dims import Dim
 from ..errors import ModelError
 from ..graph import Graph, Node, Value
 from ..operators.composite import DEFINITIONS
-from ..operators.define import FLOATS, INTEGERS, operator_of, shape_of
+from ..operators.define import FLOATS, INTEGERS, contents, operator_of, shape_of
 from ..operators.encoders import Part, Table, lookup
 from ..operators.indexing import slices
 from ..operators.reshaping import VIEWS
@@ -28,15 +29,15 @@ def expand_composites(graph: Graph) -> None:
             _expand(graph, node, DEFINITIONS[operator.compute])
 
 
-def _expand(graph: Graph, node: Node, definition: object) -> None:
-    def op(name: str, /, *inputs: object, **attributes: object) -> Value:
-        value = GraphBuilder(graph).op(name, *inputs, **attributes)  # type: ignore[arg-type]
+def _expand(graph: Graph, node: Node, definition: Callable[..., Any]) -> None:
+    def op(name: str, /, *inputs: Any, **attributes: Any) -> Value:
+        value = GraphBuilder(graph).op(name, *inputs, **attributes)
         if value.producer:
             value.producer.name = node.name
         return value
 
     try:
-        made = definition(op, *node.inputs, **node.attributes)  # type: ignore[operator]
+        made = definition(op, *node.inputs, **node.attributes)
     except ModelError as error:
         raise ModelError(f"In {node}: {error}") from error
     results = made if isinstance(made, list) else [made]
@@ -54,23 +55,24 @@ def _columns_of(value: Value) -> list[Value] | None:
     return node.inputs if all(x.shape and not isinstance(x.shape[-1], Dim) for x in node.inputs) else None
 
 
-@rewrite(Op("Gather|Slice", Op("Concat")), duplicates=True)
-def pick_columns(node: Node) -> Replacement:
-    """Some of the columns that were just joined -> those columns."""
-    joined, *operands = node.inputs
-    parts = _columns_of(joined)
-    if not (parts and joined.rank == node.output.rank == 2 and operator_of(node)):
+@rewrite(Op("Gather|Slice", "x"))
+def pick_columns(node: Node, x: Value) -> Replacement:
+    """Some of the single columns that make up x -> those columns."""
+    columns, operands = _columns_of(x) or [x], node.inputs[1:]
+    if x.rank != 2 or any(shape_of(each)[1] != 1 for each in columns) or not operator_of(node):
         return None
-    if any(x.constant is None for x in operands) or any(shape_of(x)[1] != 1 for x in parts):
+    if node.output.rank not in (1, 2) or any(each.constant is None for each in operands):
         return None
     if node.op == "Slice":
-        rows, columns = slices(2, *operands, **node.attributes)
-        picked = parts[columns] if rows == slices(2, [], [])[0] and columns.step > 0 else []
+        rows, wanted = slices(2, *operands, **node.attributes)
+        picked = columns[wanted] if rows == slices(2, [], [])[0] and wanted.step > 0 else []
     else:
-        at = np.ravel(operands[0].constant)  # type: ignore[arg-type]
-        fits = node.attributes.get("axis") in (1, -1) and ((-len(parts) <= at) & (at < len(parts))).all()
-        picked = [parts[each] for each in at] if fits else []
-    return Op("Concat", *picked, axis=1) if len(picked) > 1 else next(iter(picked), None)
+        at = contents(operands[0])
+        fits = node.attributes.get("axis") in (1, -1) and all(-len(columns) <= each < len(columns) for each in at)
+        picked = [columns[each] for each in at] if fits else []
+    if len(picked) != 1:
+        return Op("Concat", *picked, axis=1) if picked else None
+    return picked[0] if node.output.rank == 2 else Op("Squeeze", picked[0], [1])
 
 
 @rewrite(Op("Lookup", Op("|".join(["Concat", *VIEWS]))), duplicates=True)
@@ -81,7 +83,7 @@ def look_up_at_source(node: Node) -> Replacement:
     if strings.dtype != object or not (move and operator_of(move)):
         return None
     inputs = (Op("Lookup", x, table=table) if x.dtype == object else x for x in move.inputs)
-    return Op(move.op, *inputs, **move.attributes) if "axes" not in move.attributes else None
+    return Op(move.op, *inputs, **move.attributes)
 
 
 @rewrite(Op("Lookup", Op("Where", Op("Cast", "flags"), "fill", "x")), duplicates=True)
@@ -105,16 +107,16 @@ def join_columns(node: Node) -> Replacement:
     if matrix.rank != 2 or matrix.dtype not in JOINED_TYPES or isinstance(shape_of(matrix)[1], Dim):
         return None
     inputs, parts = zip(*_parts(matrix, is_whole=True), strict=True)
-    if not (1 < len(parts) <= MOST_PARTS or parts[0].one_hot) or any(x.quantization or 0 in x.shape for x in inputs):
+    if len(parts) > MOST_PARTS or any(x.quantization or 0 in x.shape for x in inputs):
         return None
-    return Op("JoinColumns", *inputs, parts=parts) if len(parts) <= MOST_PARTS else None
+    return Op("JoinColumns", *inputs, parts=parts) if len(parts) > 1 or parts[0].one_hot else None
 
 
 def _parts(value: Value, *, is_whole: bool = False) -> Iterator[tuple[Value, Part]]:
     width, node = shape_of(value)[-1], value.producer
     if node and value.made_by("Indicators"):
         yield node.inputs[0], Part(width, one_hot=True)
-    elif not (is_whole or len(value.consumers) == 1) or (value.kept and not is_whole):
+    elif not (is_whole or value.is_private):
         yield value, Part(width)
     elif node and value.made_by(*VIEWS) and operator_of(node) and (node.inputs[0].shape or ())[-1:] == (width,):
         yield from _parts(node.inputs[0])

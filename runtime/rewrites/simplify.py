@@ -13,12 +13,11 @@ from .driver import Op, Replacement, rewrite
 @rewrite(Op("Identity|Dropout|Cast|Reshape|Flatten|Expand", "x"))
 def drop_identity(node: Node, x: Value) -> Replacement:
     """An operator that changes neither type nor shape -> its input."""
-    same = operator_of(node) and (x.dtype, x.quantization) == (node.output.dtype, node.output.quantization)
-    return (
-        x
-        if same and (node.op in ("Identity", "Cast") or (x.shape is not None and x.shape == node.output.shape))
-        else None
-    )
+    y = node.output
+    same_shape = node.op in ("Identity", "Cast") or (x.shape is not None and x.shape == y.shape)
+    may_fail = node.op == "Reshape" and -1 in (node.ints("shape", 1) or ())  # it does, for an empty input
+    same_type = (x.dtype, x.quantization) == (y.dtype, y.quantization)
+    return x if operator_of(node) and same_shape and same_type and not may_fail else None
 
 
 @rewrite(Op("Mul|Div", "x", 1))
@@ -67,19 +66,32 @@ def _first_with(size: Dim, value: Value) -> tuple[Value, int]:
     return value, (value.shape or ()).index(size)
 
 
-@rewrite(Op("Gemm", "a", "b"))
-def split_gemm(node: Node, a: Value, b: Value) -> Replacement:
-    """Gemm -> MatMul, Mul and Add, which then fuse like any others."""
-    if not (operator_of(node) and all_float32(a, b)):
-        return None
-    given, c = node.attributes, node.input(2)
-    left, right = (Op("Transpose", x) if given.get(flag) else x for x, flag in ((a, "transA"), (b, "transB")))
-    product = Op("Mul", Op("MatMul", left, right), np.float32(given.get("alpha", 1)))
+@rewrite(Op("Add|Cast|Concat|Equal|Expand|Gather|Mul|Not|Reshape|Shape|Slice|Sub|Transpose|Unsqueeze|Where"))
+def merge_duplicates(node: Node) -> Replacement:
+    """Two nodes that do the same to the same inputs -> one. Exporters repeat the mask's arithmetic in each layer."""
+    variable = next((value for value in node.inputs if value.constant is None and value is not ABSENT), ABSENT)
+    return next((other.output for other in variable.consumers if other is not node and _are_alike(node, other)), None)
+
+
+def _are_alike(a: Node, b: Node) -> bool:
     return (
-        product
-        if c is ABSENT or given.get("beta") == 0
-        else Op("Add", product, Op("Mul", c, np.float32(given.get("beta", 1))))
+        (a.op, a.domain, len(a.inputs), a.attributes.keys()) == (b.op, b.domain, len(b.inputs), b.attributes.keys())
+        and all(x is y or _are_equal_constants(x.constant, y.constant) for x, y in zip(a.inputs, b.inputs, strict=True))
+        and all(np.array_equal(given, b.attributes[name]) for name, given in a.attributes.items())
     )
 
 
-SIMPLIFY = (drop_identity, drop_unit_factor, multiply_out_power, merge_transposes, read_sizes_at_source, split_gemm)
+def _are_equal_constants(a: np.ndarray | None, b: np.ndarray | None) -> bool:
+    if a is None or b is None or a.size > 64:
+        return False
+    return (a.dtype, a.shape, a.tobytes()) == (b.dtype, b.shape, b.tobytes())
+
+
+SIMPLIFY = (
+    drop_identity,
+    drop_unit_factor,
+    multiply_out_power,
+    merge_transposes,
+    read_sizes_at_source,
+    merge_duplicates,
+)

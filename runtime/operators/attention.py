@@ -1,0 +1,125 @@
+"""Attention as one operator, and the packing that spares it and its neighbours the padding.
+
+A packed tensor is [tokens, width]: the rows of a batch end to end, without their trailing padding. Row i is
+`starts[i]:starts[i + 1]`. A bias is whatever is added to the scores, and broadcasts to [rows, heads, queries, keys].
+"""
+
+import itertools
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from ..dims import Dim, broadcast, differ, show
+from ..graph import Value
+from .define import FLOATS, OURS, like_input, reference, shape_of
+from .elementwise import BOOL
+from .normalization import softmax
+from .reshaping import INT64
+
+HIDDEN_BY = 9000
+"""A key whose bias is this far below another's gets a weight of exactly 0. The mildest mask in use is -10,000."""
+
+
+@reference("SoftmaxOrZero", like_input, domain=OURS, types=FLOATS)
+def softmax_or_zero(x: np.ndarray) -> np.ndarray:
+    return np.where(np.isneginf(x).all(axis=-1, keepdims=True), 0, softmax(x))
+
+
+@dataclass(frozen=True)
+class Heads:
+    count: int
+    depth: int
+    value_depth: int
+    scale: float
+    offsets: tuple[int, int, int] = (0, 0, 0)
+    """The column at which the queries, keys and values start, since they may share a tensor."""
+    zeroes: Literal["nothing", "masked rows", "NaN rows"] = "nothing"
+
+
+def _attended(q: Value, k: Value, v: Value, q_starts: Any, k_starts: Any, *biases: Value, heads: Heads) -> Value:
+    for x, starts, offset, depth in zip(
+        (q, k, v),
+        (q_starts, k_starts, k_starts),
+        heads.offsets,
+        (heads.depth, heads.depth, heads.value_depth),
+        strict=True,
+    ):
+        if x.rank != (2 if starts else 3) or offset + heads.count * depth > shape_of(x)[-1]:
+            raise ValueError(f"{show(x.shape)} does not hold {heads.count} heads of {depth}")
+    rows = [starts.shape[0] - 1 if starts else shape_of(x)[0] for x, starts in ((q, q_starts), (k, k_starts))]
+    if differ(*rows) or any(map(differ, shape_of(k)[:-1], shape_of(v)[:-1])):
+        raise ValueError("its queries, keys and values differ in size")
+    return Value(q.dtype, (*shape_of(q)[:-1], heads.count * heads.value_depth))
+
+
+@reference("FusedAttention", _attended, domain=OURS, glue=False)
+def fused_attention(
+    q: np.ndarray, k: np.ndarray, v: np.ndarray, q_starts: Any, k_starts: Any, *biases: np.ndarray, heads: Heads
+) -> np.ndarray:
+    """Queries, and keys with values, are [rows, length, width], or packed if their starts are given."""
+
+    def split(x: np.ndarray, starts: Any, offset: int, depth: int) -> list[np.ndarray]:
+        rows = x if starts is None else [x[start:stop] for start, stop in itertools.pairwise(starts)]
+        return [
+            row[:, offset : offset + heads.count * depth].reshape(-1, heads.count, depth).swapaxes(0, 1) for row in rows
+        ]
+
+    operands = map(
+        split, (q, k, v), (q_starts, k_starts, k_starts), heads.offsets, (heads.depth, heads.depth, heads.value_depth)
+    )
+    results = []
+    for row, (queries, keys, values) in enumerate(zip(*operands, strict=True)):
+        scores = queries @ keys.swapaxes(1, 2) * heads.scale
+        for bias in map(_four_axes, biases):
+            scores += bias[min(row, len(bias) - 1), :, : queries.shape[1], : keys.shape[1]]
+        weights = softmax_or_zero(scores) if heads.zeroes == "masked rows" else softmax(scores)
+        weights = np.nan_to_num(weights) if heads.zeroes == "NaN rows" else weights
+        results.append((weights @ values).swapaxes(0, 1).reshape(-1, heads.count * heads.value_depth))
+    return np.concatenate(results).reshape(*q.shape[:-1], -1)
+
+
+def _four_axes(bias: np.ndarray) -> np.ndarray:
+    return bias.reshape((1,) * (4 - bias.ndim) + bias.shape)
+
+
+def _visible(*biases: Value) -> Value:
+    rows, _, _, keys = broadcast((1, 1, 1, 1), *map(shape_of, biases))
+    return Value(BOOL, (rows, keys))
+
+
+@reference("VisibleKeys", _visible, domain=OURS)
+def visible_keys(*biases: np.ndarray) -> np.ndarray:
+    """[rows, keys]: false where another key outweighs this one entirely, for every head and query."""
+    highest = sum(_four_axes(bias).max(axis=(1, 2), initial=-np.inf).astype(np.float64) for bias in biases)
+    lowest: Any = sum(_four_axes(bias).min(axis=(1, 2), initial=np.inf).astype(np.float64) for bias in biases)
+    best = lowest.max(axis=1, keepdims=True, initial=-np.inf)
+    return ~(highest < best - HIDDEN_BY - 1e-6 * abs(best))  # a score added to a huge bias is lost in its rounding
+
+
+@reference("RowStarts", lambda x, *_, least: Value(INT64, (x.shape[0] + 1,)), domain=OURS)
+def row_starts(x: np.ndarray, *masks: np.ndarray, least: int) -> np.ndarray:
+    """Each row of `x` keeps `least` tokens or more, up to the last that any of the masks marks."""
+    rows, length = x.shape[:2]
+    marked = np.zeros((rows, length), bool)
+    marked[:, :least] = True
+    for mask in masks:
+        marked |= mask != 0
+    return np.cumulative_sum((marked * np.arange(1, length + 1)).max(axis=1, initial=0), include_initial=True)
+
+
+def _kept(length: int, starts: np.ndarray) -> np.ndarray:
+    return np.arange(length) < np.diff(starts)[:, None]
+
+
+@reference("Pack", lambda x, starts, *, tokens: Value(x.dtype, (tokens, *x.shape[2:])), domain=OURS)
+def pack(x: np.ndarray, starts: np.ndarray, *, tokens: Dim) -> np.ndarray:
+    return x[_kept(x.shape[1], starts)]
+
+
+@reference("Unpack", lambda x, starts, like: Value(x.dtype, (*like.shape[:2], *x.shape[1:])), domain=OURS)
+def unpack(x: np.ndarray, starts: np.ndarray, like: np.ndarray) -> np.ndarray:
+    """Zeros stand where the padding was."""
+    padded = np.zeros((*like.shape[:2], *x.shape[1:]), x.dtype)
+    padded[_kept(like.shape[1], starts)] = x
+    return padded

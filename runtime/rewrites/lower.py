@@ -1,0 +1,96 @@
+"""Rewrites that spell an operator in simpler ones, so that it needs no kernel of its own."""
+
+import math
+
+import numpy as np
+
+from ..graph import ABSENT, Graph, Node, Quantization, Value
+from ..kernel import all_float32
+from ..operators.define import operator_of, shape_of
+from ..operators.quantization import BYTES
+from .driver import Op, Replacement, rewrite
+
+
+@rewrite(Op("Gemm", "a", "b"))
+def split_gemm(node: Node, a: Value, b: Value) -> Replacement:
+    """Gemm -> MatMul, Mul and Add, which then fuse like any others."""
+    if not (operator_of(node) and all_float32(a, b)):
+        return None
+    given, c = node.attributes, node.input(2)
+    left, right = (Op("Transpose", x) if given.get(flag) else x for x, flag in ((a, "transA"), (b, "transB")))
+    product = Op("Mul", Op("MatMul", left, right), np.float32(given.get("alpha", 1)))
+    return (
+        product
+        if c is ABSENT or given.get("beta") == 0
+        else Op("Add", product, Op("Mul", c, np.float32(given.get("beta", 1))))
+    )
+
+
+@rewrite(Op("Attention", "q", "k", "v"))
+def expand_attention(node: Node, q: Value, k: Value, v: Value) -> Replacement:
+    """Attention -> its products and softmax, to be recognised as any other spelling is. A cache is not covered."""
+    given, mask = node.attributes, node.input(3)
+    unused = {"softcap": 0, "qk_matmul_output_mode": 0, "softmax_precision": 1}
+    known = given.keys() <= {*unused, "is_causal", "scale", "q_num_heads", "kv_num_heads"}
+    plain = known and all(given.get(name, off) == off for name, off in unused.items())
+    if node.domain or not plain or len(node.inputs) > 4 or len(node.outputs) > 1 or not all_float32(q, k, v):
+        return None
+    heads = [given.get("q_num_heads"), given.get("kv_num_heads")] if q.rank == 3 else [shape_of(x)[1] for x in (q, k)]
+    keys = shape_of(k)[-2]
+    if heads[0] != heads[1] or not heads[0] or (mask is not ABSENT and (mask.shape or [None])[-1] != keys):
+        return None
+    depth = shape_of(q)[-1] // (heads[0] if q.rank == 3 else 1)
+    if not isinstance(depth, int) or not all(isinstance(shape_of(x)[-1], int) for x in (k, v)):
+        return None
+
+    def split(x: Value) -> Op | Value:
+        by_head = [0, 0, heads[0], shape_of(x)[-1] // heads[0]]
+        return x if x.rank == 4 else Op("Transpose", Op("Reshape", x, by_head), perm=[0, 2, 1, 3])
+
+    def hide_unless(visible: Op | Value) -> Op:
+        return Op("Where", visible, np.float32(0), np.float32(-np.inf))
+
+    scores = Op("MatMul", split(q), Op("Transpose", split(k), perm=[0, 1, 3, 2]))
+    scores = Op("Mul", scores, np.float32(given.get("scale", 1 / math.sqrt(depth))))
+    if mask is not ABSENT:
+        scores = Op("Add", scores, hide_unless(mask) if mask.dtype == bool else Op("Cast", mask, to=1))
+    if given.get("is_causal"):
+        queries, keys = (Op("Range", 0, Op("Gather", Op("Shape", x), -2), 1) for x in (q, k))
+        scores = Op("Add", scores, hide_unless(Op("LessOrEqual", keys, Op("Unsqueeze", queries, [1]))))
+    context = Op("MatMul", Op("SoftmaxOrZero", scores), split(v))
+    return (
+        context if q.rank == 4 else Op("Reshape", Op("Transpose", context, perm=[0, 2, 1, 3]), [0, 0, shape_of(v)[-1]])
+    )
+
+
+@rewrite(Op("QuantizeLinear", Op("Relu|LeakyRelu", Op("DequantizeLinear", "q"))))
+def keep_activation_quantized(node: Node, q: Value) -> Replacement:
+    """Quantize(relu(Dequantize(q))) -> relu on bytes that carry their scales, and ONNX's rounding."""
+    activation = node.inputs[0].producer
+    assert activation and activation.inputs[0].producer
+    given, wanted = _quantization(activation.inputs[0].producer), _quantization(node)
+    if not (given and wanted and q.dtype in BYTES and node.output.dtype == q.dtype and operator_of(activation)):
+        return None
+    return Op(activation.op, Op("Identity", q, quantization=given), quantization=wanted, **activation.attributes)
+
+
+def _quantization(node: Node) -> Quantization | None:
+    scale, zero_point = node.inputs[1], 0 if node.input(2) is ABSENT else node.inputs[2].scalar
+    plain = node.attributes.keys() <= {"axis", "saturate"} and scale.dtype == np.float32
+    return Quantization(scale.scalar, zero_point) if plain and scale.scalar and zero_point is not None else None
+
+
+LOWER = (split_gemm, expand_attention, keep_activation_quantized)
+
+
+def lowered_nodes(graph: Graph) -> set[Node]:
+    """The nodes that these rewrites will replace."""
+    return {
+        inner
+        for node in graph.nodes
+        for rule in LOWER
+        if isinstance(rule.replacement(node, graph), Op | Value)
+        for pattern in rule.patterns
+        for _, matched in pattern.matches(node.output, {})
+        for inner in matched
+    }
