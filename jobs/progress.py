@@ -66,7 +66,7 @@ def _live_bar() -> Iterator[Callable[[Progress], None]]:
     columns = (
         bars.SpinnerColumn(finished_text=" "),
         bars.TextColumn("{task.description}", markup=False),
-        bars.BarColumn(bar_width=None),
+        bars.BarColumn(bar_width=20),
         bars.TextColumn("{task.fields[reading]}", markup=False),
     )
     with bars.Progress(*columns, console=console.Console(stderr=True), transient=True, refresh_per_second=8) as bar:

@@ -1,6 +1,6 @@
 """What is printed when a run ends, and for `status`."""
 
-from ..pipeline.status import Result, Status
+from ..pipeline.status import Progress, Result, Status
 from .progress import describe_rows
 from .terminal import count, duration, rate, say_headline, say_sections, short_path, size
 
@@ -32,11 +32,15 @@ def say_status(status: Status, output: str) -> None:
     progress, running = status.progress, status.state == "running"
     sections = {
         "progress": [describe_rows(progress)] if progress else [],
-        "now": [f"{progress.activity}, {count(progress.workers, 'worker')}"] if progress and running else [],
+        "now": [_describe_activity(progress)] if progress and running else [],
         "error": [status.error] if status.error and status.state == "failed" else [],
         "next": [] if running or status.state == "not started" else ["Submit the job again to resume it."],
     }
     say_sections(sections)
+
+
+def _describe_activity(progress: Progress) -> str:
+    return progress.activity + (f" on {count(progress.workers, 'worker')}" if progress.workers else "")
 
 
 def _describe_work(result: Result) -> list[str]:
