@@ -5,7 +5,7 @@ gets, so a missing value takes its route like any other. Each split is then `key
 and sends the row right if that holds. Nodes may be shared, by splits and by trees.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -80,7 +80,7 @@ class Forest:
 
     @cached_property
     def is_chained(self) -> np.ndarray:
-        """Whether a split shares its right child with its left child: the two are then one split, on either test."""
+        """Whether a split shares its right child with its left child: that is how `x in set` is spelled."""
         rights = np.append(self.children[:, 1], np.full(len(self.leaves), -1))
         return rights[self.children[:, 0]] == self.children[:, 1]
 
@@ -117,8 +117,7 @@ def build_forest(
     levels = _levels(children)
     table, first_targets = _leaf_table(weights, children, levels, roots, leaves, targets, aggregate)
     tests = splits.features[firsts], nan_keys[firsts], columns, thresholds, is_equality
-    forest = Forest(*tests, children, levels, roots, table, first_targets, targets, aggregate)
-    return _share_equal_subtrees(forest) if forest.has_equalities else forest
+    return Forest(*tests, children, levels, roots, table, first_targets, targets, aggregate)
 
 
 def check_range(kind: str, numbers: np.ndarray, limit: Any) -> None:
@@ -171,18 +170,3 @@ def _leaf_table(
     table = np.full(leaves * span, nothing, weights.values.dtype)
     combine.at(table, weights.leaves * span + weights.targets % span, weights.values + 0)
     return table.reshape(leaves, span), bounds[0] * (span == 1)
-
-
-def _share_equal_subtrees(forest: Forest) -> Forest:
-    """Exporters spell `x in set` as a chain of EQ splits, each with its own copy of one subtree."""
-    numbers, firsts = _number_rows(*forest.leaves.view(forest.thresholds.dtype).T)
-    same = np.append(np.arange(forest.splits), forest.splits + firsts[numbers])
-    children, heights = forest.children.copy(), forest.sizes[2, : forest.splits]
-    order = np.argsort(heights, kind="stable")
-    levels = np.split(order, np.flatnonzero(np.diff(heights[order])) + 1)
-    for level in levels:
-        children[level] = same[children[level]]
-        tests = forest.columns[level], forest.thresholds[level], forest.is_equality[level]
-        numbers, firsts = _number_rows(*tests, *children[level].T)
-        same[level] = level[firsts[numbers]]
-    return replace(forest, children=children, levels=levels[::-1])

@@ -89,7 +89,8 @@ class NarrowArgMax(TunedKernel):
                     columns = [_strided(f, x + row * width + column, width, step) for column in range(width)]
                     f.outputs[0].store(row, _position_of_largest(columns))
 
-    def sizes(self, call: Call, x: tuple[int, ...], *_: object) -> tuple[int]:
+    def sizes(self, call: Call, *shapes: tuple[int, ...]) -> tuple[int]:
+        (x,) = shapes
         if x[1:] != (self.width,):
             raise ValueError(f"its rows should have {self.width} columns")
         return (x[0],)

@@ -106,8 +106,9 @@ def join_columns(node: Node) -> Replacement:
     matrix = node.output
     if matrix.rank != 2 or matrix.dtype not in JOINED_TYPES or isinstance(shape_of(matrix)[1], Dim):
         return None
-    inputs, parts = zip(*_parts(matrix, is_whole=True), strict=True)
-    if len(parts) > MOST_PARTS or any(x.quantization or 0 in x.shape for x in inputs):
+    found = list(_parts(matrix, is_whole=True))
+    inputs, parts = [x for x, _ in found], [part for _, part in found]
+    if len(parts) > MOST_PARTS or any(x.quantization or 0 in shape_of(x) for x in inputs):
         return None
     return Op("JoinColumns", *inputs, parts=parts) if len(parts) > 1 or parts[0].one_hot else None
 
