@@ -1,4 +1,5 @@
-# Run on a Ray cluster that is already up: `ray start --head` makes one of this machine.
+# Run on a Ray cluster that is already up. To make one of this machine:
+#   ray get-auth-token --generate && ray start --head
 # Run `make examples` first. The model reaches the nodes by itself, but every node must see
 # the input and the output, so with several machines use a shared disk or a bucket:
 #   batchinfer submit configs/cluster.yaml --set input=s3://BUCKET/digits --set output=s3://BUCKET/scores

@@ -9,9 +9,9 @@ import pyarrow as pa
 
 from ..pipeline.bindings.arrays import is_bytes, is_list, is_text
 from ..pipeline.bindings.graphs import sizes
-from ..pipeline.bindings.matching import namesake
+from ..pipeline.bindings.matching import namesake, not_found
 from ..pipeline.bindings.model_files import find_beside, load_model
-from ..pipeline.bindings.nested import can_fit, shape_of
+from ..pipeline.bindings.nested import Shape, can_fit, shape_of
 from ..pipeline.bindings.text_setup import ROLES, find_role
 from ..pipeline.errors import SpecError
 from ..pipeline.options import InputOptions
@@ -54,7 +54,7 @@ class Draft:
 
     def _add_inputs(self) -> bool:
         """Returns whether the model reads text."""
-        free = [value for value in self._graph.inputs if not namesake(value.name, self._rows.column_names)]
+        free = [value for value in self._graph.inputs if not self._has_own_column(value)]
         images = [name for name in self._rows.column_names if _holds_images(self._rows[name])]
         pixels = next((value for value in self._graph.inputs if value.rank in (3, 4)), None)
         if is_text_model := find_role("ids", free) is not None:
@@ -68,6 +68,10 @@ class Draft:
         for value in free:
             self._add_columns(value)
         return is_text_model
+
+    def _has_own_column(self, value: Value) -> bool:
+        column = namesake(value.name, self._rows.column_names)
+        return column is not None and (is_list(self._rows[column].type) or can_fit((1,), _row_shape(value)))
 
     def _add_text(self) -> None:
         texts = [field.name for field in self._rows.schema if is_text(field.type)]
@@ -91,7 +95,7 @@ class Draft:
             self._add(f"    # {key}")
 
     def _add_columns(self, value: Value) -> None:
-        key, shape = f"    {_quoted(value.name)}", (sizes(value) or (None, None))[1:]
+        key, shape = f"    {_quoted(value.name)}", _row_shape(value)
         for field in self._rows.schema:
             if is_list(field.type) and can_fit(shape_of(field.type)[0], shape):
                 return self._add(f"{key}: {_quoted(field.name)}")
@@ -99,6 +103,8 @@ class Draft:
         fitting = [name for name in self._rows.column_names if holds(self._rows[name])]
         width = None if None in shape else prod(size or 1 for size in shape)
         columns = _choose_features(fitting, width)
+        if width == 1 and len(self._graph.inputs) > 1:  # such inputs are named after their columns
+            raise SpecError(not_found("The data has no column for the input", value.name, self._rows.column_names))
         if len(columns) < (width or 1):
             raise SpecError(
                 f"The model's input {value} takes {width or 'some'} values a row, and the data has "
@@ -128,6 +134,10 @@ def _first_rows(data: str, input_names: list[str]) -> pa.Table:
     reader = dataset.reader(dataset.schema.names, {}, ())
     batches = read_sample(reader, dataset.files, SAMPLE_ROWS)
     return pa.Table.from_batches(batches, reader.schema).select(dataset.schema.names)
+
+
+def _row_shape(value: Value) -> Shape:
+    return (sizes(value) or (None, None))[1:]
 
 
 def _choose_features(names: list[str], width: int | None) -> list[str]:

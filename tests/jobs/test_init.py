@@ -24,6 +24,7 @@ def draft(folder, data):
     ("names", "features"),
     [
         pytest.param(["id", "age", "income", "y"], ["age", "income"], id="not-the-id-or-label"),
+        pytest.param(["x", "y"], ["x", "y"], id="a-column-with-the-inputs-name"),
         pytest.param(["weight", "f1", "f2"], ["f1", "f2"], id="a-family"),
         pytest.param(["a: b #c", "null"], ["a: b #c", "null"], id="names-that-need-quotes"),
         pytest.param(["größe\x1b", "a\\b"], ["größe\x1b", "a\\b"], id="names-that-need-escapes"),
@@ -44,6 +45,12 @@ def test_a_list_column_is_found(folder):
 def test_too_few_columns_are_refused(folder):
     pq.write_table(pa.table({"a": [1.0], "note": ["text"]}), "rows.parquet")
     with pytest.raises(SpecError, match="takes 2 values a row"):
+        command("init", "model.onnx", "rows.parquet")
+
+
+def test_an_input_named_after_an_absent_column_is_refused(folder):
+    save_model("model.onnx", "g (float[N, 1] a, float[N, 1] c) => (float[N, 1] y) { y = Add(a, c) }")
+    with pytest.raises(SpecError, match="no column for the input 'c'"):
         command("init", "model.onnx", "rows.parquet")
 
 
