@@ -1,5 +1,6 @@
 """Where tensors live: shared weights, the arena's layout, and kernels' workspaces."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -24,12 +25,16 @@ def allocate(size_bytes: int, purpose: str) -> np.ndarray:
     return spare[start : start + size_bytes]
 
 
+def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    return allocate(math.prod(shape) * dtype.itemsize, "a weight").view(dtype).reshape(shape)
+
+
 class Weight:
     """A read-only array. It pickles as an Arrow tensor, which Ray's object store maps into each actor with no copy."""
 
     def __init__(self, array: np.ndarray) -> None:
         if not array.dtype.hasobject and (array.ctypes.data % ALIGNMENT or not array.flags.c_contiguous):
-            aligned = allocate(array.nbytes, "a weight").view(array.dtype).reshape(array.shape)
+            aligned = aligned_empty(array.shape, array.dtype)
             aligned[...] = array
             array = aligned
         self.array = array.view()

@@ -222,6 +222,14 @@ class Pointer:
         """Start bringing a line into the second-level cache. Any address is safe."""
         self.f.call("llvm.prefetch.p0", None, self + at, "i32 0", "i32 2", "i32 1")
 
+    @property
+    def address(self) -> Expr:
+        return self.f.emit(INDEX, f"ptrtoint {self} to i64")
+
+    def at(self, address: Expr) -> Pointer:
+        """A pointer to the same type, at an address that was saved."""
+        return replace(self, name=self.f.assign(f"inttoptr {address} to ptr"))
+
     def unless(self, condition: Expr, other: Pointer) -> Pointer:
         return replace(self, name=self.f.assign(f"select {condition}, {other}, {self}"))
 

@@ -1,31 +1,7 @@
 """Importing a module registers its kernels."""
 
-from . import (
-    attention,
-    columns,
-    delegate,
-    dense,
-    elementwise,
-    encoders,
-    forest_bitmask,
-    forest_walk,
-    matmul,
-    normalization,
-    quantized,
-    reference,
-)
+import importlib
+import pkgutil
 
-__all__ = [
-    "attention",
-    "columns",
-    "delegate",
-    "dense",
-    "elementwise",
-    "encoders",
-    "forest_bitmask",
-    "forest_walk",
-    "matmul",
-    "normalization",
-    "quantized",
-    "reference",
-]
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

@@ -18,15 +18,27 @@ from .tuned import NodeFunction, TunedKernel
 CACHED_WEIGHT_BYTES = 512 << 10
 
 
+def block_rows_for(weight_bytes: int) -> int:
+    """Weights that must stream from memory are used for many rows on each pass."""
+    return 48 if weight_bytes <= CACHED_WEIGHT_BYTES else 240
+
+
 def epilogue(
-    f: NodeFunction, layer: Layer, extras: Sequence[Value], out: Pointer, width: int, first_row: Index
+    f: NodeFunction,
+    layer: Layer,
+    extras: Sequence[Value],
+    out: Pointer,
+    width: int,
+    first_row: Index,
+    first_column: Index = 0,
 ) -> Store:
-    """`out` is row `first_row` of the layer's result."""
-    operands = [(f.input(extra), extra.constant is None) for extra in extras]
+    """Rows and columns count from `first_row` and `first_column` of the layer's result. `out` is that row."""
+    operands = [(f.input(extra), extra.varies) for extra in extras]
 
     def store(row: Expr, column: Index, sums: Expr, mask: Expr | None) -> None:
-        vectors = [p.load((row + first_row) * width + column if varies else column, mask) for p, varies in operands]
-        out.store(row * width + column, evaluate(f, layer.epilogue, [sums, *vectors]), mask)
+        column = first_column + column
+        vectors = [(p + (row + first_row) * width if varies else p).load(column, mask) for p, varies in operands]
+        (out + row * width).store(column, evaluate(f, layer.epilogue, [sums, *vectors]), mask)
 
     return store
 
@@ -54,9 +66,8 @@ class PackedDense(TunedKernel):
         layers = list(with_operands(node.attributes["layers"], node.inputs[1:]))
         widths = [shape_of(affine[0] if weight is ABSENT else weight)[-1] for _, weight, _, affine in layers]
         self.hidden = sum(round_up(width, f.lanes) for width in widths[:-1])
-        # Weights that must stream from memory are used for many rows on each pass.
         weight_bytes = sum(weight.constant.nbytes for _, weight, _, _ in layers if weight.constant is not None)
-        self.block_rows = 48 if weight_bytes <= CACHED_WEIGHT_BYTES else 240
+        self.block_rows = block_rows_for(weight_bytes)
 
         total, block_rows = f.size(), f.size()
         for block in f.tasks((total + block_rows - 1) // block_rows):

@@ -8,7 +8,7 @@ import numpy as np
 from ..jit.function import Function
 from ..jit.target import Target
 from ..jit.values import Expr, Index, Pointer, fma, minimum
-from ..memory import round_up
+from ..memory import aligned_empty, round_up
 
 Left = Callable[[list[Expr]], Iterable[tuple[list[Pointer], Index]]]
 """Given a tile's rows: for each stretch of the depth, where it starts in each row, and its length."""
@@ -28,11 +28,11 @@ def pack(weight: np.ndarray, target: Target) -> np.ndarray:
     """[..., depth, width] as panels of columns, each [depth, its columns] and padded to whole vectors."""
     *leading, depth, width = weight.shape
     step, padded = panel_vectors(target) * target.lanes, round_up(width, target.lanes)
-    packed = np.zeros((*leading, depth * padded), weight.dtype)
+    packed = aligned_empty((*leading, depth * padded), weight.dtype)
     for start in range(0, width, step):
         stop = min(start + step, padded)
         panel = packed[..., start * depth : stop * depth].reshape(*leading, depth, stop - start, copy=False)
-        panel[..., : width - start] = weight[..., start:stop]
+        panel[..., : width - start], panel[..., width - start :] = weight[..., start:stop], 0
     return packed
 
 

@@ -1,33 +1,7 @@
 """Reference operators in plain NumPy: the oracle for tuned kernels, the constant folder, and glue."""
 
-from . import (
-    attention,
-    elementwise,
-    encoders,
-    fused,
-    indexing,
-    linear,
-    ml,
-    normalization,
-    quantization,
-    reduction,
-    reshaping,
-    sequences,
-    trees,
-)
+import importlib
+import pkgutil
 
-__all__ = [
-    "attention",
-    "elementwise",
-    "encoders",
-    "fused",
-    "indexing",
-    "linear",
-    "ml",
-    "normalization",
-    "quantization",
-    "reduction",
-    "reshaping",
-    "sequences",
-    "trees",
-]
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

@@ -33,17 +33,19 @@ class Operator:
     moves: bool
     outputs: int | None
     when: Callable[[Node], bool] | None
+    attributes: tuple[str, ...]
 
     @cached_property
     def parameters(self) -> set[str]:
-        return set(inspect.signature(self.compute).parameters)
+        return set(inspect.signature(self.compute).parameters).union(self.attributes)
 
     def covers(self, node: Node) -> bool:
         """Whether the reference implements all of this node: it never ignores an attribute or an output."""
         return (
             node.attributes.keys() <= self.parameters
             and (self.outputs is None or len(node.outputs) <= self.outputs)
-            and all(value.dtype in self.types for value in node.inputs if value is not ABSENT)
+            and node.input(0).dtype in self.types
+            and all(value.dtype in self.types | NUMBERS for value in node.inputs if value is not ABSENT)
             and (self.when is None or self.when(node))
         )
 
@@ -89,19 +91,22 @@ def reference(
     moves: bool = False,
     outputs: int | None = 1,
     when: Callable[[Node], bool] | None = None,
+    attributes: tuple[str, ...] = (),
 ) -> Callable[[F], F]:
     """Define an operator from opset `since` on. Inputs are positional, attributes are keywords.
 
     rule: takes the same arguments with Values for arrays, and returns Values. Without one, shapes come from running.
+    types: those of its first input.
     glue: NumPy does this about as fast as memory allows, so it beats a hand-over to ONNX Runtime.
     moves: it only rearranges elements, so it takes any type.
     outputs: how many it can give; None for any number, which it is then told as the keyword `outputs`.
     when: which nodes it covers, if not all.
+    attributes: those that it takes through `**keywords`.
     """
 
     def define(compute: F) -> F:
         versions = OPERATORS[domain, op]
-        versions.append(Operator(compute, rule, since, ANY if moves else types, glue, moves, outputs, when))
+        versions.append(Operator(compute, rule, since, ANY if moves else types, glue, moves, outputs, when, attributes))
         versions.sort(key=lambda operator: -operator.since)
         return compute
 

@@ -3,13 +3,14 @@
 from ..graph import Graph
 from .activations import fold_into_normalization, recognize_activation, recognize_layer_normalization
 from .attention import choose_before_expanding, merge_projections, recognize_attention
+from .channels_last import MOVE_CHANNELS, SINK, view_free_transpose
 from .driver import apply
 from .first_token import take_first_token_early
 from .fuse import chain_layers, fuse_bias, fuse_elementwise, fuse_epilogue, fuse_normalization, pack_matmul
 from .lower import LOWER
 from .ml import expand_composites, impute_in_table, join_columns, look_up_at_source, pick_columns
 from .packing import pack_tokens
-from .simplify import SIMPLIFY
+from .simplify import SIMPLIFY, drop_identity, merge_duplicates, merge_transposes
 
 
 def optimize_graph(graph: Graph) -> list[str]:
@@ -23,6 +24,9 @@ def optimize_graph(graph: Graph) -> list[str]:
         *apply(graph, recognize_attention),
         *apply(graph, take_first_token_early, *SIMPLIFY),
         *apply(graph, merge_projections),
+        *apply(graph, *MOVE_CHANNELS),
+        *apply(graph, *SINK, merge_transposes, merge_duplicates, drop_identity, fold_into_normalization, forwards=True),
+        *apply(graph, view_free_transpose),
         *pack_tokens(graph),
         *apply(graph, pack_matmul, fuse_bias),
         *apply(graph, fuse_elementwise),

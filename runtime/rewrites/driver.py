@@ -69,7 +69,8 @@ class Declined:
     reason: str
 
 
-Replacement = Op | Value | Declined | None
+Replacement = Op | Value | list[Op] | Declined | None
+"""A list has an Op for each of a node's outputs."""
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ class Rewrite:
                 outcome = (
                     self.function(**{name: arguments[name] for name in self.parameters & arguments.keys()}) or outcome
                 )
-                if isinstance(outcome, Op | Value):
+                if isinstance(outcome, Op | Value | list):
                     shared = [
                         y for inner in nodes[1:] for y in inner.outputs if y.kept or not set(y.consumers) <= set(nodes)
                     ]
@@ -105,8 +106,8 @@ def rewrite(*patterns: Op, duplicates: bool = False) -> Callable[[Callable[..., 
     return lambda function: Rewrite(patterns, function, frozenset(inspect.signature(function).parameters), duplicates)
 
 
-def apply(graph: Graph, *rewrites: Rewrite) -> list[str]:
-    """Apply these rewrites, from the outputs backwards, until none fits. Returns the near misses."""
+def apply(graph: Graph, *rewrites: Rewrite, forwards: bool = False) -> list[str]:
+    """Apply these rewrites, from the outputs backwards unless `forwards`, until none fits. Returns the near misses."""
     active = [rule for rule in rewrites if not is_switched_off(rule.function.__name__)]
     by_op: dict[str, list[Rewrite]] = {}
     for rule in active:
@@ -114,7 +115,8 @@ def apply(graph: Graph, *rewrites: Rewrite) -> list[str]:
             by_op.setdefault(op, []).append(rule)
     while True:
         declined: list[str] = []
-        changes = [_apply_first(by_op.get(node.op, ()), node, graph, declined) for node in reversed(graph.nodes)]
+        nodes = graph.nodes if forwards else graph.nodes[::-1]
+        changes = [_apply_first(by_op.get(node.op, ()), node, graph, declined) for node in nodes]
         if not any(changes):
             dump(f"{rewrites[0].function.__name__}.txt", lambda: str(graph))
             return declined
@@ -127,16 +129,21 @@ def _apply_first(rewrites: Sequence[Rewrite], node: Node, graph: Graph, declined
             declined.append(f"{rule.function.__name__} at {node}: {outcome.reason}")
         elif outcome is not None:
             try:
-                new = outcome.build(GraphBuilder(graph), {}) if isinstance(outcome, Op) else outcome
+                for old, new in zip(node.outputs, outcome if isinstance(outcome, list) else [outcome], strict=False):
+                    graph.replace(old, _build(graph, new, node, old) if isinstance(new, Op) else new)
             except ModelError as error:
                 raise ModelError(f"Rewriting {node} by {rule.function.__name__}: {error}") from error
-            _substitute(graph, node, new, is_new=isinstance(outcome, Op))
             return True
     return False
 
 
-def _substitute(graph: Graph, node: Node, new: Value, *, is_new: bool) -> None:
-    if is_new and new.producer:
-        new.producer.name, new.name = node.name, node.output.name
-        new.quantization = new.quantization or node.output.quantization
-    graph.replace(node.output, new)
+def _build(graph: Graph, tree: Op, node: Node, old: Value) -> Value:
+    """The new nodes take the old one's name, so that errors and `inspect` point into the user's model."""
+    built: dict[Op, Value] = {}
+    new = tree.build(GraphBuilder(graph), built)
+    for value in built.values():
+        if value.producer:
+            value.producer.name = node.name
+    if new.producer:
+        new.name, new.quantization = old.name, new.quantization or old.quantization
+    return new

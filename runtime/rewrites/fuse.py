@@ -13,7 +13,6 @@ from ..operators.define import operator_of, shape_of
 from ..operators.fused import Layer
 from .driver import Declined, Op, Replacement, rewrite
 
-WITH_LAYERS = ("Dense",)
 LONGEST_CHAIN = 48
 
 
@@ -64,7 +63,7 @@ def fuse_epilogue(node: Node) -> Replacement:
 
 
 def _extend_epilogue(formula: Formula, inputs: list[Value], product: Value, node: Node) -> Replacement:
-    producer = product.made_by(*WITH_LAYERS)
+    producer = product.made_by("Dense", "WindowConv")
     if not producer or not product.is_private or not all_float32(*inputs, node.output):
         return None
     *earlier, last = producer.attributes["layers"]
@@ -91,7 +90,7 @@ def per_column(value: Value, width: int) -> np.ndarray:
 @rewrite(Op("LayerNormalization", "x"))
 def fuse_normalization(node: Node, x: Value) -> Replacement:
     """LayerNormalization(product) -> the product, with each block of rows normalised while it is in cache."""
-    producer, normalization = x.made_by(*WITH_LAYERS), _normalization(node)
+    producer, normalization = x.made_by("Dense"), _normalization(node)
     if not (producer and x.is_private and normalization):
         return None
     (*earlier, last), (epsilon, affine) = producer.attributes["layers"], normalization

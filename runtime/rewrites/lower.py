@@ -8,6 +8,7 @@ from ..graph import ABSENT, Graph, Node, Quantization, Value
 from ..kernel import all_float32
 from ..operators.define import operator_of, shape_of
 from ..operators.quantization import BYTES
+from .channels_last import MOVE_CHANNELS
 from .driver import Op, Replacement, rewrite
 
 
@@ -80,7 +81,55 @@ def _quantization(node: Node) -> Quantization | None:
     return Quantization(scale.scalar, zero_point) if plain and scale.scalar and zero_point is not None else None
 
 
-LOWER = (split_gemm, expand_attention, keep_activation_quantized)
+@rewrite(Op("BatchNormalization", "x"))
+def fold_batch_normalization(node: Node, x: Value) -> Replacement:
+    """BatchNormalization -> a factor and a shift for each channel, which go into a convolution before it."""
+    scale, bias, mean, variance = statistics = [value.constant for value in node.inputs[1:]]
+    plain = node.attributes.keys() <= {"epsilon", "momentum", "training_mode"} and not node.attributes.get(
+        "training_mode"
+    )
+    if not plain or len(node.outputs) > 1 or any(each is None for each in statistics) or not all_float32(*node.inputs):
+        return None
+    factor = scale / np.sqrt(variance + np.float32(node.attributes.get("epsilon", 1e-5)))  # type: ignore[operator]
+    conv, per_channel = x.made_by("Conv"), (-1, *[1] * (len(shape_of(x)) - 2))
+    if conv and x.is_private and not any(value.varies for value in conv.inputs[1:]):
+        own_bias = 0 if conv.input(2) is ABSENT else conv.inputs[2].constant
+        weight = conv.inputs[1].constant * factor.reshape(*per_channel, 1)
+        return Op("Conv", conv.inputs[0], weight, (own_bias - mean) * factor + bias, **conv.attributes)  # type: ignore[operator]
+    centred = Op("Sub", x, np.reshape(mean, per_channel))  # type: ignore[arg-type]
+    return Op("Add", Op("Mul", centred, factor.reshape(per_channel)), np.reshape(bias, per_channel))  # type: ignore[arg-type]
+
+
+@rewrite(Op("GlobalAveragePool|GlobalMaxPool", "x"))
+def reduce_global_pool(node: Node, x: Value) -> Replacement:
+    """A pool over the whole image -> a reduction."""
+    if node.attributes or not all_float32(x) or len(shape_of(x)) < 3:
+        return None
+    return Op("ReduceMean" if "Average" in node.op else "ReduceMax", x, list(range(2, len(shape_of(x)))))
+
+
+@rewrite(Op("InstanceNormalization", "x", "scale", "bias"))
+def expand_instance_normalization(node: Node, x: Value, scale: Value, bias: Value) -> Replacement:
+    """InstanceNormalization -> two means over each channel's pixels."""
+    if not all_float32(x, scale, bias) or len(shape_of(x)) < 3:
+        return None
+    axes = list(range(2, len(shape_of(x))))
+    centred = Op("Sub", x, Op("ReduceMean", x, axes))
+    variance = Op(
+        "Add", Op("ReduceMean", Op("Mul", centred, centred), axes), np.float32(node.attributes.get("epsilon", 1e-5))
+    )
+    gain, shift = (Op("Reshape", value, [1, -1, *[1] * len(axes)]) for value in (scale, bias))
+    return Op("Add", Op("Mul", centred, Op("Div", gain, Op("Sqrt", variance))), shift)
+
+
+LOWER = (
+    split_gemm,
+    expand_attention,
+    keep_activation_quantized,
+    fold_batch_normalization,
+    reduce_global_pool,
+    expand_instance_normalization,
+)
 
 
 def lowered_nodes(graph: Graph) -> set[Node]:
@@ -88,7 +137,7 @@ def lowered_nodes(graph: Graph) -> set[Node]:
     return {
         inner
         for node in graph.nodes
-        for rule in LOWER
+        for rule in (*LOWER, *MOVE_CHANNELS)
         if isinstance(rule.replacement(node, graph), Op | Value)
         for pattern in rule.patterns
         for _, matched in pattern.matches(node.output, {})

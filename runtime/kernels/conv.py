@@ -1,0 +1,79 @@
+"""Convolution as a matrix product whose rows are output pixels, read in place through a table of positions."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..dims import Shape
+from ..graph import Node
+from ..jit.target import Target
+from ..jit.values import Expr, Pointer, minimum, where
+from ..kernel import TUNED, Call, register
+from ..memory import round_up
+from ..operators.fused import with_operands
+from .dense import block_rows_for, epilogue, even_blocks
+from .product import multiply, pack, panels
+from .sliding import Geometry, SlidingKernel, is_below, planar, planar_weight, split_index
+from .tuned import NodeFunction
+
+
+@register("WindowConv")
+class DirectConv(SlidingKernel):
+    @classmethod
+    def score(cls, node: Node, target: Target) -> int:
+        return TUNED
+
+    # for each block of output pixels:
+    #     table[tap][pixel] = the input pixel under that tap of the window, or -1 in the padding
+    #     for each group, and each panel of its weights:
+    #         multiply the block by the panel: the depth is a stretch of channels for each tap
+    def emit(self, f: NodeFunction, node: Node) -> None:
+        ((layer, _, extras, _),) = with_operands(node.attributes["layers"], node.inputs[1:])
+        window, groups, weight = planar(node.attributes["window"]), node.attributes["groups"], planar_weight(node)
+        tall, wide, stretch, width = weight.shape
+        channels, group_width = stretch * groups, width // groups
+        if groups == 1 and window.dilations[1] == 1 and window.pads[1::2] == (0, 0) and "SAME" not in window.auto_pad:
+            wide, stretch = 1, wide * stretch  # a row of the window is one stretch of memory
+        self.taps, self.block_rows = tall * wide, block_rows_for(weight.nbytes)
+        depth = self.taps * stretch
+        packed = f.constant(pack(weight.reshape(depth, groups, group_width).swapaxes(0, 1), f.target))
+        zeros, x = f.constant(np.zeros(stretch, np.float32)), f.input(node.inputs[0])
+
+        g, block_rows = Geometry.declare(f), f.size()
+        total, span = g.images * g.out_height * g.out_width, block_rows + f.lanes
+        images, tops, lefts, table = (f.workspace.view(np.int32) + span * at for at in range(4))
+        for block in f.tasks((total + block_rows - 1) // block_rows):
+            first = block * block_rows
+            rows = minimum(total - first, block_rows)
+            for row in f.range(0, rows):
+                image, down, across = split_index(first + row, g.out_height, g.out_width)
+                images[row] = (image * g.height).to(np.int32)
+                tops[row] = (down * window.strides[0] - g.top).to(np.int32)
+                lefts[row] = (across * window.strides[1] - g.left).to(np.int32)
+            for tap in f.range(0, self.taps):
+                for row in f.range(0, rows, f.lanes):
+                    down = tops.load(row) + (tap // wide * window.dilations[0]).to(np.int32)
+                    across = lefts.load(row) + (tap % wide * window.dilations[1]).to(np.int32)
+                    pixels = (images.load(row) + down) * g.width.to(np.int32) + across
+                    table.store(
+                        tap * span + row, where(is_below(down, g.height) & is_below(across, g.width), pixels, -1)
+                    )
+
+            for group in f.range(0, groups):
+
+                def left(tile: list[Expr], start: Pointer = x + group * stretch) -> Iterator[tuple[list[Pointer], int]]:
+                    for tap in f.range(0, self.taps):
+                        pixels = [f.index(table[tap * span + row]) for row in tile]
+                        yield [(start + pixel * channels).unless(pixel < 0, zeros) for pixel in pixels], stretch
+
+                store = epilogue(f, layer, extras, f.outputs[0] + first * width, width, first, group * group_width)
+                weights = packed + group * (depth * round_up(group_width, f.lanes))
+                for panel in panels(f, group_width):
+                    multiply(f, rows, left, weights + panel.column * depth, panel, store)
+
+    def sizes(self, call: Call, x: Shape, *_: object) -> list[int]:
+        geometry = self.geometry(x)
+        return [*geometry, even_blocks(x[0] * geometry[3] * geometry[4], self.block_rows, call.threads.count)]
+
+    def workspace_floats(self, *sizes: int) -> int:
+        return (3 + self.taps) * (sizes[-1] + self.code.target.lanes)
