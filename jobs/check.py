@@ -9,8 +9,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ..pipeline.bindings import BoundRecipe, Scored, Scorer
-from ..pipeline.errors import JobError
+from ..pipeline.bindings import BoundRecipe, PreparedRecipe, Scored, Scorer
+from ..pipeline.errors import JobError, SpecError
 from ..pipeline.options import JobOptions
 from ..pipeline.preflight import Preflight, preflight
 from ..pipeline.sources import Dataset
@@ -33,7 +33,7 @@ def check_job(options: JobOptions, rows: int, against: Path | None, tolerance: f
     dataset, recipe = checked.dataset, checked.recipe
     say_sections({"input": [_describe_input(dataset)], "bindings": recipe.explain()})
     batches = read_sample(checked.reader, dataset.files, rows, places=1 if against else PLACES)
-    scorer = recipe.prepare().open()
+    scorer = _open(recipe.prepare())
     sample = score_sample(scorer, batches, math.inf if against else SAMPLE_SECONDS)
     if not sample.rows:
         say_headline("Ready:", "green", "but the input has no rows")
@@ -55,6 +55,15 @@ def check_job(options: JobOptions, rows: int, against: Path | None, tolerance: f
     word, colour = ("Ready, with rejected rows:", "yellow") if rejections else ("Ready:", "green")
     say_headline(word, colour, f"scored {count(len(scored.table), 'row')} and wrote nothing")
     return 0
+
+
+def _open(recipe: PreparedRecipe) -> Scorer:
+    try:
+        return recipe.open()
+    except JobError:
+        raise
+    except Exception as error:  # from the constructor of a Python step
+        raise SpecError(f"Cannot start the job's steps. {type(error).__name__}: {error}") from error
 
 
 def _total_rows(dataset: Dataset) -> int:
@@ -107,7 +116,7 @@ def _first_items(items: list[str], total: int) -> str:
 
 def _beside_onnx_runtime(recipe: BoundRecipe, sample: Sample, scored: Scored, tolerance: float) -> list[str]:
     try:
-        scorer = recipe.prepare(optimize=False).open()
+        scorer = _open(recipe.prepare(optimize=False))
     except JobError as error:
         return [f"cannot run this job: {error}"]
     stock = Scored.concat([score_isolating(scorer, batch) for batch in sample.batches])

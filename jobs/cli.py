@@ -181,7 +181,7 @@ def _exit_code() -> int:
     except SystemExit as finished:
         return finished.code if isinstance(finished.code, int) else int(bool(finished.code))
     except Stopped as stop:
-        say_headline(f"{stop}.", "yellow", "The same command carries on from here.", err=True)
+        say_headline(f"{stop}.", "yellow", "What is written is kept, and `submit` resumes from there.", err=True)
         return stop.exit_code
     except (JobError, OSError) as error:
         say_headline("Error:", "red", str(error), err=True)

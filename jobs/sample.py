@@ -48,7 +48,7 @@ def score_isolating(scorer: Scorer, batch: pa.RecordBatch) -> Scored:
         return scorer.score(batch)
     except (OSError, JobError):
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         if len(batch) == 1:
             return Scored(pa.table({}), {0: f"{type(error).__name__}: {error}"})
     middle = len(batch) // 2

@@ -35,6 +35,12 @@ def test_a_row_that_raises_is_named(folder):
     assert "rows.parquet, row 7: ZeroDivisionError" in report
 
 
+def test_a_step_that_cannot_start_is_refused(folder):
+    (folder / "broken.py").write_text("class Step:\n    def __init__(self):\n        raise ValueError('no weights')")
+    with pytest.raises(SpecError, match="ValueError: no weights"):
+        command("check", "job.yaml", "--set", "model=null", "--set", "steps=[{python: 'broken:Step'}]")
+
+
 def test_a_sample_with_no_good_row_fails(folder):
     pq.write_table(rows().set_column(2, "b", pa.nulls(100, pa.float64())), "rows.parquet")
     with pytest.raises(JobError, match="None of the sample's 100 rows"):

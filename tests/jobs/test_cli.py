@@ -71,20 +71,22 @@ def test_help_imports_nothing_heavy():
     [
         pytest.param(["other.yaml"], "other.yaml: No such file", id="job-file"),
         pytest.param(["job.yaml", "--set", "input=gone.csv"], "gone.csv", id="input"),
-        pytest.param(["job.yaml", "--set", "model.path=gone.onnx", "--detach"], "gone.onnx", id="model-detached"),
+        pytest.param(["job.yaml", "--set", "model.path=gone.onnx"], "gone.onnx", id="model"),
         pytest.param(["job.yaml", "--set", "model.inputs.x=[a, c]"], "no column 'c'", id="column"),
         pytest.param(["job.yaml", "--set", "run.\x1b[2J=1"], "--set run.\\x1b[2J=1: unknown key", id="escape-codes"),
     ],
 )
 def test_a_refusal_is_one_line_and_exit_2(folder, arguments, message):
-    done, imported, messages = imports_and_messages("submit", *[a for a in arguments if a != "--detach"])
+    done, imported, messages = imports_and_messages("submit", *arguments)
     assert (done.returncode, len(messages), done.stdout) == (2, 1, "")
     assert message in messages[0]
     assert "ray" not in imported
     assert not list(folder.glob("scores*"))
-    if "--detach" in arguments:
-        detached = batchinfer("submit", *arguments)
-        assert (detached.returncode, detached.stderr.splitlines()) == (2, messages)
+
+
+def test_a_detached_job_is_refused_in_the_foreground(folder):
+    done = batchinfer("submit", "job.yaml", "--detach", "--set", "model.path=gone.onnx")
+    assert (done.returncode, len(done.stderr.splitlines())) == (2, 1) and "gone.onnx" in done.stderr
 
 
 def test_a_limited_run_then_too_many_rejected_rows(folder):

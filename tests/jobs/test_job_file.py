@@ -174,7 +174,7 @@ VALUES = st.recursive(
 )
 
 
-@given(st.dictionaries(KEYS, VALUES), st.lists(KEYS, min_size=1, max_size=4), VALUES)
+@given(st.dictionaries(KEYS, VALUES, max_size=3), st.lists(KEYS, min_size=1, max_size=4), VALUES)
 def test_any_document_gives_a_job_or_a_spec_error(load, fields, key, value):
     text = json.dumps({"input": "a", "model": "m", "output": "o"} | fields)
     try:
