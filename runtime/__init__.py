@@ -11,11 +11,11 @@ from .kernel import CAN_DO, DELEGATE, GLUE, TUNED, Call, Kernel, register, unreg
 from .operators.define import reference
 from .prepare import load_graph, prepare
 from .profiling import profile
-from .program import PreparedModel
+from .program import PRECISIONS, PreparedModel
 from .rows import mixes_rows
 
 __all__ = [
-    "CAN_DO", "DELEGATE", "GLUE", "TUNED", "Call", "Dim", "Engine", "Graph", "GraphBuilder", "Kernel", "ModelError",
-    "Node", "PreparedModel", "Quantization", "RunError", "Target", "Value", "describe", "load_graph", "mixes_rows",
-    "prepare", "profile", "reference", "register", "unregister",
+    "CAN_DO", "DELEGATE", "GLUE", "PRECISIONS", "TUNED", "Call", "Dim", "Engine", "Graph", "GraphBuilder", "Kernel",
+    "ModelError", "Node", "PreparedModel", "Quantization", "RunError", "Target", "Value", "describe", "load_graph",
+    "mixes_rows", "prepare", "profile", "reference", "register", "unregister",
 ]  # fmt: skip

@@ -66,9 +66,7 @@ class Engine:
         target: Target | None = None,
     ) -> "Engine":
         """From a path, bytes, a ModelProto or a Graph."""
-        if precision != "float32":
-            raise ModelError(f"precision is 'float32', not {precision!r}.")
-        return cls(prepare(load_graph(model), target, keep=keep, delegate=delegate), threads)
+        return cls(prepare(load_graph(model), target, keep=keep, delegate=delegate, precisions=[precision]), threads)
 
     @property
     def inputs(self) -> list[Value]:

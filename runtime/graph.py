@@ -90,6 +90,8 @@ class Node:
     """The names by which the node's subgraphs read its last inputs."""
     pinned: bool = False
     """A user's kernel has won this node, so rewrites leave it alone."""
+    precision: str = "float32"
+    """What its kernel may multiply in."""
 
     def __post_init__(self) -> None:
         for value in self.inputs:

@@ -1,5 +1,7 @@
 """Work out a node's output types, and its outputs themselves where they follow from constants and shapes."""
 
+from typing import Any
+
 import numpy as np
 
 from .dims import UnknownError, count
@@ -62,7 +64,7 @@ def _fold(node: Node, operator: Operator, results: list[Value]) -> list[Value] |
 
 def _fold_sizes(node: Node, operator: Operator, result: Value) -> list[Value] | None:
     """Run shape arithmetic on symbols: NumPy applies the reference to an array of Dims as to any other."""
-    inputs = [value.constant if value.symbolic is None else value.symbolic for value in node.inputs]
+    inputs: list[Any] = [value.constant if value.symbolic is None else value.symbolic for value in node.inputs]
     if all(value.symbolic is None for value in node.inputs) or any(array is None for array in inputs):
         return None
     if node.op == "Equal":

@@ -61,6 +61,11 @@ class Kernel:
     def score(cls, node: Node, target: Target) -> int:
         raise NotImplementedError
 
+    @classmethod
+    def narrows(cls, node: Node, target: Target, precision: str) -> bool:
+        """Whether it would be faster if it were constructed with this as `node.precision`."""
+        return False
+
     def __init__(self, node: Node, target: Target) -> None:
         self.operator = operator_of(node)
         self.keywords = self.operator.keywords(node) if self.operator else node.attributes

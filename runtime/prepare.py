@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -16,7 +17,7 @@ from .kernel import Kernel, scores
 from .kernels.layout import transposer
 from .memory import Weight
 from .partition import delegate_runs
-from .program import PreparedModel, Step, type_of
+from .program import PRECISIONS, PreparedModel, Step, type_of
 from .rewrites import optimize_graph
 
 if TYPE_CHECKING:
@@ -39,13 +40,17 @@ def prepare(
     delegate: bool = True,
     device: Literal["cpu", "cuda"] = "cpu",
     optimize: bool = True,
+    precisions: Sequence[str] = ("float32",),
 ) -> PreparedModel:
     """Leaves `graph` as it is.
 
     keep: tensors to make readable after a run, besides the outputs.
     delegate: whether ONNX Runtime may run what we have no fast kernel for.
     optimize: if false, nothing is rewritten and ONNX Runtime gets all that it can run, as it does on a GPU.
+    precisions: what to prepare products in. The model runs in the first; `PreparedModel.at` chooses among them.
     """
+    if unknown := set(precisions) - set(PRECISIONS):
+        raise ModelError(f"A precision is one of {', '.join(PRECISIONS)}, not {min(unknown)!r}.")
     if device != "cpu" and not delegate:
         raise ModelError(f"device={device!r} runs through ONNX Runtime, which delegate=False forbids.")
     if unknown := [name for name in keep if name not in graph.values]:
@@ -60,7 +65,8 @@ def prepare(
     if delegate:
         delegate_runs(graph, target, device, everything=device != "cpu" or not optimize)
     declined = optimize_graph(graph) if optimize else []
-    return _lay_out(graph, _choose_kernels(graph, target), target, names, output_names, declined)
+    model = _lay_out(graph, target, precisions, names)
+    return replace(model, outputs={name: model.kept[name] for name in output_names}, declined=declined)
 
 
 def _offers(node: Node, target: Target) -> dict[type[Kernel], int]:
@@ -93,39 +99,42 @@ def _retype_to_float16(graph: Graph, node: Node) -> None:
             Node("Cast", [node.outputs[at]], [value], {"to": 1}, value.name)
 
 
-def _lay_out(
-    graph: Graph,
-    offers: dict[Node, dict[type[Kernel], int]],
-    target: Target,
-    names: list[str],
-    output_names: list[str],
-    declined: list[str],
-) -> PreparedModel:
+def _lay_out(graph: Graph, target: Target, precisions: Sequence[str], names: list[str]) -> PreparedModel:
+    offers = _choose_kernels(graph, target)
     values = [ABSENT, *graph.inputs, *(x for node in offers for x in (*node.inputs, *node.outputs)), *graph.outputs]
     slots = {value: slot for slot, value in enumerate(dict.fromkeys(values))}
-    steps, read = [], list(graph.outputs)
+    steps, read, seen = [], list(graph.outputs), Counter[str]()
     references = Counter(value for node in offers for value in node.inputs)
     for node, offered in offers.items():
-        kernel = _construct(next(iter(offered)), node, target)
+        variants = _construct(next(iter(offered)), node, target, precisions)
+        kernel = next(iter(variants.values()))
         read += [] if kernel.embeds_constants else node.inputs
         references.subtract(node.inputs)
         dead = [x for x in dict.fromkeys((*node.inputs, *node.outputs)) if x.producer and not (references[x] or x.kept)]
         inputs, outputs, last_reads = ([slots[value] for value in each] for each in (node.inputs, node.outputs, dead))
-        offered_by_name = {kind.__name__: score for kind, score in offered.items()}
-        steps.append(Step(node.name, node.op, kernel, inputs, outputs, offered_by_name, last_reads, _detail(node)))
+        seen[node.name] += 1
+        name = node.name if seen[node.name] == 1 else f"{node.name} #{seen[node.name]}"
+        by_name = {kind.__name__: score for kind, score in offered.items()}
+        steps.append(Step(name, node.op, kernel, inputs, outputs, by_name, last_reads, _detail(node), variants))
     weights = {slots[value]: Weight(value.constant) for value in set(read) if value.constant is not None}
+    inputs = {value.name: slots[value] for value in graph.inputs}
     kept = {name: slots[value] for name, value in zip(names, graph.outputs, strict=True)}
-    inputs, outputs = {value.name: slots[value] for value in graph.inputs}, {name: kept[name] for name in output_names}
     takes_table = any(x.dtype == np.float32 and x.rank == 2 and x.shape[1:] != (1,) for x in graph.inputs if x.shape)
     transpose = transposer(target) if takes_table else None
-    return PreparedModel(target, list(map(type_of, slots)), weights, steps, inputs, outputs, kept, transpose, declined)
+    return PreparedModel(target, list(map(type_of, slots)), weights, steps, inputs, kept, kept, transpose, [])
 
 
-def _construct(kernel: type[Kernel], node: Node, target: Target) -> Kernel:
-    try:
-        return kernel(node, target)
-    except (LookupError, ValueError) as error:
-        raise ModelError(f"Kernel {kernel.__name__} cannot prepare {node}: {error}") from error
+def _construct(kernel: type[Kernel], node: Node, target: Target, precisions: Sequence[str]) -> dict[str, Kernel]:
+    """A precision that the kernel gains nothing from gives way to the next wider one."""
+    variants = {}
+    for wanted in precisions:
+        wider = PRECISIONS[PRECISIONS.index(wanted) : 0 : -1]
+        node.precision = next((each for each in wider if kernel.narrows(node, target, each)), "float32")
+        try:
+            variants[node.precision] = variants.get(node.precision) or kernel(node, target)
+        except (LookupError, ValueError) as error:
+            raise ModelError(f"Kernel {kernel.__name__} cannot prepare {node}: {error}") from error
+    return variants
 
 
 def _detail(node: Node) -> str:

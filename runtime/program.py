@@ -1,6 +1,7 @@
 """A prepared model: the small program that engines run, with its weights."""
 
 import pickle
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from .graph import Value
@@ -8,6 +9,9 @@ from .jit.machine_code import MachineCode
 from .jit.target import Target
 from .kernel import Kernel
 from .memory import Weight
+
+PRECISIONS = ("float32", "int16", "int8")
+"""What products can be computed in, widest first."""
 
 NO_SLOT = 0
 """Tensors are numbered by slot. This one holds None, for an optional input that was left out."""
@@ -26,6 +30,12 @@ class Step:
     """The slots that no later step needs."""
     detail: str
     """What was fused into it."""
+    variants: dict[str, Kernel]
+    """Its kernel in each precision that was prepared."""
+
+    @property
+    def precision(self) -> str:
+        return next((name for name, kernel in self.variants.items() if kernel is self.kernel), "float32")
 
     def __str__(self) -> str:
         return f"node {self.name!r} ({self.op}, kernel {type(self.kernel).__name__})"
@@ -48,6 +58,11 @@ class PreparedModel:
     """For inputs that arrive column-major."""
     declined: list[str]
     """Rewrites that nearly applied, and why they did not."""
+
+    def at(self, precisions: Mapping[str, str]) -> "PreparedModel":
+        """The same model, with the steps that are named here in these precisions and the rest in float32."""
+        steps = [replace(step, kernel=step.variants[precisions.get(step.name, "float32")]) for step in self.steps]
+        return replace(self, steps=steps)
 
     @property
     def weight_bytes(self) -> int:

@@ -16,6 +16,9 @@ from ..graph import ABSENT, Graph, Node, Value
 from ..inference import infer
 from .onnx_types import read_type
 
+WITH_SIDE_OUTPUTS = ("Dropout", "LayerNormalization", "MaxPool")
+"""Exporters name their optional outputs even when nothing reads them."""
+
 
 def import_onnx(source: "str | os.PathLike | bytes | onnx.ModelProto") -> Graph:
     label = os.fspath(source) if isinstance(source, str | os.PathLike) else "the model"
@@ -56,7 +59,9 @@ def _import(model: onnx.ModelProto) -> Graph:
         graph.add(Value.of(_dense(sparse)), sparse.values.name)
     graph.inputs = [graph.add(_input(info), info.name) for info in proto.input if info.name not in graph.values]
 
-    for node, captured in _in_order(proto, set(graph.values)):
+    nodes = list(_in_order(proto, set(graph.values)))
+    read = {name for node, captured in nodes for name in (*node.input, *captured)} | {y.name for y in proto.output}
+    for node, captured in nodes:
         attributes = {attribute.name: _attribute(attribute) for attribute in node.attribute}
         if node.op_type == "Constant":
             (given,) = attributes.values()
@@ -64,7 +69,8 @@ def _import(model: onnx.ModelProto) -> Graph:
             graph.add(Value.of(np.asarray(given, dtype)), node.output[0])
             continue
         inputs = [graph.values[name] if name else ABSENT for name in (*_trimmed(node.input), *captured)]
-        hints = [(name, declared.get(name, Value())) for name in _trimmed(node.output)]
+        only_first = node.op_type in WITH_SIDE_OUTPUTS and read.isdisjoint(node.output[1:])
+        hints = [(name, declared.get(name, Value())) for name in _trimmed(node.output)[: 1 if only_first else None]]
         outputs = [graph.add(Value(hint.dtype, onnx_type=hint.onnx_type), name or "unused") for name, hint in hints]
         domain = _domain(node.domain)
         infer(

@@ -1,5 +1,7 @@
 """Types, to and from ONNX, and ONNX's own inference for operators that we do not define."""
 
+from typing import Any
+
 import numpy as np
 import onnx
 from onnx import defs, helper, numpy_helper, shape_inference
@@ -40,7 +42,8 @@ def write_node(node: Node) -> onnx.NodeProto:
     inputs = node.inputs[: len(node.inputs) - len(node.captured)]
     proto = helper.make_node(node.op, [x.name for x in inputs], [y.name for y in node.outputs], domain=node.domain)
     schema = schema_of(node)
-    kinds = {name: int(attribute.type) for name, attribute in schema.attributes.items()} if schema else {}
+    attributes: Any = schema.attributes if schema else {}
+    kinds = {name: int(attribute.type) for name, attribute in attributes.items()}
     for name, given in node.attributes.items():
         kind = kinds.get(name)
         if kind == onnx.AttributeProto.TENSOR:

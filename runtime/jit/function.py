@@ -138,6 +138,11 @@ class Function:
         instruction = f"call {result or 'void'} @{name}({', '.join(map(str, operands))})"
         return self.emit(result, instruction) if result else self.write(instruction)
 
+    def assembly(self, instruction: str, constraints: str, *operands: Expr) -> Expr:
+        """One instruction that LLVM would otherwise split or cannot name. Its result is like its first operand."""
+        kind = operands[0].type
+        return self.emit(kind, f'call {kind} asm "{instruction}", "{constraints}"({", ".join(map(str, operands))})')
+
     def emit(self, kind: Type, instruction: str) -> Expr:
         return Expr(self, kind, self.assign(instruction))
 

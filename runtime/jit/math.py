@@ -7,7 +7,7 @@ import numpy as np
 
 from .values import Expr, fma, intrinsic, maximum, minimum, where
 
-_ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits of the significand
+ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits of the significand
 
 
 def polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
@@ -20,8 +20,8 @@ def polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
 
 def _reduce(x: Expr) -> tuple[Expr, Expr]:
     """n, plus the rounder, and e^r - 1, where x = n ln 2 + r."""
-    shifted = fma(x, 1 / math.log(2), _ROUNDER)
-    n = shifted - _ROUNDER
+    shifted = fma(x, 1 / math.log(2), ROUNDER)
+    n = shifted - ROUNDER
     r = fma(n, 0.693359375 - math.log(2), fma(n, -0.693359375, x))  # the first part times n is exact
     return shifted, fma(r * r, polynomial(r, EXP_TAIL), r)
 
@@ -32,7 +32,7 @@ def _power_of_two(n: Expr) -> Expr:
 
 def exp(x: Expr) -> Expr:
     shifted, rest = _reduce(minimum(89.0, maximum(-104.0, x)))
-    n = shifted.view(np.int32) - int(np.float32(_ROUNDER).view(np.int32))
+    n = shifted.view(np.int32) - int(np.float32(ROUNDER).view(np.int32))
     return (rest + 1.0) * _power_of_two(n >> 1) * _power_of_two(n - (n >> 1))  # in halves, to reach 0 and infinity
 
 
@@ -74,8 +74,8 @@ def tanh(x: Expr) -> Expr:
 def normal_tail(x: Expr) -> Expr:
     """The chance that a standard normal exceeds |x|, within 1e-7."""
     power = polynomial(minimum(TAIL_END, abs(x)), LOG2_TAIL)
-    shifted = power + _ROUNDER
-    return polynomial(power - (shifted - _ROUNDER), EXP2) * _power_of_two(shifted.view(np.int32))
+    shifted = power + ROUNDER
+    return polynomial(power - (shifted - ROUNDER), EXP2) * _power_of_two(shifted.view(np.int32))
 
 
 def erf(x: Expr) -> Expr:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -78,7 +78,8 @@ class Expr:
     __lshift__, __rshift__ = _arithmetic("", "shl"), _arithmetic("", "ashr", "lshr")
     __lt__, __le__ = _arithmetic("fcmp olt", "icmp slt", "icmp ult"), _arithmetic("fcmp ole", "icmp sle", "icmp ule")
     __gt__, __ge__ = _arithmetic("fcmp ogt", "icmp sgt", "icmp ugt"), _arithmetic("fcmp oge", "icmp sge", "icmp uge")
-    __eq__, __ne__ = _arithmetic("fcmp oeq", "icmp eq"), _arithmetic("fcmp une", "icmp ne")
+    __eq__: ClassVar[Any] = _arithmetic("fcmp oeq", "icmp eq")
+    __ne__: ClassVar[Any] = _arithmetic("fcmp une", "icmp ne")
 
     def __neg__(self) -> Expr:
         return self.f.emit(self.type, f"fneg {self}") if self.type.dtype.kind == "f" else 0 - self

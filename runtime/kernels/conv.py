@@ -9,12 +9,12 @@ from ..graph import Node
 from ..jit.target import Target
 from ..jit.values import Expr, Pointer, minimum, where
 from ..kernel import TUNED, Call, register
-from ..memory import round_up
 from ..operators.fused import with_operands
-from .dense import block_rows_for, epilogue, even_blocks
-from .product import multiply, pack, panels
+from .dense import epilogue
+from .narrow import is_faster
 from .sliding import Geometry, SlidingKernel, is_below, planar, planar_weight, split_index
 from .tuned import NodeFunction
+from .weights import PackedWeight, block_rows_for, can_narrow, even_blocks
 
 
 @register("WindowConv")
@@ -22,6 +22,10 @@ class DirectConv(SlidingKernel):
     @classmethod
     def score(cls, node: Node, target: Target) -> int:
         return TUNED
+
+    @classmethod
+    def narrows(cls, node: Node, target: Target, precision: str) -> bool:
+        return is_faster(precision, target) and node.attributes["groups"] == 1 and can_narrow(planar_weight(node))
 
     # for each block of output pixels:
     #     table[tap][pixel] = the input pixel under that tap of the window, or -1 in the padding
@@ -35,8 +39,8 @@ class DirectConv(SlidingKernel):
         if groups == 1 and window.dilations[1] == 1 and window.pads[1::2] == (0, 0) and "SAME" not in window.auto_pad:
             wide, stretch = 1, wide * stretch  # a row of the window is one stretch of memory
         self.taps, self.block_rows = tall * wide, block_rows_for(weight.nbytes)
-        depth = self.taps * stretch
-        packed = f.constant(pack(weight.reshape(depth, groups, group_width).swapaxes(0, 1), f.target))
+        packed = PackedWeight(f, weight.reshape(-1, groups, group_width).swapaxes(0, 1), stretch, node.precision)
+        self.row_floats = 3 + self.taps + packed.scratch_floats
         zeros, x = f.constant(np.zeros(stretch, np.float32)), f.input(node.inputs[0])
 
         g, block_rows = Geometry.declare(f), f.size()
@@ -67,13 +71,11 @@ class DirectConv(SlidingKernel):
                         yield [(start + pixel * channels).unless(pixel < 0, zeros) for pixel in pixels], stretch
 
                 store = epilogue(f, layer, extras, f.outputs[0] + first * width, width, first, group * group_width)
-                weights = packed + group * (depth * round_up(group_width, f.lanes))
-                for panel in panels(f, group_width):
-                    multiply(f, rows, left, weights + panel.column * depth, panel, store)
+                packed.multiply(rows, left, store, f.workspace + span * (3 + self.taps), group)
 
     def sizes(self, call: Call, x: Shape, *_: object) -> list[int]:
         geometry = self.geometry(x)
         return [*geometry, even_blocks(x[0] * geometry[3] * geometry[4], self.block_rows, call.threads.count)]
 
     def workspace_floats(self, *sizes: int) -> int:
-        return (3 + self.taps) * (sizes[-1] + self.code.target.lanes)
+        return self.row_floats * (sizes[-1] + self.code.target.lanes)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from ..dims import Shape
 from ..graph import ABSENT, Node, Value
 from ..jit.target import Target
 from ..jit.values import Expr, Index, Pointer, minimum
@@ -11,16 +12,11 @@ from ..memory import round_up
 from ..operators.define import shape_of
 from ..operators.fused import Layer, with_operands
 from .lanewise import evaluate
+from .narrow import is_faster
 from .normalization import normalize_row
-from .product import ROW_MULTIPLE, Store, multiply, pack, panels, rows_of
+from .product import Store, rows_of
 from .tuned import NodeFunction, TunedKernel
-
-CACHED_WEIGHT_BYTES = 512 << 10
-
-
-def block_rows_for(weight_bytes: int) -> int:
-    """Weights that must stream from memory are used for many rows on each pass."""
-    return 48 if weight_bytes <= CACHED_WEIGHT_BYTES else 240
+from .weights import PackedWeight, block_rows_for, can_narrow, even_blocks
 
 
 def epilogue(
@@ -57,6 +53,11 @@ class PackedDense(TunedKernel):
     def score(cls, node: Node, target: Target) -> int:
         return TUNED
 
+    @classmethod
+    def narrows(cls, node: Node, target: Target, precision: str) -> bool:
+        weights = (weight.constant for _, weight, _, _ in with_operands(node.attributes["layers"], node.inputs[1:]))
+        return is_faster(precision, target) and any(weight is not None and can_narrow(weight) for weight in weights)
+
     # for each block of rows:
     #     for each layer:                         (all but the last write to the workspace, which stays in cache)
     #         for each panel of its weights:
@@ -65,9 +66,8 @@ class PackedDense(TunedKernel):
     def emit(self, f: NodeFunction, node: Node) -> None:
         layers = list(with_operands(node.attributes["layers"], node.inputs[1:]))
         widths = [shape_of(affine[0] if weight is ABSENT else weight)[-1] for _, weight, _, affine in layers]
-        self.hidden = sum(round_up(width, f.lanes) for width in widths[:-1])
-        weight_bytes = sum(weight.constant.nbytes for _, weight, _, _ in layers if weight.constant is not None)
-        self.block_rows = block_rows_for(weight_bytes)
+        self.block_rows = block_rows_for(sum(w.constant.nbytes for _, w, _, _ in layers if w.constant is not None))
+        self.row_floats = hidden = sum(round_up(width, f.lanes) for width in widths[:-1])
 
         total, block_rows = f.size(), f.size()
         for block in f.tasks((total + block_rows - 1) // block_rows):
@@ -76,24 +76,17 @@ class PackedDense(TunedKernel):
             x, spare = f.input(node.inputs[0]) + first * depth, f.workspace
             for at, ((layer, weight, extras, affine), width) in enumerate(zip(layers, widths, strict=True)):
                 out = f.outputs[0] + first * width if at == len(layers) - 1 else spare
-                if weight.constant is not None:
-                    packed = f.constant(pack(weight.constant, f.target))
+                if (matrix := weight.constant) is not None:
+                    packed = PackedWeight(f, matrix[None], depth, node.precision if can_narrow(matrix) else "float32")
                     store = epilogue(f, layer, extras, out, width, first)
-                    for panel in panels(f, width):
-                        multiply(f, rows, rows_of(x, depth, depth), packed + panel.column * depth, panel, store)
-                    x = out
+                    packed.multiply(rows, rows_of(x, depth, depth), store, f.workspace + block_rows * hidden)
+                    x, self.row_floats = out, max(self.row_floats, hidden + packed.scratch_floats)
                 normalize_rows(f, layer, affine, x, out, rows, width)
                 x, depth, spare = out, width, spare + block_rows * round_up(width, f.lanes)
 
-    def sizes(self, call: Call, x: tuple[int, ...], *_: object) -> tuple[int, int]:
+    def sizes(self, call: Call, x: Shape, *_: object) -> tuple[int, int]:
         rows = math.prod(x[:-1])
         return rows, even_blocks(rows, self.block_rows, call.threads.count)
 
     def workspace_floats(self, rows: int, block_rows: int) -> int:
-        return block_rows * self.hidden
-
-
-def even_blocks(rows: int, largest: int, threads: int) -> int:
-    """A block size that gives each thread the same work, in whole tiles."""
-    blocks = round_up(math.ceil(rows / largest), threads)
-    return round_up(math.ceil(rows / blocks), ROW_MULTIPLE) if rows else 1
+        return block_rows * self.row_floats

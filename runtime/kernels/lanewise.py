@@ -37,7 +37,7 @@ def _softplus(x: Expr) -> Expr:
 
 
 LANEWISE: dict[str, Callable[..., Expr]] = {
-    "Abs": abs,
+    "Abs": Expr.__abs__,
     "Add": operator.add,
     "And": operator.and_,
     "Cast": lambda x, **_: x.to(np.float32),

@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from ..dims import Shape
+from ..graph import Node
 from ..jit.function import Function
 from ..jit.machine_code import MachineCode
 from ..jit.math import transposed
 from ..jit.target import Target
 from ..jit.values import Index, Pointer, minimum
-from ..memory import Workspace
-from ..threads import Threads
-from ..dims import Shape
-from ..graph import Node
 from ..kernel import TUNED, Call, all_float32, register
+from ..memory import Workspace
 from ..operators.define import operator_of
 from ..operators.reshaping import permutation
+from ..threads import Threads
 from .tuned import NodeFunction, TunedKernel
 
 

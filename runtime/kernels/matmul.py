@@ -8,9 +8,9 @@ from ..graph import Node
 from ..jit.target import Target
 from ..jit.values import minimum
 from ..kernel import TUNED, Call, all_float32, register
-from .dense import even_blocks
 from .product import copy_panel, into, multiply, panel_vectors, panels, rows_of
 from .tuned import NodeFunction, TunedKernel
+from .weights import even_blocks
 
 
 @register("MatMul")

@@ -82,7 +82,7 @@ class PixelResize(TunedKernel):
                         result = fma(bottom - top, down[y], top)
                     f.outputs[0].store((line * out_width + x) * channels + i, result, mask)
 
-    def sizes(self, call: Call, x: Shape, *_: object) -> list:
+    def sizes(self, call: Call, x: Shape, *others: object) -> list:
         scales, sizes = (kind.constant for kind in [*call.input_types, ABSENT][2:4])
         _, *axes, _ = samples(x, scales, sizes, self.keywords)
         tables = [table for along in axes for table in (along.low, along.high, along.weight.astype(np.float32))]

@@ -21,7 +21,7 @@ class QuantizedLookup(TunedKernel):
 
     def emit(self, f: NodeFunction, node: Node) -> None:
         x, y = node.inputs[0], node.output
-        assert self.operator and x.quantization
+        assert self.operator and x.quantization and x.dtype
         real = dequantize(np.arange(256, dtype=np.uint8).view(x.dtype), x.quantization)
         results = quantize(self.operator.compute(real, **self.keywords), y.quantization or x.quantization, y.dtype)
         table = f.constant(results)

@@ -44,11 +44,11 @@ class TunedKernel(Kernel):
     def emit(self, f: NodeFunction, node: Node) -> None:
         raise NotImplementedError
 
-    def sizes(self, call: Call, *shapes: Any) -> Sequence[Any]:
+    def sizes(self, call: Call, *shapes: Any, **_: Any) -> Sequence[Any]:
         """Given the inputs' shapes, the arguments that `emit` declared."""
         raise NotImplementedError
 
-    def workspace_floats(self, *sizes: int) -> int:
+    def workspace_floats(self, *sizes: Any, **_: Any) -> int:
         """What one thread needs."""
         return 0
 

@@ -11,15 +11,18 @@ import numpy as np
 from ..dims import Shape
 from ..graph import Node
 from ..jit.target import Target
-from ..jit.values import Expr, fma, minimum
+from ..jit.values import Expr, Pointer, fma, minimum
 from ..kernel import TUNED, Call, register
 from ..memory import round_up
 from ..operators.define import shape_of
 from ..operators.fused import with_operands
-from .dense import CACHED_WEIGHT_BYTES, epilogue, even_blocks
+from .dense import epilogue
 from .product import Panel, into, multiply, pack, panel_vectors, panels, rows_of
 from .sliding import Geometry, SlidingKernel, planar_weight, split_index
 from .tuned import NodeFunction
+from .weights import CACHED_WEIGHT_BYTES, even_blocks
+
+Transform = Callable[[Sequence[Expr]], list[Expr]]
 
 A, B = 0.625, 1.5  # near 1 and exact in binary, these round less than the textbook 1 and 2
 LEAST_CHANNELS = 16  # below it, the transforms cost more than the products save
@@ -52,11 +55,9 @@ def _transform_output(m: Sequence[Expr]) -> list[Expr]:
     ]
 
 
-def _down_columns(
-    transform: Callable[[Sequence[Expr]], list[Expr]], load: Callable[[int], Expr]
-) -> list[Sequence[Expr]]:
+def _down_columns(transform: Transform, tile: list[Pointer], mask: Expr | None) -> list[Sequence[Expr]]:
     """The rows of a 6x6 tile, after the transform of each column."""
-    return list(zip(*(transform([load(6 * i + j) for i in range(6)]) for j in range(6)), strict=True))
+    return list(zip(*(transform([each.load(0, mask) for each in tile[j::6]]) for j in range(6)), strict=True))
 
 
 @register("WindowConv")
@@ -100,7 +101,7 @@ class WinogradConv(SlidingKernel):
                 top, left = down * 4 - g.top, across * 4 - g.left
                 pixels = [g.pixel(x, depth, image, top + i, left + j, zeros) for i in range(6) for j in range(6)]
                 for channel, mask in f.vectors(depth):
-                    rows = _down_columns(_transform_input, lambda at: pixels[at].load(channel, mask))  # noqa: B023
+                    rows = _down_columns(_transform_input, [pixel + channel for pixel in pixels], mask)
                     for i, row in enumerate(rows):
                         for j, vector in enumerate(_transform_input(row)):
                             (inputs + tile * stride + channel).store((6 * i + j) * input_step, vector)
@@ -110,22 +111,15 @@ class WinogradConv(SlidingKernel):
                 for at in f.range(0, 36):
                     right = packed + panel.column * (36 * depth) + at * (depth * panel_floats)
                     whole = Panel(0, [None] * len(panel.masks))
-                    multiply(
-                        f,
-                        tiles,
-                        rows_of(inputs + at * input_step, stride, depth),
-                        right,
-                        whole,
-                        into(products + at * product_step, panel_width),
-                    )
+                    left, product = rows_of(inputs + at * input_step, stride, depth), products + at * product_step
+                    multiply(f, tiles, left, right, whole, into(product, panel_width), stream_depth=depth)
                 for tile in f.range(0, tiles):
                     image, down, across = split_index(first + tile, tiles_down, tiles_across)
                     corner = (image * g.out_height + down * 4) * g.out_width + across * 4
                     for channel, mask in f.vectors(panel_floats if panel.masks[-1] is None else width % panel_width):
                         source = products + tile * panel_width + channel
-                        for i, row in enumerate(
-                            _down_columns(_transform_output, lambda at: source.load(at * product_step))
-                        ):  # noqa: B023
+                        sums = [source + at * product_step for at in range(36)]
+                        for i, row in enumerate(_down_columns(_transform_output, sums, None)):
                             with f.when(down * 4 + i < g.out_height):
                                 for j, vector in enumerate(_transform_output(row)):
                                     with f.when(across * 4 + j < g.out_width):

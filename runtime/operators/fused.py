@@ -43,7 +43,7 @@ class Layer:
     epsilon: float | None = None
 
     def __str__(self) -> str:
-        return " ".join(filter(None, [str(self.epilogue), self.epsilon is not None and "LayerNormalization"]))
+        return " ".join(filter(None, [str(self.epilogue), "" if self.epsilon is None else "LayerNormalization"]))
 
 
 def with_operands(layers: Sequence[Layer], operands: Sequence[T]) -> Iterator[tuple[Layer, T, list[T], list[T]]]:

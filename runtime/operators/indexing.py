@@ -96,7 +96,7 @@ def gather(x: np.ndarray, indices: np.ndarray, *, axis: int = 0) -> np.ndarray:
 
 @reference("GatherElements", lambda x, at, *, axis=0: Value(x.dtype, at.shape), moves=True)
 def gather_elements(x: np.ndarray, indices: np.ndarray, *, axis: int = 0) -> np.ndarray:
-    where = list(np.indices(indices.shape, sparse=True))
+    where: list[Any] = list(np.indices(indices.shape, sparse=True))
     where[axis] = indices
     return x[tuple(where)]
 

@@ -179,7 +179,7 @@ def _define_pool(op: str, own_attribute: str) -> None:
 
     known = (own_attribute, "auto_pad", "ceil_mode", "dilations", "kernel_shape", "pads", "strides")
 
-    @reference(op, rule, types=FLOATS, glue=False, attributes=known)
+    @reference(op, rule, types=FLOATS, glue=False, when=lambda node: node.inputs[0].rank in (3, 4), attributes=known)
     def pool(x: np.ndarray, **attributes: Any) -> np.ndarray:
         return np.moveaxis(window_pool(np.moveaxis(x, 1, -1), **pooling_of(op, attributes)), -1, 1)
 

@@ -81,7 +81,7 @@ def move_pool_channels(node: Node, x: Value) -> Replacement:
 
 def _source(value: Value, order: list[int]) -> Any:
     """What gives `value` when transposed by `order`, if that costs nothing to have."""
-    if value is ABSENT or value.scalar is not None and value.rank == 0:
+    if value is ABSENT or (value.scalar is not None and value.rank == 0):
         return value
     rank, back = len(order), np.argsort(order).tolist()
     if value.constant is not None:

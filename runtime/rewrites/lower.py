@@ -84,20 +84,19 @@ def _quantization(node: Node) -> Quantization | None:
 @rewrite(Op("BatchNormalization", "x"))
 def fold_batch_normalization(node: Node, x: Value) -> Replacement:
     """BatchNormalization -> a factor and a shift for each channel, which go into a convolution before it."""
-    scale, bias, mean, variance = statistics = [value.constant for value in node.inputs[1:]]
-    plain = node.attributes.keys() <= {"epsilon", "momentum", "training_mode"} and not node.attributes.get(
-        "training_mode"
-    )
-    if not plain or len(node.outputs) > 1 or any(each is None for each in statistics) or not all_float32(*node.inputs):
+    given, statistics = node.attributes, [value.constant for value in node.inputs[1:] if value.constant is not None]
+    plain = given.keys() <= {"epsilon", "momentum", "training_mode"} and not given.get("training_mode")
+    if not plain or len(node.outputs) > 1 or len(statistics) != 4 or not all_float32(*node.inputs):
         return None
-    factor = scale / np.sqrt(variance + np.float32(node.attributes.get("epsilon", 1e-5)))  # type: ignore[operator]
+    scale, bias, mean, variance = statistics
+    factor = scale / np.sqrt(variance + np.float32(given.get("epsilon", 1e-5)))
     conv, per_channel = x.made_by("Conv"), (-1, *[1] * (len(shape_of(x)) - 2))
     if conv and x.is_private and not any(value.varies for value in conv.inputs[1:]):
-        own_bias = 0 if conv.input(2) is ABSENT else conv.inputs[2].constant
-        weight = conv.inputs[1].constant * factor.reshape(*per_channel, 1)
-        return Op("Conv", conv.inputs[0], weight, (own_bias - mean) * factor + bias, **conv.attributes)  # type: ignore[operator]
-    centred = Op("Sub", x, np.reshape(mean, per_channel))  # type: ignore[arg-type]
-    return Op("Add", Op("Mul", centred, factor.reshape(per_channel)), np.reshape(bias, per_channel))  # type: ignore[arg-type]
+        weight, own_bias, *_ = (*(value.constant for value in conv.inputs[1:] if value.constant is not None), 0)
+        folded = weight * factor.reshape(*per_channel, 1), (own_bias - mean) * factor + bias
+        return Op("Conv", conv.inputs[0], *folded, **conv.attributes)
+    centred = Op("Sub", x, mean.reshape(per_channel))
+    return Op("Add", Op("Mul", centred, factor.reshape(per_channel)), bias.reshape(per_channel))
 
 
 @rewrite(Op("GlobalAveragePool|GlobalMaxPool", "x"))

@@ -42,8 +42,10 @@ ATTENTIONS = {
     ),
     "dynamo": (
         "gathered",
-        """size# = Shape<start = 1, end = 2>(x#)  flat# = Concat<axis = 0>(last, size#, depth)  k3# = Reshape(kh#, flat#)
-        t3# = Transpose<perm = [0, 2, 1]>(k3#)  lead# = Shape<end = 2>(kh#)  back# = Concat<axis = 0>(lead#, depth, size#)
+        """size# = Shape<start = 1, end = 2>(x#)  flat# = Concat<axis = 0>(last, size#, depth)
+        k3# = Reshape(kh#, flat#)
+        t3# = Transpose<perm = [0, 2, 1]>(k3#)  lead# = Shape<end = 2>(kh#)
+        back# = Concat<axis = 0>(lead#, depth, size#)
         t4# = Reshape(t3#, back#)  qs# = Mul(qh#, each_scale)  ks# = Mul(t4#, each_scale)  s# = MatMul(qs#, ks#)
         b# = Add(s#, bias)  p# = Softmax(b#)  nan# = IsNaN(p#)  z# = Where(nan#, nought, p#)  c# = MatMul(z#, vh#)""",
     ),
@@ -54,16 +56,20 @@ ATTENTIONS = {
     ),
     "relative-positions": (
         "arithmetic",
-        """size# = Shape<start = 1, end = 2>(x#)  ends# = Concat<axis = 0>(size#, size#)  from# = Concat<axis = 0>(v0, v0)
-        near# = Slice(distances, from#, ends#, v12)  s# = MatMul(qh#, kt#)  d# = Div(s#, root_depth)  r# = Add(d#, near#)
+        """size# = Shape<start = 1, end = 2>(x#)  ends# = Concat<axis = 0>(size#, size#)
+        from# = Concat<axis = 0>(v0, v0)
+        near# = Slice(distances, from#, ends#, v12)  s# = MatMul(qh#, kt#)  d# = Div(s#, root_depth)
+        r# = Add(d#, near#)
         b# = Add(r#, bias)  p# = Softmax(b#)  c# = MatMul(p#, vh#)""",
     ),
     "operator": ("gathered", "c# = Attention(qh#, kh#, vh#, bias)"),
     "causal-operator": ("gathered", "c# = Attention<is_causal = 1>(qh#, kh#, vh#)"),
 }
 NORMALIZE = """
-    mean@ = ReduceMean(in@, last)  centred@ = Sub(in@, mean@)  square@ = Pow(centred@, two)  var@ = ReduceMean(square@, last)
-    safe@ = Add(var@, epsilon)  std@ = Sqrt(safe@)  unit@ = Div(centred@, std@)  gained@ = Mul(unit@, gain)  out@ = Add(gained@, shift)"""
+    mean@ = ReduceMean(in@, last)  centred@ = Sub(in@, mean@)  square@ = Pow(centred@, two)
+    var@ = ReduceMean(square@, last)
+    safe@ = Add(var@, epsilon)  std@ = Sqrt(safe@)  unit@ = Div(centred@, std@)  gained@ = Mul(unit@, gain)
+    out@ = Add(gained@, shift)"""
 LAYER = f"""
     q0# = MatMul(x#, wq)  q# = Add(shift, q0#)  k# = MatMul(x#, wk)  v0# = MatMul(x#, wv)  v# = Add(v0#, gain)
     {SPLIT}  ATTENTION  {MERGE}
@@ -74,8 +80,10 @@ HEADS_ON_TOP = {
     "hidden": "y = Identity(out_b_1)",
     "first-token": "first = Gather<axis = 1>(out_b_1, i0)  y = MatMul(first, wo)",
     "mean": """
-        m3 = Unsqueeze(mask, last)  like = Shape(out_b_1)  mx = Expand(m3, like)  mf = Cast<to = 1>(mx)  kept = Mul(out_b_1, mf)
-        total = ReduceSum<keepdims = 0>(kept, v1)  n = ReduceSum<keepdims = 0>(mf, v1)  n1 = Max(n, one)  y = Div(total, n1)""",
+        m3 = Unsqueeze(mask, last)  like = Shape(out_b_1)  mx = Expand(m3, like)  mf = Cast<to = 1>(mx)
+        kept = Mul(out_b_1, mf)
+        total = ReduceSum<keepdims = 0>(kept, v1)  n = ReduceSum<keepdims = 0>(mf, v1)  n1 = Max(n, one)
+        y = Div(total, n1)""",
     "unmasked-mean": "y = ReduceMean<keepdims = 0>(out_b_1, v1)",
 }
 
@@ -84,7 +92,8 @@ def encoder(spelling="divided", head="hidden"):
     mask, attention = ATTENTIONS[spelling]
     layers = [LAYER.replace("ATTENTION", attention).replace("#", f"_{at}") for at in range(2)]
     text = f"""g (int64[n, t] ids, int64[n, t] mask) => (float[] y) {{
-        sizes = Shape(ids)  t1 = Shape<start = 1>(ids)  places = Slice(positions, v0, t1, v1)  words = Gather(table, ids)
+        sizes = Shape(ids)  t1 = Shape<start = 1>(ids)  places = Slice(positions, v0, t1, v1)
+        words = Gather(table, ids)
         x_0 = Add(words, places)  {MASKS[mask]}  {layers[0]}  x_1 = Identity(out_b_0)  {layers[1]}  {HEADS_ON_TOP[head]}
     }}"""
     weights = {name: floats(WIDTH, WIDTH, seed=seed, scale=0.3) for seed, name in enumerate(["wq", "wk", "wv", "wo"])}

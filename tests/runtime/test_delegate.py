@@ -33,7 +33,8 @@ def graph(body, **weights):
         ),
         pytest.param(
             """h = MatMul(x, w)  same = Identity(h)  most = ReduceMax<keepdims = 0>(x)  test = IsNaN(most)
-            y = If(test) <then_branch = t () => (float[n, 40] a) { a = Neg(x) }, else_branch = e () => (float[n, 40] b) { b = Mul(same, x) }>""",
+            y = If(test) <then_branch = t () => (float[n, 40] a) { a = Neg(x) },
+                else_branch = e () => (float[n, 40] b) { b = Mul(same, x) }>""",
             ["ReduceMax", "IsNaN", "Dense", "Delegate"],
             id="subgraph-reads-outer-values",
         ),

@@ -72,7 +72,7 @@ def test_an_input_of_one_run_does_not_stand_in_for_the_next():
 
 def test_integer_inputs_must_agree_on_a_size_that_they_both_name():
     engine = Engine.load(model_from("g (int64[n, t] a, int64[n, t] b) => (int64[n, t] y) { y = Add(a, b) }"))
-    with pytest.raises(RunError, match="Size t is 3 in input a.* but 1 in input b"):
+    with pytest.raises(RunError, match=r"Size t is 3 in input a.* but 1 in input b"):
         engine.run({"a": np.ones((2, 3), np.int64), "b": np.ones((2, 1), np.int64)})
 
 
@@ -85,7 +85,9 @@ def test_strided_inputs_give_the_same_result(rows, target):
 
 
 def test_outputs_belong_to_the_caller():
-    text = "g (float[n] x) => (float[n] same, float[2] w, float[n] y, float[n] twin) { same = Identity(x) y = Neg(x) twin = Identity(y) }"
+    text = """g (float[n] x) => (float[n] same, float[2] w, float[n] y, float[n] twin) {
+        same = Identity(x)  y = Neg(x)  twin = Identity(y)
+    }"""
     engine, x = Engine.load(model_from(text, w=floats(2))), floats(5)
     first = engine.run({"x": x})
     part = first.pop("y")[1:]

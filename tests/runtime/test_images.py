@@ -122,7 +122,8 @@ NETWORKS = {
     "sliced": ("z = Slice(a, one, far, last, two)", ["Slice"]),
     "upsampled": ('z = Resize<mode = "nearest">(a, "", scales)', ["Resize"]),
     "channels-first-normalization": (
-        """m = ReduceMean(a, one)  d = Sub(a, m)  q = Mul(d, d)  v = ReduceMean(q, one)  e = Add(v, epsilon)  s = Sqrt(e)
+        """m = ReduceMean(a, one)  d = Sub(a, m)  q = Mul(d, d)  v = ReduceMean(q, one)  e = Add(v, epsilon)
+        s = Sqrt(e)
         u = Div(d, s)  z = Mul(gain, u)""",
         ["LayerNormalization"],
     ),

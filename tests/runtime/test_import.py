@@ -58,7 +58,8 @@ def test_a_file_that_is_no_model_is_named(tmp_path, content):
 
 def test_constants_and_fixed_sizes_are_folded():
     text = """g (float[n, 6] x) => (float[n, 6] y) {
-        t = Transpose(w)  s = Shape(x)  width = Gather(s, one)  f = Cast<to = 1>(width)  scaled = Mul(t, f)  y = MatMul(x, scaled)
+        t = Transpose(w)  s = Shape(x)  width = Gather(s, one)  f = Cast<to = 1>(width)  scaled = Mul(t, f)
+        y = MatMul(x, scaled)
     }"""
     model = model_from(text, w=floats(6, 6), one=1)
     assert ops_of(model) == ["Dense"]

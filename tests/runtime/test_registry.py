@@ -69,7 +69,7 @@ def test_the_reference_tier_can_do():
 
 
 def test_an_attribute_that_the_reference_does_not_know_is_never_ignored():
-    with pytest.raises(ModelError, match="No kernel takes node 'y' .Relu."):
+    with pytest.raises(ModelError, match=r"No kernel takes node 'y' \(Relu\)"):
         Engine.load(model_from("g (float[n] x) => (float[n] y) { y = Relu<slope = 0.5>(x) }"), delegate=False)
 
 
@@ -82,7 +82,8 @@ def like(x, **_):
 
 
 def test_a_users_operator_travels_with_the_prepared_model():
-    text = '<ir_version: 10, opset_import: ["": 20, "mine": 1]> g (float[n] x) => (float[n] y) { y = mine.Shift<by = 2.0>(x) }'
+    text = """<ir_version: 10, opset_import: ["": 20, "mine": 1]>
+        g (float[n] x) => (float[n] y) { y = mine.Shift<by = 2.0>(x) }"""
     reference("Shift", like, domain="mine")(shift)
     try:
         sent = pickle.dumps(Engine.load(onnx.parser.parse_model(text)).model)

@@ -75,7 +75,8 @@ def test_the_rounding_rule_belongs_to_the_tensor(rounding, expected):
 def test_an_imported_model_keeps_onnxs_rule_on_the_same_table(dtype, name):
     model = model_from(
         f"""g ({name}[a, b] x) => ({name}[a, b] y) {{
-            real = DequantizeLinear(x, s_in, z_in)  kept = LeakyRelu<alpha = 4.0>(real)  y = QuantizeLinear(kept, s_out, z_out)
+            real = DequantizeLinear(x, s_in, z_in)  kept = LeakyRelu<alpha = 4.0>(real)
+            y = QuantizeLinear(kept, s_out, z_out)
         }}""",
         s_in=np.float32(0.25),
         z_in=dtype(3),

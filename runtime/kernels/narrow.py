@@ -1,0 +1,143 @@
+"""Products in int16 and int8. A 32-bit word holds two or four values, and one instruction multiplies and adds them all.
+
+The depth is cut into blocks. Each block of each row has its own scale, so a row never depends on its batch, and each
+column of the weight has one. A block is `words` words and one more: a row's holds its scale, and the weight's holds
+what the sums start from.
+"""
+
+import math
+import operator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..jit.function import Function
+from ..jit.math import ROUNDER, across_lanes
+from ..jit.target import Target
+from ..jit.values import Expr, Index, Pointer, fma, intrinsic, maximum, minimum, where
+
+INT16_NORM = 46_000
+"""Two blocks with this L2 norm, and up to 0.5 * sqrt(length) more from rounding, have a product under 2^31."""
+SMALLEST = 1e-30  # a block smaller than this is scaled as if it were this large, so that its scale stays finite
+INFINITY_BITS = 0x7F800000
+
+
+@dataclass(frozen=True)
+class Format:
+    dtype: np.dtype
+    longest_block: int
+    offset: int
+    """Added to the left operand, since the instruction wants it unsigned."""
+    instruction: str
+
+    @property
+    def per_word(self) -> int:
+        return 4 // self.dtype.itemsize
+
+    @property
+    def largest(self) -> int:
+        return np.iinfo(self.dtype).max
+
+    def accumulate(self, left: Expr, right: Expr, total: Expr) -> Expr:
+        f = total.f
+        if not _has_vnni(f.target):
+            return total + f.assembly("vpmaddwd $2, $1, $0", "=v,v,v", left, right)
+        encoding = "" if f.target.name == "avx512" else "{vex} "
+        return f.assembly(f"{encoding}{self.instruction} $3, $2, $0", "=v,0,v,v", total, left, right)
+
+
+FORMATS = {
+    "int16": Format(np.dtype(np.int16), 128, 0, "vpdpwssd"),
+    "int8": Format(np.dtype(np.int8), 256, 128, "vpdpbusd"),
+}
+
+
+def _has_vnni(target: Target) -> bool:
+    return ("avx512vnni" if target.name == "avx512" else "avxvnni") in target.features
+
+
+def is_faster(precision: str, target: Target) -> bool:
+    """Without VNNI, the only int8 instruction saturates, and avoiding that makes it no faster than int16."""
+    return target.name != "generic" and (precision == "int16" or _has_vnni(target))
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """How a stretch of the depth is cut."""
+
+    format: Format
+    stretch: int
+    size: int
+
+    @staticmethod
+    def of(precision: str, stretch: int, lanes: int) -> "Blocks":
+        count = math.ceil(stretch / FORMATS[precision].longest_block)
+        return Blocks(FORMATS[precision], stretch, math.ceil(stretch / count / lanes) * lanes)
+
+    @property
+    def count(self) -> int:
+        return math.ceil(self.stretch / self.size)
+
+    @property
+    def words(self) -> int:
+        return self.size // self.format.per_word
+
+    def narrow_weight(self, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """[depth, width] -> its words, and each column's scale."""
+        form, width = self.format, weight.shape[1]
+        padding = [(0, 0), (0, self.count * self.size - self.stretch), (0, 0)]
+        blocks = np.pad(weight.reshape(-1, self.stretch, width), padding).reshape(-1, self.size, width)
+        peaks = np.maximum(np.maximum(blocks.max(axis=(0, 1)), -blocks.min(axis=(0, 1))), np.float32(SMALLEST))
+        blocks /= peaks
+        norms = np.sqrt(np.einsum("bdw,bdw->bw", blocks, blocks).max(axis=0))
+        steps = np.float32(INT16_NORM) / np.maximum(norms, np.float32(INT16_NORM / form.largest))
+        integers = np.rint(np.multiply(blocks, steps, blocks), blocks).astype(form.dtype)
+
+        words = np.empty((len(blocks), self.words + 1, width), np.int32)
+        values = words[:, :-1].view(form.dtype)
+        for at in range(form.per_word):
+            values[..., at :: form.per_word] = integers[:, at :: form.per_word]
+        words[:, -1] = -form.offset * integers.sum(axis=1, dtype=np.int32) if form.offset else 0
+        return words.reshape(-1, width), peaks / steps
+
+    def narrow_stretch(self, f: Function, x: Pointer, out: Pointer) -> None:
+        whole = self.stretch // self.size
+        for block in f.range(0, whole):
+            self._narrow_block(f, x + block * self.size, self.size, out + block * (self.words + 1))
+        if whole < self.count:
+            self._narrow_block(f, x + whole * self.size, self.stretch % self.size, out + whole * (self.words + 1))
+
+    def _narrow_block(self, f: Function, x: Pointer, length: int, out: Pointer) -> None:
+        form = self.format
+        vectors = [x.load(i, f.first(length - i)) for i in range(0, self.size, f.lanes)]
+        # As integers, magnitudes keep their order, and NaN is above infinity.
+        peak_bits = across_lanes(maximum, _tree(maximum, [abs(vector).view(np.int32) for vector in vectors]))
+        peak = maximum(SMALLEST, peak_bits.view(np.float32))
+        unit, steps = 1.0 / peak, f.vector(form.largest)
+        if form.dtype == np.int16:
+            squares = _tree(operator.add, [(scaled := vector * unit) * scaled for vector in vectors])
+            steps = minimum(INT16_NORM / intrinsic("sqrt", across_lanes(operator.add, squares)), steps)
+
+        def store(values: list[Expr], scale: Expr) -> None:
+            for i, value in enumerate(values):
+                out.view(form.dtype).store(i * f.lanes, value.view(np.int32).to(form.dtype))
+            out.view(np.float32)[self.words] = scale.lane(0)
+
+        rounder, factor = ROUNDER + form.offset, unit * steps
+        store([fma(vector, factor, rounder) for vector in vectors], peak / steps)
+        with f.when(peak_bits.lane(0) >= INFINITY_BITS):  # the infinities decide the signs, and the scale the rest
+            signs = [where(abs(v) == math.inf, intrinsic("copysign", f.vector(1.0), v), 0.0) for v in vectors]
+            store([sign + rounder for sign in signs], peak)
+
+    def of_rows(
+        self, f: Function, rows: Pointer, count: int, tile: list[Expr]
+    ) -> Iterator[tuple[list[Pointer], Index]]:
+        """The left operand, once narrowed: each row is `count` blocks."""
+        for block in f.range(0, count):
+            yield [rows + (row * count + block) * (self.words + 1) for row in tile], self.words
+
+
+def _tree(combine: Callable[[Expr, Expr], Expr], vectors: list[Expr]) -> Expr:
+    half = len(vectors) // 2
+    return combine(_tree(combine, vectors[:half]), _tree(combine, vectors[half:])) if half else vectors[0]
