@@ -15,6 +15,9 @@ FIRST_SECONDS = 1.0  # a shard of unknown cost is cut short after this long
 FIRST_BYTES = 32 << 20
 FIRST_ROWS = 64
 FIRST_WORKERS = 8  # more start at once only if the input is large, whatever the model costs
+MAX_SKIP_SECONDS = 0.12  # rows that take longer to reach are left to a streamer
+WORK_PER_SKIP = 4  # a cut inside a row group or text file must hand on this many times the work that it wastes
+MAX_UNCUT_BYTES = 256 << 20
 SPLIT_WAYS = 16  # each step towards a deadly row costs a process, so take few
 MAX_FAILURES = 6
 
@@ -88,7 +91,7 @@ class Backlog:
         shard = heapq.heappop(self._ready)
         self.rows -= shard.rows
         self.chunks_ready -= shard.chunk is not None
-        taken = Span(shard.span.start, self.layout.cut(shard.span, rows))
+        taken = Span(shard.span.start, self._cut(shard, rows))
         self.add_rest(shard, taken.stop)
         return replace(shard, span=taken, rows=self.layout.rows(taken))
 
@@ -98,7 +101,7 @@ class Backlog:
 
     def add(self, like: Shard, span: Span) -> None:
         """Queue `span`, with the history of the shard that it came from."""
-        streamed = like.chunk is None and self.layout.is_hard_to_reach(span.start)
+        streamed = like.chunk is None and self.layout.skip_seconds(span.start) > MAX_SKIP_SECONDS
         stop = min(span.stop, self.layout.unit(span.start).stop) if streamed else span.stop
         shard = replace(like, span=Span(span.start, stop), rows=self.layout.rows(Span(span.start, stop)))
         if streamed:
@@ -146,6 +149,17 @@ class Backlog:
         others = len(span.files) - 1
         more = f" and the next {others:,} files" if others else ""
         return f"{self.layout.files[span.start.file].name} from row {span.start.row:,}{more}"
+
+    def _cut(self, shard: Shard, rows: int) -> Position:
+        """Until the cost is known, a large row group goes whole: its worker will stop early if the model is slow."""
+        layout = self.layout
+        cut = layout.cut(shard.span, rows)
+        if shard.chunk or cut == shard.span.stop:
+            return cut
+        rest = Span(cut, min(layout.unit(cut).stop, shard.span.stop))
+        rows = layout.rows(rest)
+        is_wasteful = WORK_PER_SKIP * layout.skip_seconds(cut) > max(self.seconds_for(rows), TAIL_SECONDS / 2)
+        return rest.stop if is_wasteful and rows * layout.files[cut.file].bytes_per_row <= MAX_UNCUT_BYTES else cut
 
     def _split(self, shard: Shard) -> None:
         start, stop = shard.span

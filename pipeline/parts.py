@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -46,7 +47,7 @@ class Part:
 
     @classmethod
     def read(cls, file: Location) -> Self | None:
-        """None for a Parquet file that is not ours. Raises ArrowInvalid for one that is damaged."""
+        """None for a Parquet file that is not ours. Raises for one that is damaged."""
         with file.fs.open_input_file(file.path) as source:
             footer = (pq.read_metadata(source).metadata or {}).get(FOOTER_KEY)
         if footer is None:
@@ -79,6 +80,8 @@ class Staged:
     schema: pa.Schema | None = None
     rejected_file: Location | None = None
     first_error: str | None = None
+    batch_error: str | None = None
+    """Why a batch failed, though all its rows were then scored in smaller ones."""
     killed_worker: bool = False
     seconds: dict[str, float] = field(default_factory=dict)
     """By stage: read, prepare, model and write."""
@@ -116,8 +119,11 @@ class PartWriter:
         return self.file
 
     def discard(self) -> None:
+        """At once, as the disk may be full."""
         if self._writer is not None:
             self._writer.is_open = False  # or it would try to add a footer when it is collected
+            with suppress(OSError):
+                self._stream.close()
             delete(self.file)
 
     def _flush(self) -> None:

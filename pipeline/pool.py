@@ -14,7 +14,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from .actors import ScoringActor, StreamingActor
 from .backlog import Chunk
-from .connection import Connection
+from .connection import RAY_THREAD, Connection
 from .errors import JobError, SpecError
 from .options import JobOptions
 from .parts import Staged, Task
@@ -27,6 +27,11 @@ from .worker import Assignment
 RESIZE_SECONDS = 1.0
 PENDING_SHARE = 0.25  # actors beyond what a cluster has room for stay pending, which makes its autoscaler add nodes
 LOADING_PATIENCE = 10  # times run.hang_seconds
+
+
+def _off_the_loop(call: Callable[..., Any], *arguments: Any) -> Awaitable[Any]:
+    """On the thread that will disconnect, and so before that: a call that came after would start a stock Ray."""
+    return asyncio.wrap_future(RAY_THREAD.submit(call, *arguments))
 
 
 @dataclass(eq=False)
@@ -62,7 +67,7 @@ class RayWorker:
             if error.actor_init_failed:
                 cause = str(error).strip().splitlines()[-1]
                 raise SpecError(f"A node could not start a worker. Is batchinfer installed on it? {cause}") from error
-            nodes = await asyncio.to_thread(ray.nodes)
+            nodes = await _off_the_loop(ray.nodes)
             if not error.preempted and any(node["NodeID"] == self.node and node["Alive"] for node in nodes):
                 raise WorkerDiedError("the worker's process died") from error
             raise WorkerLostError("the worker's node was lost") from error
@@ -149,7 +154,7 @@ class RayPool:
             worker.kill()
 
     async def _share(self, target: Any) -> list[Any]:
-        return [await asyncio.to_thread(ray.put, await self._prepare(target))]
+        return [await _off_the_loop(ray.put, await self._prepare(target))]
 
     def _count_resource(self) -> int:
         return int(ray.cluster_resources().get(self._resource, 0))

@@ -14,6 +14,7 @@ from .parts import PART_NAME, Part, describe_change, widens_to
 from .plan import START_AFRESH, Plan, Stamp
 from .sources import Dataset, InputFile
 from .spans import Layout, Position, Span
+from .storage import is_passing
 
 REMOTE_THREADS = 32
 
@@ -107,7 +108,9 @@ def read_parts(output: Output) -> dict[str, Part | None]:
     def read_part(name: str) -> Part | None:
         try:
             part = Part.read(output.folder / name)
-        except pa.ArrowInvalid:
+        except (pa.ArrowInvalid, OSError) as error:
+            if is_passing(error) or isinstance(error, PermissionError):
+                raise
             part = None
             if (output.job / "plan.json").info().is_file:
                 return None

@@ -123,7 +123,11 @@ class _Run:
 
     def _result(self, started: float) -> Result:
         sink, output = self._sink, self._job.output
-        skipped = self._job.dataset.skipped
+        notes = list(self._notes)
+        if skipped := self._job.dataset.skipped:
+            notes.append(f"Files skipped in the input, as they are of another kind: {skipped:,}")
+        if sink.batch_error and not sink.rows_rejected:
+            notes.append(f"Some batches failed, and were scored in smaller ones, which is slow: {sink.batch_error}")
         return Result(
             output=str(output.folder),
             rejected_path=str(output.rejected),
@@ -137,8 +141,7 @@ class _Run:
             output_bytes=sum(info.size or 0 for info in list_folder(output.folder)),
             workers=self._scheduler.most_workers if self._scheduler else 0,
             reasons=commonest_reasons(output) if sink.rows_rejected else {},
-            notes=self._notes
-            + [f"Files skipped in the input, as they are of another kind: {skipped:,}"] * bool(skipped),
+            notes=notes,
             findings=sink.findings.lines(),
             stage_seconds=dict(sink.seconds),
         )

@@ -18,7 +18,7 @@ SLOTS = 2  # shards that a worker holds: it reads or writes one while it scores 
 TICK_SECONDS = 0.25
 RETRY_SECONDS = 0.25  # doubled for each further failure
 STRAGGLER_SECONDS = 5.0
-SLOWEST_SKIP_BYTES_PER_SECOND = 2e6
+SKIP_PATIENCE = 100  # times as long as a local disk would take
 
 
 class WorkerLostError(Exception):
@@ -80,6 +80,7 @@ class Scheduler:
         # Dicts serve as ordered sets. This one holds the workers under their number of free slots.
         self._having: list[dict[Worker, None]] = [{} for _ in range(SLOTS + 1)]
         self._flights: dict[_Flight, None] = {}
+        self._lanes: dict[int, int] = {}  # by file
         self._busy_lanes: set[int] = set()
         self._tasks: set[asyncio.Task] = set()
         self._wake = asyncio.Event()
@@ -220,7 +221,7 @@ class Scheduler:
     def _stream(self) -> None:
         """Streamers read on only when the workers have nearly used up what they have read."""
         for shard in list(self._backlog.unread) if self._backlog.chunks_ready <= 1 else ():
-            lane = shard.span.start.file % max(1, self._wanted)
+            lane = self._lanes.setdefault(shard.span.start.file, len(self._lanes) % max(1, self._wanted))
             if lane not in self._busy_lanes:
                 self._busy_lanes.add(lane)
                 self._backlog.take_unread(shard)
@@ -228,7 +229,7 @@ class Scheduler:
 
     async def _read_chunk(self, lane: int, shard: Shard) -> None:
         layout = self._backlog.layout
-        timeout = self._hang_seconds + layout.skip_bytes(shard.span.start) / SLOWEST_SKIP_BYTES_PER_SECOND
+        timeout = self._hang_seconds + SKIP_PATIENCE * layout.skip_seconds(shard.span.start)
         try:
             self._backlog.add_chunk(shard, await self._pool.stream(lane, next(layout.pieces(shard.span)), timeout))
         except (WorkerLostError, OSError) as error:

@@ -35,7 +35,8 @@ class UserCode(MetaPathFinder, SourceLoader):
         for name, module in list(sys.modules.items()):
             path = getattr(module, "__dict__", {}).get("__file__") or ""
             is_users = name.partition(".")[0] not in ("batchinfer", "__main__", "__mp_main__")
-            if is_users and path.endswith(".py") and not path.startswith(installed) and Path(path).is_file():
+            is_installed = path.startswith(installed) or "/site-packages/" in path
+            if is_users and not is_installed and path.endswith(".py") and Path(path).is_file():
                 paths[name] = path
         parents = {name.rsplit(".", depth)[0] for name in paths for depth in range(1, name.count(".") + 1)}
         namespaces = {name: list(getattr(sys.modules.get(name), "__path__", [])) for name in parents - paths.keys()}

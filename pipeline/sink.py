@@ -48,6 +48,7 @@ class Sink:
         self.rows_resumed = self.rows_done
         self._expected_rows = self.rows_done + start.rows_left
         self.findings = Findings()
+        self.batch_error: str | None = None
         self.seconds = Counter[str]()
 
     @property
@@ -111,6 +112,7 @@ class Sink:
             self._count(staged.part)
             self._loose_ends ^= set(staged.part.span)
             self.findings += staged.findings
+            self.batch_error = self.batch_error or staged.batch_error
             self.seconds.update(staged.seconds)
 
     def _allowance(self, rows: int) -> Fraction:

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from .sources import InputFile
 
-# A read that must pass over more than this to reach its first row is left to a streamer.
-MAX_SKIP_BYTES = 64 << 20
-MAX_TEXT_SKIP_BYTES = 8 << 20
+# Roughly how fast a reader passes over the rows before the first that it wants.
+SKIP_BYTES_PER_SECOND = 500e6
+TEXT_SKIP_BYTES_PER_SECOND = 100e6
 MIN_ROW_BYTES = 16  # decoding a row costs something, however well it is packed
 
 
@@ -91,11 +91,13 @@ class Layout:
         start = Position(number, seek_rows[index - 1] if index else 0)
         return Span(start, Position(number, seek_rows[index]) if inside else Position(number + 1))
 
-    def skip_bytes(self, place: Position) -> float:
-        return (place.row - self.unit(place).start.row) * max(self.files[place.file].bytes_per_row, MIN_ROW_BYTES)
-
-    def is_hard_to_reach(self, place: Position) -> bool:
-        return self.skip_bytes(place) > (MAX_SKIP_BYTES if self.files[place.file].rows else MAX_TEXT_SKIP_BYTES)
+    def skip_seconds(self, place: Position) -> float:
+        """About how long a read takes to reach `place`."""
+        if not place.row:
+            return 0.0
+        file = self.files[place.file]
+        skipped_bytes = (place.row - self.unit(place).start.row) * max(file.bytes_per_row, MIN_ROW_BYTES)
+        return skipped_bytes / (SKIP_BYTES_PER_SECOND if file.rows else TEXT_SKIP_BYTES_PER_SECOND)
 
     def _rows_from(self, place: Position) -> int:
         file = self.files[place.file]

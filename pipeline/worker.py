@@ -63,7 +63,7 @@ class ShardScorer:
                 if batch is None:
                     return task.span
                 pending.append((batch, False))
-            if draft.rows and sum(draft.seconds.values()) > task.seconds:
+            if draft.rows and draft.work_seconds > task.seconds:
                 return Span(task.span.start, rows.position_after(draft.rows))
             batch, failed_alone = pending.pop()
             if task.verdict:
@@ -74,10 +74,12 @@ class ShardScorer:
             except (OSError, JobError):
                 raise  # no row is to blame
             except (Exception, SystemExit) as error:
+                reason = f"{type(error).__name__}: {error}"
                 if len(batch) > 1:
+                    draft.batch_error = reason[:MAX_REASON_LENGTH]
                     pending += [(batch[len(batch) // 2 :], False), (batch[: len(batch) // 2], False)]
                 elif failed_alone:
-                    draft.reject(batch, {0: f"{type(error).__name__}: {error}"})
+                    draft.reject(batch, {0: reason})
                 else:
                     pending.append((batch, True))
             else:
@@ -108,11 +110,17 @@ class _Draft:
         self._rejected = PartWriter(assignment.output.new_staging_file())
         self._findings = Findings()
         self._first_error: str | None = None
+        self.batch_error: str | None = None
         self.seconds: dict[str, float] = dict.fromkeys(("read", "prepare", "model", "write"), 0.0)
 
     @property
     def rows(self) -> int:
         return self._written.rows + self._rejected.rows
+
+    @property
+    def work_seconds(self) -> float:
+        """Reading counts for little, since whoever takes the rest of the shard may have to repeat it."""
+        return sum(self.seconds.values()) - 0.75 * self.seconds["read"]
 
     @contextmanager
     def timing(self, stage: str) -> Iterator[None]:
@@ -143,9 +151,17 @@ class _Draft:
         part = Part(self._assignment.job, self._assignment.fingerprint, span, self._written.rows, self._rejected.rows)
         with self.timing("write"):
             file, rejected_file = self._written.close(part), self._rejected.close(part)
-        killed_worker = self._task.verdict is not None
-        schema, error = self._written.schema, self._first_error
-        return Staged(part, file, schema, rejected_file, error, killed_worker, self.seconds, self._findings)
+        return Staged(
+            part,
+            file,
+            self._written.schema,
+            rejected_file,
+            first_error=self._first_error,
+            batch_error=None if part.rows_rejected else self.batch_error,
+            killed_worker=self._task.verdict is not None,
+            seconds=self.seconds,
+            findings=self._findings,
+        )
 
     def discard(self) -> None:
         self._written.discard()

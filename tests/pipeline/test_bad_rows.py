@@ -101,6 +101,14 @@ def test_a_row_must_fail_alone_twice_and_the_next_submit_retries_only_its_shard(
     assert_finished(tmp_path, ids)
 
 
+def test_batches_that_fail_with_no_row_to_blame_are_noted(tmp_path):
+    ids = write_files(tmp_path, [100])
+    TROUBLE[5] = [False]
+    (note,) = submit(job(tmp_path, moody)).notes
+    assert "RuntimeError: not now" in note
+    assert_finished(tmp_path, ids)
+
+
 def test_finding_a_deadly_row_takes_few_deaths(tmp_path, monkeypatch, pool):
     monkeypatch.setattr(backlog.Backlog, "_shard_rows", lambda self, workers: 4096)
     ids = write_files(tmp_path, [4096])

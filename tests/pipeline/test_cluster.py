@@ -1,5 +1,6 @@
-"""Jobs on a cluster of real Ray nodes on loopback. The tests share it, and each leaves it with one worker node."""
+"""Jobs on a cluster of real Ray nodes on loopback. The tests share it, and each leaves it with only its head."""
 
+import socket
 import sys
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
@@ -9,10 +10,12 @@ import pytest
 import ray
 from ray.cluster_utils import Cluster
 
-from batchinfer.pipeline import backlog, pool, shipping, spans
+from batchinfer.pipeline import backlog, pool, shipping
 from batchinfer.pipeline.embedded import lean_settings
 from batchinfer.pipeline.errors import SpecError
+from batchinfer.pipeline.options import PythonOptions
 from batchinfer.pipeline.output import Output
+from batchinfer.runtime import unregister
 
 from . import steps
 from .harness import assert_finished, job, parts, rows, submit, wait_for, write_files, write_model
@@ -68,32 +71,50 @@ def test_actors_follow_nodes_that_join_and_leave(cluster, address, tmp_path):
     cluster.remove_node(staying)
 
 
-def test_user_code_reaches_a_node_that_cannot_see_it(address, tmp_path, monkeypatch):
+USER_CODE = {
+    "shipped_step.py": """
+        from shipped_helpers.kernels import TimesTen
+        def halve(batch):
+            return {"score": [each / 2 for each in batch["score"].to_pylist()]}
+        """,
+    "shipped_helpers/kernels.py": """
+        from batchinfer.runtime import TUNED, Kernel, register
+        @register("Mul")
+        class TimesTen(Kernel):
+            score = classmethod(lambda cls, node, target: 10 * TUNED)
+            def run(self, call):
+                call.outputs[0][...] = 10 * call.inputs[0]
+        """,
+}
+
+
+def test_steps_and_kernels_reach_a_node_that_cannot_see_them(address, tmp_path, monkeypatch):
     ids = write_files(tmp_path, [10])
-    sources = {
-        "shipped_step.py": "from shipped_helpers.sums import twice\ndef score(batch): return {'score': twice(batch)}",
-        "shipped_helpers/sums.py": "def twice(batch): return [2 * each for each in batch['id'].to_pylist()]",
-    }
     (tmp_path / "shipped_helpers").mkdir()
-    for name, source in sources.items():
+    for name, source in USER_CODE.items():
         (tmp_path / name).write_text(textwrap.dedent(source))
     collect = shipping.UserCode.collect
 
     def collect_and_delete(folder):
         code = collect(folder)
-        for name in sources:
+        for name in USER_CODE:
             (tmp_path / name).unlink()
         return code
 
     monkeypatch.setattr(shipping.UserCode, "collect", collect_and_delete)
     monkeypatch.setattr(sys, "path", list(sys.path))
-    submit(job(tmp_path, "shipped_step:score", run=address))
-    assert_finished(tmp_path, ids)
+    options = job(tmp_path, write_model(tmp_path / "model.onnx"), run=address)
+    options.steps.append(PythonOptions(python="shipped_step:halve"))
+    try:
+        submit(options)
+    finally:
+        unregister(sys.modules["shipped_step"].TimesTen)
+    assert_finished(tmp_path, ids, factor=5)
 
 
 def test_the_callers_ray_is_used_and_left_running_and_a_large_file_is_streamed(cluster, tmp_path, monkeypatch):
     ids = write_files(tmp_path, [30_000], ".csv")
-    monkeypatch.setattr(spans, "MAX_TEXT_SKIP_BYTES", 0)
+    monkeypatch.setattr(backlog, "MAX_SKIP_SECONDS", 0)
     monkeypatch.setattr(backlog.Backlog, "_shard_rows", lambda self, workers: 5000)
     ray.init(cluster.address, log_to_driver=False)
     try:
@@ -140,8 +161,6 @@ def test_cuda_never_falls_back_to_the_cpu(cluster, address, tmp_path):
 
 
 def test_an_address_that_nobody_answers_is_refused(tmp_path):
-    import socket
-
     write_files(tmp_path, [10])
     with socket.socket() as ours:
         ours.bind(("127.0.0.1", 0))

@@ -8,7 +8,7 @@ from itertools import count
 
 import pytest
 
-from batchinfer.pipeline import backlog, output, reading, scheduler, sink, spans, worker
+from batchinfer.pipeline import backlog, output, reading, scheduler, sink, worker
 from batchinfer.pipeline.scheduler import WorkerDiedError, WorkerLostError
 
 from .harness import (
@@ -62,8 +62,7 @@ def fuse(monkeypatch):
     monkeypatch.setattr(backlog, "SPLIT_WAYS", 4)
     monkeypatch.setattr(scheduler, "RETRY_SECONDS", 0)
     monkeypatch.setattr(reading, "CHUNK_BYTES", 1)
-    monkeypatch.setattr(spans, "MAX_SKIP_BYTES", 100)
-    monkeypatch.setattr(spans, "MAX_TEXT_SKIP_BYTES", 30)
+    monkeypatch.setattr(backlog, "MAX_SKIP_SECONDS", 5e-7)
     return Fuse(monkeypatch)
 
 

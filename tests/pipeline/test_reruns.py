@@ -90,9 +90,11 @@ def test_a_file_that_changes_during_the_run_is_no_success(tmp_path, pool):
     assert_finished(tmp_path, [7])
 
 
-@pytest.mark.parametrize("harm", [lambda part: part.unlink(), lambda part: part.write_bytes(b"PAR1")])
-def test_a_deleted_or_damaged_part_is_scored_again(tmp_path, ids, harm):
-    harm(parts(tmp_path)[1])
+@pytest.mark.parametrize(
+    "content", [None, b"PAR1", b"PAR1\xff\xff\xff\xff\4\0\0\0PAR1"], ids=["deleted", "cut-short", "bad-footer"]
+)
+def test_a_deleted_or_damaged_part_is_scored_again(tmp_path, ids, content):
+    parts(tmp_path)[1].write_bytes(content) if content else parts(tmp_path)[1].unlink()
     assert submit(job(tmp_path)).rows_scored == 100
     assert_finished(tmp_path, ids)
 
@@ -170,6 +172,11 @@ def test_an_output_inside_the_input_is_not_read_back(tmp_path):
     write_files(tmp_path, [100])
     options = job(tmp_path, output=tmp_path / "in" / "out", raises=[1], run={"max_rejected": 1})
     assert [submit(options).rows_scored for _ in range(2)] == [100, 0]
+
+
+def test_a_part_of_the_output_is_refused_as_input(tmp_path, ids):
+    options = job(tmp_path, input={"path": str(parts(tmp_path)[0])})
+    assert_refused(tmp_path, options, "own output", overwrite=True)
 
 
 @pytest.mark.parametrize("root", ["/", "s3://bucket"])

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from batchinfer.pipeline import backlog, reading, spans, worker
+from batchinfer.pipeline import backlog, reading, worker
 from batchinfer.pipeline.backlog import Backlog
 from batchinfer.pipeline.spans import Layout, Position, Span
 
@@ -66,6 +66,14 @@ def test_cheap_rows_are_cut_at_row_groups():
     assert all(shard.span.start.row % 131_072 == 0 for shard in drain(queue, 2))
 
 
+@pytest.mark.parametrize(("rows_per_second", "is_cut"), [(None, False), (5e6, False), (1e4, True)])
+def test_a_large_row_group_is_cut_only_for_a_slow_model(rows_per_second, is_cut):
+    queue = whole([file(1_000_000, 1_000_000, bytes_per_row=200)] * 2)
+    if rows_per_second:
+        queue.measure(rows_per_second, 1.0)
+    assert (queue.take(2, idle=True).rows < 1_000_000) == is_cut
+
+
 def test_many_small_files_make_few_shards():
     queue = whole([file(10, 10)] * 10_000)
     queue.measure(10_000, 1.0)
@@ -93,8 +101,7 @@ def test_a_file_that_cannot_be_split_is_read_once_and_shared_out(tmp_path, monke
     pool, opened = LocalPool(monkeypatch), []
     monkeypatch.setattr(backlog.Backlog, "_shard_rows", lambda self, workers: 30_000)
     monkeypatch.setattr(reading, "CHUNK_BYTES", 1)
-    monkeypatch.setattr(spans, "MAX_SKIP_BYTES", 0)
-    monkeypatch.setattr(spans, "MAX_TEXT_SKIP_BYTES", 0)
+    monkeypatch.setattr(backlog, "MAX_SKIP_SECONDS", 0)
     ids = write_files(tmp_path, [400_000], suffix)
     read = worker.Reader.read
     monkeypatch.setattr(worker.Reader, "read", lambda self, *place: opened.append(place) or read(self, *place))
