@@ -55,6 +55,7 @@ class Backlog:
         self.chunks_ready = 0
         self._ready: list[Shard] = []
         self._rows_timed = self._seconds_timed = 0.0
+        self._least_seconds = math.inf
         for gap in gaps:
             self.add(Shard(gap), gap)
         self._first_rows = self.rows
@@ -66,7 +67,8 @@ class Backlog:
     def is_measured(self) -> bool:
         return self._rows_timed > 0
 
-    def measure(self, rows: int, seconds: float) -> None:
+    def measure(self, rows: int, seconds: float, least_seconds: float = 0.0) -> None:
+        self._least_seconds = min(self._least_seconds, least_seconds)
         self._rows_timed = self._rows_timed / 2 + rows
         self._seconds_timed = self._seconds_timed / 2 + max(seconds, 1e-4)
 
@@ -176,5 +178,5 @@ class Backlog:
             rows = min(max(self._first_rows / (2 * workers), FIRST_ROWS), FIRST_BYTES / self.layout.bytes_per_row)
         else:
             share = self.seconds_for(self.rows) / (2 * workers)
-            rows = min(max(share, TAIL_SECONDS), SHARD_SECONDS) / self.seconds_for(1)
+            rows = max(min(share, SHARD_SECONDS), TAIL_SECONDS, self._least_seconds) / self.seconds_for(1)
         return max(1, round(rows))

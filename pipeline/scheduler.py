@@ -205,7 +205,7 @@ class Scheduler:
 
     async def _commit(self, shard: Shard, staged: Staged) -> None:
         if staged.part.rows and not shard.verdict:
-            self._backlog.measure(staged.part.rows, sum(staged.seconds.values()))
+            self._backlog.measure(staged.part.rows, sum(staged.seconds.values()), staged.least_seconds)
         self._backlog.add_rest(shard, staged.part.span.stop)
         if not await self._sink.publish(staged):
             self._backlog.add(shard, staged.part.span)

@@ -1,5 +1,6 @@
 """What an actor does with a task: read, score, set bad rows aside, and stage the files. It knows nothing of Ray."""
 
+import math
 import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -17,8 +18,9 @@ from .reading import ShardRows
 from .sources import Reader
 from .spans import Span
 
-CALL_SECONDS = 2.0  # a shard can end early only between calls to the scorer
+CALL_SHARE = 1 / 3  # of a task's time, since a shard can end early only between calls to the scorer
 CALL_GROWTH = 16
+CALL_OVERHEADS = 3  # a step that is slow to call, however few the rows, must still get more of them
 MAX_CALL_ROWS = 1 << 20
 MAX_REASON_LENGTH = 1000
 
@@ -42,13 +44,14 @@ class ShardScorer:
         self._scoring_thread = ThreadPoolExecutor(1)  # users' code need not be thread-safe
         self._scorer = self._scoring_thread.submit(recipe.open).result()
         self._call_rows = 1
-        self._is_warm = False
+        self._least_call_seconds = math.inf
 
     def run(self, task: Task, streamed: Iterable[pa.RecordBatch] | None = None) -> Staged:
         draft = _Draft(self._assignment, task)
         try:
             rows = ShardRows(self._assignment.reader, task.pieces, streamed)
-            return draft.stage(self._score_rows(task, rows, draft))
+            span = self._score_rows(task, rows, draft)
+            return draft.stage(span, CALL_OVERHEADS * self._least_call_seconds)
         except BaseException:
             draft.discard()
             raise
@@ -70,7 +73,7 @@ class ShardScorer:
                 draft.reject(batch, dict.fromkeys(range(len(batch)), task.verdict))
                 continue
             try:
-                scored = self._scoring_thread.submit(self._score, batch, draft.seconds).result()
+                scored = self._scoring_thread.submit(self._score, batch, task, draft.seconds).result()
             except (OSError, JobError):
                 raise  # no row is to blame
             except (Exception, SystemExit) as error:
@@ -85,18 +88,19 @@ class ShardScorer:
             else:
                 draft.add(batch, scored)
 
-    def _score(self, batch: pa.RecordBatch, seconds: dict[str, float]) -> Scored:
+    def _score(self, batch: pa.RecordBatch, task: Task, seconds: dict[str, float]) -> Scored:
         started, preparing = time.perf_counter(), self._scorer.seconds["prepare"]
         try:
             scored = self._scorer.score(batch)
         finally:
             elapsed, preparing = time.perf_counter() - started, self._scorer.seconds["prepare"] - preparing
-            if self._is_warm:  # the first call's cost says little about the rows
+            if self._least_call_seconds < math.inf:  # the first call's cost says little about the rows
                 seconds["prepare"] += preparing
                 seconds["model"] += elapsed - preparing
-            self._is_warm = True
-        fitting = min(len(batch) * CALL_SECONDS / elapsed, len(batch) * CALL_GROWTH, MAX_CALL_ROWS)
-        if fitting > self._call_rows or elapsed > 2 * CALL_SECONDS:
+            self._least_call_seconds = min(self._least_call_seconds, elapsed)
+        aim = max(CALL_SHARE * task.seconds, CALL_OVERHEADS * self._least_call_seconds)
+        fitting = min(len(batch) * aim / elapsed, len(batch) * CALL_GROWTH, MAX_CALL_ROWS)
+        if fitting > self._call_rows or elapsed > aim / CALL_SHARE:
             self._call_rows = max(1, int(fitting))
         return scored
 
@@ -147,7 +151,7 @@ class _Draft:
         with self.timing("write"):
             self._rejected.write(table.set_column(2, "_error", pa.array(reasons, pa.string())))
 
-    def stage(self, span: Span) -> Staged:
+    def stage(self, span: Span, least_seconds: float) -> Staged:
         part = Part(self._assignment.job, self._assignment.fingerprint, span, self._written.rows, self._rejected.rows)
         with self.timing("write"):
             file, rejected_file = self._written.close(part), self._rejected.close(part)
@@ -160,6 +164,7 @@ class _Draft:
             batch_error=None if part.rows_rejected else self.batch_error,
             killed_worker=self._task.verdict is not None,
             seconds=self.seconds,
+            least_seconds=least_seconds,
             findings=self._findings,
         )
 

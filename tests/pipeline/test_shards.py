@@ -60,6 +60,15 @@ def test_shards_are_a_few_seconds_long_and_shorter_at_the_end():
     assert max(seconds[-3:]) < 2 * backlog.TAIL_SECONDS
 
 
+def test_shards_grow_for_a_step_that_is_slow_to_call():
+    queue, shards = whole([file(10_000)]), 0
+    queue.measure(1, 5.0, 15.0)
+    while shard := queue.take(2, idle=True):
+        queue.measure(shard.rows, 5.0, 15.0)
+        shards += 1
+    assert shards < 20
+
+
 def test_cheap_rows_are_cut_at_row_groups():
     queue = whole([file(2_500_000, 131_072)] * 8)
     queue.measure(5_000_000, 1.0)
