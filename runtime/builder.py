@@ -28,10 +28,11 @@ class GraphBuilder:
     def constant(self, array: Any) -> Value:
         return self.graph.add(Value.of(np.asarray(array)), "constant")
 
-    def op(self, op: str, /, *inputs: Any, quantization: Quantization | None = None, **attributes: Any) -> Value:
-        """Inputs are Values, or anything that NumPy makes a constant of. `quantization` is the output's."""
-        output = self.ops(op, *inputs, outputs=1, **attributes)[0]
-        output.quantization = quantization or output.quantization
+    def op(self, op: str, /, *inputs: Any, **attributes: Any) -> Value:
+        """Inputs are Values, or anything that NumPy makes a constant of. The keyword `quantization` is the output's."""
+        given = {name: value for name, value in attributes.items() if name != "quantization"}
+        output = self.ops(op, *inputs, outputs=1, **given)[0]
+        output.quantization = attributes.get("quantization", output.quantization)
         return output
 
     def ops(self, op: str, /, *inputs: Any, outputs: int | None = None, **attributes: Any) -> list[Value]:

@@ -40,6 +40,8 @@ class Value:
     quantization: Quantization | None = None
     onnx_type: bytes | None = None
     """The serialized type of a value that is not a tensor."""
+    is_half: bool = False
+    """The model has it as float16."""
     kept: bool = False
     producer: Node | None = None
     consumers: list[Node] = field(default_factory=list)
@@ -158,6 +160,7 @@ class Graph:
             node.inputs = [new if value is old else value for value in node.inputs]
         new.consumers += old.consumers
         new.kept |= old.kept
+        new.is_half |= old.is_half
         old.consumers, old.kept = [], False
         self.outputs = [new if value is old else value for value in self.outputs]
         self.discard(old)

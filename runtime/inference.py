@@ -45,7 +45,7 @@ def _infer(node: Node, operator: Operator | None) -> list[Value]:
         results = infer_with_onnx(node)
         if operator and node.op in VIEWS:  # ONNX knows no int32 shape
             results[0].dtype = node.inputs[0].dtype
-    if operator is None or any(value.quantization for value in node.inputs):
+    if operator is None or not operator.folds or any(value.quantization for value in node.inputs):
         return results
     return _fold(node, operator, results) or _fold_sizes(node, operator, results[0]) or results
 

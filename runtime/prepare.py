@@ -19,6 +19,8 @@ from .memory import Weight
 from .partition import delegate_runs
 from .program import PRECISIONS, PreparedModel, Step, type_of
 from .rewrites import optimize_graph
+from .rewrites.halves import store_halves, widen_halves
+from .rewrites.quantized import lower_quantized
 
 if TYPE_CHECKING:
     import onnx
@@ -62,9 +64,15 @@ def prepare(
     for node in graph.nodes:
         best = next(iter(scores(node, target)), None)
         node.pinned = best is not None and not best.__module__.startswith(kernels.__name__)
+    optimize &= device == "cpu"
+    had_halves = optimize and widen_halves(graph)
+    if optimize:
+        lower_quantized(graph)
     if delegate:
-        delegate_runs(graph, target, device, everything=device != "cpu" or not optimize)
+        delegate_runs(graph, target, device, everything=not optimize)
     declined = optimize_graph(graph) if optimize else []
+    if had_halves and "f16c" in target.features:
+        store_halves(graph)
     model = _lay_out(graph, target, precisions, names)
     return replace(model, outputs={name: model.kept[name] for name in output_names}, declined=declined)
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cache
 
 _AVX512 = frozenset({"avx512f", "avx512bw", "avx512dq", "avx512vl"})
-_AVX2 = frozenset({"avx", "avx2", "fma"})
+_AVX2 = frozenset({"avx", "avx2", "f16c", "fma"})
 _USEFUL = _AVX512 | _AVX2 | {"avx512vnni", "avxvnni", "bmi", "bmi2", "lzcnt", "popcnt", "avx512cd", "avx512vpopcntdq"}
 
 

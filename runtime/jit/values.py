@@ -41,7 +41,7 @@ class Type:
         return str(int(number))
 
     def __str__(self) -> str:
-        element = {32: "float", 64: "double"}[self.bits] if self.dtype.kind == "f" else f"i{self.bits}"
+        element = {16: "half", 32: "float", 64: "double"}[self.bits] if self.dtype.kind == "f" else f"i{self.bits}"
         return element if self.lanes == 1 else f"<{self.lanes} x {element}>"
 
 

@@ -92,13 +92,13 @@ class TiledAttention(TunedKernel):
     def run(self, call: Call) -> None:
         queries, keys, rows, *strides = call.state
         starts = [
-            _starts(call.inputs[3 + at], rows, longest, call.input_types[at])
+            checked_starts(call.inputs[3 + at], rows, longest, call.input_types[at])
             for at, longest in enumerate((queries, keys))
         ]
         self.launch(call, *starts, rows, *strides)
 
 
-def _starts(given: np.ndarray | None, rows: int, longest: int, x: Value) -> np.ndarray:
+def checked_starts(given: np.ndarray | None, rows: int, longest: int, x: Value) -> np.ndarray:
     if given is None:
         return np.arange(rows + 1) * longest
     lengths = np.diff(given)

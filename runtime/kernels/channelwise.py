@@ -7,11 +7,12 @@ import numpy as np
 
 from ..graph import Node
 from ..jit.target import Target
-from ..jit.values import Expr, Index, fma, maximum, minimum
+from ..jit.values import Expr, Index, Pointer, fma, maximum, minimum
 from ..kernel import TUNED, register
 from ..operators.define import shape_of
 from ..operators.fused import with_operands
 from ..operators.windows import Window
+from .compact import filled
 from .dense import epilogue
 from .product import Store, into
 from .sliding import Geometry, SlidingKernel, planar, planar_weight, split_index
@@ -28,11 +29,11 @@ Taps = Callable[[Index, Index, Expr | None], Callable[[Expr, Expr], Expr]]
 #     table[window row][column] = where each input pixel of the run is, or a pixel of `fill` in the padding
 #     for each vector of channels:
 #         for each row of the window: load each input pixel once, and fold it into every total that sees it
-def _slide(f: NodeFunction, node: Node, g: Geometry, fill: float, taps: Taps, store: Store) -> None:
+def _slide(f: NodeFunction, node: Node, x: Pointer, g: Geometry, fill: float, taps: Taps, store: Store) -> None:
     window, channels = planar(node.attributes["window"]), shape_of(node.output)[-1]
     (tall, wide), (_, stride), (_, gap) = window.kernel, window.strides, window.dilations
     columns = sorted({at * stride + tap * gap for at in range(RUN) for tap in range(wide)})
-    x, outside = f.input(node.inputs[0]), f.constant(np.full(channels, fill, np.float32))
+    outside = filled(x, channels, fill)
     table = f.stack(np.int64, tall * len(columns))
     for line in f.tasks(g.images * g.out_height):
         image, down = split_index(line, g.out_height)
@@ -69,13 +70,21 @@ class DepthwiseConv(SlidingKernel):
 
     def emit(self, f: NodeFunction, node: Node) -> None:
         ((layer, _, extras, _),) = with_operands(node.attributes["layers"], node.inputs[1:])
-        weights, channels = f.constant(planar_weight(node)), node.attributes["groups"]
+        weights, channels = f.constant(planar_weight(node).astype(np.float32)), node.attributes["groups"]
 
         def taps(tap: Index, channel: Index, mask: Expr | None) -> Callable[[Expr, Expr], Expr]:
             weight = weights.load(tap * channels + channel, mask)
             return lambda vector, total: fma(vector, weight, total)
 
-        _slide(f, node, Geometry.declare(f), 0.0, taps, epilogue(f, layer, extras, f.outputs[0], channels, 0))
+        _slide(
+            f,
+            node,
+            f.input(node.inputs[0], layer.zero_point),
+            Geometry.declare(f),
+            0.0,
+            taps,
+            epilogue(f, layer, extras, f.outputs[0], channels, 0),
+        )
 
 
 @register("WindowPool")
@@ -87,14 +96,14 @@ class SlidingPool(SlidingKernel):
     def emit(self, f: NodeFunction, node: Node) -> None:
         g, store = Geometry.declare(f), into(f.outputs[0], shape_of(node.output)[-1])
         if node.attributes["pooling"] == "max":
-            _slide(f, node, g, -math.inf, lambda *_: maximum, store)
+            _slide(f, node, f.input(node.inputs[0]), g, -math.inf, lambda *_: maximum, store)
             return
 
         def store_mean(pixel: Expr, channel: Index, total: Expr, mask: Expr | None) -> None:
             seen = _taps_counted(planar(node.attributes["window"]), g, pixel, node.attributes["pooling"] != "mean")
             store(pixel, channel, total / seen.to(np.float32), mask)
 
-        _slide(f, node, g, 0.0, lambda *_: Expr.__add__, store_mean)
+        _slide(f, node, f.input(node.inputs[0]), g, 0.0, lambda *_: Expr.__add__, store_mean)
 
 
 def _taps_counted(window: Window, g: Geometry, pixel: Expr, with_padding: bool) -> Expr:

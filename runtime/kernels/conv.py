@@ -10,6 +10,7 @@ from ..jit.target import Target
 from ..jit.values import Expr, Pointer, minimum, where
 from ..kernel import TUNED, Call, register
 from ..operators.fused import with_operands
+from .compact import filled
 from .dense import epilogue
 from .narrow import is_faster
 from .sliding import Geometry, SlidingKernel, is_below, planar, planar_weight, split_index
@@ -25,7 +26,8 @@ class DirectConv(SlidingKernel):
 
     @classmethod
     def narrows(cls, node: Node, target: Target, precision: str) -> bool:
-        return is_faster(precision, target) and node.attributes["groups"] == 1 and can_narrow(planar_weight(node))
+        is_plain = node.attributes["groups"] == 1 and node.attributes["layers"][0].zero_point is None
+        return is_plain and is_faster(precision, target) and can_narrow(planar_weight(node))
 
     # for each block of output pixels:
     #     table[tap][pixel] = the input pixel under that tap of the window, or -1 in the padding
@@ -39,9 +41,9 @@ class DirectConv(SlidingKernel):
         if groups == 1 and window.dilations[1] == 1 and window.pads[1::2] == (0, 0) and "SAME" not in window.auto_pad:
             wide, stretch = 1, wide * stretch  # a row of the window is one stretch of memory
         self.taps, self.block_rows = tall * wide, block_rows_for(weight.nbytes)
-        packed = PackedWeight(f, weight.reshape(-1, groups, group_width).swapaxes(0, 1), stretch, node.precision)
-        self.row_floats = 3 + self.taps + packed.scratch_floats
-        zeros, x = f.constant(np.zeros(stretch, np.float32)), f.input(node.inputs[0])
+        x = f.input(node.inputs[0], layer.zero_point)
+        packed = PackedWeight(x, weight.reshape(-1, groups, group_width).swapaxes(0, 1), stretch, node.precision)
+        zeros, self.row_floats = filled(x, stretch, 0), 3 + self.taps + packed.scratch_floats
 
         g, block_rows = Geometry.declare(f), f.size()
         total, span = g.images * g.out_height * g.out_width, block_rows + f.lanes

@@ -11,6 +11,8 @@ from ..kernel import TUNED, Call, register
 from ..memory import round_up
 from ..operators.define import shape_of
 from ..operators.fused import Layer, with_operands
+from ..operators.quantization import BYTES
+from .compact import as_floats
 from .lanewise import evaluate
 from .narrow import is_faster
 from .normalization import normalize_row
@@ -29,12 +31,18 @@ def epilogue(
     first_column: Index = 0,
 ) -> Store:
     """Rows and columns count from `first_row` and `first_column` of the layer's result. `out` is that row."""
-    operands = [(f.input(extra), extra.varies) for extra in extras]
 
     def store(row: Expr, column: Index, sums: Expr, mask: Expr | None) -> None:
         column = first_column + column
-        vectors = [(p + (row + first_row) * width if varies else p).load(column, mask) for p, varies in operands]
-        (out + row * width).store(column, evaluate(f, layer.epilogue, [sums, *vectors]), mask)
+
+        def load(extra: Value) -> Expr:
+            if not extra.varies:
+                return f.input(extra).load(column, mask)
+            if shape_of(extra)[-1] == 1:
+                return f.input(extra)[row + first_row].splat(f.lanes)
+            return (f.input(extra) + (row + first_row) * width).load(column, mask)
+
+        (out + row * width).store(column, evaluate(f, layer.epilogue, [sums, *map(load, extras)]), mask)
 
     return store
 
@@ -56,7 +64,11 @@ class PackedDense(TunedKernel):
     @classmethod
     def narrows(cls, node: Node, target: Target, precision: str) -> bool:
         weights = (weight.constant for _, weight, _, _ in with_operands(node.attributes["layers"], node.inputs[1:]))
-        return is_faster(precision, target) and any(weight is not None and can_narrow(weight) for weight in weights)
+        return (
+            is_faster(precision, target)
+            and node.inputs[0].dtype not in BYTES
+            and any(weight is not None and can_narrow(weight) for weight in weights)
+        )
 
     # for each block of rows:
     #     for each layer:                         (all but the last write to the workspace, which stays in cache)
@@ -75,9 +87,10 @@ class PackedDense(TunedKernel):
             rows, depth = minimum(total - first, block_rows), (layers[0][1].shape or widths)[0]
             x, spare = f.input(node.inputs[0]) + first * depth, f.workspace
             for at, ((layer, weight, extras, affine), width) in enumerate(zip(layers, widths, strict=True)):
-                out = f.outputs[0] + first * width if at == len(layers) - 1 else spare
+                out = f.outputs[0] + first * width if at == len(layers) - 1 else spare.view(layer.dtype)
                 if (matrix := weight.constant) is not None:
-                    packed = PackedWeight(f, matrix[None], depth, node.precision if can_narrow(matrix) else "float32")
+                    x = as_floats(x, layer.zero_point)
+                    packed = PackedWeight(x, matrix[None], depth, node.precision)
                     store = epilogue(f, layer, extras, out, width, first)
                     packed.multiply(rows, rows_of(x, depth, depth), store, f.workspace + block_rows * hidden)
                     x, self.row_floats = out, max(self.row_floats, hidden + packed.scratch_floats)

@@ -13,6 +13,8 @@ from ..jit import math
 from ..jit.function import Function
 from ..jit.values import Expr, fma, intrinsic, maximum, minimum, where
 from ..operators.define import INTEGERS, operator_of
+from ..operators.elementwise import DTYPES
+from ..operators.quantization import BYTES
 
 IN_REGISTERS = frozenset(map(np.dtype, (np.float32, bool)))
 
@@ -24,6 +26,13 @@ def _passing_nan(pick: Callable[[Expr, Expr], Expr]) -> Callable[..., Expr]:
 def _clip(x: Expr, min: Any = None, max: Any = None) -> Expr:
     x = x if min is None else maximum(min, x)
     return x if max is None else minimum(max, x)
+
+
+def _cast(x: Expr, *, to: int, **_: Any) -> Expr:
+    """To bytes, only what has been clipped to their range. NaN becomes the lowest."""
+    if DTYPES[to] not in BYTES:
+        return x.to(np.float32)
+    return maximum(x, float(np.iinfo(DTYPES[to]).min)).to(np.int32).to(DTYPES[to])
 
 
 def _hard_sigmoid(x: Expr, *, alpha: float = 0.2, beta: float = 0.5) -> Expr:
@@ -40,7 +49,7 @@ LANEWISE: dict[str, Callable[..., Expr]] = {
     "Abs": Expr.__abs__,
     "Add": operator.add,
     "And": operator.and_,
-    "Cast": lambda x, **_: x.to(np.float32),
+    "Cast": _cast,
     "Ceil": partial(intrinsic, "ceil"),
     "Clip": _clip,
     "Div": operator.truediv,
@@ -69,6 +78,7 @@ LANEWISE: dict[str, Callable[..., Expr]] = {
     "PRelu": lambda x, slope: where(x < 0.0, x * slope, x),
     "Reciprocal": lambda x: 1.0 / x,
     "Relu": lambda x: maximum(0.0, x),
+    "Round": partial(intrinsic, "rint"),
     "Sigmoid": math.sigmoid,
     "Softplus": _softplus,
     "Sqrt": partial(intrinsic, "sqrt"),
@@ -81,12 +91,16 @@ LANEWISE: dict[str, Callable[..., Expr]] = {
 
 
 def is_lanewise(node: Node) -> bool:
-    """Whether a formula can hold this node: float32 arithmetic, tests and choices, or a Cast to float32."""
+    """Whether a formula can hold this node: float32 arithmetic, tests and choices, or a Cast to or from it."""
     if node.op not in LANEWISE or node.op == "Identity" or node.pinned or operator_of(node) is None:
         return False
     inputs = [value for value in node.inputs if value is not ABSENT]
     if any(value.shape is None or value.quantization for value in inputs):
         return False
+    if node.op == "Cast" and node.output.dtype in BYTES:
+        clip, limits = inputs[0].made_by("Clip"), np.iinfo(node.output.dtype)
+        low, high = (clip.input(at).scalar if clip else None for at in (1, 2))
+        return inputs[0].dtype == np.float32 and None not in (low, high) and limits.min <= low <= high <= limits.max  # type: ignore[operator]
     if node.op == "Cast":
         return node.output.dtype == np.float32 and inputs[0].dtype in INTEGERS | IN_REGISTERS | {np.dtype(np.float64)}
     return all(value.dtype in IN_REGISTERS for value in inputs)

@@ -7,7 +7,7 @@ what the sums start from.
 
 import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,6 +38,16 @@ class Format:
     @property
     def largest(self) -> int:
         return np.iinfo(self.dtype).max
+
+    def as_words(self, integers: np.ndarray, zero_point: int) -> np.ndarray:
+        """[blocks, depth, width] -> their words. Each block ends in what takes the zero point out of its sums."""
+        blocks, depth, width = integers.shape
+        words = np.empty((blocks, depth // self.per_word + 1, width), np.int32)
+        values = words[:, :-1].view(self.dtype)
+        for at in range(self.per_word):
+            values[..., at :: self.per_word] = integers[:, at :: self.per_word]
+        words[:, -1] = -zero_point * integers.sum(axis=1, dtype=np.int32) if zero_point else 0
+        return words.reshape(-1, width)
 
     def accumulate(self, left: Expr, right: Expr, total: Expr) -> Expr:
         f = total.f
@@ -94,19 +104,20 @@ class Blocks:
         steps = np.float32(INT16_NORM) / np.maximum(norms, np.float32(INT16_NORM / form.largest))
         integers = np.rint(np.multiply(blocks, steps, blocks), blocks).astype(form.dtype)
 
-        words = np.empty((len(blocks), self.words + 1, width), np.int32)
-        values = words[:, :-1].view(form.dtype)
-        for at in range(form.per_word):
-            values[..., at :: form.per_word] = integers[:, at :: form.per_word]
-        words[:, -1] = -form.offset * integers.sum(axis=1, dtype=np.int32) if form.offset else 0
-        return words.reshape(-1, width), peaks / steps
+        return form.as_words(integers, form.offset), peaks / steps
 
-    def narrow_stretch(self, f: Function, x: Pointer, out: Pointer) -> None:
-        whole = self.stretch // self.size
-        for block in f.range(0, whole):
-            self._narrow_block(f, x + block * self.size, self.size, out + block * (self.words + 1))
-        if whole < self.count:
-            self._narrow_block(f, x + whole * self.size, self.stretch % self.size, out + whole * (self.words + 1))
+    def narrow_row(self, f: Function, stretches: Iterable[tuple[list[Pointer], Index]], out: Pointer) -> None:
+        whole, done = self.stretch // self.size, f.variable(0)
+
+        def narrow_next(x: Pointer, length: int) -> None:
+            self._narrow_block(f, x, length, out + done.value)
+            done.set(done.value + self.words + 1)
+
+        for (start,), _ in stretches:
+            for block in f.range(0, whole):
+                narrow_next(start + block * self.size, self.size)
+            if whole < self.count:
+                narrow_next(start + whole * self.size, self.stretch % self.size)
 
     def _narrow_block(self, f: Function, x: Pointer, length: int, out: Pointer) -> None:
         form = self.format
@@ -129,13 +140,6 @@ class Blocks:
         with f.when(peak_bits.lane(0) >= INFINITY_BITS):  # the infinities decide the signs, and the scale the rest
             signs = [where(abs(v) == math.inf, intrinsic("copysign", f.vector(1.0), v), 0.0) for v in vectors]
             store([sign + rounder for sign in signs], peak)
-
-    def of_rows(
-        self, f: Function, rows: Pointer, count: int, tile: list[Expr]
-    ) -> Iterator[tuple[list[Pointer], Index]]:
-        """The left operand, once narrowed: each row is `count` blocks."""
-        for block in f.range(0, count):
-            yield [rows + (row * count + block) * (self.words + 1) for row in tile], self.words
 
 
 def _tree(combine: Callable[[Expr, Expr], Expr], vectors: list[Expr]) -> Expr:

@@ -11,8 +11,6 @@ from ..operators.define import operator_of
 from ..operators.reshaping import VIEWS
 from ..strings import ArrowStrings
 
-HALF_GLUE = ("Cast", "Relu", "LeakyRelu")
-
 
 @register(ANY_OPERATOR)
 class Reference(Kernel):
@@ -21,9 +19,7 @@ class Reference(Kernel):
         operator = operator_of(node)
         if operator is None or any(value.quantization for value in node.inputs):
             return 0
-        # NumPy is slow on float16, and would round after every node.
-        computes_in_halves = not operator.moves and node.op not in HALF_GLUE and node.output.dtype == np.float16
-        return GLUE if operator.glue and not computes_in_halves else CAN_DO
+        return GLUE if operator.glue else CAN_DO
 
     def __init__(self, node: Node, target: Target) -> None:
         super().__init__(node, target)

@@ -1,13 +1,15 @@
 """A product with a constant weight, in any precision: what dense layers and convolutions have in common."""
 
 import math
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 
-from ..jit.function import Function
 from ..jit.values import Expr, Index, Pointer
 from ..memory import round_up
+from .compact import Compact, as_floats
+from .integers import WholeRow
 from .narrow import Blocks
 from .product import ROW_MULTIPLE, Left, Store, multiply, pack, panels
 
@@ -32,39 +34,48 @@ def can_narrow(weight: np.ndarray) -> bool:
 
 
 class PackedWeight:
-    """[groups, depth, width]. The left operand gives its depth in stretches of one length."""
+    """[groups, depth, width]. The left operand is read through pointers like `x`, in stretches of one length."""
 
-    def __init__(self, f: Function, weight: np.ndarray, stretch: int, precision: str) -> None:
-        self.f, self.width = f, weight.shape[2]
-        self.blocks = None if precision == "float32" else Blocks.of(precision, stretch, f.lanes)
-        self.scratch_floats = 0
+    def __init__(self, x: Pointer, weight: np.ndarray, stretch: int, precision: str) -> None:
+        self.f, self.width = x.f, weight.shape[2]
+        self.words, self.scales = _words_for(x, weight, stretch, precision), None
+        if self.words:
+            narrowed, scales = self.words.narrow_weight(weight[0].astype(np.float32))
+            weight, self.scales = narrowed[None], None if scales is None else x.f.constant(scales)
+        self.depth, self.packed = weight.shape[1], as_floats(x.f.constant(pack(weight, x.f.target)))
+        self.scratch_floats = self.depth if self.words else 0
         """For each row."""
-        if self.blocks:
-            words, scales = self.blocks.narrow_weight(weight[0])
-            weight, self.scales, self.scratch_floats = words[None], f.constant(scales), len(words)
-        self.depth, self.packed = weight.shape[1], f.constant(pack(weight, f.target))
 
     def multiply(self, rows: Expr, left: Left, store: Store, scratch: Pointer, group: Index = 0) -> None:
         f = self.f
-        if self.blocks:
-            left, store = (
-                self._narrowed(self.blocks, rows, left, scratch.view(np.int32)),
-                partial(self._rescaled, store),
-            )
+        if self.words:
+            left = self._narrowed(self.words, rows, left, scratch.view(np.int32))
+        if self.scales:
+            store = partial(_rescaled, self.scales, store)
         weights = self.packed + group * (self.depth * round_up(self.width, f.lanes))
         for panel in panels(f, self.width):
             right = weights + panel.column * self.depth
-            multiply(f, rows, left, right, panel, store, self.blocks and self.blocks.format, stream_depth=self.depth)
+            multiply(f, rows, left, right, panel, store, self.words and self.words.format, stream_depth=self.depth)
 
-    def _narrowed(self, blocks: Blocks, rows: Expr, left: Left, scratch: Pointer) -> Left:
+    def _narrowed(self, words: Blocks | WholeRow, rows: Expr, left: Left, scratch: Pointer) -> Left:
         """The rows are narrowed while they are in cache, once for all the panels."""
-        f = self.f
-        done = f.variable(0)
-        for row in f.range(0, rows):
-            for (start,), _ in left([row]):
-                blocks.narrow_stretch(f, start, scratch + done.value)
-                done.set(done.value + blocks.count * (blocks.words + 1))
-        return partial(blocks.of_rows, f, scratch, self.depth // (blocks.words + 1))
+        for row in self.f.range(0, rows):
+            words.narrow_row(self.f, left([row]), scratch + row * self.depth)
 
-    def _rescaled(self, store: Store, row: Expr, column: Index, sums: Expr, mask: Expr | None) -> None:
-        store(row, column, sums * self.scales.load(column, mask), mask)
+        def blocks(tile: list[Expr]) -> Iterator[tuple[list[Pointer], Index]]:
+            for at in self.f.range(0, self.depth, words.words + 1):
+                yield [scratch + row * self.depth + at for row in tile], words.words
+
+        return blocks
+
+
+def _words_for(x: Pointer, weight: np.ndarray, stretch: int, precision: str) -> Blocks | WholeRow | None:
+    if len(weight) > 1:
+        return None
+    if isinstance(x, Compact) and x.dtype != np.float16:
+        return WholeRow.of(weight[0], x.dtype, x.zero_point, x.f.target)
+    return Blocks.of(precision, stretch, x.f.lanes) if precision != "float32" and can_narrow(weight) else None
+
+
+def _rescaled(scales: Pointer, store: Store, row: Expr, column: Index, sums: Expr, mask: Expr | None) -> None:
+    store(row, column, sums * scales.load(column, mask), mask)

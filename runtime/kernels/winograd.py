@@ -16,6 +16,7 @@ from ..kernel import TUNED, Call, register
 from ..memory import round_up
 from ..operators.define import shape_of
 from ..operators.fused import with_operands
+from .compact import filled
 from .dense import epilogue
 from .product import Panel, into, multiply, pack, panel_vectors, panels, rows_of
 from .sliding import Geometry, SlidingKernel, planar_weight, split_index
@@ -71,6 +72,7 @@ class WinogradConv(SlidingKernel):
             (1, 1),
             1,
         )
+        fits &= node.attributes["layers"][0].zero_point is None  # the transforms would round what is exact
         return TUNED + 10 if fits and min(shape_of(node.inputs[1])[2:]) >= LEAST_CHANNELS else 0
 
     # for each block of 4x4 tiles, which may span images:
@@ -87,7 +89,8 @@ class WinogradConv(SlidingKernel):
         input_step, product_step = (self.block_tiles * round_up(n, f.lanes) + SKEW for n in (depth, panel_width))
         self.floats = 36 * (input_step + product_step)
         inputs, products, stride = f.workspace, f.workspace + 36 * input_step, round_up(depth, f.lanes)
-        zeros, x = f.constant(np.zeros(depth, np.float32)), f.input(node.inputs[0])
+        x = f.input(node.inputs[0])
+        zeros = filled(x, depth, 0)
         store = epilogue(f, layer, extras, f.outputs[0], width, 0)
 
         g, block_tiles = Geometry.declare(f), f.size()

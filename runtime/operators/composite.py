@@ -9,7 +9,7 @@ import numpy as np
 
 from ..graph import Node, Value
 from .define import ML, OPERATORS, OURS, F, Operator, reference
-from .elementwise import DTYPES
+from .elementwise import CODES
 
 Apply = Callable[..., Any]
 """`op(name, *inputs, **attributes)` applies an operator: to arrays, to their types, or to the values of a graph."""
@@ -22,9 +22,14 @@ DEFINITIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
 
 
 def composite(
-    name: str, *, attributes: Iterable[str] = (), when: Callable[[Node], bool] | None = None, **options: Any
+    name: str,
+    *,
+    domain: str = ML,
+    attributes: Iterable[str] = (),
+    when: Callable[[Node], bool] | None = None,
+    **options: Any,
 ) -> Callable[[F], F]:
-    """Define an ai.onnx.ml operator by a function of `op` and its inputs. `attributes` are those it takes as `**`."""
+    """Define an operator by a function of `op` and its inputs. `attributes` are those it takes as `**`."""
 
     def covers(node: Node) -> bool:
         return all(value.shape is not None for value in node.inputs) and (when is None or when(node))
@@ -37,10 +42,10 @@ def composite(
         def rule(*inputs: Value, **given: Any) -> Any:
             return definition(_on_types, *inputs, **given)
 
-        names = [*inspect.getfullargspec(definition).kwonlyargs, *attributes]
-        keywords = [inspect.Parameter(each, inspect.Parameter.KEYWORD_ONLY) for each in names]
-        vars(compute)["__signature__"] = inspect.Signature(keywords)
-        DEFINITIONS[reference(name, rule, domain=ML, when=covers, **options)(compute)] = definition
+        keywords = (*inspect.getfullargspec(definition).kwonlyargs, *attributes)
+        DEFINITIONS[reference(name, rule, domain=domain, when=covers, attributes=keywords, **options)(compute)] = (
+            definition
+        )
         return definition
 
     return define
@@ -59,7 +64,7 @@ def _on_types(name: str, /, *inputs: Any, **attributes: Any) -> Value:
 
 
 def cast(op: Apply, x: Tensor, dtype: Any) -> Tensor:
-    return x if x.dtype == dtype else op("Cast", x, to=next(code for code, each in DTYPES.items() if each == dtype))
+    return x if x.dtype == dtype else op("Cast", x, to=CODES[np.dtype(dtype)])
 
 
 def as_rows(op: Apply, x: Tensor) -> Tensor:

@@ -34,6 +34,7 @@ class Operator:
     outputs: int | None
     when: Callable[[Node], bool] | None
     attributes: tuple[str, ...]
+    folds: bool
 
     @cached_property
     def parameters(self) -> set[str]:
@@ -92,6 +93,7 @@ def reference(
     outputs: int | None = 1,
     when: Callable[[Node], bool] | None = None,
     attributes: tuple[str, ...] = (),
+    folds: bool = True,
 ) -> Callable[[F], F]:
     """Define an operator from opset `since` on. Inputs are positional, attributes are keywords.
 
@@ -102,11 +104,14 @@ def reference(
     outputs: how many it can give; None for any number, which it is then told as the keyword `outputs`.
     when: which nodes it covers, if not all.
     attributes: those that it takes through `**keywords`.
+    folds: whether it is computed at import if its inputs are constants.
     """
 
     def define(compute: F) -> F:
         versions = OPERATORS[domain, op]
-        versions.append(Operator(compute, rule, since, ANY if moves else types, glue, moves, outputs, when, attributes))
+        versions.append(
+            Operator(compute, rule, since, ANY if moves else types, glue, moves, outputs, when, attributes, folds)
+        )
         versions.sort(key=lambda operator: -operator.since)
         return compute
 

@@ -18,6 +18,7 @@ DTYPES = {
     for code, name in enumerate("- f4 u1 i1 u2 i2 i4 i8 - ? f2 f8 u4 u8".split())  # noqa: SIM905
     if name != "-"
 }
+CODES = {dtype: code for code, dtype in DTYPES.items()}
 
 
 def broadcasts(*operands: Value | None, **_: Any) -> Value:

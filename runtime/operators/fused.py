@@ -35,12 +35,16 @@ class Layer:
     """What follows a product with a constant weight: a formula of the product, then perhaps a LayerNormalization.
 
     Its operands are the weight, the formula's other inputs, and the normalisation's scale and bias. Each input of the
-    formula is a constant with a value for each column, or has the product's own shape. A first layer may leave out
-    its weight, and only normalise.
+    formula is a constant with a value for each column, or has the product's rows. A first layer may leave out its
+    weight, and only normalise.
     """
 
     epilogue: Formula = JUST_THE_PRODUCT
     epsilon: float | None = None
+    zero_point: int | None = None
+    """If given, the layer's input is bytes, and this is taken from them."""
+    dtype: Any = np.dtype(np.float32)  # noqa: RUF009
+    """Of its result."""
 
     def __str__(self) -> str:
         return " ".join(filter(None, [str(self.epilogue), "" if self.epsilon is None else "LayerNormalization"]))
@@ -56,8 +60,13 @@ def with_operands(layers: Sequence[Layer], operands: Sequence[T]) -> Iterator[tu
 
 def check_epilogue(shape: Shape, extras: Sequence[Value]) -> None:
     for extra in extras:
-        if extra.shape != shape[-1:] and (extra.rank != len(shape) or any(map(differ, shape_of(extra), shape))):
+        by_rows = extra.rank == len(shape) and not any(map(differ, shape_of(extra)[:-1], shape))
+        if extra.shape != shape[-1:] and not (by_rows and shape_of(extra)[-1] in (1, shape[-1])):
             raise ValueError(f"{show(extra.shape)} does not fit a product of shape {show(shape)}")
+
+
+def centred(layer: Layer, x: np.ndarray) -> np.ndarray:
+    return x if layer.zero_point is None else x.astype(np.float32) - layer.zero_point
 
 
 def finish(layer: Layer, x: np.ndarray, extras: Sequence[np.ndarray], affine: Sequence[np.ndarray]) -> np.ndarray:
@@ -66,8 +75,8 @@ def finish(layer: Layer, x: np.ndarray, extras: Sequence[np.ndarray], affine: Se
 
 
 def _dense(x: Value, *operands: Value, layers: Sequence[Layer]) -> Value:
-    for _, weight, extras, _ in with_operands(layers, operands):
-        x = product(x, weight) if weight else x
+    for layer, weight, extras, _ in with_operands(layers, operands):
+        x = Value(layer.dtype, product(Value(weight.dtype, x.shape), weight).shape if weight else x.shape)
         check_epilogue(shape_of(x), extras)
     return x
 
@@ -75,5 +84,5 @@ def _dense(x: Value, *operands: Value, layers: Sequence[Layer]) -> Value:
 @reference("Dense", _dense, domain=OURS, glue=False)
 def dense(x: np.ndarray, *operands: Any, layers: Sequence[Layer]) -> np.ndarray:
     for layer, weight, extras, affine in with_operands(layers, operands):
-        x = finish(layer, x if weight is None else x @ weight, extras, affine)
+        x = finish(layer, x if weight is None else centred(layer, x) @ weight, extras, affine)
     return x

@@ -13,7 +13,9 @@ import numpy as np
 from ..dims import Dim, Shape, Size, differ, show
 from ..graph import Node, Value
 from .define import FLOATS, OURS, reference, shape_of
-from .fused import Layer, check_epilogue, finish, with_operands
+from .fused import Layer, centred, check_epilogue, finish, with_operands
+
+WINDOW_ATTRIBUTES = ("auto_pad", "dilations", "kernel_shape", "pads", "strides")
 
 
 @dataclass(frozen=True)
@@ -96,14 +98,14 @@ def _convolved(x: Value, *operands: Value, window: Window, groups: int, layers: 
         raise ValueError(f"{channels} channels do not fit a weight for {groups} groups of {depth}")
     shape = (rows, *window.output(tuple(sizes)), width)
     check_epilogue(shape, extras)
-    return Value(x.dtype, shape)
+    return Value(layers[0].dtype, shape)
 
 
 @reference("WindowConv", _convolved, domain=OURS, glue=False)
 def window_conv(x: np.ndarray, *operands: Any, window: Window, groups: int, layers: Sequence[Layer]) -> np.ndarray:
     """The weight is [*kernel, channels of a group, output channels]."""
     ((layer, weight, extras, affine),) = with_operands(layers, operands)
-    by_group = weight.reshape(*weight.shape[:-1], groups, -1)
+    x, by_group = centred(layer, x), weight.reshape(*weight.shape[:-1], groups, -1)
     products = (
         np.einsum("...gc,cgm->...gm", seen.reshape(*seen.shape[:-1], groups, -1), by_group[tap])
         for tap, seen in window.taps(x, 0)
@@ -147,7 +149,9 @@ def _conv(x: Value, weight: Value, bias: Value | None = None, *, group: int = 1,
     if bias and any(map(differ, shape_of(bias), (width,))):
         raise ValueError(f"a bias of {show(bias.shape)} does not fit {width} channels")
     moved, window = Value(weight.dtype, (*kernel, depth, width)), Window.of(kernel, attributes)
-    return channels_first(_convolved(channels_last(x), moved, window=window, groups=group, layers=[Layer()]))
+    return channels_first(
+        _convolved(channels_last(x), moved, window=window, groups=group, layers=[Layer(dtype=x.dtype)])
+    )
 
 
 def _has_fixed_weight_shape(node: Node) -> bool:
@@ -160,7 +164,7 @@ def _has_fixed_weight_shape(node: Node) -> bool:
     types=FLOATS,
     glue=False,
     when=_has_fixed_weight_shape,
-    attributes=("auto_pad", "dilations", "kernel_shape", "pads", "strides"),
+    attributes=WINDOW_ATTRIBUTES,
 )
 def conv(x: np.ndarray, weight: np.ndarray, bias: Any = None, *, group: int = 1, **attributes: Any) -> np.ndarray:
     window = Window.of(weight.shape[2:], attributes)
@@ -177,7 +181,7 @@ def _define_pool(op: str, own_attribute: str) -> None:
     def rule(x: Value, **attributes: Any) -> Value:
         return channels_first(_pooled(channels_last(x), **pooling_of(op, attributes)))
 
-    known = (own_attribute, "auto_pad", "ceil_mode", "dilations", "kernel_shape", "pads", "strides")
+    known = (own_attribute, "ceil_mode", *WINDOW_ATTRIBUTES)
 
     @reference(op, rule, types=FLOATS, glue=False, when=lambda node: node.inputs[0].rank in (3, 4), attributes=known)
     def pool(x: np.ndarray, **attributes: Any) -> np.ndarray:

@@ -8,14 +8,14 @@ from .driver import apply
 from .first_token import take_first_token_early
 from .fuse import chain_layers, fuse_bias, fuse_elementwise, fuse_epilogue, fuse_normalization, pack_matmul
 from .lower import LOWER
-from .ml import expand_composites, impute_in_table, join_columns, look_up_at_source, pick_columns
+from .ml import impute_in_table, join_columns, look_up_at_source, pick_columns
 from .packing import pack_tokens
+from .quantized import read_bytes
 from .simplify import SIMPLIFY, drop_identity, merge_duplicates, merge_transposes
 
 
 def optimize_graph(graph: Graph) -> list[str]:
     """Returns the rewrites that nearly applied, and why they did not."""
-    expand_composites(graph)
     return [
         *apply(graph, *LOWER, *SIMPLIFY, choose_before_expanding),
         *apply(graph, pick_columns),
@@ -28,7 +28,8 @@ def optimize_graph(graph: Graph) -> list[str]:
         *apply(graph, *SINK, merge_transposes, merge_duplicates, drop_identity, fold_into_normalization, forwards=True),
         *apply(graph, view_free_transpose),
         *pack_tokens(graph),
-        *apply(graph, pack_matmul, fuse_bias),
+        *apply(graph, pack_matmul),
+        *apply(graph, read_bytes, fuse_bias),
         *apply(graph, fuse_elementwise),
         *apply(graph, fuse_epilogue, fuse_normalization),
         *apply(graph, chain_layers),

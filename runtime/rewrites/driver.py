@@ -146,4 +146,6 @@ def _build(graph: Graph, tree: Op, node: Node, old: Value) -> Value:
             value.producer.name = node.name
     if new.producer:
         new.name, new.quantization = old.name, new.quantization or old.quantization
+    if moved := new.made_by("Transpose"):
+        moved.inputs[0].is_half |= old.is_half
     return new

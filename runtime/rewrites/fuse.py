@@ -64,17 +64,18 @@ def fuse_epilogue(node: Node) -> Replacement:
 
 def _extend_epilogue(formula: Formula, inputs: list[Value], product: Value, node: Node) -> Replacement:
     producer = product.made_by("Dense", "WindowConv")
-    if not producer or not product.is_private or not all_float32(*inputs, node.output):
+    if not producer or not product.is_private or not all_float32(product):
         return None
     *earlier, last = producer.attributes["layers"]
     shape, extras = shape_of(product), [value for value in inputs if value is not product]
     if last.epsilon is not None or node.output.shape != shape:
         return None
     for extra in extras:
-        if not (is_per_column(extra) if extra.constant is not None else extra.shape == shape):
-            return Declined(f"{extra} is neither a constant for each column nor as large as the product")
+        if not (is_per_column(extra) if extra.constant is not None else extra.shape in (shape, (*shape[:-1], 1))):
+            return Declined(f"{extra} is not a constant for each column, and does not have the product's rows")
     operands = [x if x.constant is None else per_column(x, shape[-1]) for x in extras]
-    layers = (*earlier, Layer(last.epilogue.then(formula, formula.inputs[inputs.index(product)])))
+    epilogue = last.epilogue.then(formula, formula.inputs[inputs.index(product)])
+    layers = (*earlier, replace(last, epilogue=epilogue, dtype=node.output.dtype))
     return Op(producer.op, *producer.inputs, *operands, **producer.attributes | {"layers": layers})
 
 

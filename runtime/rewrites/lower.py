@@ -4,10 +4,9 @@ import math
 
 import numpy as np
 
-from ..graph import ABSENT, Graph, Node, Quantization, Value
+from ..graph import ABSENT, Graph, Node, Value
 from ..kernel import all_float32
 from ..operators.define import operator_of, shape_of
-from ..operators.quantization import BYTES
 from .channels_last import MOVE_CHANNELS
 from .driver import Op, Replacement, rewrite
 
@@ -64,23 +63,6 @@ def expand_attention(node: Node, q: Value, k: Value, v: Value) -> Replacement:
     )
 
 
-@rewrite(Op("QuantizeLinear", Op("Relu|LeakyRelu", Op("DequantizeLinear", "q"))))
-def keep_activation_quantized(node: Node, q: Value) -> Replacement:
-    """Quantize(relu(Dequantize(q))) -> relu on bytes that carry their scales, and ONNX's rounding."""
-    activation = node.inputs[0].producer
-    assert activation and activation.inputs[0].producer
-    given, wanted = _quantization(activation.inputs[0].producer), _quantization(node)
-    if not (given and wanted and q.dtype in BYTES and node.output.dtype == q.dtype and operator_of(activation)):
-        return None
-    return Op(activation.op, Op("Identity", q, quantization=given), quantization=wanted, **activation.attributes)
-
-
-def _quantization(node: Node) -> Quantization | None:
-    scale, zero_point = node.inputs[1], 0 if node.input(2) is ABSENT else node.inputs[2].scalar
-    plain = node.attributes.keys() <= {"axis", "saturate"} and scale.dtype == np.float32
-    return Quantization(scale.scalar, zero_point) if plain and scale.scalar and zero_point is not None else None
-
-
 @rewrite(Op("BatchNormalization", "x"))
 def fold_batch_normalization(node: Node, x: Value) -> Replacement:
     """BatchNormalization -> a factor and a shift for each channel, which go into a convolution before it."""
@@ -124,7 +106,6 @@ def expand_instance_normalization(node: Node, x: Value, scale: Value, bias: Valu
 LOWER = (
     split_gemm,
     expand_attention,
-    keep_activation_quantized,
     fold_batch_normalization,
     reduce_global_pool,
     expand_instance_normalization,

@@ -1,15 +1,11 @@
 """Rewrites for tabular models: each string column is read once, and each matrix of features is written once."""
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 
-from ..builder import GraphBuilder
 from ..dims import Dim
-from ..errors import ModelError
-from ..graph import Graph, Node, Value
-from ..operators.composite import DEFINITIONS
+from ..graph import Node, Value
 from ..operators.define import FLOATS, INTEGERS, contents, operator_of, shape_of
 from ..operators.encoders import Part, Table, lookup
 from ..operators.indexing import slices
@@ -19,32 +15,6 @@ from .driver import Op, Replacement, rewrite
 JOINED_TYPES = (FLOATS | INTEGERS) - {np.dtype(np.float16)}
 MOST_PARTS = 256
 """Each has its own loop in the machine code."""
-
-
-def expand_composites(graph: Graph) -> None:
-    """Put the operators that define a composite in its place. It is no Rewrite, since it may have two outputs."""
-    for node in graph.nodes:
-        operator = operator_of(node)
-        if operator and operator.compute in DEFINITIONS and not node.pinned:
-            _expand(graph, node, DEFINITIONS[operator.compute])
-
-
-def _expand(graph: Graph, node: Node, definition: Callable[..., Any]) -> None:
-    def op(name: str, /, *inputs: Any, **attributes: Any) -> Value:
-        value = GraphBuilder(graph).op(name, *inputs, **attributes)
-        if value.producer:
-            value.producer.name = node.name
-        return value
-
-    try:
-        made = definition(op, *node.inputs, **node.attributes)
-    except ModelError as error:
-        raise ModelError(f"In {node}: {error}") from error
-    results = made if isinstance(made, list) else [made]
-    for old, new in zip(node.outputs, results, strict=False):
-        graph.replace(old, new)
-    for new in results:
-        graph.discard(new)
 
 
 def _columns_of(value: Value) -> list[Value] | None:

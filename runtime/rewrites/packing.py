@@ -42,7 +42,7 @@ class Stack:
         return stack
 
     def token_values(self, node: Node) -> list[Value]:
-        values = [*node.inputs[: 3 if node.op == ATTENTION else None], node.output]
+        values = [*node.inputs[: 3 if node.op == ATTENTION else None], *node.outputs]
         return [x for x in values if x.varies and x.rank == 3 and shape_of(x)[:2] == self.tokens]
 
     def entries(self) -> list[Value]:
@@ -54,14 +54,15 @@ class Stack:
     def exits(self) -> dict[Value, list[Node]]:
         """The results that are kept or read outside the stack, with those readers."""
         members = set(self.nodes)
-        outputs = (node.output for node in self.nodes if node.output in self.token_values(node))
+        outputs = (y for node in self.nodes for y in node.outputs if y in self.token_values(node))
         readers = {value: [node for node in value.consumers if node not in members] for value in outputs}
         return {value: outside for value, outside in readers.items() if outside or value.kept}
 
 
 def _is_layer(node: Node) -> bool:
     masks = node.op == "Mul" and (_spread_mask(*node.inputs) or _spread_mask(*node.inputs[::-1]))
-    return node.op == ATTENTION or (is_tokenwise(node) and not masks)
+    by_row = node.op == "DynamicRange" and node.attributes["per_row"]
+    return node.op == ATTENTION or by_row or (is_tokenwise(node) and not masks)
 
 
 def pack_tokens(graph: Graph) -> list[str]:
@@ -95,7 +96,7 @@ def _pack(graph: Graph, stack: Stack) -> str | None:
     starts = build.op("RowStarts", entries[0], *masks, least=int(FIRST_TOKEN in read))
     packed = {x: build.op("Pack", x, starts, tokens=Dim.named(starts.name)) for x in entries}
     for node in stack.nodes:
-        packed[node.output] = _rebuild(build, node, packed, starts)
+        packed |= zip(node.outputs, _rebuild(build, node, packed, starts), strict=True)
         if packed[node.output].rank == 3:  # attention whose queries were not packed
             graph.replace(node.output, packed[node.output])
     for value in reversed(exits):
@@ -103,16 +104,18 @@ def _pack(graph: Graph, stack: Stack) -> str | None:
     return None
 
 
-def _rebuild(build: GraphBuilder, node: Node, packed: dict[Value, Value], starts: Value) -> Value:
+def _rebuild(build: GraphBuilder, node: Node, packed: dict[Value, Value], starts: Value) -> list[Value]:
     inputs: list = [packed.get(x, x) for x in node.inputs]
     if node.op == ATTENTION:
         inputs[3:5] = starts if inputs[0].rank == 2 else None, starts
+    elif node.op == "DynamicRange":
+        inputs.append(starts)
     else:
         inputs = [np.ravel(x.constant) if x.constant is not None and x.rank == 3 else x for x in inputs]
-    result = build.op(node.op, *inputs, **along_last_axis(node))
-    assert result.producer
-    result.producer.name = node.name
-    return result
+    results = build.ops(node.op, *inputs, outputs=len(node.outputs), **along_last_axis(node))
+    assert results[0].producer
+    results[0].producer.name, results[0].is_half = node.name, node.output.is_half
+    return results
 
 
 def _tokens_read(value: Value, readers: Iterable[Node]) -> list[Value] | None:

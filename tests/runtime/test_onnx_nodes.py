@@ -38,8 +38,6 @@ def mismatch(case):
 def test_each_case_gives_the_right_answer_or_is_refused(cases):
     wrong, passed = {}, set()
     for case in cases:
-        if "small_log_probability_float16" in case.name and "expanded" in case.name:
-            continue  # needs more than float16 between its nodes, which only the delegate's fusion gives it
         if not all(isinstance(x, np.ndarray | np.generic) for x in (*case.data_sets[0][0], *case.data_sets[0][1])):
             continue
         try:

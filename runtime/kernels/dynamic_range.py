@@ -1,0 +1,54 @@
+"""The scale and zero point of dynamic quantization, in one sweep."""
+
+import math
+from functools import reduce
+
+import numpy as np
+
+from ..dims import Shape
+from ..graph import Node
+from ..jit.math import across_lanes
+from ..jit.target import Target
+from ..jit.values import intrinsic, maximum, minimum, where
+from ..kernel import TUNED, Call, register
+from .attention import checked_starts
+from .tuned import NodeFunction, TunedKernel
+
+
+@register("DynamicRange")
+class SweptRange(TunedKernel):
+    @classmethod
+    def score(cls, node: Node, target: Target) -> int:
+        return TUNED
+
+    def emit(self, f: NodeFunction, node: Node) -> None:
+        starts, groups, width = f.array(np.int64), f.size(), f.size()
+        for group in f.tasks(groups):
+            first, stop = starts[group], starts[group + 1]
+            x, count = f.input(node.inputs[0]) + first * width, (stop - first) * width
+            lows, highs = ([f.variable(0.0) for _ in range(4)] for _ in range(2))  # four, to overlap their latencies
+            whole = count // (4 * f.lanes) * (4 * f.lanes)
+            for i in f.range(0, whole, 4 * f.lanes):
+                for j, (low, high) in enumerate(zip(lows, highs, strict=True)):
+                    low.set(minimum(vector := x.load(i + j * f.lanes), low.value))
+                    high.set(maximum(vector, high.value))
+            for i, mask in f.vectors(count - whole):
+                lows[0].set(minimum(vector := x.load(whole + i, mask), lows[0].value))
+                highs[0].set(maximum(vector, highs[0].value))
+            low, high = (
+                across_lanes(pick, reduce(pick, (each.value for each in found))).lane(0)
+                for pick, found in ((minimum, lows), (maximum, highs))
+            )
+            scale = where(high == low, 1.0, (high - low) / 255.0)
+            zero_point = intrinsic("rint", minimum(255.0, -low / scale))
+            for token in f.range(first, stop):
+                f.outputs[0][token], f.outputs[1][token] = scale, zero_point
+
+    def sizes(self, call: Call, x: Shape, starts: Shape | None = None) -> tuple[int, int, int]:
+        groups = starts[0] - 1 if starts else x[0] if self.keywords["per_row"] else 1
+        return groups, math.prod(x[:-1]) // (1 if starts else max(groups, 1)), x[-1]
+
+    def run(self, call: Call) -> None:
+        groups, longest, width = call.state
+        given = call.inputs[1] if len(call.inputs) > 1 else None
+        self.launch(call, checked_starts(given, groups, longest, call.input_types[0]), groups, width)

@@ -1,0 +1,39 @@
+"""Put the operators that define a composite in its place."""
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+from ..builder import GraphBuilder
+from ..errors import ModelError
+from ..graph import Graph, Node, Value
+from ..inference import infer
+from ..operators.composite import DEFINITIONS
+from ..operators.define import operator_of
+
+
+def expand_composites(graph: Graph, leaving: Collection[str] = ()) -> None:
+    """It is no Rewrite, since a definition builds its nodes one by one, to see their types."""
+    for node in graph.nodes:
+        operator = operator_of(node)
+        if operator and operator.compute in DEFINITIONS and not node.pinned and node.op not in leaving:
+            _expand(graph, node, DEFINITIONS[operator.compute])
+        elif node.inputs and not any(value.varies for value in node.inputs):
+            infer(node)  # an expansion may just have made its inputs constants
+
+
+def _expand(graph: Graph, node: Node, definition: Callable[..., Any]) -> None:
+    def op(name: str, /, *inputs: Any, **attributes: Any) -> Value:
+        value = GraphBuilder(graph).op(name, *inputs, **attributes)
+        if value.producer:
+            value.producer.name = node.name
+        return value
+
+    try:
+        made = definition(op, *node.inputs, **node.attributes)
+    except ModelError as error:
+        raise ModelError(f"In {node}: {error}") from error
+    results = made if isinstance(made, list) else [made]
+    for old, new in zip(node.outputs, results, strict=False):
+        graph.replace(old, new)
+    for new in results:
+        graph.discard(new)

@@ -1,0 +1,182 @@
+"""Rewrites that turn quantized products into products of integers, which kernels can compute exactly from bytes.
+
+Everything else in a quantized graph becomes float arithmetic between Casts, and fuses as any other does.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..builder import GraphBuilder
+from ..graph import ABSENT, Graph, Node, Quantization, Value
+from ..kernel import all_float32
+from ..operators.define import axis_of, operator_of, shape_of
+from ..operators.elementwise import CODES
+from ..operators.quantization import BYTES
+from ..operators.reshaping import permutation
+from .composites import expand_composites
+from .driver import Op, Replacement, apply, rewrite
+
+FLOAT, UINT8 = CODES[np.dtype(np.float32)], CODES[np.dtype(np.uint8)]
+
+
+def lower_quantized(graph: Graph) -> None:
+    expand_composites(graph, leaving=("QuantizeLinear", "DequantizeLinear"))
+    apply(graph, transpose_quantized_weight, keep_activation_quantized)
+    apply(graph, multiply_integers, multiply_as_floats, pool_bytes_as_floats)
+    lower_dynamic_quantization(graph, per_row=False)
+    expand_composites(graph)
+
+
+def _dequantized(value: Value) -> tuple[Value, np.ndarray, np.ndarray, int] | None:
+    """Of a DequantizeLinear of bytes with constant parameters: its input, scales, zero points and axis."""
+    node = value.made_by("DequantizeLinear")
+    if not node or not operator_of(node) or node.inputs[0].dtype not in BYTES or any(x.varies for x in node.inputs[1:]):
+        return None
+    scales, zero_points = (np.ravel(0 if x.constant is None else x.constant) for x in (node.inputs[1], node.input(2)))
+    return node.inputs[0], scales, zero_points, node.attributes.get("axis", 1)
+
+
+@rewrite(Op("Transpose", "weight"))
+def transpose_quantized_weight(node: Node, weight: Value) -> Replacement:
+    """Transpose(Dequantize(constant)) -> Dequantize(its transpose)."""
+    if not (found := _dequantized(weight)) or found[0].varies:
+        return None
+    (q, scales, zero_points, axis), order = found, permutation(node)
+    moved = order.index(axis_of(axis, len(order))) if len(scales) > 1 else 0
+    return Op("DequantizeLinear", Op("Transpose", q, perm=order), scales, zero_points.astype(q.dtype), axis=moved)
+
+
+@rewrite(Op("Conv|Gemm|MatMul", "x", "weight"))
+def multiply_integers(node: Node, x: Value, weight: Value) -> Replacement:
+    """(q - z) s times (w - y) t -> (q - z) times (w - y), then times s t."""
+    left, right, given = _dequantized(x), _dequantized(weight), node.attributes
+    if not (left and right and operator_of(node)) or right[0].constant is None or len(left[1]) > 1:
+        return None
+    (q, scale, zero_point, _), (w, scales, zero_points, axis), rank = left, right, len(shape_of(weight))
+    columns = 0 if node.op == "Conv" or given.get("transB") else rank - 1
+    if rank < 2 or (len(scales) > 1 and axis_of(axis, rank) != columns):
+        return None
+    integers = _centred(w, zero_points.reshape(-1, *[1] * (rank - 1 - columns)))
+    product = Op(node.op, _centred(q, zero_point[0]), integers, **given)
+    per_channel = [-1, *[1] * (rank - 2)] if node.op == "Conv" else [-1]
+    scaled, bias = Op("Mul", product, (scale * scales).reshape(per_channel)), node.input(2)
+    if bias is ABSENT:
+        return scaled
+    return Op(
+        "Add",
+        scaled,
+        Op("Reshape", bias, per_channel) if node.op == "Conv" else Op("Mul", bias, np.float32(given.get("beta", 1))),
+    )
+
+
+def _centred(q: Value | Op, zero_point: Any) -> Op:
+    return Op("Sub", Op("Cast", q, to=FLOAT), Op("Cast", zero_point, to=FLOAT))
+
+
+@rewrite(Op("Cast", Op("MatMulInteger|ConvInteger", "q", "weight")))
+def multiply_as_floats(node: Node, q: Value, weight: Value) -> Replacement:
+    """float(an integer product) -> the float product of the same integers, with constant zero points."""
+    product = node.inputs[0].producer
+    assert product
+    zero_point, weight_zero_points = (np.uint8(0) if x is ABSENT else x for x in (product.input(2), product.input(3)))
+    fixed = not any(x.varies for x in product.inputs[1:]) and product.input(2).shape in (None, (), (1,))
+    if not fixed or node.output.dtype != np.float32 or q.shape is None:
+        return None
+    if product.op == "ConvInteger":
+        weight_zero_points = Op("Reshape", weight_zero_points, [-1, *[1] * (len(shape_of(weight)) - 1)])
+    operands = _centred(q, zero_point), _centred(weight, weight_zero_points)
+    return Op(product.op.removesuffix("Integer"), *operands, **product.attributes)
+
+
+@rewrite(Op("MaxPool", "q"))
+def pool_bytes_as_floats(node: Node, q: Value) -> Replacement:
+    """MaxPool(bytes) -> bytes(MaxPool(floats)), which keeps it in the layout of the convolutions around it."""
+    if q.dtype not in BYTES or len(node.outputs) > 1 or q.rank not in (3, 4):
+        return None
+    pooled, limits = Op("MaxPool", Op("Cast", q, to=FLOAT), **node.attributes), np.iinfo(q.dtype)
+    return Op("Cast", Op("Clip", pooled, *np.float32([limits.min, limits.max])), to=CODES[q.dtype])
+
+
+_DYNAMIC_PRODUCT = Op("Mul", Op("Cast", Op("MatMulInteger", "q", "weight", "zero_point")), Op("Mul", "scale", "scales"))
+
+
+def lower_dynamic_quantization(graph: Graph, *, per_row: bool) -> bool:
+    """Rewrite the products that ONNX Runtime's dynamic quantizer writes. Returns whether there were any.
+
+    per_row: give each row the scale that it would have alone. This changes what the graph computes for a batch.
+    """
+    build, lowered = GraphBuilder(graph), {}
+    for node in graph.nodes:
+        for names, (_, _, product, _) in _DYNAMIC_PRODUCT.matches(node.output, {}):
+            quantizer = names["q"].made_by("DynamicQuantizeLinear")
+            if not quantizer or quantizer.outputs != [names[name] for name in ("q", "scale", "zero_point")]:
+                continue
+            x, weight, scales = quantizer.inputs[0], names["weight"], names["scales"]
+            fixed = not (weight.varies or scales.varies or product.input(3).varies)
+            if (
+                not fixed
+                or weight.rank != 2
+                or scales.rank not in (0, 1)
+                or not all_float32(x, scales)
+                or len(shape_of(x)) < 2
+            ):
+                continue
+            if quantizer not in lowered:
+                lowered[quantizer] = _quantized_by_range(build, x, per_row)
+            centred, scale, shift = lowered[quantizer]
+            integers = _centred(weight, np.uint8(0) if product.input(3) is ABSENT else product.inputs[3]).build(
+                build, {}
+            )
+            assert integers.constant is not None
+            exact = Op("Sub", Op("MatMul", centred, integers), Op("Mul", shift, integers.constant.sum(axis=0)))
+            graph.replace(node.output, Op("Mul", exact, Op("Mul", scale, scales)).build(build, {}))
+            break
+    return bool(lowered)
+
+
+def _quantized_by_range(build: GraphBuilder, x: Value, per_row: bool) -> list[Value]:
+    """The bytes less 128, which keeps their sums small enough for float32; the scale; the zero point less 128."""
+    scale, zero_point = build.ops("DynamicRange", x, per_row=per_row)
+    steps = Op("Clip", Op("Add", Op("Round", Op("Div", x, scale)), zero_point), np.float32(0), np.float32(255))
+    centred, shift = _centred(Op("Cast", steps, to=UINT8), np.uint8(128)), Op("Sub", zero_point, np.float32(128))
+    return [centred.build(build, {}), scale, shift.build(build, {})]
+
+
+@rewrite(
+    Op("Dense|WindowConv", Op("Sub", Op("Cast", "q"), "zero_point")),
+    Op("Dense|WindowConv", Op("Cast", "q")),
+    duplicates=True,
+)
+def read_bytes(node: Node, q: Value, zero_point: Value | None = None) -> Replacement:
+    """product(float(q) - z) -> a product that reads the bytes itself."""
+    z, (first, *rest) = 0 if zero_point is None else zero_point.scalar, node.attributes["layers"]
+    if (
+        q.dtype not in BYTES
+        or q.shape != node.inputs[0].shape
+        or z not in range(np.iinfo(q.dtype).min, np.iinfo(q.dtype).max + 1)
+    ):
+        return None
+    layers = (replace(first, zero_point=int(z)), *rest)
+    return Op(node.op, q, *node.inputs[1:], **node.attributes | {"layers": layers})
+
+
+@rewrite(Op("QuantizeLinear", Op("Relu|LeakyRelu", Op("DequantizeLinear", "q"))))
+def keep_activation_quantized(node: Node, q: Value) -> Replacement:
+    """Quantize(relu(Dequantize(q))) -> relu on bytes that carry their scales, and ONNX's rounding."""
+    activation = node.inputs[0].producer
+    assert activation and activation.inputs[0].producer
+    given, wanted = _quantization(activation.inputs[0].producer), _quantization(node)
+    if not (given and wanted and q.dtype in BYTES and node.output.dtype == q.dtype and operator_of(activation)):
+        return None
+    if q.made_by("QuantizeLinear"):
+        return None  # as arithmetic, it fuses into whatever made q
+    looked_up = Op(activation.op, Op("Identity", q, quantization=given), quantization=wanted, **activation.attributes)
+    return Op("Identity", looked_up, quantization=None)
+
+
+def _quantization(node: Node) -> Quantization | None:
+    scale, zero_point = node.inputs[1], 0 if node.input(2) is ABSENT else node.inputs[2].scalar
+    plain = node.attributes.keys() <= {"axis", "saturate"} and scale.dtype == np.float32
+    return Quantization(scale.scalar, zero_point) if plain and scale.scalar and zero_point is not None else None
