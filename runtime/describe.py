@@ -54,7 +54,7 @@ def _memory(model: PreparedModel) -> list[str]:
         while plan is None or plan.stop < len(model.steps):
             plan = planner.plan(plan, {slot: example(slot) for slot in arrived}, resize)
             arena_bytes = max(arena_bytes, plan.arena_bytes)
-            arrived = plan.calls[-1][0].outputs if plan.calls else ()
+            arrived = plan.unknown
     except RunError:
         return [weights, "arena and scratch: depend on the inputs' sizes"]
     sizes = f"with every open size at {EXAMPLE_SIZE}"

@@ -16,13 +16,13 @@ from .jit.target import Target
 from .kernel import Call
 from .kernels.layout import RowMajorCopier
 from .memory import Workspace, allocate
-from .plan import Plan, Planner, failure, size_bytes, type_of_data
+from .plan import ByImage, Plan, Planner, failure, size_bytes, type_of_data
 from .prepare import load_graph, prepare
 from .program import PreparedModel, Step
 from .threads import Threads
 
 Callback = Callable[[str, list[Any], list[Any]], None]
-"""Takes a node's name, inputs and outputs. The arrays are only valid during the call."""
+"""Takes a node's name, inputs and outputs. The arrays are valid only during the call, and may hold one image of a batch."""
 
 PLANS_CACHED = 128
 
@@ -143,11 +143,14 @@ class Engine:
         with np.errstate(all="ignore"):
             while plan is None or plan.stop < len(self._steps):
                 plan = self._plan(plan, {slot: tensors[slot] for slot in arrived})
-                for slot, array in (*plan.static.items(), *plan.views.items()):
+                for slot, array in plan.views.items():
                     tensors[slot] = array
-                for step, call in plan.calls:
-                    self._execute(step, call, tensors)
-                    arrived = step.outputs
+                for each in plan.calls:
+                    if isinstance(each, ByImage):
+                        self._execute_by_image(each, tensors)
+                    else:
+                        self._execute(each.step, each.call, tensors)
+                arrived = plan.unknown
         self._results = self._collect(tensors)
         return {name: self._results[name] for name in self.model.outputs}
 
@@ -174,6 +177,14 @@ class Engine:
         kernel.reshape(call)
         call.workspace.reserve(call.workspace_bytes, f"kernel {type(kernel).__name__}")
         return call
+
+    def _execute_by_image(self, run: ByImage, tensors: list[Any]) -> None:
+        for image in range(run.images):
+            own = tensors.copy()
+            for slot in run.whole:
+                own[slot] = tensors[slot][image : image + 1]
+            for _, step, call in run.calls:
+                self._execute(step, call, own)
 
     def _execute(self, step: Step, call: Call, tensors: list[Any]) -> None:
         """Pre-process, run, post-process."""

@@ -79,6 +79,10 @@ class Kernel:
             raise UnknownError
         return self.operator.infer(inputs, self.keywords)
 
+    def keeps_images_apart(self, call: Call) -> bool:
+        """Whether it may be given each image of a batch in turn, where its variable inputs and outputs have four axes."""
+        return False
+
     def reshape(self, call: Call) -> None:
         """Set `call.workspace_bytes` and `call.state` for these shapes."""
 

@@ -42,7 +42,10 @@ class Function:
         return Expr(self, INDEX, self._load_argument(Argument("size"), "i64"))
 
     def _next_argument(self, argument: Argument, dtype: Any) -> Pointer:
-        return Pointer(self, np.dtype(dtype), self._load_argument(argument, "ptr"))
+        """An array is passed as its object, whose first field is its data's address. Asking Python for that is slow."""
+        array = self._load_argument(argument, "ptr")
+        field = self.assign(f"getelementptr i8, ptr {array}, i64 {object.__basicsize__}", self._entry)
+        return Pointer(self, np.dtype(dtype), self.assign(f"load ptr, ptr {field}", self._entry))
 
     def _load_argument(self, argument: Argument, kind: str) -> str:
         slot = self.assign(f"getelementptr i64, ptr %arguments, i64 {len(self._arguments)}", self._entry)

@@ -33,30 +33,39 @@ class MachineCode:
         return {name: value for name, value in vars(self).items() if name != "_loaded"}
 
     @cached_property
-    def _loaded(self) -> tuple[Any, list[int], list[tuple[int, Argument]], struct.Struct]:
-        words = [argument.weight.array.ctypes.data if argument.weight else 0 for argument in self.arguments]
-        passed = [(at, each) for at, each in enumerate(self.arguments) if each.kind in ("input", "output", "size")]
+    def _loaded(self) -> tuple[Any, list[int], list[tuple[int, Any, bool]], struct.Struct]:
+        words = [id(argument.weight.array) if argument.weight else 0 for argument in self.arguments]
+        passed = [
+            (at, argument.dtype, argument.kind == "output")
+            for at, argument in enumerate(self.arguments)
+            if argument.kind in ("input", "output", "size")
+        ]
         return _load(self.object_file, self.target), words, passed, struct.Struct(f"{len(words)}q")
 
     def __call__(self, operands: Sequence[Any], workspace: np.ndarray, threads: Threads) -> None:
         """Each thread gets an equal part of the workspace."""
         function, words, passed, layout = self._loaded
-        claimed_tasks, words = ctypes.c_int64(), words.copy()
-        for (at, argument), operand in zip(passed, operands, strict=True):
-            words[at] = operand if argument.kind == "size" else _address(operand, argument)
-        words[:2] = ctypes.addressof(claimed_tasks), workspace.ctypes.data
+        words = words.copy()
+        for (at, dtype, is_written), operand in zip(passed, operands, strict=True):
+            if dtype is None:
+                words[at] = operand
+            elif (
+                isinstance(operand, np.ndarray)
+                and operand.dtype == dtype
+                and (flags := operand.flags).c_contiguous
+                and (flags.writeable or not is_written)
+            ):
+                words[at] = id(operand)
+            else:
+                raise ValueError(f"it needs a contiguous array of {dtype}")
+        threads.claimed_tasks[0] = 0
+        words[:2] = id(threads.claimed_tasks), id(workspace)
         if threads.count == 1 or not self.shares_tasks:
             function(layout.pack(*words))
         else:
             each_bytes = workspace.size // threads.count // ALIGNMENT * ALIGNMENT
-            threads.each(lambda thread: function(layout.pack(words[0], words[1] + thread * each_bytes, *words[2:])))
-
-
-def _address(array: np.ndarray, argument: Argument) -> int:
-    flags = array.flags
-    if array.dtype != argument.dtype or not flags.c_contiguous or (argument.kind == "output" and not flags.writeable):
-        raise ValueError(f"its {argument.kind} must be a contiguous {argument.dtype} array, not {array.dtype}")
-    return array.ctypes.data
+            parts = [workspace[thread * each_bytes :] for thread in range(threads.count)]
+            threads.each(lambda thread: function(layout.pack(words[0], id(parts[thread]), *words[2:])))
 
 
 def _machine(target: Target) -> Any:

@@ -18,7 +18,7 @@ from ..operators.define import shape_of
 from .elementwise import load_or_splat
 from .layout import transpose_square
 from .normalization import exponentiate_row
-from .product import ROW_MULTIPLE, copy_panel, multiply, panels, rows_of
+from .product import ROW_MULTIPLE, Store, copy_panel, multiply, panels, rows_of
 from .tuned import NodeFunction, TunedKernel
 
 QUERIES = ROW_MULTIPLE
@@ -140,7 +140,7 @@ def _attend(f: Function, heads: Heads, q: Matrix, k: Matrix, v: Matrix, biases: 
 
         block = rows_of(q.start + first * q.stride, q.stride, heads.depth)
         for panel in panels(f, k.rows, KEY_VECTORS):
-            multiply(f, rows, block, keys + panel.column * heads.depth, panel, store_scores)
+            multiply(f, rows, block, keys + panel.column * heads.depth, panel, Store(store_scores))
         for row in f.range(0, rows):
             own = scores + row * padded
 
@@ -150,7 +150,9 @@ def _attend(f: Function, heads: Heads, q: Matrix, k: Matrix, v: Matrix, biases: 
 
             shares[row] = _share(heads, exponentiate_row(f, biased, own, k.rows).lane(0), k.rows)
         for panel in panels(f, heads.value_depth):
-            multiply(f, rows, rows_of(scores, padded, k.rows), values + k.rows * panel.column, panel, store_result)
+            multiply(
+                f, rows, rows_of(scores, padded, k.rows), values + k.rows * panel.column, panel, Store(store_result)
+            )
 
 
 def _share(heads: Heads, total: Expr, keys: Expr) -> Expr:

@@ -55,7 +55,7 @@ def _slide(f: NodeFunction, node: Node, x: Pointer, g: Geometry, fill: float, ta
                                 totals[position].set(fold(vector, totals[position].value))
                 for at, total in enumerate(totals):
                     with f.when(first + at < g.out_width):
-                        store(line * g.out_width + first + at, channel, total.value, mask)
+                        store.write(line * g.out_width + first + at, channel, total.value, mask)
 
 
 def _fits(node: Node) -> bool:
@@ -101,9 +101,9 @@ class SlidingPool(SlidingKernel):
 
         def store_mean(pixel: Expr, channel: Index, total: Expr, mask: Expr | None) -> None:
             seen = _taps_counted(planar(node.attributes["window"]), g, pixel, node.attributes["pooling"] != "mean")
-            store(pixel, channel, total / seen.to(np.float32), mask)
+            store.write(pixel, channel, total / seen.to(np.float32), mask)
 
-        _slide(f, node, f.input(node.inputs[0]), g, 0.0, lambda *_: Expr.__add__, store_mean)
+        _slide(f, node, f.input(node.inputs[0]), g, 0.0, lambda *_: Expr.__add__, Store(store_mean))
 
 
 def _taps_counted(window: Window, g: Geometry, pixel: Expr, with_padding: bool) -> Expr:

@@ -44,7 +44,11 @@ def epilogue(
 
         (out + row * width).store(column, evaluate(f, layer.epilogue, [sums, *map(load, extras)]), mask)
 
-    return store
+    def touches(row: Expr, column: Index) -> list[Pointer]:
+        whole = (f.input(x) + first_row * width for x in extras if x.varies and shape_of(x)[-1] != 1)
+        return [start + row * width + first_column + column for start in (out, *whole)]
+
+    return Store(store, touches)
 
 
 def normalize_rows(
@@ -93,9 +97,12 @@ class PackedDense(TunedKernel):
                     packed = PackedWeight(x, matrix[None], depth, node.precision)
                     store = epilogue(f, layer, extras, out, width, first)
                     packed.multiply(rows, rows_of(x, depth, depth), store, f.workspace + block_rows * hidden)
-                    x, self.row_floats = out, max(self.row_floats, hidden + packed.scratch_floats)
+                    x, self.row_floats = out, max(self.row_floats, hidden + packed.row_floats)
                 normalize_rows(f, layer, affine, x, out, rows, width)
                 x, depth, spare = out, width, spare + block_rows * round_up(width, f.lanes)
+
+    def keeps_images_apart(self, call: Call) -> bool:
+        return True
 
     def sizes(self, call: Call, x: Shape, *_: object) -> tuple[int, int]:
         rows = math.prod(x[:-1])

@@ -9,37 +9,28 @@ import numpy as np
 from ..jit.function import Function
 from ..jit.target import Target
 from ..jit.values import Index, Pointer
-from .narrow import FORMATS, Format, is_faster
+from .narrow import FORMATS, Format, InWords, is_faster
 
 
-@dataclass(frozen=True)
-class WholeRow:
+class WholeRow(InWords):
     """The whole depth is one block, with a scale of 1."""
-
-    format: Format
-    depth: int
-    zero_point: int
-    signed: bool
 
     @staticmethod
     def of(weight: np.ndarray, x: np.dtype, zero_point: int, target: Target) -> "WholeRow | None":
         """None if float32 is as fast on this CPU, or if the weights are not integers whose sums fit 32 bits."""
-        if not np.array_equal(weight, np.rint(weight)) or 255 * np.abs(weight).sum(axis=0).max() >= 2**30:
+        if not np.array_equal(weight, np.rint(weight)) or 255 * np.abs(weight).sum(axis=0, dtype=float).max() >= 2**30:
             return None
         for name, form in reversed(FORMATS.items()):
             if is_faster(name, target) and -form.largest - 1 <= weight.min() and weight.max() <= form.largest:
-                return WholeRow(form, len(weight), zero_point, x.kind == "i")
+                return WholeRow(form, weight, zero_point, signed=x.kind == "i")
         return None
 
-    @property
-    def words(self) -> int:
-        return math.ceil(self.depth / self.format.per_word)
+    def __init__(self, form: Format, weight: np.ndarray, zero_point: int, *, signed: bool) -> None:
+        self.format, self.signed, self.depth = form, signed, math.ceil(len(weight) / form.per_word)
+        padded = np.pad(weight.astype(form.dtype), [(0, self.depth * form.per_word - len(weight)), (0, 0)])
+        self.weight = form.as_words(padded[None], zero_point + 128 * signed)
 
-    def narrow_weight(self, weight: np.ndarray) -> tuple[np.ndarray, None]:
-        padded = np.pad(weight.astype(self.format.dtype), [(0, self.words * self.format.per_word - self.depth), (0, 0)])
-        return self.format.as_words(padded[None], self.zero_point + 128 * self.signed), None
-
-    def narrow_row(self, f: Function, stretches: Iterable[tuple[list[Pointer], Index]], out: Pointer) -> None:
+    def prepare_row(self, f: Function, stretches: Iterable[tuple[list[Pointer], Index]], out: Pointer) -> None:
         """The bytes are made unsigned. Whatever follows the last meets weights of 0."""
         done, values = f.variable(0), out.view(self.format.dtype)
         lanes = f.lanes * self.format.per_word
@@ -55,4 +46,4 @@ class WholeRow:
             if length % lanes:
                 copy(length - length % lanes, length % lanes)
             done.set(done.value + length)
-        out.view(np.float32)[self.words] = 1.0
+        out[self.depth] = 1.0

@@ -61,6 +61,9 @@ class SwapAxes(TunedKernel):
         self.first, self.second = self._groups(permutation(node)) or (0, 0)
         _emit_transpose(f, f.input(node.inputs[0]), f.outputs[0])
 
+    def keeps_images_apart(self, call: Call) -> bool:
+        return self.first > 0
+
     def sizes(self, call: Call, x: Shape) -> list[int]:
         return [math.prod(axes) for axes in (x[: self.first], x[self.second :], x[self.first : self.second])]
 

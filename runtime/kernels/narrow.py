@@ -1,7 +1,7 @@
 """Products in int16 and int8. A 32-bit word holds two or four values, and one instruction multiplies and adds them all.
 
 The depth is cut into blocks. Each block of each row has its own scale, so a row never depends on its batch, and each
-column of the weight has one. A block is `words` words and one more: a row's holds its scale, and the weight's holds
+column of the weight has one. A block is `depth` words and one more: a row's holds its scale, and the weight's holds
 what the sums start from.
 """
 
@@ -16,6 +16,7 @@ from ..jit.function import Function
 from ..jit.math import ROUNDER, across_lanes
 from ..jit.target import Target
 from ..jit.values import Expr, Index, Pointer, fma, intrinsic, maximum, minimum, where
+from .product import Arithmetic, Tile
 
 INT16_NORM = 46_000
 """Two blocks with this L2 norm, and up to 0.5 * sqrt(length) more from rounding, have a product under 2^31."""
@@ -72,29 +73,30 @@ def is_faster(precision: str, target: Target) -> bool:
     return target.name != "generic" and (precision == "int16" or _has_vnni(target))
 
 
-@dataclass(frozen=True)
-class Blocks:
-    """How a stretch of the depth is cut."""
+class InWords(Arithmetic):
+    """Each block is summed apart, exactly, then scaled and added to the float sums."""
 
     format: Format
-    stretch: int
-    size: int
+    panel_extra = row_extra = 1
 
-    @staticmethod
-    def of(precision: str, stretch: int, lanes: int) -> "Blocks":
-        count = math.ceil(stretch / FORMATS[precision].longest_block)
-        return Blocks(FORMATS[precision], stretch, math.ceil(stretch / count / lanes) * lanes)
+    def add(self, tile: Tile, starts: list[Pointer], weights: Pointer, depth: Index) -> None:
+        exact = [[tile.f.variable(start) for start in tile.columns(weights, depth)] for _ in starts]
+        tile.sweep([start.view(np.int32) for start in starts], weights, depth, exact, self.format.accumulate)
+        for start, totals, blocks in zip(starts, tile.sums, exact, strict=True):
+            for total, block in zip(totals, blocks, strict=True):
+                total.set(fma(block.value.to(np.float32), start[depth], total.value))
 
-    @property
-    def count(self) -> int:
-        return math.ceil(self.stretch / self.size)
 
-    @property
-    def words(self) -> int:
-        return self.size // self.format.per_word
+class Blocks(InWords):
+    """Float rows and weights, narrowed. Each stretch of the depth is cut into equal blocks."""
 
-    def narrow_weight(self, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """[depth, width] -> its words, and each column's scale."""
+    def __init__(self, precision: str, weight: np.ndarray, stretch: int, lanes: int) -> None:
+        self.format, self.stretch = FORMATS[precision], stretch
+        self.size = math.ceil(stretch / math.ceil(stretch / self.format.longest_block) / lanes) * lanes
+        self.count, self.depth = math.ceil(stretch / self.size), self.size // self.format.per_word
+        self.weight, self.scales = self._narrowed(weight.astype(np.float32, copy=False))
+
+    def _narrowed(self, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         form, width = self.format, weight.shape[1]
         padding = [(0, 0), (0, self.count * self.size - self.stretch), (0, 0)]
         blocks = np.pad(weight.reshape(-1, self.stretch, width), padding).reshape(-1, self.size, width)
@@ -106,12 +108,12 @@ class Blocks:
 
         return form.as_words(integers, form.offset), peaks / steps
 
-    def narrow_row(self, f: Function, stretches: Iterable[tuple[list[Pointer], Index]], out: Pointer) -> None:
+    def prepare_row(self, f: Function, stretches: Iterable[tuple[list[Pointer], Index]], out: Pointer) -> None:
         whole, done = self.stretch // self.size, f.variable(0)
 
         def narrow_next(x: Pointer, length: int) -> None:
             self._narrow_block(f, x, length, out + done.value)
-            done.set(done.value + self.words + 1)
+            done.set(done.value + self.depth + 1)
 
         for (start,), _ in stretches:
             for block in f.range(0, whole):
@@ -133,7 +135,7 @@ class Blocks:
         def store(values: list[Expr], scale: Expr) -> None:
             for i, value in enumerate(values):
                 out.view(form.dtype).store(i * f.lanes, value.view(np.int32).to(form.dtype))
-            out.view(np.float32)[self.words] = scale.lane(0)
+            out[self.depth] = scale.lane(0)
 
         rounder, factor = ROUNDER + form.offset, unit * steps
         store([fma(vector, factor, rounder) for vector in vectors], peak / steps)

@@ -43,6 +43,9 @@ class PixelMean(TunedKernel):
             for i, mask in f.vectors(channels):
                 out.store(i, out.load(i, mask) / pixels.to(np.float32), mask)
 
+    def keeps_images_apart(self, call: Call) -> bool:
+        return True
+
     def sizes(self, call: Call, x: Shape, *_: object) -> list[int]:
         return [x[0], math.prod(x[1:-1]), x[-1]]
 

@@ -2,19 +2,18 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from ..jit.function import Function
 from ..jit.target import Target
-from ..jit.values import Expr, Index, Pointer, fma, maximum, minimum
+from ..jit.values import Expr, Index, Pointer, Variable, fma, maximum, minimum
 from ..memory import aligned_empty, round_up
-from .narrow import Format
 
 Left = Callable[[list[Expr]], Iterable[tuple[list[Pointer], Index]]]
 """Given a tile's rows: for each stretch of the depth, where it starts in each row, and its length."""
-Store = Callable[[Expr, Index, Expr, Expr | None], None]
-"""Takes a row, a column, the vector of sums that starts there, and its mask. It may get the last row more than once."""
+Sums = list[list[Variable]]
 
 FETCHED_PANEL_BYTES = 16 << 10
 ROW_MULTIPLE = 24
@@ -26,16 +25,26 @@ def panel_vectors(target: Target) -> int:
     return target.registers // 8
 
 
-def pack(weight: np.ndarray, target: Target) -> np.ndarray:
+def pack(weight: np.ndarray, target: Target, vectors: int | None = None) -> np.ndarray:
     """[..., depth, width] as panels of columns, each [depth, its columns] and padded to whole vectors."""
     *leading, depth, width = weight.shape
-    step, padded = panel_vectors(target) * target.lanes, round_up(width, target.lanes)
+    step, padded = (vectors or panel_vectors(target)) * target.lanes, round_up(width, target.lanes)
     packed = aligned_empty((*leading, depth * padded), weight.dtype)
     for start in range(0, width, step):
         stop = min(start + step, padded)
         panel = packed[..., start * depth : stop * depth].reshape(*leading, depth, stop - start, copy=False)
         panel[..., : width - start], panel[..., width - start :] = weight[..., start:stop], 0
     return packed
+
+
+@dataclass(frozen=True)
+class Store:
+    """What becomes of the sums. It may get the last row more than once."""
+
+    write: Callable[[Expr, Index, Expr, Expr | None], None]
+    """Takes a row, a column, the vector of sums that starts there, and its mask."""
+    touches: Callable[[Expr, Index], list[Pointer]] = lambda row, column: []
+    """Memory that `write` will need, to be fetched while the sums are made. Tiles jump about too much for the CPU."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +73,58 @@ def rows_of(matrix: Pointer, stride: Index, depth: Index) -> Left:
     return lambda rows: [([matrix + row * stride for row in rows], depth)]
 
 
+class Tile:
+    """A few rows by a panel's columns, whose sums stay in registers."""
+
+    def __init__(self, f: Function, height: int, vectors: int, fetch_next: Callable[[int], None]) -> None:
+        self.f, self.width, self._fetch_next = f, vectors * f.lanes, fetch_next
+        self.sums = [[f.variable(0.0) for _ in range(vectors)] for _ in range(height)]
+
+    def columns(self, weights: Pointer, d: Index) -> list[Expr]:
+        return [weights.load(d * self.width + j) for j in range(0, self.width, self.f.lanes)]
+
+    def turns(self, count: Index, stride: int = 1) -> Iterator[Expr]:
+        """The innermost loop. Each turn takes `stride` of the depth."""
+        for turn in self.f.range(0, count):
+            yield turn
+            self._fetch_next(stride)
+
+    def sweep(
+        self, starts: list[Pointer], weights: Pointer, depth: Index, totals: Sums | None = None, accumulate: Any = fma
+    ) -> None:
+        """totals[i][j] += starts[i][d] * weights[d][vector j], for each d in order."""
+        for d in self.turns(depth):
+            columns = self.columns(weights, d)
+            for start, row in zip(starts, totals or self.sums, strict=True):
+                element = start[d].splat(self.f.lanes)
+                for column, total in zip(columns, row, strict=True):
+                    total.set(accumulate(element, column, total.value))
+
+
+class Arithmetic:
+    """How a tile multiplies. This one is plain float32; the others recast the weight, and each row before its use."""
+
+    vectors: int | None = None
+    height: int | None = None
+    """Of a whole tile, if not the usual."""
+    panel_extra = row_extra = 0
+    """What follows each stretch of the depth, in the weight and in a prepared row."""
+    weight: np.ndarray
+    scales: np.ndarray | None = None
+    """What each column of the result is to be multiplied by."""
+    depth: int
+    """Of a prepared stretch."""
+
+    def prepare_row(self, f: Function, stretches: Iterable[tuple[list[Pointer], Index]], out: Pointer) -> None:
+        raise NotImplementedError
+
+    def add(self, tile: Tile, starts: list[Pointer], weights: Pointer, depth: Index) -> None:
+        tile.sweep(starts, weights, depth)
+
+
+PLAIN = Arithmetic()
+
+
 # for each tile of rows:                          (past the last row, a tile repeats it)
 #     sums[i][j] = 0
 #     for d in the depth, in order:               (so that a row's result is the same in any tile)
@@ -76,47 +137,40 @@ def multiply(
     right: Pointer,
     panel: Panel,
     store: Store,
-    narrow: Format | None = None,
+    arithmetic: Arithmetic = PLAIN,
     stream_depth: int = 0,
 ) -> None:
     """All the rows times one packed panel, which starts at `right`.
 
-    narrow: each stretch is a block of integers. It is summed apart, then scaled and added to the float sums.
     stream_depth: the panel's depth, if another follows it in memory. That one is fetched while this one is used.
     """
     vectors = len(panel.masks)
-    height, step = min(8, f.target.registers * 3 // 4 // vectors), vectors * f.lanes
-    accumulate = narrow.accumulate if narrow else fma
-    fetched, fetch_step = f.variable(stream_depth * step), minimum((rows + step * height - 1) // maximum(rows, 1), 16)
+    height, width = arithmetic.height or min(8, f.target.registers * 3 // 4 // vectors), vectors * f.lanes
+    fetched, pace = f.variable(stream_depth * width), (rows + width * height - 1) // maximum(rows, 1)
+
+    def fetch_next(stride: int) -> None:
+        if stream_depth * width * 4 >= FETCHED_PANEL_BYTES:
+            right.prefetch(fetched.value)
+            fetched.set(fetched.value + steps[stride])
+
+    steps = {stride: minimum(pace * stride, 16) for stride in (1, 3)}
     for first in f.range(0, rows, height):
-        tile = [first, *(minimum(first + i, rows - 1) for i in range(1, height))]
-        sums = [[f.variable(0.0) for _ in range(vectors)] for _ in tile]
-        done = f.variable(0)
-        for starts, depth in left(tile):
-            weights, totals = right + done.value * step, sums
-            if narrow:
-                totals = [[f.variable(weights.load(depth * step + j * f.lanes)) for j in range(vectors)] for _ in tile]
-            for d in f.range(0, depth):
-                columns = [weights.load(d * step + j * f.lanes) for j in range(vectors)]
-                for start, row in zip(starts, totals, strict=True):
-                    element = start[d].splat(f.lanes)
-                    for column, total in zip(columns, row, strict=True):
-                        total.set(accumulate(element, column, total.value))
-                if stream_depth * step * 4 >= FETCHED_PANEL_BYTES:
-                    right.prefetch(fetched.value)
-                    fetched.set(fetched.value + fetch_step)
-            for start, row, exact in zip(starts, sums, totals, strict=True) if narrow else ():
-                scale = start.view(np.float32)[depth]
-                for total, block in zip(row, exact, strict=True):
-                    total.set(fma(block.value.to(np.float32), scale, total.value))
-            done.set(done.value + depth + bool(narrow))
-        for index, row in zip(tile, sums, strict=True):
+        indices = [first, *(minimum(first + i, rows - 1) for i in range(1, height))]
+        for index in indices:
+            for line in store.touches(index, panel.column):
+                for at in range(0, width, 64 // line.dtype.itemsize):
+                    line.prefetch(at)
+        tile, done = Tile(f, height, vectors, fetch_next), f.variable(0)
+        for starts, depth in left(indices):
+            arithmetic.add(tile, starts, right + done.value * width, depth)
+            done.set(done.value + depth + arithmetic.panel_extra)
+        for index, row in zip(indices, tile.sums, strict=True):
             for j, (total, mask) in enumerate(zip(row, panel.masks, strict=True)):
-                store(index, panel.column + j * f.lanes, total.value, mask)
+                store.write(index, panel.column + j * f.lanes, total.value, mask)
 
 
 def into(matrix: Pointer, stride: Index) -> Store:
-    return lambda row, column, sums, mask: matrix.store(row * stride + column, sums, mask)
+    return Store(lambda row, column, sums, mask: matrix.store(row * stride + column, sums, mask))
 
 
 def copy_panel(f: Function, matrix: Pointer, stride: Index, depth: Index, panel: Panel, packed: Pointer) -> Pointer:

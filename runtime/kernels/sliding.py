@@ -78,5 +78,8 @@ class SlidingKernel(TunedKernel):
             raise ValueError("a batch may have at most 2**31 pixels")
         return [x[0], *sizes, *window.output(sizes), top, left, bottom, right]
 
+    def keeps_images_apart(self, call: Call) -> bool:
+        return True
+
     def sizes(self, call: Call, x: Shape, *_: object) -> list[int]:
         return self.geometry(x)

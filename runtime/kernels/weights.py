@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -11,7 +12,8 @@ from ..memory import round_up
 from .compact import Compact, as_floats
 from .integers import WholeRow
 from .narrow import Blocks
-from .product import ROW_MULTIPLE, Left, Store, multiply, pack, panels
+from .paired import Paired
+from .product import PLAIN, ROW_MULTIPLE, Arithmetic, Left, Store, multiply, pack, panels
 
 CACHED_WEIGHT_BYTES = 512 << 10
 LEAST_NARROWED = 48
@@ -37,45 +39,55 @@ class PackedWeight:
     """[groups, depth, width]. The left operand is read through pointers like `x`, in stretches of one length."""
 
     def __init__(self, x: Pointer, weight: np.ndarray, stretch: int, precision: str) -> None:
-        self.f, self.width = x.f, weight.shape[2]
-        self.words, self.scales = _words_for(x, weight, stretch, precision), None
-        if self.words:
-            narrowed, scales = self.words.narrow_weight(weight[0].astype(np.float32))
-            weight, self.scales = narrowed[None], None if scales is None else x.f.constant(scales)
-        self.depth, self.packed = weight.shape[1], as_floats(x.f.constant(pack(weight, x.f.target)))
-        self.scratch_floats = self.depth if self.words else 0
-        """For each row."""
+        f = self.f = x.f
+        how = self.arithmetic = _arithmetic_for(x, weight, stretch, precision) or PLAIN
+        weight = weight if how is PLAIN else how.weight[None]
+        (_, self.depth, self.width), self.packed = (
+            weight.shape,
+            as_floats(f.constant(pack(weight, f.target, how.vectors))),
+        )
+        self.scales = None if how.scales is None else f.constant(how.scales)
+        self.row_floats = (
+            0 if how is PLAIN else self.depth // (how.depth + how.panel_extra) * (how.depth + how.row_extra)
+        )
+        """Of scratch, for each row."""
 
     def multiply(self, rows: Expr, left: Left, store: Store, scratch: Pointer, group: Index = 0) -> None:
-        f = self.f
-        if self.words:
-            left = self._narrowed(self.words, rows, left, scratch.view(np.int32))
+        f, how = self.f, self.arithmetic
+        if how is not PLAIN:
+            left = self._prepared(rows, left, scratch)
         if self.scales:
-            store = partial(_rescaled, self.scales, store)
+            store = replace(store, write=partial(_rescaled, self.scales, store))
         weights = self.packed + group * (self.depth * round_up(self.width, f.lanes))
-        for panel in panels(f, self.width):
-            right = weights + panel.column * self.depth
-            multiply(f, rows, left, right, panel, store, self.words and self.words.format, stream_depth=self.depth)
+        for panel in panels(f, self.width, how.vectors):
+            multiply(f, rows, left, weights + panel.column * self.depth, panel, store, how, stream_depth=self.depth)
 
-    def _narrowed(self, words: Blocks | WholeRow, rows: Expr, left: Left, scratch: Pointer) -> Left:
-        """The rows are narrowed while they are in cache, once for all the panels."""
-        for row in self.f.range(0, rows):
-            words.narrow_row(self.f, left([row]), scratch + row * self.depth)
+    def _prepared(self, rows: Expr, left: Left, scratch: Pointer) -> Left:
+        """The rows are prepared while they are in cache, once for all the panels."""
+        f, how, stride = self.f, self.arithmetic, self.row_floats
+        for row in f.range(0, rows):
+            how.prepare_row(f, left([row]), scratch + row * stride)
+        for row in f.range(rows, (rows + ROW_MULTIPLE - 1) // ROW_MULTIPLE * ROW_MULTIPLE):  # tiles repeat the last
+            for i, mask in f.vectors(stride):
+                scratch.store(row * stride + i, scratch.load((rows - 1) * stride + i, mask), mask)
 
-        def blocks(tile: list[Expr]) -> Iterator[tuple[list[Pointer], Index]]:
-            for at in self.f.range(0, self.depth, words.words + 1):
-                yield [scratch + row * self.depth + at for row in tile], words.words
+        def stretches(tile: list[Expr]) -> Iterator[tuple[list[Pointer], Index]]:
+            for at in f.range(0, stride, how.depth + how.row_extra):
+                first = scratch + tile[0] * stride + at
+                yield [first + i * stride for i in range(len(tile))], how.depth
 
-        return blocks
+        return stretches
 
 
-def _words_for(x: Pointer, weight: np.ndarray, stretch: int, precision: str) -> Blocks | WholeRow | None:
+def _arithmetic_for(x: Pointer, weight: np.ndarray, stretch: int, precision: str) -> Arithmetic | None:
     if len(weight) > 1:
         return None
     if isinstance(x, Compact) and x.dtype != np.float16:
         return WholeRow.of(weight[0], x.dtype, x.zero_point, x.f.target)
-    return Blocks.of(precision, stretch, x.f.lanes) if precision != "float32" and can_narrow(weight) else None
+    if precision != "float32" and can_narrow(weight):
+        return Blocks(precision, weight[0], stretch, x.f.lanes)
+    return Paired.of(x.f, weight[0], stretch) if weight.dtype == np.float32 else None
 
 
 def _rescaled(scales: Pointer, store: Store, row: Expr, column: Index, sums: Expr, mask: Expr | None) -> None:
-    store(row, column, sums * scales.load(column, mask), mask)
+    store.write(row, column, sums * scales.load(column, mask), mask)

@@ -126,7 +126,7 @@ class WinogradConv(SlidingKernel):
                             with f.when(down * 4 + i < g.out_height):
                                 for j, vector in enumerate(_transform_output(row)):
                                     with f.when(across * 4 + j < g.out_width):
-                                        store(corner + g.out_width * i + j, panel.column + channel, vector, mask)
+                                        store.write(corner + g.out_width * i + j, panel.column + channel, vector, mask)
 
     def sizes(self, call: Call, x: Shape, *_: object) -> list[int]:
         geometry = self.geometry(x)

@@ -1,0 +1,125 @@
+"""float32 products faster than the CPU's multiply rate, where it has adders beside its multipliers, as AMD's Zen does.
+
+    x0 w0 + x1 w1 = (x0 + w1)(x1 + w0) - x0 x1 - w0 w1                                          (Winograd, 1968)
+
+The last two terms belong to a row alone and to a column alone, so two products cost one multiply-add and two adds. Of
+every three products, two go that way and one the plain way, which keeps both kinds of unit busy.
+
+The sums round as x + w does, so the rows, the columns and the depth are each scaled to a like size, by powers of two.
+The error is then a few times the plain way's, relative to a row's norm. Infinity in a row gives NaN.
+"""
+
+import operator
+from collections.abc import Iterable
+
+import numpy as np
+
+from ..jit.function import Function
+from ..jit.math import across_lanes
+from ..jit.target import Target
+from ..jit.values import Expr, Index, Pointer, fma, intrinsic, maximum
+from .product import Arithmetic, Tile
+
+LEAST_DEPTH, LEAST_WIDTH = 96, 64
+"""Below these, scaling the rows costs more than the adders save."""
+LEAST_EVENNESS = 0.5
+"""Mean magnitude over root mean square: 0.8 for normal weights. A sparse weight keeps small outputs apart from large
+inputs, and this arithmetic would not."""
+EXPONENT_BITS = 0x7F800000
+
+
+def _nearest_power_of_two(x: np.ndarray) -> np.ndarray:
+    return ((x * np.float32(2**0.5)).view(np.int32) & EXPONENT_BITS).view(np.float32)
+
+
+def _sizes(weight: np.ndarray, along: str) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's or column's size, and its reciprocal. Both are 0 for one of zeros."""
+    squares = np.einsum(f"dw,dw->{along}", weight, weight)
+    sizes = _nearest_power_of_two(np.sqrt(squares * np.float32(len(squares) / weight.size)))
+    return sizes, np.divide(1, sizes, where=sizes != 0, out=np.zeros_like(sizes))
+
+
+class Paired(Arithmetic):
+    """In each group of three vectors of the depth, the first is paired with the second.
+
+    After its depth, a row holds its scale and its own term, and a panel holds the columns' terms.
+    """
+
+    vectors, height, panel_extra, row_extra = 2, 12, 1, 16
+
+    @staticmethod
+    def of(f: Function, weight: np.ndarray, stretch: int) -> "Paired | None":
+        depth, width = weight.shape
+        if not has_spare_adders(f.target) or stretch < LEAST_DEPTH // 2 or depth < LEAST_DEPTH or width < LEAST_WIDTH:
+            return None
+        magnitudes = np.abs(weight, dtype=np.float32)
+        if not magnitudes.max() < 1e15 or ((magnitudes < 1e-15) & (magnitudes > 0)).all(axis=0).any():
+            return None
+        paired = Paired(f, weight, stretch)
+        return paired if paired.is_even else None
+
+    def __init__(self, f: Function, weight: np.ndarray, stretch: int) -> None:
+        self.stretch, self.depth, lanes = stretch, len(weight), f.lanes
+        weight = weight.astype(np.float32)
+        first, inverse = _sizes(weight, "w")
+        weight *= inverse
+        # Mixed signs keep a row's own term small when all its values are positive, as after a Relu.
+        signs = np.random.default_rng(0).choice(np.float32([-1, 1]), self.depth)
+        factors, inverse = _sizes(weight, "d")
+        weight *= (inverse * signs)[:, None]
+        second, inverse = _sizes(weight, "w")
+        weight *= inverse
+        self.is_even = np.abs(weight).mean() >= LEAST_EVENNESS * np.sqrt(np.vdot(weight, weight) / weight.size)
+
+        self.groups = self.depth // (3 * lanes)
+        grouped = weight[: self.groups * 3 * lanes].reshape(self.groups, 3, lanes, -1)
+        terms = np.einsum("glw,glw->gw", grouped[:, 0], grouped[:, 1]).sum(axis=0)
+        in_turn = grouped.swapaxes(1, 2).reshape(-1, weight.shape[1])
+        self.weight, self.scales = np.vstack([in_turn, weight[len(in_turn) :], -terms]), first * second
+        self.factors = factors * signs
+
+    def prepare_row(self, f: Function, stretches: Iterable[tuple[list[Pointer], Index]], out: Pointer) -> None:
+        factors, done, peak, total = f.constant(self.factors), f.variable(0), f.variable(0.0), f.variable(0.0)
+        for (start,), _ in stretches:
+            for i, mask in f.vectors(self.stretch):
+                x = start.load(i, mask) * factors.load(done.value + i, mask)
+                peak.set(maximum(abs(x), peak.value))
+                total.set(total.value + abs(x))
+                out.store(done.value + i, x, mask)
+            done.set(done.value + self.stretch)
+        # The root of the largest times the mean is at least the root mean square, and cannot overflow.
+        mean = across_lanes(operator.add, total.value) * (1 / self.depth)
+        size = intrinsic("sqrt", across_lanes(maximum, peak.value)) * intrinsic("sqrt", mean)
+        scale = (size.view(np.int32) & EXPONENT_BITS).view(np.float32)
+        inverse, term = (0x7F000000 - scale.view(np.int32)).view(np.float32), f.variable(0.0)
+        grouped = self.groups * 3 * f.lanes
+        for i in f.range(0, grouped, 3 * f.lanes):
+            vectors = [out.load(i + k * f.lanes) * inverse for k in range(3)]
+            term.set(fma(vectors[0], vectors[1], term.value))
+            for k, vector in enumerate(vectors):
+                out.store(i + k * f.lanes, vector)
+        for i, mask in f.vectors(self.depth - grouped):
+            out.store(grouped + i, out.load(grouped + i, mask) * inverse, mask)
+        out[self.depth], out[self.depth + 1] = scale.lane(0), (across_lanes(operator.add, term.value) * -scale).lane(0)
+
+    def add(self, tile: Tile, starts: list[Pointer], weights: Pointer, depth: Index) -> None:
+        f, grouped = tile.f, self.groups * 3 * tile.f.lanes
+        for row in tile.sums:
+            for total, term in zip(row, tile.columns(weights, self.depth), strict=True):
+                total.set(term)
+        for first in f.range(0, grouped, 3 * f.lanes):
+            for lane in tile.turns(f.lanes, stride=3):
+                columns = [tile.columns(weights, first + 3 * lane + k) for k in range(3)]
+                for start, row in zip(starts, tile.sums, strict=True):
+                    x0, x1, x2 = ((start + first)[lane + k * f.lanes] for k in range(3))
+                    for total, w0, w1, w2 in zip(row, *columns, strict=True):
+                        total.set(fma(x2, w2, fma(x0 + w1, x1 + w0, total.value)))
+        if grouped < self.depth:
+            tile.sweep([start + grouped for start in starts], weights + grouped * tile.width, self.depth - grouped)
+        for start, row in zip(starts, tile.sums, strict=True):
+            for total in row:
+                total.set(fma(total.value, start[self.depth], start[self.depth + 1]))
+
+
+def has_spare_adders(target: Target) -> bool:
+    return target.name == "avx512" and "sse4a" in target.features  # which only AMD has
