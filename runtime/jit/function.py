@@ -105,10 +105,13 @@ class Function:
             go_on_if(task < count)
             yield task
 
-    def vectors(self, count: Index) -> Iterator[tuple[Index, Expr | None]]:
+    def vectors(self, count: Index, unroll: int = 1) -> Iterator[tuple[Index, Expr | None]]:
         """Positions a vector apart over `count` elements, each with its mask: None, but for a last partial vector."""
-        whole = count // self.lanes * self.lanes
-        for i in self.range(0, whole, self.lanes):
+        step = unroll * self.lanes
+        whole, unrolled = count // self.lanes * self.lanes, count // step * step if unroll > 1 else 0
+        for first in self.range(0, unrolled, step) if unroll > 1 else ():
+            yield from ((first + at, None) for at in range(0, step, self.lanes))
+        for i in self.range(unrolled, whole, self.lanes):
             yield i, None
         if isinstance(count, Expr):
             with self.when(whole < count):

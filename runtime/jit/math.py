@@ -1,10 +1,13 @@
 """Functions of float32 vectors, within a few units in the last place. NaN gives NaN."""
 
 import math
+from collections import deque
+from functools import reduce
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from .function import Function
 from .values import Expr, fma, intrinsic, maximum, minimum, where
 
 ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits of the significand
@@ -99,6 +102,24 @@ def across_lanes(combine: Callable[[Expr, Expr], Expr], x: Expr) -> Expr:
     while distance := distance // 2:
         x = combine(x, x.shuffle([lane ^ distance for lane in range(x.type.lanes)]))
     return x
+
+
+class Total:
+    """Vectors combined in four chains, which overlap their latencies. Feed it from `f.vectors(count, Total.CHAINS)`."""
+
+    CHAINS = 4
+
+    def __init__(self, f: Function, combine: Callable[[Expr, Expr], Expr]) -> None:
+        self._combine, self._chains = combine, deque(f.variable(0.0) for _ in range(self.CHAINS))
+
+    def add(self, vector: Expr) -> None:
+        self._chains[0].set(self._combine(vector, self._chains[0].value))
+        self._chains.rotate()
+
+    @property
+    def value(self) -> Expr:
+        """In every lane."""
+        return across_lanes(self._combine, reduce(self._combine, (chain.value for chain in self._chains)))
 
 
 def transposed(rows: Sequence[Expr]) -> list[Expr]:

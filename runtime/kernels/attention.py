@@ -143,6 +143,9 @@ def _attend(f: Function, heads: Heads, q: Matrix, k: Matrix, v: Matrix, biases: 
             multiply(f, rows, block, keys + panel.column * heads.depth, panel, Store(store_scores))
         for row in f.range(0, rows):
             own = scores + row * padded
+            for matrix, depth in ((q, heads.depth), (k, heads.depth), (v, heads.value_depth), (out, heads.value_depth)):
+                for line in range(depth, 2 * depth, 16):  # the next head's, whose rows are too far apart to foresee
+                    matrix.start.prefetch((first + row) * matrix.stride + line)
 
             def biased(key: Index, mask: Expr | None, own: Pointer = own, query: Expr = first + row) -> Expr:
                 terms = (load_or_splat(f, b.start + query * b.query_stride, b.key_stride, key, mask) for b in biases)

@@ -1,13 +1,12 @@
 """The scale and zero point of dynamic quantization, in one sweep."""
 
 import math
-from functools import reduce
 
 import numpy as np
 
 from ..dims import Shape
 from ..graph import Node
-from ..jit.math import across_lanes
+from ..jit.math import Total
 from ..jit.target import Target
 from ..jit.values import intrinsic, maximum, minimum, where
 from ..kernel import TUNED, Call, register
@@ -26,19 +25,11 @@ class SweptRange(TunedKernel):
         for group in f.tasks(groups):
             first, stop = starts[group], starts[group + 1]
             x, count = f.input(node.inputs[0]) + first * width, (stop - first) * width
-            lows, highs = ([f.variable(0.0) for _ in range(4)] for _ in range(2))  # four, to overlap their latencies
-            whole = count // (4 * f.lanes) * (4 * f.lanes)
-            for i in f.range(0, whole, 4 * f.lanes):
-                for j, (low, high) in enumerate(zip(lows, highs, strict=True)):
-                    low.set(minimum(vector := x.load(i + j * f.lanes), low.value))
-                    high.set(maximum(vector, high.value))
-            for i, mask in f.vectors(count - whole):
-                lows[0].set(minimum(vector := x.load(whole + i, mask), lows[0].value))
-                highs[0].set(maximum(vector, highs[0].value))
-            low, high = (
-                across_lanes(pick, reduce(pick, (each.value for each in found))).lane(0)
-                for pick, found in ((minimum, lows), (maximum, highs))
-            )
+            lows, highs = Total(f, minimum), Total(f, maximum)
+            for i, mask in f.vectors(count, Total.CHAINS):
+                lows.add(vector := x.load(i, mask))
+                highs.add(vector)
+            low, high = lows.value.lane(0), highs.value.lane(0)
             scale = where(high == low, 1.0, (high - low) / 255.0)
             zero_point = intrinsic("rint", minimum(255.0, -low / scale))
             for token in f.range(first, stop):

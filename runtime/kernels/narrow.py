@@ -16,7 +16,7 @@ from ..jit.function import Function
 from ..jit.math import ROUNDER, across_lanes
 from ..jit.target import Target
 from ..jit.values import Expr, Index, Pointer, fma, intrinsic, maximum, minimum, where
-from .product import Arithmetic, Tile
+from .product import Arithmetic, Sums, Tile, in_turn
 
 INT16_NORM = 46_000
 """Two blocks with this L2 norm, and up to 0.5 * sqrt(length) more from rounding, have a product under 2^31."""
@@ -79,9 +79,13 @@ class InWords(Arithmetic):
     format: Format
     panel_extra = row_extra = 1
 
+    def sum_block(self, tile: Tile, starts: list[Pointer], weights: Pointer) -> Sums:
+        exact = [[tile.f.variable(start) for start in tile.columns(weights, self.depth)] for _ in starts]
+        tile.sweep(starts, weights, self.depth, exact, self.format.accumulate)
+        return exact
+
     def add(self, tile: Tile, starts: list[Pointer], weights: Pointer, depth: Index) -> None:
-        exact = [[tile.f.variable(start) for start in tile.columns(weights, depth)] for _ in starts]
-        tile.sweep([start.view(np.int32) for start in starts], weights, depth, exact, self.format.accumulate)
+        exact = self.sum_block(tile, [start.view(np.int32) for start in starts], weights)
         for start, totals, blocks in zip(starts, tile.sums, exact, strict=True):
             for total, block in zip(totals, blocks, strict=True):
                 total.set(fma(block.value.to(np.float32), start[depth], total.value))
@@ -89,6 +93,9 @@ class InWords(Arithmetic):
 
 class Blocks(InWords):
     """Float rows and weights, narrowed. Each stretch of the depth is cut into equal blocks."""
+
+    largest_weight = largest_value = 0
+    """If less than the format's largest."""
 
     def __init__(self, precision: str, weight: np.ndarray, stretch: int, lanes: int) -> None:
         self.format, self.stretch = FORMATS[precision], stretch
@@ -103,7 +110,9 @@ class Blocks(InWords):
         peaks = np.maximum(np.maximum(blocks.max(axis=(0, 1)), -blocks.min(axis=(0, 1))), np.float32(SMALLEST))
         blocks /= peaks
         norms = np.sqrt(np.einsum("bdw,bdw->bw", blocks, blocks).max(axis=0))
-        steps = np.float32(INT16_NORM) / np.maximum(norms, np.float32(INT16_NORM / form.largest))
+        steps = np.float32(INT16_NORM) / np.maximum(
+            norms, np.float32(INT16_NORM / (self.largest_weight or form.largest))
+        )
         integers = np.rint(np.multiply(blocks, steps, blocks), blocks).astype(form.dtype)
 
         return form.as_words(integers, form.offset), peaks / steps
@@ -113,7 +122,7 @@ class Blocks(InWords):
 
         def narrow_next(x: Pointer, length: int) -> None:
             self._narrow_block(f, x, length, out + done.value)
-            done.set(done.value + self.depth + 1)
+            done.set(done.value + self.depth + self.row_extra)
 
         for (start,), _ in stretches:
             for block in f.range(0, whole):
@@ -127,7 +136,7 @@ class Blocks(InWords):
         # As integers, magnitudes keep their order, and NaN is above infinity.
         peak_bits = across_lanes(maximum, _tree(maximum, [abs(vector).view(np.int32) for vector in vectors]))
         peak = maximum(SMALLEST, peak_bits.view(np.float32))
-        unit, steps = 1.0 / peak, f.vector(form.largest)
+        unit, steps = 1.0 / peak, f.vector(self.largest_value or form.largest)
         if form.dtype == np.int16:
             squares = _tree(operator.add, [(scaled := vector * unit) * scaled for vector in vectors])
             steps = minimum(INT16_NORM / intrinsic("sqrt", across_lanes(operator.add, squares)), steps)
@@ -142,6 +151,42 @@ class Blocks(InWords):
         with f.when(peak_bits.lane(0) >= INFINITY_BITS):  # the infinities decide the signs, and the scale the rest
             signs = [where(abs(v) == math.inf, intrinsic("copysign", f.vector(1.0), v), 0.0) for v in vectors]
             store([sign + rounder for sign in signs], peak)
+
+
+class PairedBlocks(Blocks):
+    """int16, with half of each block multiplied as `paired` explains. The sums wrap, but end exact.
+
+    A value plus a weight fits int16; values get more of the range, since they have the outliers.
+    A row's block also ends in its own term.
+    """
+
+    largest_value, largest_weight = 19_767, 13_000
+    vectors, height, row_extra = 2, 8, 2
+
+    def __init__(self, weight: np.ndarray, stretch: int, lanes: int) -> None:
+        super().__init__("int16", weight, stretch, lanes)
+        self.quarter, blocks = self.depth // 4, self.weight.reshape(-1, self.depth + 1, weight.shape[1])
+        first, second = (blocks[:, at : at + self.quarter].view(np.int16) for at in (0, self.quarter))
+        terms = np.einsum("bdw,bdw->bw", first, second, dtype=np.int32)
+        blocks[:, :-1], blocks[:, -1] = in_turn(blocks[:, :-1], self.quarter, 4), -terms[:, ::2] - terms[:, 1::2]
+
+    def _narrow_block(self, f: Function, x: Pointer, length: int, out: Pointer) -> None:
+        super()._narrow_block(f, x, length, out)
+        words = out.view(np.int32)
+        products = f.literal(0, f.floats.of(np.int32))
+        for i in range(0, self.quarter, f.lanes):
+            first, second = (words.load(at + i, f.first(self.quarter - i)) for at in (0, self.quarter))
+            products = self.format.accumulate(first, second, products)
+        words[self.depth + 1] = -across_lanes(operator.add, products).lane(0)
+
+    def sum_block(self, tile: Tile, starts: list[Pointer], weights: Pointer) -> Sums:
+        def add(a: Expr, b: Expr) -> Expr:
+            return (a.view(np.int16) + b.view(np.int16)).view(np.int32)
+
+        terms = tile.columns(weights, self.depth)
+        exact = [[tile.f.variable(term + start[self.depth + 1]) for term in terms] for start in starts]
+        tile.sweep_in_pairs(starts, weights, self.quarter, 4, exact, self.format.accumulate, add)
+        return exact
 
 
 def _tree(combine: Callable[[Expr, Expr], Expr], vectors: list[Expr]) -> Expr:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..graph import ABSENT, Node
 from ..jit.function import Function
-from ..jit.math import across_lanes, exp_of_negative
+from ..jit.math import Total, across_lanes, exp_of_negative
 from ..jit.target import Target
 from ..jit.values import Expr, Index, Pointer, fma, intrinsic, maximum, minimum, where
 from ..kernel import TUNED, Call, all_float32, register
@@ -37,16 +37,15 @@ def normalize_row(
     f: Function, x: Pointer, out: Pointer, width: int, scale: Pointer, bias: Pointer | None = None, *, epsilon: float
 ) -> None:
     """The variance is taken about the mean, in a second pass, so that a large mean costs no precision."""
-    total, squares = f.variable(0.0), f.variable(0.0)
-    for i, mask in f.vectors(width):
-        total.set(total.value + x.load(i, mask))
-    mean = across_lanes(operator.add, total.value) / float(width)
-    for i, mask in f.vectors(width):
+    total, squares = Total(f, operator.add), Total(f, operator.add)
+    for i, mask in f.vectors(width, Total.CHAINS):
+        total.add(x.load(i, mask))
+    mean = total.value / float(width)
+    for i, mask in f.vectors(width, Total.CHAINS):
         centred = x.load(i, mask) - mean
-        centred = centred if mask is None else where(mask, centred, 0.0)
-        squares.set(fma(centred, centred, squares.value))
-    factor = 1.0 / intrinsic("sqrt", across_lanes(operator.add, squares.value) / float(width) + epsilon)
-    for i, mask in f.vectors(width):
+        squares.add(centred * centred if mask is None else where(mask, centred * centred, 0.0))
+    factor = 1.0 / intrinsic("sqrt", fma(squares.value, 1 / width, epsilon))
+    for i, mask in f.vectors(width, Total.CHAINS):
         shift = 0.0 if bias is None else bias.load(i, mask)
         out.store(i, fma((x.load(i, mask) - mean) * factor, scale.load(i, mask), shift), mask)
 

@@ -15,10 +15,10 @@ from collections.abc import Iterable
 import numpy as np
 
 from ..jit.function import Function
-from ..jit.math import across_lanes
+from ..jit.math import Total, across_lanes
 from ..jit.target import Target
 from ..jit.values import Expr, Index, Pointer, fma, intrinsic, maximum
-from .product import Arithmetic, Tile
+from .product import Arithmetic, Tile, in_turn
 
 LEAST_DEPTH, LEAST_WIDTH = 96, 64
 """Below these, scaling the rows costs more than the adders save."""
@@ -74,22 +74,21 @@ class Paired(Arithmetic):
         self.groups = self.depth // (3 * lanes)
         grouped = weight[: self.groups * 3 * lanes].reshape(self.groups, 3, lanes, -1)
         terms = np.einsum("glw,glw->gw", grouped[:, 0], grouped[:, 1]).sum(axis=0)
-        in_turn = grouped.swapaxes(1, 2).reshape(-1, weight.shape[1])
-        self.weight, self.scales = np.vstack([in_turn, weight[len(in_turn) :], -terms]), first * second
+        turned = in_turn(weight[: self.groups * 3 * lanes], lanes, 3)
+        self.weight, self.scales = np.vstack([turned, weight[len(turned) :], -terms]), first * second
         self.factors = factors * signs
 
     def prepare_row(self, f: Function, stretches: Iterable[tuple[list[Pointer], Index]], out: Pointer) -> None:
-        factors, done, peak, total = f.constant(self.factors), f.variable(0), f.variable(0.0), f.variable(0.0)
+        factors, done, peak, total = f.constant(self.factors), f.variable(0), Total(f, maximum), Total(f, operator.add)
         for (start,), _ in stretches:
-            for i, mask in f.vectors(self.stretch):
+            for i, mask in f.vectors(self.stretch, Total.CHAINS):
                 x = start.load(i, mask) * factors.load(done.value + i, mask)
-                peak.set(maximum(abs(x), peak.value))
-                total.set(total.value + abs(x))
+                peak.add(abs(x))
+                total.add(abs(x))
                 out.store(done.value + i, x, mask)
             done.set(done.value + self.stretch)
         # The root of the largest times the mean is at least the root mean square, and cannot overflow.
-        mean = across_lanes(operator.add, total.value) * (1 / self.depth)
-        size = intrinsic("sqrt", across_lanes(maximum, peak.value)) * intrinsic("sqrt", mean)
+        size = intrinsic("sqrt", peak.value) * intrinsic("sqrt", total.value * (1 / self.depth))
         scale = (size.view(np.int32) & EXPONENT_BITS).view(np.float32)
         inverse, term = (0x7F000000 - scale.view(np.int32)).view(np.float32), f.variable(0.0)
         grouped = self.groups * 3 * f.lanes
@@ -108,12 +107,8 @@ class Paired(Arithmetic):
             for total, term in zip(row, tile.columns(weights, self.depth), strict=True):
                 total.set(term)
         for first in f.range(0, grouped, 3 * f.lanes):
-            for lane in tile.turns(f.lanes, stride=3):
-                columns = [tile.columns(weights, first + 3 * lane + k) for k in range(3)]
-                for start, row in zip(starts, tile.sums, strict=True):
-                    x0, x1, x2 = ((start + first)[lane + k * f.lanes] for k in range(3))
-                    for total, w0, w1, w2 in zip(row, *columns, strict=True):
-                        total.set(fma(x2, w2, fma(x0 + w1, x1 + w0, total.value)))
+            group = [start + first for start in starts]
+            tile.sweep_in_pairs(group, weights + first * tile.width, f.lanes, 3, tile.sums, fma, operator.add)
         if grouped < self.depth:
             tile.sweep([start + grouped for start in starts], weights + grouped * tile.width, self.depth - grouped)
         for start, row in zip(starts, tile.sums, strict=True):

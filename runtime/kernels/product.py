@@ -100,6 +100,25 @@ class Tile:
                 for column, total in zip(columns, row, strict=True):
                     total.set(accumulate(element, column, total.value))
 
+    def sweep_in_pairs(
+        self, starts: list[Pointer], weights: Pointer, turns: int, ways: int, totals: Sums, accumulate: Any, add: Any
+    ) -> None:
+        """A depth of `ways` parts, whose first two are multiplied as `paired` explains. The weights are `in_turn`."""
+        for turn in self.turns(turns, ways):
+            columns = [self.columns(weights, ways * turn + k) for k in range(ways)]
+            for start, row in zip(starts, totals, strict=True):
+                x0, x1, *xs = (start[turn + k * turns].splat(self.f.lanes) for k in range(ways))
+                for total, w0, w1, *ws in zip(row, *columns, strict=True):
+                    value = accumulate(add(x0, w1), add(x1, w0), total.value)
+                    for x, w in zip(xs, ws, strict=True):
+                        value = accumulate(x, w, value)
+                    total.set(value)
+
+
+def in_turn(weight: np.ndarray, turns: int, ways: int) -> np.ndarray:
+    """[..., ways * turns, width], in the order in which `sweep_in_pairs` reads it."""
+    return weight.reshape(-1, ways, turns, weight.shape[-1]).swapaxes(1, 2).reshape(weight.shape)
+
 
 class Arithmetic:
     """How a tile multiplies. This one is plain float32; the others recast the weight, and each row before its use."""
@@ -153,7 +172,7 @@ def multiply(
             right.prefetch(fetched.value)
             fetched.set(fetched.value + steps[stride])
 
-    steps = {stride: minimum(pace * stride, 16) for stride in (1, 3)}
+    steps = {stride: minimum(pace * stride, 16) for stride in (1, 3, 4)}
     for first in f.range(0, rows, height):
         indices = [first, *(minimum(first + i, rows - 1) for i in range(1, height))]
         for index in indices:

@@ -11,8 +11,8 @@ from ..jit.values import Expr, Index, Pointer
 from ..memory import round_up
 from .compact import Compact, as_floats
 from .integers import WholeRow
-from .narrow import Blocks
-from .paired import Paired
+from .narrow import Blocks, PairedBlocks
+from .paired import Paired, has_spare_adders
 from .product import PLAIN, ROW_MULTIPLE, Arithmetic, Left, Store, multiply, pack, panels
 
 CACHED_WEIGHT_BYTES = 512 << 10
@@ -85,6 +85,8 @@ def _arithmetic_for(x: Pointer, weight: np.ndarray, stretch: int, precision: str
     if isinstance(x, Compact) and x.dtype != np.float16:
         return WholeRow.of(weight[0], x.dtype, x.zero_point, x.f.target)
     if precision != "float32" and can_narrow(weight):
+        if precision == "int16" and has_spare_adders(x.f.target):
+            return PairedBlocks(weight[0], stretch, x.f.lanes)
         return Blocks(precision, weight[0], stretch, x.f.lanes)
     return Paired.of(x.f, weight[0], stretch) if weight.dtype == np.float32 else None
 
