@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "TIFF", "BMP")
 MAX_PIXELS = 120_000_000
 MAX_FILE_BYTES = 1 << 30
-CALL_PIXELS = 8 * 224 * 224
+CALL_PIXELS = 16 * 224 * 224
 
 
 class BadImageError(Exception):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -35,11 +36,14 @@ class Type:
     def literal(self, number: Any) -> str:
         if self.lanes > 1:
             one = Type(self.dtype)
-            return f"<{', '.join(f'{one} {one.literal(each)}' for each in np.broadcast_to(number, self.lanes))}>"
+            if np.isscalar(number):
+                return f"splat ({one} {one.literal(number)})"
+            return f"<{', '.join(f'{one} {one.literal(each)}' for each in number)}>"
         if self.dtype.kind == "f":
             return f"0x{struct.pack('>d', self.dtype.type(number)).hex()}"
         return str(int(number))
 
+    @cache  # noqa: B019
     def __str__(self) -> str:
         element = {16: "half", 32: "float", 64: "double"}[self.bits] if self.dtype.kind == "f" else f"i{self.bits}"
         return element if self.lanes == 1 else f"<{self.lanes} x {element}>"
@@ -117,7 +121,8 @@ class Expr:
         if self.type.lanes == lanes:
             return self
         wide = replace(self.type, lanes=lanes)
-        return self.f.emit(wide, f"insertelement {wide} poison, {self}, i32 0").shuffle([0] * lanes)
+        first = self.f.emit(wide, f"insertelement {wide} poison, {self}, i32 0")
+        return self.f.emit(wide, f"shufflevector {first}, {wide} poison, <{lanes} x i32> zeroinitializer")
 
     def shuffle(self, lanes: Sequence[int], other: Expr | None = None) -> Expr:
         """Pick lanes by number, counting on into `other`."""
