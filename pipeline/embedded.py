@@ -8,8 +8,10 @@ import secrets
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +20,7 @@ from ray._common.utils import get_default_system_temp_dir
 from ray._private import ray_constants, services
 from ray._private.node import Node
 from ray._private.utils import get_num_cpus
-from ray._raylet import AuthenticationTokenLoader, Config  # pyright: ignore[reportAttributeAccessIssue]
+from ray._raylet import AuthenticationTokenLoader, Config, GcsClient  # pyright: ignore[reportAttributeAccessIssue]
 
 # The dashboard asks the cloud's metadata address where it runs, whatever the options say. The others are only slow.
 UNWANTED_PROCESSES = ("start_api_server", "start_monitor", "start_log_monitor")
@@ -71,9 +73,19 @@ def embedded_ray(cpus: int | None, *, use_gpus: bool, **options: Any) -> Iterato
         undo.callback(reaper.communicate, "\n")
         undo.callback(ray.shutdown)
         _set_attributes(services, {"ConsolePopen": start_daemon}, undo)
+        _set_attributes(services, {"get_node": partial(_once_registered, services.get_node)}, undo)
+        _set_variables({"RAY_task_events_report_interval_ms": "0"}, undo)  # only a dashboard reads them
         cpus, gpus = cpus or max(1, int(get_num_cpus(override_docker_cpu_warning=True))), None if use_gpus else 0
         init("local", num_cpus=cpus, num_gpus=gpus, include_dashboard=False, _temp_dir=folder, **options)
         yield lambda: all(daemon.poll() is None for daemon in daemons)
+
+
+def _once_registered(get_node: Callable[[str, str], dict], address: str, node_id: str) -> dict:
+    """Ray looks for its new node once a second, and so waits about twice as long as it must."""
+    client, deadline = GcsClient(address), time.monotonic() + 2
+    while not client.get_all_node_info() and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return get_node(address, node_id)
 
 
 def _set_variables(variables: dict[str, str], undo: ExitStack) -> None:

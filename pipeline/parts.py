@@ -134,13 +134,16 @@ class PartWriter:
         if self._writer is None:
             self.schema = table.schema
             self._stream = self.file.fs.open_output_stream(self.file.path, compression=None)
-            self._writer = open_writer(self._stream, table.schema)
+            self._writer = open_writer(self._stream, table)
         self._writer.write_table(table)
 
 
-def open_writer(stream: pa.NativeFile, schema: pa.Schema) -> pq.ParquetWriter:
+def open_writer(stream: pa.NativeFile, sample: pa.Table) -> pq.ParquetWriter:
     """Dictionaries and statistics cost more than the rest of writing, and pay off only on labels and keys."""
-    labels = [f.name for f in schema if f.type in (pa.string(), pa.large_string()) or pa.types.is_dictionary(f.type)]
+    schema, head = sample.schema, sample[:1000]
+    texts = (f.name for f in schema if f.type in (pa.string(), pa.large_string()))
+    labels = [name for name in texts if 2 * len(head[name].unique()) <= len(head)]
+    labels += [f.name for f in schema if pa.types.is_dictionary(f.type)]
     keys = [f.name for f in schema if pa.types.is_integer(f.type) or pa.types.is_temporal(f.type)]
     settings: dict[str, Any] = {"use_dictionary": labels, "write_statistics": labels + keys, "compression": "snappy"}
     return pq.ParquetWriter(stream, schema, **settings)

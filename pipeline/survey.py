@@ -25,7 +25,7 @@ def survey(options: JobOptions, job: Preflight, *, overwrite: bool) -> Resumptio
     """What this submit has to do. The caller holds the lock."""
     kept = pa.schema([job.reader.schema.field(name) for name in job.recipe.kept])
     try:
-        open_writer(pa.MockOutputStream(), kept).close()
+        open_writer(pa.MockOutputStream(), pa.Table.from_batches([], kept)).close()
     except pa.ArrowException as error:
         raise SpecError(
             f"Parquet cannot hold one of the kept columns ({error}). Leave it out of output.keep."

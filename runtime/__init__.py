@@ -12,10 +12,11 @@ from .operators.define import reference
 from .prepare import load_graph, prepare
 from .profiling import profile
 from .program import PRECISIONS, PreparedModel
+from .rewrites.quantized import lower_dynamic_quantization
 from .rows import mixes_rows
 
 __all__ = [
     "CAN_DO", "DELEGATE", "GLUE", "PRECISIONS", "TUNED", "Call", "Dim", "Engine", "Graph", "GraphBuilder", "Kernel",
     "ModelError", "Node", "PreparedModel", "Quantization", "RunError", "Target", "Value", "describe", "load_graph",
-    "mixes_rows", "prepare", "profile", "reference", "register", "unregister",
+    "lower_dynamic_quantization", "mixes_rows", "prepare", "profile", "reference", "register", "unregister",
 ]  # fmt: skip

@@ -22,7 +22,7 @@ from .program import PreparedModel, Step
 from .threads import Threads
 
 Callback = Callable[[str, list[Any], list[Any]], None]
-"""Takes a node's name, inputs and outputs. The arrays are valid only during the call, and may hold one image of a batch."""
+"""Takes a node's name, inputs and outputs. The arrays last only for the call, and may be one image of a batch."""
 
 PLANS_CACHED = 128
 

@@ -80,7 +80,7 @@ class Kernel:
         return self.operator.infer(inputs, self.keywords)
 
     def keeps_images_apart(self, call: Call) -> bool:
-        """Whether it may be given each image of a batch in turn, where its variable inputs and outputs have four axes."""
+        """Whether it may get each image of a batch in turn, where its variable inputs and outputs have four axes."""
         return False
 
     def reshape(self, call: Call) -> None:

@@ -77,7 +77,11 @@ def _unpack(bits: pa.Buffer | None, array: pa.Array) -> np.ndarray:
 
 def from_numpy(values: np.ndarray) -> pa.Array:
     """All the values, flattened."""
-    return pa.array(values.ravel(), pa.string()) if values.dtype.kind == "O" else arrays.from_numpy(values)
+    if values.dtype.kind != "O":
+        return arrays.from_numpy(values)
+    cells = values.ravel().tolist()
+    codes = {text: code for code, text in enumerate(dict.fromkeys(cells))}
+    return arrays.strings(list(codes)).take(arrays.from_numpy(np.fromiter(map(codes.get, cells), np.int32, len(cells))))
 
 
 def to_column(values: pa.Array, shape: tuple[int, ...], list_axes: int = 0) -> pa.Array:

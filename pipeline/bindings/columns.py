@@ -71,7 +71,7 @@ class ColumnFeed:
     def _source(self, name: str, schema: pa.Schema) -> str:
         """The reader may have parsed a column of text for us."""
         parsed = parsed_name(name)
-        return parsed if self.port.dtype.kind != "O" and schema.get_field_index(parsed) >= 0 else name
+        return parsed if schema.get_field_index(parsed) >= 0 else name
 
     def _load_plain(self, name: str, column: pa.Array, feature: Feature, notes: Notes) -> Values:
         values, nulls, unfit = _convert(self.port, column, feature.missing)

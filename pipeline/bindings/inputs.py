@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 from ..errors import SpecError
+from ..sources import CATEGORIES
 from .arrays import arrow_type, is_bytes, is_text
 from .calls import Feed
 from .columns import ColumnFeed, TensorFeed
@@ -44,9 +45,10 @@ class Inputs:
         return list(dict.fromkeys(name for feed in self.feeds for name in feed.columns))
 
     def uses(self, available: list[str]) -> Iterator[tuple[str, pa.DataType | None]]:
-        """Each column that is read, with the type of number that it is taken as, if any."""
+        """Each column that is read, with the type that text is best parsed to for it, if any."""
         for feed in self.feeds:
-            dtype = feed.port.dtype if isinstance(feed, ColumnFeed) and feed.port.dtype.kind != "O" else None
-            yield from ((name, None if dtype is None else arrow_type(dtype)) for name in feed.columns)
+            dtype = feed.port.dtype if isinstance(feed, ColumnFeed) else None
+            parsed = None if dtype is None else CATEGORIES if dtype.kind == "O" else arrow_type(dtype)
+            yield from ((name, parsed) for name in feed.columns)
         for port in self.ports if self.bound is None else []:
             yield from ((name, None) for name in port.candidates(available))

@@ -10,6 +10,7 @@ from ...runtime import Dim, Graph, GraphBuilder, Value
 from ..errors import SpecError
 from ..options import Operation, OutputColumnOptions, TopK
 from ..storage import fetch
+from .arrays import from_numpy
 from .graphs import ops_behind, sizes
 from .matching import not_found
 from .model_files import read_json, read_text
@@ -146,7 +147,7 @@ def _checked_labels(classes: list[Any], values: list[Value], width: int | None) 
     names_scores = len(values) == 1 and _is_float(values[0])
     if names_scores and (values[0].rank == 1 or len(set(classes)) < len(classes)):
         raise SpecError("To name every score, labels must be distinct and one for each. Apply argmax or top_k.")
-    return pa.array(classes)
+    return from_numpy(np.array(classes, object if isinstance(classes[0], str) else None))
 
 
 def _read_labels(labels: str | list[str]) -> list[str]:

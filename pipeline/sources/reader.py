@@ -8,7 +8,7 @@ import pyarrow as pa
 from .arrays import strings
 from .format import Chunk, Format, InputFile, Request
 from .partitions import partition_of
-from .types import is_text
+from .types import CATEGORIES, is_text
 
 ORIGIN = pa.schema({"_file": pa.string(), "_row": pa.int64(), "_error": pa.string()})
 
@@ -17,7 +17,7 @@ RENAMED = {f"_input{name}": name for name in ORIGIN.names}
 
 
 def parsed_name(column: str) -> str:
-    """The name of the column that holds a text column's values as numbers."""
+    """The name of the column that holds a text column's values as numbers, or as CATEGORIES."""
     return f"_parsed:{column}"
 
 
@@ -92,6 +92,8 @@ class Reader:
                 return pa.nulls(rows, type)
             if values.type == type:
                 return values
+            if is_text(values.type) and type == CATEGORIES:
+                return values.cast(pa.string()).dictionary_encode()
             if not (is_twin or is_text(values.type) or column in self._declared):
                 return _widened(column, values, type)
             from .convert import convert

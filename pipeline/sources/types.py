@@ -8,6 +8,9 @@ from pyarrow import types
 
 from ..errors import SpecError
 
+CATEGORIES = pa.dictionary(pa.int32(), pa.string())
+"""Text for a model's encoders, which then look each distinct value up once."""
+
 
 def is_text(type: pa.DataType) -> bool:
     if types.is_dictionary(type):

@@ -6,55 +6,75 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 from google.protobuf.message import DecodeError
-from onnx import AttributeProto, external_data_helper, inliner, numpy_helper
 
 from ..dims import Dim
 from ..errors import ModelError
 from ..graph import ABSENT, Graph, Node, Value
 from ..inference import infer
-from .onnx_types import read_type
+from .onnx_messages import array_of, messages, read_type
+
+AttributeProto = messages.AttributeProto
 
 WITH_SIDE_OUTPUTS = ("Dropout", "LayerNormalization", "MaxPool")
 """Exporters name their optional outputs even when nothing reads them."""
 
 
-def import_onnx(source: "str | os.PathLike | bytes | onnx.ModelProto") -> Graph:
-    label = os.fspath(source) if isinstance(source, str | os.PathLike) else "the model"
+def import_onnx(source: os.PathLike | str | bytes | messages.ModelProto) -> Graph:
+    path = Path(source) if isinstance(source, str | os.PathLike) else None
     try:
-        model, files = _read(source)
+        data: Any = path.read_bytes() if path else source
+        model = messages.ModelProto.FromString(data) if isinstance(data, bytes) else data
+        del data
         if not model.graph.output:
             raise ValueError("it has no outputs")
-        graph = _import(inliner.inline_local_functions(model, convert_version=True) if model.functions else model)
+        weight_files = _load_external_data(model, path)
+        graph = _import(_inlined(model))
     except OSError as error:
-        raise ModelError(f"Cannot read {error.filename or label}: {error.strerror or error}") from error
-    except (DecodeError, KeyError, TypeError, ValueError, RuntimeError, onnx.checker.ValidationError) as error:
-        raise ModelError(f"{label} is not a valid ONNX model: {error}") from error
-    graph.files = files
+        raise ModelError(f"Cannot read {error.filename or path}: {error.strerror or error}") from error
+    except (DecodeError, LookupError, TypeError, ValueError, RuntimeError) as error:
+        raise ModelError(f"{path or 'The model'} is not a valid ONNX model: {error}") from error
+    graph.files = [path, *weight_files] if path else []
     return graph
 
 
-def _read(source: "str | os.PathLike | bytes | onnx.ModelProto") -> tuple[onnx.ModelProto, list[Path]]:
-    path = Path(source) if isinstance(source, str | os.PathLike) else None
-    data = path.read_bytes() if path else source
-    model = data if isinstance(data, onnx.ModelProto) else onnx.load_model_from_string(data)  # type: ignore[arg-type]
-    external = [t for t in external_data_helper._get_all_tensors(model) if external_data_helper.uses_external_data(t)]
+def _tensors(graph: messages.GraphProto | messages.FunctionProto) -> Iterator[messages.TensorProto]:
+    yield from getattr(graph, "initializer", ())
+    for attribute in (attribute for node in graph.node for attribute in node.attribute):
+        yield from [attribute.t] if attribute.HasField("t") else _tensors(attribute.g)
+
+
+def _load_external_data(model: messages.ModelProto, path: Path | None) -> list[Path]:
+    tensors = (tensor for graph in (model.graph, *model.functions) for tensor in _tensors(graph))
+    outside = [tensor for tensor in tensors if tensor.data_location == messages.TensorProto.EXTERNAL]
+    if not outside:
+        return []
     if path is None:
-        if external:
-            raise ValueError("its weights are in other files, so it must be loaded by its path")
-        return model, []
-    names = sorted({external_data_helper.ExternalDataInfo(tensor).location for tensor in external})
-    onnx.load_external_data_for_model(model, str(path.parent))  # refuses files outside the model's folder
-    return model, [path, *(path.parent / name for name in names)]
+        raise ValueError("its weights are in other files, so it must be loaded by its path")
+    from onnx import checker, external_data_helper
+
+    names = sorted({entry.value for tensor in outside for entry in tensor.external_data if entry.key == "location"})
+    try:
+        external_data_helper.load_external_data_for_model(model, str(path.parent))
+    except checker.ValidationError as error:  # for a file that is missing, or outside the model's folder
+        raise ValueError(error) from error
+    return [path.parent / name for name in names]
 
 
-def _import(model: onnx.ModelProto) -> Graph:
+def _inlined(model: messages.ModelProto) -> messages.ModelProto:
+    if not model.functions:
+        return model
+    from onnx import inliner
+
+    return inliner.inline_local_functions(model, convert_version=True)
+
+
+def _import(model: messages.ModelProto) -> Graph:
     graph, proto = Graph(), model.graph
     opsets = {_domain(entry.domain): entry.version for entry in model.opset_import}
     declared = {info.name: read_type(info.type) for info in (*proto.value_info, *proto.output)}
     for tensor in proto.initializer:
-        graph.add(Value.of(numpy_helper.to_array(tensor)), tensor.name)
+        graph.add(Value.of(array_of(tensor)), tensor.name)
     for sparse in proto.sparse_initializer:
         graph.add(Value.of(_dense(sparse)), sparse.values.name)
     graph.inputs = [graph.add(_input(info), info.name) for info in proto.input if info.name not in graph.values]
@@ -73,18 +93,8 @@ def _import(model: onnx.ModelProto) -> Graph:
         hints = [(name, declared.get(name, Value())) for name in _trimmed(node.output)[: 1 if only_first else None]]
         outputs = [graph.add(Value(hint.dtype, onnx_type=hint.onnx_type), name or "unused") for name, hint in hints]
         domain = _domain(node.domain)
-        infer(
-            Node(
-                node.op_type,
-                inputs,
-                outputs,
-                attributes,
-                node.name or outputs[0].name,
-                domain,
-                opsets.get(domain, 1),
-                captured,
-            )
-        )
+        name, opset = node.name or outputs[0].name, opsets.get(domain, 1)
+        infer(Node(node.op_type, inputs, outputs, attributes, name, domain, opset, captured))
 
     for info in proto.output:
         if info.name not in graph.values:
@@ -105,7 +115,7 @@ def _trimmed(names: Any) -> list[str]:
     return names
 
 
-def _input(info: onnx.ValueInfoProto) -> Value:
+def _input(info: messages.ValueInfoProto) -> Value:
     """Exporters reuse names for sizes that differ, so only integer inputs (ids and masks) share theirs."""
     value = read_type(info.type)
     if value.shape is not None:
@@ -128,7 +138,7 @@ def _fill_in_shape(value: Value, declared: Value) -> None:
         )
 
 
-def _in_order(proto: onnx.GraphProto, known: set[str]) -> Iterator[tuple[onnx.NodeProto, tuple[str, ...]]]:
+def _in_order(proto: messages.GraphProto, known: set[str]) -> Iterator[tuple[messages.NodeProto, tuple[str, ...]]]:
     """Each node, with the outer names that its subgraphs read, once its inputs exist. Not all exporters sort them."""
     waiting = [(node, tuple(sorted(_captured(node)))) for node in proto.node]
     known.add("")
@@ -149,7 +159,7 @@ def _in_order(proto: onnx.GraphProto, known: set[str]) -> Iterator[tuple[onnx.No
         waiting = blocked
 
 
-def _captured(node: onnx.NodeProto) -> set[str]:
+def _captured(node: messages.NodeProto) -> set[str]:
     names = set()
     for graph in (attribute.g for attribute in node.attribute if attribute.type == AttributeProto.GRAPH):
         read = {name for inner in graph.node for name in (*inner.input, *_captured(inner))}
@@ -171,14 +181,18 @@ def _attribute(attribute: AttributeProto) -> Any:
         case AttributeProto.STRINGS:
             return list(map(bytes.decode, attribute.strings))
         case AttributeProto.TENSOR:
-            return numpy_helper.to_array(attribute.t)
+            return array_of(attribute.t)
         case AttributeProto.SPARSE_TENSOR:
             return _dense(attribute.sparse_tensor)
-    return onnx.helper.get_attribute_value(attribute)
+        case AttributeProto.INT | AttributeProto.FLOAT:
+            return attribute.i if attribute.type == AttributeProto.INT else attribute.f
+    from onnx import helper
+
+    return helper.get_attribute_value(attribute)
 
 
-def _dense(sparse: onnx.SparseTensorProto) -> np.ndarray:
-    values, indices = numpy_helper.to_array(sparse.values), numpy_helper.to_array(sparse.indices)
+def _dense(sparse: messages.SparseTensorProto) -> np.ndarray:
+    values, indices = array_of(sparse.values), array_of(sparse.indices)
     array = np.zeros(tuple(sparse.dims), values.dtype)
     array.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), array.shape)] = values
     return array

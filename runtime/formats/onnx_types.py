@@ -1,4 +1,4 @@
-"""Types, to and from ONNX, and ONNX's own inference for operators that we do not define."""
+"""Types and nodes as ONNX's messages, and ONNX's own inference for operators that we do not define."""
 
 from typing import Any
 
@@ -8,23 +8,7 @@ from onnx import defs, helper, numpy_helper, shape_inference
 
 from ..dims import Dim
 from ..graph import ABSENT, Node, Value
-
-
-def read_type(proto: onnx.TypeProto, names: dict[str, Dim] | None = None) -> Value:
-    """With `names`, a symbolic size that is not among them is unknown."""
-    if not proto.HasField("tensor_type"):
-        return Value(onnx_type=proto.SerializeToString() or None)
-
-    def size(dim: onnx.TensorShapeProto.Dimension) -> int | Dim:
-        if dim.HasField("dim_value") and dim.dim_value >= 0:
-            return dim.dim_value
-        if names is None and dim.dim_param not in ("", "None"):
-            return Dim.named(dim.dim_param)
-        return (names or {}).get(dim.dim_param) or Dim.unknown()
-
-    tensor = proto.tensor_type
-    dtype = np.dtype(helper.tensor_dtype_to_np_dtype(tensor.elem_type)) if tensor.elem_type else None
-    return Value(dtype, tuple(map(size, tensor.shape.dim)) if tensor.HasField("shape") else None)
+from .onnx_messages import read_type
 
 
 def write_type(value: Value) -> onnx.TypeProto:

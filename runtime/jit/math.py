@@ -2,8 +2,8 @@
 
 import math
 from collections import deque
-from functools import reduce
 from collections.abc import Callable, Sequence
+from functools import reduce
 
 import numpy as np
 

@@ -36,14 +36,21 @@ class ArrowLookup(Reference):
 
         if pa.types.is_dictionary(strings.type):
             return np.append(self._positions(strings.dictionary), -1).take(_or_minus_one(strings.indices))
-        if self._keys is None:
-            self._keys = pa.array(self.keywords["table"].keys, pa.string())
+        if self._keys is None:  # from buffers, since `pa.array` imports pandas
+            keys = [key.encode() for key in self.keywords["table"].keys]
+            buffers = np.cumsum([0, *map(len, keys)], dtype=np.int32), b"".join(keys)
+            self._keys = pa.StringArray.from_buffers(len(keys), *map(pa.py_buffer, buffers))
         plain = strings.cast(pa.large_string()) if pa.types.is_string_view(strings.type) else strings
         return _or_minus_one(pc.call_function("index_in", [plain], pc.SetLookupOptions(self._keys)))
 
 
 def _or_minus_one(integers: Any) -> np.ndarray:
-    return (integers.cast("int32").fill_null(-1) if integers.null_count else integers).to_numpy()
+    if not integers.null_count:
+        return np.from_dlpack(integers)
+    values = type(integers).from_buffers(
+        integers.type, len(integers), [None, integers.buffers()[1]], 0, integers.offset
+    )
+    return np.where(np.from_dlpack(integers.is_valid().cast("uint8")), np.from_dlpack(values).astype(np.int64), -1)
 
 
 @register("ZipMap")

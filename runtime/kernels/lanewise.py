@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..formula import Formula
-from ..graph import ABSENT, Node
+from ..graph import ABSENT, Node, Value
 from ..jit import math
 from ..jit.function import Function
 from ..jit.values import Expr, fma, intrinsic, maximum, minimum, where
@@ -98,12 +98,18 @@ def is_lanewise(node: Node) -> bool:
     if any(value.shape is None or value.quantization for value in inputs):
         return False
     if node.op == "Cast" and node.output.dtype in BYTES:
-        clip, limits = inputs[0].made_by("Clip"), np.iinfo(node.output.dtype)
-        low, high = (clip.input(at).scalar if clip else None for at in (1, 2))
-        return inputs[0].dtype == np.float32 and None not in (low, high) and limits.min <= low <= high <= limits.max  # type: ignore[operator]
+        return inputs[0].dtype == np.float32 and _is_clipped(inputs[0], np.iinfo(node.output.dtype))
     if node.op == "Cast":
         return node.output.dtype == np.float32 and inputs[0].dtype in INTEGERS | IN_REGISTERS | {np.dtype(np.float64)}
     return all(value.dtype in IN_REGISTERS for value in inputs)
+
+
+def _is_clipped(x: Value, limits: np.iinfo) -> bool:
+    if moved := x.made_by("Transpose"):
+        return _is_clipped(moved.inputs[0], limits)
+    clip = x.made_by("Clip")
+    bounds = [clip.input(at).scalar if clip else None for at in (1, 2)]
+    return all(bound is not None and limits.min <= bound <= limits.max for bound in bounds)
 
 
 def evaluate(f: Function, formula: Formula, inputs: Sequence[Expr]) -> Expr:

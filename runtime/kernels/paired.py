@@ -17,7 +17,7 @@ import numpy as np
 from ..jit.function import Function
 from ..jit.math import Total, across_lanes
 from ..jit.target import Target
-from ..jit.values import Expr, Index, Pointer, fma, intrinsic, maximum
+from ..jit.values import Index, Pointer, fma, intrinsic, maximum
 from .product import Arithmetic, Tile, in_turn
 
 LEAST_DEPTH, LEAST_WIDTH = 96, 64

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..dims import Dim, UnknownError, differ, show
+from ..dims import Dim, differ, show
 from ..graph import Node, Value
 from .composite import Apply, Tensor, as_rows, cast, composite
 from .define import ANY, ML, like_input, reference, shape_of
@@ -118,7 +118,7 @@ def _zipped(x: Value, *, classlabels_int64s: Any = (), classlabels_strings: Any 
     classes = len(class_labels(classlabels_int64s, classlabels_strings))
     if x.rank not in (1, 2) or differ(shape_of(x)[-1], classes):
         raise ValueError(f"{show(x.shape)} is not rows of scores for {classes} classes")
-    raise UnknownError  # a sequence has no shape, and ONNX can tell its type
+    return Value()  # a sequence is no tensor
 
 
 @reference("ZipMap", _zipped, domain=ML)

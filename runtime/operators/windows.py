@@ -12,8 +12,10 @@ import numpy as np
 
 from ..dims import Dim, Shape, Size, differ, show
 from ..graph import Node, Value
+from .composite import Apply, Tensor, composite
 from .define import FLOATS, OURS, reference, shape_of
 from .fused import Layer, centred, check_epilogue, finish, with_operands
+from .quantization import BYTES
 
 WINDOW_ATTRIBUTES = ("auto_pad", "dilations", "kernel_shape", "pads", "strides")
 
@@ -183,10 +185,28 @@ def _define_pool(op: str, own_attribute: str) -> None:
 
     known = (own_attribute, "ceil_mode", *WINDOW_ATTRIBUTES)
 
-    @reference(op, rule, types=FLOATS, glue=False, when=lambda node: node.inputs[0].rank in (3, 4), attributes=known)
+    @reference(
+        op, rule, types=FLOATS | BYTES, glue=False, when=lambda node: node.inputs[0].rank in (3, 4), attributes=known
+    )
     def pool(x: np.ndarray, **attributes: Any) -> np.ndarray:
-        return np.moveaxis(window_pool(np.moveaxis(x, 1, -1), **pooling_of(op, attributes)), -1, 1)
+        return np.moveaxis(
+            window_pool(
+                np.moveaxis(x.astype(np.promote_types(x.dtype, np.float32)), 1, -1), **pooling_of(op, attributes)
+            ),
+            -1,
+            1,
+        )
 
 
 _define_pool("MaxPool", "storage_order")  # which orders only the indices, an output that is not covered
 _define_pool("AveragePool", "count_include_pad")
+
+
+def _define_global_pool(op: str, reduction: str) -> None:
+    @composite(op, domain="", types=FLOATS, when=lambda node: len(shape_of(node.inputs[0])) > 2)
+    def pool(apply: Apply, x: Tensor) -> Tensor:
+        return apply(reduction, x, list(range(2, len(x.shape))))
+
+
+_define_global_pool("GlobalAveragePool", "ReduceMean")
+_define_global_pool("GlobalMaxPool", "ReduceMax")

@@ -11,6 +11,7 @@ from .lower import LOWER
 from .ml import impute_in_table, join_columns, look_up_at_source, pick_columns
 from .packing import pack_tokens
 from .quantized import read_bytes
+from .requantize import transpose_before_quantizing
 from .simplify import SIMPLIFY, drop_identity, merge_duplicates, merge_transposes
 
 
@@ -26,7 +27,7 @@ def optimize_graph(graph: Graph) -> list[str]:
         *apply(graph, merge_projections),
         *apply(graph, *MOVE_CHANNELS),
         *apply(graph, *SINK, merge_transposes, merge_duplicates, drop_identity, fold_into_normalization, forwards=True),
-        *apply(graph, view_free_transpose),
+        *apply(graph, view_free_transpose, transpose_before_quantizing),
         *pack_tokens(graph),
         *apply(graph, pack_matmul),
         *apply(graph, read_bytes, fuse_bias),

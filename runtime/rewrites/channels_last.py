@@ -3,7 +3,6 @@
 Each convolution and pooling is wrapped in transposes. These then sink through the nodes between, meet, and cancel.
 """
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,6 @@ from ..kernels.channelwise import WIDEST
 from ..kernels.lanewise import LANEWISE, is_lanewise
 from ..operators.define import axes_of, axis_of, operator_of, shape_of
 from ..operators.fused import Layer
-from ..operators.indexing import margins
 from ..operators.reduction import reduced_axes
 from ..operators.reshaping import permutation
 from ..operators.windows import Window, pooling_of, window_weight
@@ -37,7 +35,7 @@ def _to_first(y: Op, like: Value) -> Op:
 
 @rewrite(Op("Conv", "x", "weight"))
 def move_conv_channels(node: Node, x: Value, weight: Value) -> Replacement:
-    """Conv -> WindowConv between transposes, or MatMul if it is 1x1. A Pad of zeros before it becomes its padding."""
+    """Conv -> WindowConv between transposes, or MatMul if it is 1x1."""
     if (
         not _is_image(node, x)
         or weight.constant is None
@@ -45,24 +43,12 @@ def move_conv_channels(node: Node, x: Value, weight: Value) -> Replacement:
     ):
         return None
     window, groups = Window.of(weight.constant.shape[2:], node.attributes), node.attributes.get("group", 1)
-    x, window = _absorb_padding(x, window)
     moved = window_weight(weight.constant)
     if groups == 1 and {*window.kernel, *window.strides} == {1} and not any(window.pads):
         y = Op("MatMul", _to_last(x), moved.reshape(moved.shape[-2:]))
     else:
         y = Op("WindowConv", _to_last(x), moved, window=window, groups=groups, layers=(Layer(),))
     return _to_first(y if node.input(2) is ABSENT else Op("Add", y, node.inputs[2]), x)
-
-
-def _absorb_padding(x: Value, window: Window) -> tuple[Value, Window]:
-    pad = x.made_by("Pad")
-    if not pad or not operator_of(pad) or "SAME" in window.auto_pad or any(value.varies for value in pad.inputs[1:]):
-        return x, window
-    pairs = margins(len(shape_of(x)), pad.ints("pads", 1), pad.ints("axes", 3))
-    of_zeros = pad.attributes.get("mode", "constant") == "constant" and pad.ints("value", 2) in (None, [0])
-    if not of_zeros or any(pairs[0] + pairs[1]) or min(map(min, pairs)) < 0:
-        return x, window
-    return pad.inputs[0], replace(window, pads=tuple((window.pads + np.transpose(pairs[2:]).ravel()).tolist()))
 
 
 @rewrite(Op("MaxPool|AveragePool", "x"))
@@ -79,7 +65,7 @@ def move_pool_channels(node: Node, x: Value) -> Replacement:
     return _to_first(Op("WindowPool", _to_last(x), **attributes), x) if fits else None
 
 
-def _source(value: Value, order: list[int]) -> Any:
+def transposed_source(value: Value, order: list[int]) -> Any:
     """What gives `value` when transposed by `order`, if that costs nothing to have."""
     if value is ABSENT or (value.scalar is not None and value.rank == 0):
         return value
@@ -102,7 +88,7 @@ def _transposed_sources(node: Node, values: list[Value]) -> tuple[list[int], lis
     """An order, and operands such that the node's own are their transposes. Each try moves a transpose later."""
     for inner in (x.made_by("Transpose") for x in values if x.rank is not None and x.rank == node.output.rank):
         if inner and (not _moves_nothing(inner.inputs[0], permutation(inner)) or _alone(inner, values)):
-            sources = [_source(value, permutation(inner)) for value in values]
+            sources = [transposed_source(value, permutation(inner)) for value in values]
             if all(source is not None for source in sources):
                 return permutation(inner), sources
     return None

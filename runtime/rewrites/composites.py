@@ -12,10 +12,14 @@ from ..operators.define import operator_of
 
 
 def expand_composites(graph: Graph, leaving: Collection[str] = ()) -> None:
-    """It is no Rewrite, since a definition builds its nodes one by one, to see their types."""
+    """It is no Rewrite, since a definition builds its nodes one by one, to see their types.
+
+    leaving: operators to keep, unless they only make a constant scalar or vector.
+    """
     for node in graph.nodes:
         operator = operator_of(node)
-        if operator and operator.compute in DEFINITIONS and not node.pinned and node.op not in leaving:
+        is_left = node.op in leaving and (node.inputs[0].varies or len(node.output.shape or ()) > 1)
+        if operator and operator.compute in DEFINITIONS and not node.pinned and not is_left:
             _expand(graph, node, DEFINITIONS[operator.compute])
         elif node.inputs and not any(value.varies for value in node.inputs):
             infer(node)  # an expansion may just have made its inputs constants

@@ -81,14 +81,6 @@ def fold_batch_normalization(node: Node, x: Value) -> Replacement:
     return Op("Add", Op("Mul", centred, factor.reshape(per_channel)), bias.reshape(per_channel))
 
 
-@rewrite(Op("GlobalAveragePool|GlobalMaxPool", "x"))
-def reduce_global_pool(node: Node, x: Value) -> Replacement:
-    """A pool over the whole image -> a reduction."""
-    if node.attributes or not all_float32(x) or len(shape_of(x)) < 3:
-        return None
-    return Op("ReduceMean" if "Average" in node.op else "ReduceMax", x, list(range(2, len(shape_of(x)))))
-
-
 @rewrite(Op("InstanceNormalization", "x", "scale", "bias"))
 def expand_instance_normalization(node: Node, x: Value, scale: Value, bias: Value) -> Replacement:
     """InstanceNormalization -> two means over each channel's pixels."""
@@ -107,7 +99,6 @@ LOWER = (
     split_gemm,
     expand_attention,
     fold_batch_normalization,
-    reduce_global_pool,
     expand_instance_normalization,
 )
 

@@ -17,16 +17,22 @@ from ..operators.quantization import BYTES
 from ..operators.reshaping import permutation
 from .composites import expand_composites
 from .driver import Op, Replacement, apply, rewrite
+from .requantize import merge_scales, skip_bytes
+from .simplify import absorb_padding
 
 FLOAT, UINT8 = CODES[np.dtype(np.float32)], CODES[np.dtype(np.uint8)]
 
 
 def lower_quantized(graph: Graph) -> None:
     expand_composites(graph, leaving=("QuantizeLinear", "DequantizeLinear"))
-    apply(graph, transpose_quantized_weight, keep_activation_quantized)
+    apply(graph, transpose_quantized_weight, keep_activation_quantized, drop_requantization)
+    if any(node.op == "DequantizeLinear" for node in graph.nodes):
+        apply(graph, absorb_padding)
     apply(graph, multiply_integers, multiply_as_floats, pool_bytes_as_floats)
     lower_dynamic_quantization(graph, per_row=False)
     expand_composites(graph)
+    apply(graph, merge_scales)
+    apply(graph, skip_bytes)
 
 
 def _dequantized(value: Value) -> tuple[Value, np.ndarray, np.ndarray, int] | None:
@@ -46,6 +52,18 @@ def transpose_quantized_weight(node: Node, weight: Value) -> Replacement:
     (q, scales, zero_points, axis), order = found, permutation(node)
     moved = order.index(axis_of(axis, len(order))) if len(scales) > 1 else 0
     return Op("DequantizeLinear", Op("Transpose", q, perm=order), scales, zero_points.astype(q.dtype), axis=moved)
+
+
+@rewrite(Op("DequantizeLinear", Op("QuantizeLinear", Op("Pad", "x"))), duplicates=True)
+def drop_requantization(node: Node, x: Value) -> Replacement:
+    """Quantizing zero-padded values again, with the scale that they came with, changes none of them."""
+    quantize = node.inputs[0].producer
+    pad = quantize and quantize.inputs[0].producer
+    source = x.made_by("DequantizeLinear")
+    if not (quantize and pad and source) or pad.input(2).varies or pad.ints("value", 2) not in (None, [0]):
+        return None
+    grids = {(_quantization(each), each.input(2).dtype) for each in (node, quantize, source)}
+    return pad.output if len(grids) == 1 and _quantization(node) else None
 
 
 @rewrite(Op("Conv|Gemm|MatMul", "x", "weight"))
@@ -159,7 +177,13 @@ def read_bytes(node: Node, q: Value, zero_point: Value | None = None) -> Replace
     ):
         return None
     layers = (replace(first, zero_point=int(z)), *rest)
-    return Op(node.op, q, *node.inputs[1:], **node.attributes | {"layers": layers})
+    window = node.attributes.get("window")
+    if not window or not any(window.pads) or shape_of(node.inputs[1])[-2] not in range(2, 16):
+        return Op(node.op, q, *node.inputs[1:], **node.attributes | {"layers": layers})
+    # With so few channels, a tap is too short to copy alone. Without padding, a row of the window is one stretch.
+    pads = np.pad(np.reshape(window.pads, (2, -1)), [(0, 0), (1, 1)]).ravel()
+    attributes = node.attributes | {"layers": layers, "window": replace(window, pads=(0,) * len(window.pads))}
+    return Op(node.op, Op("Pad", q, pads, np.array(z, q.dtype)), *node.inputs[1:], **attributes)
 
 
 @rewrite(Op("QuantizeLinear", Op("Relu|LeakyRelu", Op("DequantizeLinear", "q"))))

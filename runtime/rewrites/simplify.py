@@ -6,6 +6,7 @@ from ..dims import Dim
 from ..graph import ABSENT, Node, Value
 from ..kernel import all_float32
 from ..operators.define import operator_of
+from ..operators.indexing import margins
 from ..operators.reshaping import permutation
 from .driver import Op, Replacement, rewrite
 
@@ -87,7 +88,22 @@ def _are_equal_constants(a: np.ndarray | None, b: np.ndarray | None) -> bool:
     return (a.dtype, a.shape, a.tobytes()) == (b.dtype, b.shape, b.tobytes())
 
 
+@rewrite(Op("Conv", Op("Pad", "x")), duplicates=True)
+def absorb_padding(node: Node, x: Value) -> Replacement:
+    """Conv(Pad(x) with zeros) -> Conv(x) with more padding."""
+    pad, given = node.inputs[0].producer, node.attributes
+    if not (pad and operator_of(pad) and operator_of(node) and x.rank) or any(each.varies for each in pad.inputs[1:]):
+        return None
+    pairs = margins(x.rank, pad.ints("pads", 1), pad.ints("axes", 3))
+    of_zeros = pad.attributes.get("mode", "constant") == "constant" and pad.ints("value", 2) in (None, [0])
+    if not of_zeros or any(pairs[0] + pairs[1]) or min(map(min, pairs)) < 0 or "SAME" in given.get("auto_pad", ""):
+        return None
+    pads = np.transpose(pairs[2:]).ravel() + given.get("pads", 0)
+    return Op("Conv", x, *node.inputs[1:], **given | {"pads": pads, "auto_pad": "NOTSET"})
+
+
 SIMPLIFY = (
+    absorb_padding,
     drop_identity,
     drop_unit_factor,
     multiply_out_power,

@@ -12,6 +12,7 @@ from ...errors import SpecError
 from ..arrays import one_batch
 from ..format import FORMATS, Chunk, Hints, InputFile, Request
 from ..text import MISSING, NOT_UTF8, TextFormat, block_bytes, read_block
+from ..types import CATEGORIES
 from .csv_layout import Ambiguous, CsvLayout, find_layout
 from .csv_quotes import Quotes
 
@@ -64,7 +65,7 @@ class Parser:
         self._numbers = {
             name: pa.float64() if pa.types.is_floating(type) else type
             for name, type in request.numbers.items()
-            if pa.types.is_floating(type) or pa.types.is_integer(type)
+            if pa.types.is_floating(type) or pa.types.is_integer(type) or type == CATEGORIES
         }
 
     def parse(self, block: bytes) -> Chunk:
@@ -121,6 +122,9 @@ class Parser:
             validity, values = column.buffers()[:2]
             if pa.types.is_string(column.type):
                 empty &= np.diff(np.frombuffer(values, np.int32, len(column) + 1)) == 0
+            elif column.type == CATEGORIES:
+                lengths = np.diff(np.frombuffer(column.dictionary.buffers()[1], np.int32, len(column.dictionary) + 1))
+                empty &= (lengths == 0)[np.frombuffer(values, np.int32, len(column))]
             elif column.null_count:
                 empty &= np.unpackbits(np.frombuffer(validity, np.uint8), count=len(column), bitorder="little") == 0
             else:

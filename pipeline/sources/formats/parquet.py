@@ -5,6 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ..format import Chunk, Format, Hints, InputFile, Request, batch_bytes
+from ..types import CATEGORIES
 
 FIRST_BATCH_ROWS = 256
 PREFETCH_BYTES = 128 << 20
@@ -30,8 +31,12 @@ class Parquet(Format):
 
     def read(self, file: InputFile, request: Request, start: int, stop: int | None) -> Iterator[Chunk]:
         with file.open() as handle:
+            metadata = pq.read_metadata(handle)
+            categories = {name for name, type in request.numbers.items() if type == CATEGORIES}
             parquet = pq.ParquetFile(
                 handle,
+                metadata=metadata,
+                read_dictionary=categories and [column.path for column in metadata.schema if column.path in categories],
                 # Prefetching holds whole row groups, and saves an object store a request for every page.
                 pre_buffer=not file.location.is_local and _largest_group_bytes(file) < PREFETCH_BYTES,
                 buffer_size=batch_bytes(len(request.types)) // max(len(request.types), 16),
