@@ -88,6 +88,7 @@ class Staged:
     least_seconds: float = 0.0
     """A shard with less work than this would be mostly the fixed cost of calling the steps."""
     findings: Findings = field(default_factory=Findings)
+    worker: str = ""
 
 
 class PartWriter:

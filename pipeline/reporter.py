@@ -1,18 +1,22 @@
-"""Keeps a run's status and log on record, tells the caller its progress, and notices a request to cancel."""
+"""Keeps a run's status, log and history on record, tells the caller its progress, and notices a request to cancel."""
 
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 
+from .bindings import Findings
 from .errors import JobCancelledError, JobError
+from .history import Entry, History
 from .lock import Lock
 from .output import Output
+from .parts import Staged
 from .status import Progress, Status
 
 SAVE_SECONDS = 0.5
 REMOTE_SAVE_SECONDS = 2.0  # object stores limit how often one name is written
+HISTORY_SECONDS = 5.0
 MAX_LOG_LINES = 1000
 
 
@@ -22,7 +26,18 @@ class Reporter:
         self.tell = on_progress or (lambda progress: None)
         self._lines = deque[str](maxlen=MAX_LOG_LINES)
         self._has_new_lines = False
-        self._due = 0.0
+        self._due = self._history_due = 0.0
+        self._history, self._started = History(), time.monotonic()
+        self.findings = Findings()
+        self.batch_error: str | None = None
+        self.seconds = Counter[str]()
+
+    def note_published(self, staged: Staged) -> None:
+        part, finished = staged.part, time.monotonic() - self._started
+        self._history.add(Entry(staged.worker, finished, part.rows, part.rows_rejected, staged.seconds))
+        self.findings += staged.findings
+        self.batch_error = self.batch_error or staged.batch_error
+        self.seconds.update(staged.seconds)
 
     def log(self, message: str) -> None:
         printable = "".join(character if character.isprintable() else " " for character in message)
@@ -43,6 +58,9 @@ class Reporter:
         """A full disk must not hide the error that ends the run, and the output does not depend on these files."""
         with suppress(OSError, JobError):
             self._lock.check()
+            if self._history.entries and (status.state != "running" or time.monotonic() > self._history_due):
+                self._history_due, self._history.findings = time.monotonic() + HISTORY_SECONDS, self.findings.lines()
+                self._history.save(self._output)
             status.save(self._output)
             if self._has_new_lines:
                 self._has_new_lines = False

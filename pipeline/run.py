@@ -48,7 +48,7 @@ class _Run:
     def __init__(self, options: JobOptions, job: Preflight, lock: Lock, start: Resumption, reporter: Reporter) -> None:
         self._options, self._job, self._reporter = options, job, reporter
         self._plan, self._layout, self._gaps, self._notes = start.plan, start.layout, start.gaps, start.notes
-        self._sink = Sink(job.output, lock, start, options.run.max_rejected)
+        self._sink = Sink(job.output, lock, start, options.run.max_rejected, reporter.note_published)
         self._rows_left = start.rows_left
         self._is_counted = all(file.rows is not None for file in self._layout.files.values())
         self._scheduler: Scheduler | None = None
@@ -122,12 +122,12 @@ class _Run:
         )
 
     def _result(self, started: float) -> Result:
-        sink, output = self._sink, self._job.output
+        sink, reporter, output = self._sink, self._reporter, self._job.output
         notes = list(self._notes)
         if skipped := self._job.dataset.skipped:
             notes.append(f"Files skipped in the input, as they are of another kind: {skipped:,}")
-        if sink.batch_error and not sink.rows_rejected:
-            notes.append(f"Some batches failed, and were scored in smaller ones, which is slow: {sink.batch_error}")
+        if reporter.batch_error and not sink.rows_rejected:
+            notes.append(f"Some batches failed, and were scored in smaller ones, which is slow: {reporter.batch_error}")
         return Result(
             output=str(output.folder),
             rejected_path=str(output.rejected),
@@ -142,6 +142,6 @@ class _Run:
             workers=self._scheduler.most_workers if self._scheduler else 0,
             reasons=commonest_reasons(output) if sink.rows_rejected else {},
             notes=notes,
-            findings=sink.findings.lines(),
-            stage_seconds=dict(sink.seconds),
+            findings=reporter.findings.lines(),
+            stage_seconds=dict(reporter.seconds),
         )

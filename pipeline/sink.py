@@ -5,7 +5,6 @@ their rejected rows beside them; and `_SUCCESS` exists only if they cover the wh
 """
 
 import asyncio
-from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -14,7 +13,6 @@ from typing import Any
 
 import pyarrow as pa
 
-from .bindings import Findings
 from .errors import JobError
 from .lock import Lock
 from .output import Output, delete, list_folder, make_folder, move, sync
@@ -30,7 +28,15 @@ HOPELESS_DEATHS = 4
 
 
 class Sink:
-    def __init__(self, output: Output, lock: Lock, start: Resumption, max_rejected: int | str) -> None:
+    def __init__(
+        self,
+        output: Output,
+        lock: Lock,
+        start: Resumption,
+        max_rejected: int | str,
+        on_published: Callable[[Staged], None],
+    ) -> None:
+        self._on_published = on_published
         self._output, self._lock, self._max_rejected = output, lock, max_rejected
         self._plan, self._stale, self._is_recorded = start.plan, start.stale, not start.changes_output
         self._recording = asyncio.Lock()
@@ -47,9 +53,6 @@ class Sink:
         self._has_rows = self.rows_written > 0
         self.rows_resumed = self.rows_done
         self._expected_rows = self.rows_done + start.rows_left
-        self.findings = Findings()
-        self.batch_error: str | None = None
-        self.seconds = Counter[str]()
 
     @property
     def schema(self) -> pa.Schema | None:
@@ -111,9 +114,7 @@ class Sink:
             await self._in_thread(self._commit, staged)
             self._count(staged.part)
             self._loose_ends ^= set(staged.part.span)
-            self.findings += staged.findings
-            self.batch_error = self.batch_error or staged.batch_error
-            self.seconds.update(staged.seconds)
+            self._on_published(staged)
 
     def _allowance(self, rows: int) -> Fraction:
         """How many of so many rows may be rejected."""

@@ -1,6 +1,8 @@
 """What an actor does with a task: read, score, set bad rows aside, and stage the files. It knows nothing of Ray."""
 
 import math
+import os
+import socket
 import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -166,6 +168,7 @@ class _Draft:
             seconds=self.seconds,
             least_seconds=least_seconds,
             findings=self._findings,
+            worker=f"{socket.gethostname()}:{os.getpid()}",
         )
 
     def discard(self) -> None:

@@ -38,7 +38,7 @@ class Fuse:
 
     def _guard(self, change):
         def guarded(*files):
-            self.steps_left -= files[-1].name not in ("status.json", "log")
+            self.steps_left -= files[-1].name not in ("status.json", "log", "history.json")
             if self.steps_left < 0:
                 raise DriverDied
             change(*files)
