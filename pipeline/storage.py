@@ -5,6 +5,7 @@ import os
 import posixpath
 import shutil
 import tempfile
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
@@ -34,7 +35,7 @@ class Location:
         uri = os.fspath(uri)
         scheme, separator, path = uri.partition("://")
         if not separator or "/" in scheme:
-            return cls("", os.path.abspath(uri))  # noqa: PTH100 (Path.resolve would follow links)
+            return cls("", utf8_path(os.path.abspath(uri)))  # noqa: PTH100 (Path.resolve would follow links)
         if scheme == "file":
             return cls.parse(path)
         if scheme not in ("s3", "gs"):
@@ -76,6 +77,14 @@ class Location:
 
     def __str__(self) -> str:
         return self.path if self.is_local else f"{self.scheme}://{self.path}"
+
+
+def utf8_path(path: str) -> str:
+    """Arrow spells local paths in UTF-8 and Python in the locale's encoding. Refuses one on which they differ."""
+    with suppress(UnicodeError):
+        if path.isascii() or os.fsencode(path) == path.encode():
+            return path
+    raise SpecError(f"The path {path!a} is not UTF-8 here. Rename it or, if the locale is the cause, set PYTHONUTF8=1.")
 
 
 @cache
@@ -161,5 +170,17 @@ def _fetch_from_hub(uri: str) -> Path | None:
         return None
     except (OSError, ValueError) as error:
         if isinstance(error.__cause__, HfHubHTTPError) and error.__cause__.response.status_code == 404:
-            return None  # a mirror's answer, which lacks the hub's own error code
+            return _remember_absent(repository, revision or "main", parts[2])
         raise SpecError(f"Cannot fetch {uri}: {error}") from error
+
+
+def _remember_absent(repository: str, revision: str, name: str) -> None:
+    """As the hub's client does itself, except after a mirror's 404, which lacks the hub's own error code."""
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    folder = Path(HF_HUB_CACHE, "--".join(["models", *repository.split("/")]))
+    with suppress(OSError):  # nothing of the repository is cached, or the cache is read-only
+        is_commit = (folder / "snapshots" / revision).is_dir()
+        mark = folder / ".no_exist" / (revision if is_commit else (folder / "refs" / revision).read_text()) / name
+        mark.parent.mkdir(parents=True, exist_ok=True)
+        mark.touch()

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import pyarrow.fs as pafs
 
 from ..errors import SpecError
-from ..storage import Location
+from ..storage import Location, utf8_path
 from .format import COMPRESSIONS, FORMATS, Format, InputFile, is_pattern
 from .formats.images import Images
 
@@ -42,6 +42,9 @@ def list_input(paths: Sequence[str], format_name: str | None, exclude: Sequence[
     chosen = _select(entries, format)
     if not chosen:
         raise SpecError(f"There are no {format.name} files in {', '.join(paths)}. Check input.path and input.format.")
+    for entry in chosen:
+        if entry.location.is_local:
+            utf8_path(entry.location.path)
     root = _common_folder([str(root) for root, _ in searches])
     files = [InputFile(str(entry.location).removeprefix(root), *entry[:3]) for entry in chosen]
     return Listing(format, files, len(entries) - len(chosen))

@@ -1,6 +1,10 @@
 import errno
 import pickle
+import threading
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
 
+import huggingface_hub
 import pytest
 
 from batchinfer.pipeline.errors import SpecError
@@ -74,6 +78,28 @@ def test_a_hub_file_in_the_cache_needs_no_network(tmp_path, monkeypatch):
     assert fetch_if_present("hf://owner/name@v1/config.json") is None
     with pytest.raises(SpecError, match="Cannot fetch hf://owner/name@v1/other"):
         fetch("hf://owner/name@v1/other")
+
+
+def test_a_file_that_a_mirror_lacks_is_known_to_be_absent_offline(tmp_path, monkeypatch):
+    reference = tmp_path / "models--owner--name" / "refs" / "main"
+    reference.parent.mkdir(parents=True)
+    reference.write_text("abc")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
+    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as mirror:
+        threading.Thread(target=mirror.serve_forever, daemon=True).start()
+        download = partial(huggingface_hub.hf_hub_download, endpoint=f"http://127.0.0.1:{mirror.server_port}")
+        monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY", True)
+        assert fetch_if_present("hf://owner/name/onnx/config.json") is None
+        mirror.shutdown()
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    assert fetch_if_present("hf://owner/name/onnx/config.json") is None
+
+
+def test_a_path_that_is_not_utf8_is_refused():
+    with pytest.raises(SpecError, match=r"caf\\udce9.* is not UTF-8"):
+        Location.parse("/data/caf\udce9")
 
 
 @pytest.mark.parametrize(
