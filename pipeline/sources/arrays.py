@@ -25,6 +25,15 @@ def strings(values: Sequence[str]) -> pa.Array:
     return binaries([value.encode() for value in values]).view(pa.string())
 
 
+def row_bytes(batch: pa.RecordBatch) -> float:
+    """The size of an average row. A dictionary comes whole with every batch, so only its average value counts."""
+    encoded = (at for at, type in enumerate(batch.schema.types) if pa.types.is_dictionary(type))
+    dictionaries = [batch.column(at).dictionary for at in encoded]
+    sizes = [(values.get_total_buffer_size(), max(len(values), 1)) for values in dictionaries]
+    own_bytes = batch.get_total_buffer_size() - sum(size for size, _ in sizes)
+    return max(own_bytes, 0) / max(batch.num_rows, 1) + sum(size / count for size, count in sizes)
+
+
 def one_batch(table: pa.Table) -> pa.RecordBatch:
     columns = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
     return pa.RecordBatch.from_arrays(columns, schema=table.schema)

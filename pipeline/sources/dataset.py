@@ -95,7 +95,7 @@ class Dataset:
                 raise SpecError(self._drift.problems[column])
         self._check_present([column for column in required if column not in RENAMED])
         twins = {column: type for column, type in numbers.items() if is_text(fields[column].type)}
-        return Reader(self._format, self.schema, columns, twins, set(self._declared), keeps_all)
+        return Reader(self._format, self.schema, columns, twins, set(required), set(self._declared), keeps_all)
 
     def _check_present(self, required: list[str]) -> None:
         for schema, files in self._groups:

@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
@@ -90,7 +90,9 @@ class Request:
 
     types: Mapping[str, pa.DataType]
     numbers: Mapping[str, pa.DataType]
-    """Text columns among them that are needed only as numbers."""
+    """Text columns among them that are needed only as numbers or as categories."""
+    features: Collection[str]
+    """Those among them that feed a model."""
     known: Mapping[str, pa.DataType]
     """Every column of the dataset."""
     keeps_all: bool

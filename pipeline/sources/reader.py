@@ -28,6 +28,7 @@ class Reader:
         source: pa.Schema,
         columns: Sequence[str],
         numbers: Mapping[str, pa.DataType],
+        features: set[str],
         declared: set[str],
         keeps_all: bool,
     ) -> None:
@@ -42,6 +43,7 @@ class Reader:
         self._request = Request(
             types={column: stored[column] for column in self._columns | self._numbers},
             numbers={column: type for column, type in self._numbers.items() if column not in self._columns},
+            features=features,
             known=stored,
             keeps_all=keeps_all,
         )
@@ -90,9 +92,10 @@ class Reader:
             values = found.get(column)
             if values is None:
                 return pa.nulls(rows, type)
+            values = _without_views(values)
             if values.type == type:
                 return values
-            if is_text(values.type) and type == CATEGORIES:
+            if type == CATEGORIES:
                 return values.cast(pa.string()).dictionary_encode()
             if not (is_twin or is_text(values.type) or column in self._declared):
                 return _widened(column, values, type)
@@ -105,6 +108,15 @@ class Reader:
 
         columns = [typed(column, type, False) for column, type in self._columns.items()]
         return columns, [typed(column, type, True) for column, type in self._numbers.items()], errors
+
+
+def _without_views(values: pa.Array) -> pa.Array:
+    """Polars writes its text and categories as views, which Arrow can neither parse nor decode."""
+    if pa.types.is_string_view(values.type):
+        return values.cast(pa.large_string())
+    if isinstance(values, pa.DictionaryArray) and pa.types.is_string_view(values.type.value_type):
+        return values.cast(pa.dictionary(values.type.index_type, pa.large_string(), values.type.ordered))
+    return values
 
 
 def _widened(column: str, values: pa.Array, type: pa.DataType) -> pa.Array:

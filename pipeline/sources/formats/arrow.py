@@ -5,6 +5,7 @@ from itertools import accumulate
 
 import pyarrow as pa
 
+from ..arrays import row_bytes
 from ..format import Chunk, Format, Hints, InputFile, Request
 
 
@@ -31,7 +32,7 @@ class Arrow(Format):
     def read(self, file: InputFile, request: Request, start: int, stop: int | None) -> Iterator[Chunk]:
         with file.open(memory_map=True) as handle:
             for batch in _batches(handle, file, request, start):
-                step = request.batch_rows(batch.get_total_buffer_size() / max(batch.num_rows, 1))
+                step = request.batch_rows(row_bytes(batch))
                 for at in range(0, batch.num_rows, step):
                     piece = batch.slice(at, step)
                     piece.validate(full=True)  # IPC buffers are used as they are, damaged offsets included

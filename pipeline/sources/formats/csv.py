@@ -61,6 +61,9 @@ class Parser:
     def __init__(self, layout: CsvLayout, request: Request) -> None:
         self._layout = layout
         self._columns = [name for name in layout.names if name in request.types] or list(layout.names[:1])
+        # Spreadsheets write a blank row as bare separators, and so does pandas a row whose values are all missing.
+        # Where the model takes every column, position is all that ties a score to its row, so none may be dropped.
+        self._drops_empty_rows = len(layout.names) > 1 and not set(request.features) >= set(filter(None, layout.names))
         # Floats go through float64, where the reader can see an overflow.
         self._numbers = {
             name: pa.float64() if pa.types.is_floating(type) else type
@@ -114,8 +117,8 @@ class Parser:
         return one_batch(table)
 
     def _empty_rows(self, batch: pa.RecordBatch) -> np.ndarray:
-        """Which rows have nothing in these columns. In a table of one column, that is a value like any other."""
-        empty = np.full(batch.num_rows, len(self._layout.names) > 1)
+        """Which rows are dropped for having nothing in these columns."""
+        empty = np.full(batch.num_rows, self._drops_empty_rows)
         for column in batch.columns:
             if not empty.any():
                 break

@@ -1,14 +1,16 @@
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import accumulate
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ..arrays import row_bytes
 from ..format import Chunk, Format, Hints, InputFile, Request, batch_bytes
 from ..types import CATEGORIES
 
 FIRST_BATCH_ROWS = 256
 PREFETCH_BYTES = 128 << 20
+PLAIN_TEXT_BYTES = 4  # the least that a value takes without a dictionary
 
 
 class Parquet(Format):
@@ -20,7 +22,8 @@ class Parquet(Format):
             parquet = pq.ParquetFile(handle)
             metadata = parquet.metadata
             # Spark's INT96 timestamps are microseconds. As nanoseconds, the year 9999 would wrap round to 1816.
-            int96_unit = "us" if b"org.apache.spark.version" in (metadata.metadata or {}) else None
+            is_spark = b"org.apache.spark.version" in (metadata.metadata or {})
+            int96_unit = "us" if is_spark or (hints.declared and _int96_columns(metadata, hints.declared)) else None
             if int96_unit:
                 parquet = pq.ParquetFile(handle, metadata=metadata, coerce_int96_timestamp_unit=int96_unit)
         groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
@@ -32,11 +35,11 @@ class Parquet(Format):
     def read(self, file: InputFile, request: Request, start: int, stop: int | None) -> Iterator[Chunk]:
         with file.open() as handle:
             metadata = pq.read_metadata(handle)
-            categories = {name for name, type in request.numbers.items() if type == CATEGORIES}
+            groups = list(_groups_between(metadata, start, stop))
             parquet = pq.ParquetFile(
                 handle,
                 metadata=metadata,
-                read_dictionary=categories and [column.path for column in metadata.schema if column.path in categories],
+                read_dictionary=_repetitive_categories(metadata, groups, request),
                 # Prefetching holds whole row groups, and saves an object store a request for every page.
                 pre_buffer=not file.location.is_local and _largest_group_bytes(file) < PREFETCH_BYTES,
                 buffer_size=batch_bytes(len(request.types)) // max(len(request.types), 16),
@@ -46,11 +49,45 @@ class Parquet(Format):
             fields = [field for field in parquet.schema_arrow if field.name in request.types]
             columns = [field.name for field in fields]
             batch_rows = _first_batch_rows(file, request, fields)
-            for group in _groups_from(parquet.metadata, start):
+            nanoseconds = [] if file.layout else _int96_columns(metadata, columns)
+            for group in groups:
+                if nanoseconds:
+                    _check_years(handle, metadata, group, nanoseconds)
                 for batch in parquet.iter_batches(batch_rows, [group], columns, use_threads=False):
-                    batch_rows = request.batch_rows(batch.get_total_buffer_size() / max(batch.num_rows, 1))
+                    batch_rows = request.batch_rows(row_bytes(batch))
                     parquet.reader.set_batch_size(batch_rows)
                     yield Chunk(batch)
+
+
+def _repetitive_categories(metadata: pq.FileMetaData, groups: list[int], request: Request) -> list[str]:
+    """Those stored as dictionaries, since Arrow would gather all of a row group's plain text into one."""
+    categories = {name for name, type in request.numbers.items() if type == CATEGORIES}
+
+    def is_repetitive(column: int) -> bool:
+        chunks = (metadata.row_group(group).column(column) for group in groups)
+        return all(chunk.total_uncompressed_size < PLAIN_TEXT_BYTES * chunk.num_values for chunk in chunks)
+
+    paths = [column.path for column in metadata.schema] if categories else []
+    return [path for at, path in enumerate(paths) if path in categories and is_repetitive(at)]
+
+
+def _int96_columns(metadata: pq.FileMetaData, among: Iterable[str]) -> list[str]:
+    names = set(among)
+    return [column.path for column in metadata.schema if column.physical_type == "INT96" and column.path in names]
+
+
+def _check_years(handle: pa.NativeFile, metadata: pq.FileMetaData, group: int, columns: list[str]) -> None:
+    """Arrow wraps an INT96 timestamp round if nanoseconds cannot hold it, whereas a cast objects."""
+    parquet = pq.ParquetFile(handle, metadata=metadata, coerce_int96_timestamp_unit="s", buffer_size=1 << 20)
+    for name in columns:
+        for batch in parquet.iter_batches(row_groups=[group], columns=[name], use_threads=False):
+            try:
+                batch.column(0).cast(pa.timestamp("ns"))
+            except pa.ArrowInvalid:
+                raise ValueError(
+                    f"its column {name!r} has times outside the years 1678 to 2261. "
+                    "Give it the type timestamp[us] in input.types."
+                ) from None
 
 
 def _largest_group_bytes(file: InputFile) -> float:
@@ -66,9 +103,11 @@ def _first_batch_rows(file: InputFile, request: Request, fields: list[pa.Field])
     return min(request.batch_rows(file.bytes_per_row), FIRST_BATCH_ROWS)
 
 
-def _groups_from(metadata: pq.FileMetaData, start: int) -> Iterator[int]:
+def _groups_between(metadata: pq.FileMetaData, start: int, stop: int | None) -> Iterator[int]:
     row = 0
     for index in range(metadata.num_row_groups):
+        if stop is not None and row >= stop:
+            return
         if row >= start:
             yield index
         row += metadata.row_group(index).num_rows

@@ -162,6 +162,17 @@ def test_an_ambiguous_file_names_the_key_to_set(tmp_path, content, options, mess
         read(write(tmp_path / "a.tsv", content), WANTED, **options)
 
 
+@pytest.mark.parametrize("keep", [None, []], ids=["kept", "only-parsed"])
+@pytest.mark.parametrize("tail", ["", "  \n"], ids=["tidy", "untidy"])
+def test_bare_separators_are_a_row_where_every_column_feeds_the_model(tmp_path, keep, tail):
+    table = read(write(tmp_path / "a.csv", f"age,income\n1,2\n,\n\n3,4\n{tail}"), WANTED, keep)
+    assert (parsed(table, "age"), parsed(table, "income")) == ([1, None, 3], [2, None, 4])
+
+
+def test_a_row_with_no_features_stays_though_its_id_is_not_kept(tmp_path):
+    assert parsed(read(write(tmp_path / "a.csv", "id,age,income\n7,,\n,,\n8,1,2\n"), WANTED, []), "age") == [None, 1]
+
+
 def test_a_file_with_no_header_is_noticed_without_knowing_any_column(tmp_path):
     with pytest.raises(SpecError, match=r"input\.names"):
         dataset(write(tmp_path / "a.tsv", "good\t1\nbad\t0\n"))

@@ -120,6 +120,15 @@ def test_sparks_far_timestamps_do_not_wrap_round(shared_data):
     assert table["a"][2].as_py() == datetime(9999, 12, 31, 3)
 
 
+def test_another_writers_far_timestamps_fail_until_their_type_is_given(tmp_path):
+    times = [datetime(2020, 1, 1), None, datetime(9999, 12, 31)]
+    path = write(tmp_path / "a.parquet", {"id": [1, 2, 3], "until": times}, use_deprecated_int96_timestamps=True)
+    with pytest.raises(UnreadableFileError, match=r"a\.parquet.*'until'.*input\.types"):
+        read(path)
+    assert read(path, keep=["id"]).num_rows == 3
+    assert read(path, types={"until": "timestamp[us]"})["until"].to_pylist() == times
+
+
 def test_a_damaged_parquet_page_is_not_taken_for_io_trouble(tmp_path):
     content = bytearray(write(tmp_path / "a.parquet", TABLE, write_page_checksum=True).read_bytes())
     content[100] ^= 0xFF
