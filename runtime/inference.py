@@ -20,7 +20,7 @@ def infer(node: Node) -> None:
     operator = operator_of(node)
     try:
         results = _infer(node, operator)
-    except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         raise ModelError(f"{node} is invalid for {node.inputs}: {error}") from error
     for output, result in zip(node.outputs, results, strict=False):
         output.dtype, output.shape = result.dtype or output.dtype, result.shape

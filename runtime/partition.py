@@ -8,15 +8,8 @@ from .kernel import DELEGATE, scores
 from .operators.define import OURS
 from .rewrites.lower import lowered_nodes
 
-WORTH_A_HAND_OVER = (
-    "MatMul",
-    "Gemm",
-    "Conv",
-    "Attention",
-    "TreeEnsemble",
-    "TreeEnsembleClassifier",
-    "TreeEnsembleRegressor",
-)
+WORTH_A_HAND_OVER = ("Attention", "Conv", "Forest", "Gemm", "MatMul")
+LEAST_WEIGHTS = 1024
 
 
 def delegate_runs(graph: Graph, target: Target, device: str, *, everything: bool) -> None:
@@ -28,11 +21,19 @@ def delegate_runs(graph: Graph, target: Target, device: str, *, everything: bool
         is_fast = node in lowered or max(scores(node, target).values(), default=0) > DELEGATE
         if node in possible and (everything or _follows(node, chosen) or not is_fast):
             chosen.add(node)
+    if chosen and not any(map(_repays_hand_overs, set(nodes) - chosen)):
+        chosen = possible
     runs = _runs(nodes, chosen)
     if any(value.dtype is None and value.onnx_type is None for run in runs for value in _inputs(run)):
         runs = _runs(nodes, possible)  # a value of unknown type cannot be handed from one run to another
     for run in runs:
         _merge(run, device)
+
+
+def _repays_hand_overs(node: Node) -> bool:
+    """Without such a node, a graph that needs the delegate at all is faster on the delegate alone."""
+    is_small = any(x.constant is not None and 1 < x.constant.size < LEAST_WEIGHTS for x in node.inputs[1:2])
+    return (node.op in WORTH_A_HAND_OVER and not is_small) or any(x.dtype == object for x in node.inputs)
 
 
 def _follows(node: Node, chosen: set[Node]) -> bool:

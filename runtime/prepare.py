@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
@@ -43,6 +44,7 @@ def prepare(
     device: Literal["cpu", "cuda"] = "cpu",
     optimize: bool = True,
     precisions: Sequence[str] = ("float32",),
+    keep_nodes: bool = False,
 ) -> PreparedModel:
     """Leaves `graph` as it is.
 
@@ -50,6 +52,7 @@ def prepare(
     delegate: whether ONNX Runtime may run what we have no fast kernel for.
     optimize: if false, nothing is rewritten and ONNX Runtime gets all that it can run, as it does on a GPU.
     precisions: what to prepare products in. The model runs in the first; `PreparedModel.at` chooses among them.
+    keep_nodes: let each step keep its node, with the constants that its kernel has packed, for `verify`.
     """
     if unknown := set(precisions) - set(PRECISIONS):
         raise ModelError(f"A precision is one of {', '.join(PRECISIONS)}, not {min(unknown)!r}.")
@@ -57,24 +60,43 @@ def prepare(
         raise ModelError(f"device={device!r} runs through ONNX Runtime, which delegate=False forbids.")
     if unknown := [name for name in keep if name not in graph.values]:
         raise ModelError(f"The model has no tensor {unknown[0]!r} to keep.")
-    target = target or Target.host()
-    names, output_names = [*(value.name for value in graph.outputs), *keep], [value.name for value in graph.outputs]
-    graph = Graph(graph.inputs, [*graph.outputs, *map(graph.value, keep)]).copy()
+    target, requested = target or Target.host(), [*graph.outputs, *map(graph.value, keep)]
 
+    def attempt(optimize: bool) -> PreparedModel:
+        rewritten = Graph(graph.inputs, requested).copy()
+        with np.errstate(all="ignore"):
+            declined = _rewrite(rewritten, target, device if delegate else None, optimize)
+            model = _lay_out(rewritten, target, precisions, [value.name for value in requested])
+        for step, node in zip(model.steps, rewritten.nodes, strict=True) if keep_nodes else ():
+            step.node = node
+        return replace(model, outputs={y.name: model.kept[y.name] for y in graph.outputs}, declined=declined)
+
+    try:
+        return attempt(optimize and device == "cpu")
+    except ModelError:
+        raise
+    except Exception as error:  # rewrites take valid graphs for granted: ONNX Runtime will say what is wrong, or run it
+        reason = f"{type(error).__name__}: {error}"
+        if delegate and optimize:
+            with suppress(Exception):
+                return replace(attempt(False), declined=[f"all of them, after {reason}"])
+        raise ModelError(f"The model is not valid, or cannot be prepared. {reason}") from error
+
+
+def _rewrite(graph: Graph, target: Target, delegate_device: str | None, optimize: bool) -> list[str]:
+    """Returns the rewrites that were declined."""
     for node in graph.nodes:
         best = next(iter(scores(node, target)), None)
         node.pinned = best is not None and not best.__module__.startswith(kernels.__name__)
-    optimize &= device == "cpu"
     had_halves = optimize and widen_halves(graph)
     if optimize:
         lower_quantized(graph)
-    if delegate:
-        delegate_runs(graph, target, device, everything=not optimize)
+    if delegate_device:
+        delegate_runs(graph, target, delegate_device, everything=not optimize)
     declined = optimize_graph(graph) if optimize else []
     if had_halves and "f16c" in target.features:
         store_halves(graph)
-    model = _lay_out(graph, target, precisions, names)
-    return replace(model, outputs={name: model.kept[name] for name in output_names}, declined=declined)
+    return declined
 
 
 def _offers(node: Node, target: Target) -> dict[type[Kernel], int]:

@@ -4,7 +4,7 @@ import pickle
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from .graph import Value
+from .graph import Node, Value
 from .jit.machine_code import MachineCode
 from .jit.target import Target
 from .kernel import Kernel
@@ -32,6 +32,7 @@ class Step:
     """What was fused into it."""
     variants: dict[str, Kernel]
     """Its kernel in each precision that was prepared."""
+    node: Node | None = None
 
     @property
     def precision(self) -> str:

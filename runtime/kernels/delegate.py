@@ -1,6 +1,8 @@
 """The delegate tier: a run of nodes, on ONNX Runtime."""
 
 import os
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -39,10 +41,18 @@ class OnnxRuntime(Kernel):
         self.values = [onnxruntime.OrtValue.ortvalue_from_numpy(weight.array) for weight in self.weights.values()]
         options.add_external_initializers(list(self.weights), self.values)
         providers = [(CUDA, {"use_tf32": 0})] if on_gpu else ["CPUExecutionProvider"]
+        open_session = partial(
+            onnxruntime.InferenceSession, self.keywords["model"], options, providers, enable_fallback=0
+        )
         try:
-            self.session = onnxruntime.InferenceSession(self.keywords["model"], options, providers, enable_fallback=0)
+            self.session = open_session()
         except Exception as error:
-            raise ValueError(f"ONNX Runtime refused {', '.join(self.keywords['summary'])}: {error}") from error
+            # What we have folded can let it fold more, and so meet checks that the original would never have.
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+            with suppress(Exception):
+                self.session = open_session()
+            if self.session is None:
+                raise ValueError(f"ONNX Runtime refused {', '.join(self.keywords['summary'])}: {error}") from error
         if on_gpu and CUDA not in self.session.get_providers():
             raise ValueError("device 'cuda' was asked for, but ONNX Runtime could not start on a GPU")
 

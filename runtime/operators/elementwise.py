@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..dims import Dim, broadcast
-from ..graph import Node, Value
+from ..graph import ABSENT, Node, Value
 from .define import ANY, FLOATS, INTEGERS, NUMBERS, like_input, reference, shape_of
 from .quantization import BYTES
 
@@ -33,7 +33,12 @@ def tests(*operands: Value, **_: Any) -> Value:
 
 
 def _define_ufunc(op: str, ufunc: np.ufunc, rule: Any, types: frozenset[np.dtype] = NUMBERS) -> None:
-    reference(op, rule, types=types)(lambda *xs: ufunc(*xs) if ufunc.nin == 1 else reduce(ufunc, xs))
+    def has_its_inputs(node: Node) -> bool:
+        return ABSENT not in node.inputs and (len(node.inputs) == ufunc.nin or op in ("Sum", "Min", "Max"))
+
+    reference(op, rule, types=types, when=has_its_inputs)(
+        lambda *xs: ufunc(*xs) if ufunc.nin == 1 else reduce(ufunc, xs)
+    )
 
 
 for _op, _ufunc in {"Add": np.add, "Sum": np.add, "Sub": np.subtract, "Mul": np.multiply}.items():

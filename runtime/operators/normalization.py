@@ -21,7 +21,9 @@ def softmax(x: np.ndarray, *, axis: int = -1) -> np.ndarray:
 @reference("LogSoftmax", like_input, since=13, types=FLOATS)
 def log_softmax(x: np.ndarray, *, axis: int = -1) -> np.ndarray:
     shifted = x - x.max(axis=axis, keepdims=True, initial=-np.inf)
-    return shifted - np.log(np.exp(shifted).sum(axis=axis, keepdims=True))
+    # The sum is 1 plus the rest, and log1p keeps a rest that is too small to add to 1.
+    rest = np.where(shifted == 0, 0, np.exp(shifted)).sum(axis=axis, keepdims=True)
+    return shifted - np.log1p(rest + ((shifted == 0).sum(axis=axis, keepdims=True, dtype=x.dtype) - 1))
 
 
 def _define_flattening(op: str, along_one_axis: Callable[..., np.ndarray]) -> None:

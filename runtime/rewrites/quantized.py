@@ -149,7 +149,9 @@ def lower_dynamic_quantization(graph: Graph, *, per_row: bool) -> bool:
             )
             assert integers.constant is not None
             exact = Op("Sub", Op("MatMul", centred, integers), Op("Mul", shift, integers.constant.sum(axis=0)))
-            graph.replace(node.output, Op("Mul", exact, Op("Mul", scale, scales)).build(build, {}))
+            result = Op("Mul", exact, Op("Mul", scale, scales)).build(build, {})
+            result.name, graph.values[node.output.name] = node.output.name, result
+            graph.replace(node.output, result)
             break
     return bool(lowered)
 

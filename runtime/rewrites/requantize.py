@@ -61,7 +61,8 @@ def transpose_before_quantizing(node: Node, x: Value) -> Replacement:
             break
         chain.append(inner)
         x = inner.inputs[0]
-    if x.dtype != np.float32 or not any(each.output.dtype in BYTES for each in chain):
+    feeds_product = any(reader.op in ("MatMul", "WindowConv") for reader in node.output.consumers)
+    if not feeds_product or x.dtype != np.float32 or not any(each.output.dtype in BYTES for each in chain):
         return None
     moved, back = Op("Transpose", x, perm=order), np.argsort(order).tolist()
     for each in reversed(chain):

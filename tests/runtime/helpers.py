@@ -83,6 +83,9 @@ class Guarded(Kernel):
     def infer(self, inputs):
         return self.kernel.infer(inputs)
 
+    def keeps_images_apart(self, call):
+        return self.kernel.keeps_images_apart(call)
+
     def reshape(self, call):
         self.kernel.reshape(call)
 

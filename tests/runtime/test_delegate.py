@@ -25,6 +25,7 @@ def graph(body, **weights):
         pytest.param(
             "a = Atan(x) b = MatMul(x, w) c = Asinh(b) y = Add(a, c)", ["Dense", "Delegate"], id="branches-merge"
         ),
+        pytest.param("a = Softmax(x) y = Atan(a)", ["Delegate"], id="nothing-repays-a-hand-over"),
         pytest.param('y = Einsum<equation = "ab,bc->ac">(x, w)', ["Delegate"], id="shared-weight"),
         pytest.param(
             "s = SequenceConstruct(x, x) c = Constant<value_int = 1>() a = SequenceAt(s, c) y = MatMul(a, w)",

@@ -180,3 +180,12 @@ def test_an_image_that_does_not_fit_never_reaches_machine_code():
         Engine.load(one_node("Conv", "c", 2, floats(4, 4, 5, 5))).run({"x": floats(1, 3, 9, 9)})
     with pytest.raises(ModelError, match="strides"):
         one_node("Conv", 4, 2, floats(4, 4, 5, 5), strides=[0, 1])
+
+
+def test_large_feature_maps_are_computed_one_image_at_a_time():
+    model, x = network(NETWORKS["residual"][0]), floats(12, 3, 30, 30)
+    one, many = Engine.load(model), guarded_engine(model, None)
+    together = many.run({"x": x})
+    assert_close(together, run_onnxruntime(model, {"x": x}), 2e-5)
+    np.testing.assert_array_equal(one.run({"x": x[5:6]})["y"], together["y"][5:6])
+    assert many.arena_bytes < 4 * one.arena_bytes
