@@ -12,7 +12,7 @@ from .operators.define import reference
 from .prepare import load_graph, prepare
 from .profiling import profile
 from .program import PRECISIONS, PreparedModel
-from .rewrites.quantized import lower_dynamic_quantization
+from .rewrites.dynamic_quantization import lower_dynamic_quantization
 from .rows import mixes_rows
 
 __all__ = [

@@ -66,7 +66,7 @@ class Plan:
     def attach(self, arena: np.ndarray) -> None:
         for slot in self.in_arena:
             block, kind = self.blocks[slot], self.types[slot]
-            self.views[slot] = np.ndarray(kind.shape, kind.dtype, arena, block.offset)  # type: ignore[arg-type]
+            self.views[slot] = np.ndarray(shape_of(kind), kind.dtype, arena, block.offset)
 
 
 class Planner:
@@ -134,11 +134,8 @@ class Planner:
         return firsts.pop() if fits and step.kernel.keeps_images_apart(call) else 0
 
     def _by_image(self, plan: Plan, images: int, run: list[Planned], resize: Resize) -> list[Planned | ByImage]:
-        large = [
-            at
-            for at, each in enumerate(run)
-            if images > 1 and math.prod(shape_of(each.call.output_types[0])[1:3]) >= MANY_PIXELS
-        ]
+        pixels = [math.prod(shape_of(each.call.output_types[0])[1:3]) for each in run] if images > 1 else []
+        large = [at for at, count in enumerate(pixels) if count >= MANY_PIXELS]
         if len(large) < 2:
             return list(run)
         stop = large[-1] + 2  # with the step that reads the last large map
@@ -168,7 +165,7 @@ def _infer(step: Step, inputs: list[Value]) -> list[Value]:
     for output in outputs:
         if output.dtype is None or output.shape is None or any(isinstance(size, Dim) for size in output.shape):
             return []
-        if min(output.shape, default=0) < 0:  # type: ignore[operator]
+        if min(output.shape, default=0) < 0:
             raise ValueError(f"its output would have the shape {show(output.shape)}")
     return [] if any(output.dtype == object for output in outputs) else outputs
 
@@ -178,7 +175,7 @@ def _evaluate(step: Step, inputs: list[Value], outputs: list[Value]) -> list[np.
         return [outputs[0].constant]
     if not isinstance(step.kernel, Reference) or any(x.constant is None for x in inputs if x is not ABSENT):
         return None
-    if any(math.prod(output.shape) > STATIC_ELEMENTS for output in outputs):  # type: ignore[arg-type]
+    if any(math.prod(shape_of(output)) > STATIC_ELEMENTS for output in outputs):
         return None
     arrays = step.kernel.compute([value.constant for value in inputs])
     return [np.array(array, output.dtype, order="C") for array, output in zip(arrays, outputs, strict=False)]
@@ -186,7 +183,7 @@ def _evaluate(step: Step, inputs: list[Value], outputs: list[Value]) -> list[np.
 
 def size_bytes(kind: Value) -> int:
     assert kind.dtype is not None
-    return math.prod(kind.shape) * kind.dtype.itemsize  # type: ignore[arg-type]
+    return math.prod(shape_of(kind)) * kind.dtype.itemsize
 
 
 def type_of_data(data: Any) -> Value:

@@ -43,8 +43,11 @@ class Type:
             return f"0x{struct.pack('>d', self.dtype.type(number)).hex()}"
         return str(int(number))
 
-    @cache  # noqa: B019
     def __str__(self) -> str:
+        return self._spelling()
+
+    @cache  # noqa: B019
+    def _spelling(self) -> str:
         element = {16: "half", 32: "float", 64: "double"}[self.bits] if self.dtype.kind == "f" else f"i{self.bits}"
         return element if self.lanes == 1 else f"<{self.lanes} x {element}>"
 

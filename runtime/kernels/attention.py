@@ -57,14 +57,8 @@ class TiledAttention(TunedKernel):
                 return Matrix(x + starts[row] * stride + column, stride, starts[row + 1] - starts[row])
 
             q, k, v = (
-                part(f.input(x), starts, shape_of(x)[-1], head * depth + offset)
-                for x, starts, depth, offset in zip(
-                    node.inputs,
-                    (q_starts, k_starts, k_starts),
-                    (heads.depth, heads.depth, heads.value_depth),
-                    heads.offsets,
-                    strict=False,
-                )
+                part(f.input(x), k_starts if at else q_starts, shape_of(x)[-1], head * depth + heads.offsets[at])
+                for at, (x, depth) in enumerate(zip(node.inputs[:3], heads.depths, strict=True))
             )
             out = part(f.outputs[0], q_starts, heads.count * heads.value_depth, head * heads.value_depth)
             _attend(f, heads, q, k, v, [Bias(p + row * s[0] + head * s[1], s[2], s[3]) for p, s in biases], out)

@@ -45,7 +45,7 @@ def _softplus(x: Expr) -> Expr:
     return maximum(0.0, x) + where(rounded == 1.0, small, math.log(rounded) * small / (rounded - 1.0))
 
 
-LANEWISE: dict[str, Callable[..., Expr]] = {
+LANEWISE: dict[str, Callable[..., Any]] = {
     "Abs": Expr.__abs__,
     "Add": operator.add,
     "And": operator.and_,

@@ -64,7 +64,7 @@ class Paired(Arithmetic):
         first, inverse = _sizes(weight, "w")
         weight *= inverse
         # Mixed signs keep a row's own term small when all its values are positive, as after a Relu.
-        signs = np.random.default_rng(0).choice(np.float32([-1, 1]), self.depth)
+        signs = np.random.default_rng(0).choice(np.array([-1, 1], np.float32), self.depth)
         factors, inverse = _sizes(weight, "d")
         weight *= (inverse * signs)[:, None]
         second, inverse = _sizes(weight, "w")

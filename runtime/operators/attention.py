@@ -36,13 +36,18 @@ class Heads:
     """The column at which the queries, keys and values start, since they may share a tensor."""
     zeroes: Literal["nothing", "masked rows", "NaN rows"] = "nothing"
 
+    @property
+    def depths(self) -> tuple[int, int, int]:
+        """Of the queries, keys and values."""
+        return self.depth, self.depth, self.value_depth
+
 
 def _attended(q: Value, k: Value, v: Value, q_starts: Any, k_starts: Any, *biases: Value, heads: Heads) -> Value:
     for x, starts, offset, depth in zip(
         (q, k, v),
         (q_starts, k_starts, k_starts),
         heads.offsets,
-        (heads.depth, heads.depth, heads.value_depth),
+        heads.depths,
         strict=True,
     ):
         if x.rank != (2 if starts else 3) or offset + heads.count * depth > shape_of(x)[-1]:
@@ -65,9 +70,7 @@ def fused_attention(
             row[:, offset : offset + heads.count * depth].reshape(-1, heads.count, depth).swapaxes(0, 1) for row in rows
         ]
 
-    operands = map(
-        split, (q, k, v), (q_starts, k_starts, k_starts), heads.offsets, (heads.depth, heads.depth, heads.value_depth)
-    )
+    operands = map(split, (q, k, v), (q_starts, k_starts, k_starts), heads.offsets, heads.depths)
     results = []
     for row, (queries, keys, values) in enumerate(zip(*operands, strict=True)):
         scores = queries @ keys.swapaxes(1, 2) * heads.scale

@@ -54,7 +54,7 @@ def quantize_linear(
     steps, dtype = op("Round", op("Div", x, _along(op, scale, x, axis))), DTYPES[output_dtype or 2]
     if zero_point is not None:
         steps, dtype = op("Add", steps, _along(op, cast(op, zero_point, FLOAT32), x, axis)), zero_point.dtype
-    return cast(op, op("Clip", steps, *np.float32([np.iinfo(dtype).min, np.iinfo(dtype).max])), dtype)
+    return cast(op, op("Clip", steps, np.float32(np.iinfo(dtype).min), np.float32(np.iinfo(dtype).max)), dtype)
 
 
 def _has_float32_scales(node: Node) -> bool:

@@ -3,7 +3,7 @@
 from ..graph import Graph
 from .activations import fold_into_normalization, recognize_activation, recognize_layer_normalization
 from .attention import choose_before_expanding, merge_projections, recognize_attention
-from .channels_last import MOVE_CHANNELS, SINK, view_free_transpose
+from .channels_last import MOVE_CHANNELS
 from .driver import apply
 from .first_token import take_first_token_early
 from .fuse import chain_layers, fuse_bias, fuse_elementwise, fuse_epilogue, fuse_normalization, pack_matmul
@@ -13,6 +13,7 @@ from .packing import pack_tokens
 from .quantized import read_bytes
 from .requantize import transpose_before_quantizing
 from .simplify import SIMPLIFY, drop_identity, merge_duplicates, merge_transposes
+from .transposes import SINK, view_free_transpose
 
 
 def optimize_graph(graph: Graph) -> list[str]:

@@ -45,12 +45,8 @@ def recognize_attention(node: Node) -> Replacement:
     if not all(isinstance(size, int) and size for size in (width, depth, value_depth)):
         return Declined("the size of a head is not fixed")
     count, example = width // value_depth, merging.numbered()
-    if (
-        merging.scale != 1
-        or width % value_depth
-        or not example
-        or not is_same_order(example[0], by_head(example[1], count))
-    ):
+    is_merged = example and width % value_depth == 0 and is_same_order(example[0], by_head(example[1], count))
+    if merging.scale != 1 or not is_merged:
         return None  # a later Reshape may be the one that merges the heads
     found = [split_from(q, count), split_from(k, count, transposed=True), split_from(v, count)]
     splits = [each for each in found if each]

@@ -7,9 +7,10 @@ import numpy as np
 from ..builder import GraphBuilder
 from ..graph import Graph, Node
 from ..operators.define import OURS
+from ..operators.elementwise import CODES
 from ..operators.fused import with_operands
 
-FLOAT, FLOAT16 = 1, 10  # ONNX's numbers for them
+FLOAT, FLOAT16 = CODES[np.dtype(np.float32)], CODES[np.dtype(np.float16)]
 CONVERT_FOR_THEMSELVES = ("Dense", "Elementwise", "FusedAttention", "WindowConv", "WindowPool")
 
 
@@ -55,8 +56,9 @@ def store_halves(graph: Graph) -> None:
     """Go back to float16 wherever the kernels on both sides convert in registers, and no weight is changed by it."""
     for node in graph.nodes:
         for _, weight, _, _ in with_operands(node.attributes.get("layers", ()), node.inputs[1:]):
-            halved = None if weight.constant is None else weight.constant.astype(np.float16)
-            if halved is not None and np.array_equal(halved, weight.constant):
+            if weight.constant is not None and np.array_equal(
+                halved := weight.constant.astype(np.float16), weight.constant
+            ):
                 node.inputs[node.inputs.index(weight)] = replace(weight, dtype=halved.dtype, constant=halved)
         value = node.output
         converts = all(each.op in CONVERT_FOR_THEMSELVES for each in (node, *value.consumers))

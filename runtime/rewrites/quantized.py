@@ -4,23 +4,19 @@ Everything else in a quantized graph becomes float arithmetic between Casts, and
 """
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from ..builder import GraphBuilder
 from ..graph import ABSENT, Graph, Node, Quantization, Value
-from ..kernel import all_float32
 from ..operators.define import axis_of, operator_of, shape_of
 from ..operators.elementwise import CODES
 from ..operators.quantization import BYTES
 from ..operators.reshaping import permutation
 from .composites import expand_composites
 from .driver import Op, Replacement, apply, rewrite
-from .requantize import merge_scales, skip_bytes
+from .dynamic_quantization import lower_dynamic_quantization
+from .requantize import centred, clipped_to, merge_scales, skip_bytes
 from .simplify import absorb_padding
-
-FLOAT, UINT8 = CODES[np.dtype(np.float32)], CODES[np.dtype(np.uint8)]
 
 
 def lower_quantized(graph: Graph) -> None:
@@ -76,21 +72,14 @@ def multiply_integers(node: Node, x: Value, weight: Value) -> Replacement:
     columns = 0 if node.op == "Conv" or given.get("transB") else rank - 1
     if rank < 2 or (len(scales) > 1 and axis_of(axis, rank) != columns):
         return None
-    integers = _centred(w, zero_points.reshape(-1, *[1] * (rank - 1 - columns)))
-    product = Op(node.op, _centred(q, zero_point[0]), integers, **given)
+    integers = centred(w, zero_points.reshape(-1, *[1] * (rank - 1 - columns)))
+    product = Op(node.op, centred(q, zero_point[0]), integers, **given)
     per_channel = [-1, *[1] * (rank - 2)] if node.op == "Conv" else [-1]
     scaled, bias = Op("Mul", product, (scale * scales).reshape(per_channel)), node.input(2)
     if bias is ABSENT:
         return scaled
-    return Op(
-        "Add",
-        scaled,
-        Op("Reshape", bias, per_channel) if node.op == "Conv" else Op("Mul", bias, np.float32(given.get("beta", 1))),
-    )
-
-
-def _centred(q: Value | Op, zero_point: Any) -> Op:
-    return Op("Sub", Op("Cast", q, to=FLOAT), Op("Cast", zero_point, to=FLOAT))
+    shift = Op("Reshape", bias, per_channel) if node.op == "Conv" else Op("Mul", bias, np.float32(given.get("beta", 1)))
+    return Op("Add", scaled, shift)
 
 
 @rewrite(Op("Cast", Op("MatMulInteger|ConvInteger", "q", "weight")))
@@ -104,64 +93,16 @@ def multiply_as_floats(node: Node, q: Value, weight: Value) -> Replacement:
         return None
     if product.op == "ConvInteger":
         weight_zero_points = Op("Reshape", weight_zero_points, [-1, *[1] * (len(shape_of(weight)) - 1)])
-    operands = _centred(q, zero_point), _centred(weight, weight_zero_points)
+    operands = centred(q, zero_point), centred(weight, weight_zero_points)
     return Op(product.op.removesuffix("Integer"), *operands, **product.attributes)
 
 
 @rewrite(Op("MaxPool", "q"))
 def pool_bytes_as_floats(node: Node, q: Value) -> Replacement:
     """MaxPool(bytes) -> bytes(MaxPool(floats)), which keeps it in the layout of the convolutions around it."""
-    if q.dtype not in BYTES or len(node.outputs) > 1 or q.rank not in (3, 4):
+    if q.dtype is None or q.dtype not in BYTES or len(node.outputs) > 1 or q.rank not in (3, 4):
         return None
-    pooled, limits = Op("MaxPool", Op("Cast", q, to=FLOAT), **node.attributes), np.iinfo(q.dtype)
-    return Op("Cast", Op("Clip", pooled, *np.float32([limits.min, limits.max])), to=CODES[q.dtype])
-
-
-_DYNAMIC_PRODUCT = Op("Mul", Op("Cast", Op("MatMulInteger", "q", "weight", "zero_point")), Op("Mul", "scale", "scales"))
-
-
-def lower_dynamic_quantization(graph: Graph, *, per_row: bool) -> bool:
-    """Rewrite the products that ONNX Runtime's dynamic quantizer writes. Returns whether there were any.
-
-    per_row: give each row the scale that it would have alone. This changes what the graph computes for a batch.
-    """
-    build, lowered = GraphBuilder(graph), {}
-    for node in graph.nodes:
-        for names, (_, _, product, _) in _DYNAMIC_PRODUCT.matches(node.output, {}):
-            quantizer = names["q"].made_by("DynamicQuantizeLinear")
-            if not quantizer or quantizer.outputs != [names[name] for name in ("q", "scale", "zero_point")]:
-                continue
-            x, weight, scales = quantizer.inputs[0], names["weight"], names["scales"]
-            fixed = not (weight.varies or scales.varies or product.input(3).varies)
-            if (
-                not fixed
-                or weight.rank != 2
-                or scales.rank not in (0, 1)
-                or not all_float32(x, scales)
-                or len(shape_of(x)) < 2
-            ):
-                continue
-            if quantizer not in lowered:
-                lowered[quantizer] = _quantized_by_range(build, x, per_row)
-            centred, scale, shift = lowered[quantizer]
-            integers = _centred(weight, np.uint8(0) if product.input(3) is ABSENT else product.inputs[3]).build(
-                build, {}
-            )
-            assert integers.constant is not None
-            exact = Op("Sub", Op("MatMul", centred, integers), Op("Mul", shift, integers.constant.sum(axis=0)))
-            result = Op("Mul", exact, Op("Mul", scale, scales)).build(build, {})
-            result.name, graph.values[node.output.name] = node.output.name, result
-            graph.replace(node.output, result)
-            break
-    return bool(lowered)
-
-
-def _quantized_by_range(build: GraphBuilder, x: Value, per_row: bool) -> list[Value]:
-    """The bytes less 128, which keeps their sums small enough for float32; the scale; the zero point less 128."""
-    scale, zero_point = build.ops("DynamicRange", x, per_row=per_row)
-    steps = Op("Clip", Op("Add", Op("Round", Op("Div", x, scale)), zero_point), np.float32(0), np.float32(255))
-    centred, shift = _centred(Op("Cast", steps, to=UINT8), np.uint8(128)), Op("Sub", zero_point, np.float32(128))
-    return [centred.build(build, {}), scale, shift.build(build, {})]
+    return clipped_to(q.dtype, Op("MaxPool", Op("Cast", q, to=CODES[np.dtype(np.float32)]), **node.attributes))
 
 
 @rewrite(
@@ -172,11 +113,8 @@ def _quantized_by_range(build: GraphBuilder, x: Value, per_row: bool) -> list[Va
 def read_bytes(node: Node, q: Value, zero_point: Value | None = None) -> Replacement:
     """product(float(q) - z) -> a product that reads the bytes itself."""
     z, (first, *rest) = 0 if zero_point is None else zero_point.scalar, node.attributes["layers"]
-    if (
-        q.dtype not in BYTES
-        or q.shape != node.inputs[0].shape
-        or z not in range(np.iinfo(q.dtype).min, np.iinfo(q.dtype).max + 1)
-    ):
+    limits = np.iinfo(q.dtype) if q.dtype in BYTES else None
+    if not limits or q.shape != node.inputs[0].shape or z not in range(limits.min, limits.max + 1):
         return None
     layers = (replace(first, zero_point=int(z)), *rest)
     window = node.attributes.get("window")

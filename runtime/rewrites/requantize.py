@@ -3,14 +3,28 @@
 These merge scales, as every runtime's quantized kernels do. A result that lay on a tie may then round the other way.
 """
 
+from typing import Any
+
 import numpy as np
 
 from ..graph import Node, Value
 from ..kernels.lanewise import is_lanewise
+from ..operators.elementwise import CODES
 from ..operators.quantization import BYTES
 from ..operators.reshaping import permutation
-from .channels_last import transposed_source
 from .driver import Op, Replacement, rewrite
+from .transposes import transposed_source
+
+
+def centred(q: Any, zero_point: Any) -> Op:
+    """Bytes as floats, less their zero point."""
+    return Op("Sub", *(Op("Cast", each, to=CODES[np.dtype(np.float32)]) for each in (q, zero_point)))
+
+
+def clipped_to(dtype: np.dtype, whole: Op) -> Op:
+    """Whole floats as bytes."""
+    limits = np.iinfo(dtype)
+    return Op("Cast", Op("Clip", whole, np.float32(limits.min), np.float32(limits.max)), to=CODES[dtype])
 
 
 @rewrite(Op("Round", Op("Div", "x", "scale")))
@@ -25,9 +39,8 @@ def _divided(x: Value, by: np.float32) -> Op | None:
     if not node or not x.is_private or not is_lanewise(node) or node.attributes:
         return None
     if node.op == "Mul":
-        (steps, *_), constants = [v for v in node.inputs if v.varies], [v.constant for v in node.inputs if not v.varies]
-        is_quantized = constants and _is_whole(steps)
-        return Op("Mul", steps, constants[0] / by) if is_quantized else None
+        steps, factor = sorted(node.inputs, key=lambda value: not value.varies)
+        return Op("Mul", steps, factor.constant / by) if factor.constant is not None and _is_whole(steps) else None
     inputs = [_divided(v, by) if v.varies else v if v.constant is None else v.constant / by for v in node.inputs]
     return None if any(each is None for each in inputs) else Op(node.op, *inputs)
 
@@ -49,7 +62,7 @@ def skip_bytes(node: Node, x: Value, zero: Value, low: Value, high: Value, zero_
     narrowing = node.inputs[0].producer and node.inputs[0].producer.inputs[0].producer
     if not narrowing or not is_lanewise(narrowing) or narrowing.output.dtype not in BYTES or zero.scalar % 1:
         return None
-    return Op("Clip", Op("Round", x), *np.float32([low.scalar - zero.scalar, high.scalar - zero.scalar]))
+    return Op("Clip", Op("Round", x), *(np.float32(bound.scalar - zero.scalar) for bound in (low, high)))
 
 
 @rewrite(Op("Transpose", "x"))
