@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 import typer
 from typer import Argument, Option
 
-from ..pipeline.errors import JobError, SpecError
+from ..pipeline.errors import JobError
 from .terminal import say, say_headline, say_sections, short_path
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ app = typer.Typer(
 )
 
 JobFile = Annotated[Path, Argument(metavar="JOB", help="The job's YAML file.")]
-ModelPath = Annotated[str, Argument(metavar="MODEL", help="An ONNX file: local, s3://, gs:// or hf://.")]
+ModelPath = Annotated[str, Argument(metavar="MODEL", help="An ONNX or TFLite file: local, s3://, gs:// or hf://.")]
 Overrides = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Replace a key of the job file, as in run.workers=4.")
 ]
@@ -134,15 +134,41 @@ def cancel(job_file: JobFile, overrides: Overrides = None) -> None:
 
 
 @app.command()
-def inspect(model: ModelPath) -> None:
-    """Show a model's inputs and outputs, the kernel chosen for each node, and the memory plan."""
-    from ..pipeline.storage import fetch
-    from ..runtime import ModelError, describe, load_graph, prepare
+def report(
+    job_file: JobFile,
+    file: Annotated[
+        str | None, Option("--output", "-o", metavar="FILE", help="Default: report.html in the output's .job folder.")
+    ] = None,
+    overrides: Overrides = None,
+) -> None:
+    """Write an HTML page about a job's speed, results and rejected rows, and print its path."""
+    from .report import write_report
 
-    try:
-        say(describe(prepare(load_graph(fetch(model)))))
-    except ModelError as error:
-        raise SpecError(str(error)) from error
+    say(short_path(str(write_report(_handle(job_file, overrides).output, file))))
+
+
+@app.command()
+def inspect(
+    model: ModelPath,
+    profile: Annotated[bool, Option("--profile", help="Time each node.")] = False,
+    verify: Annotated[bool, Option("--verify", help="Name the first node that differs from its reference.")] = False,
+    sizes: Annotated[str, Option(metavar="NxM", help="Of the made-up inputs' open axes, in turn.")] = "8x64",
+    plugins: Annotated[
+        list[str] | None, Option("--plugin", metavar="MODULE", help="A module that registers operators or kernels.")
+    ] = None,
+) -> None:
+    """Show a model's inputs and outputs, the kernel chosen for each node, and the memory plan."""
+    from .inspection import inspect_model
+
+    raise typer.Exit(inspect_model(model, sizes, plugins or [], profiles=profile, verifies=verify))
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of a job file, for editors."""
+    from .schema import job_schema
+
+    say(job_schema())
 
 
 def _handle(job_file: Path, overrides: list[str] | None) -> "JobHandle":

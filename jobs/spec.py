@@ -29,7 +29,7 @@ class BadKeyError(SpecError):
         self.key = key
 
 
-class _Fields(Options):
+class JobFields(Options):
     input: InputOptions
     model: ModelOptions | None = None
     steps: list[Any] | None = Field(None, min_length=1)
@@ -43,7 +43,7 @@ def parse_job(fields: Mapping[str, Any], folder: Path) -> JobOptions:
     for name, expand in [("input", _expand_input), ("model", _expand_model), ("output", _expand_output)]:
         if name in fields:
             fields[name] = expand(fields[name], folder)
-    job = _validate(_Fields, fields, ())
+    job = _validate(JobFields, fields, ())
     if job.model and job.steps:
         raise BadKeyError("a job has either model or steps, not both. Make the model one of the steps.", ("steps",))
     steps = [job.model] if job.model else [_parse_step(step, i, folder) for i, step in enumerate(job.steps or [])]
@@ -138,7 +138,7 @@ def _suggest(section: type[Options], key: Key) -> str:
     for part in key[:-1]:
         section = _subsection(section, str(part)) or section
     name, valid = str(key[-1]), list(section.model_fields)
-    elsewhere = [path for path in _all_keys(_Fields) if path[-1] == name]
+    elsewhere = [path for path in _all_keys(JobFields) if path[-1] == name]
     nearest = dotted(elsewhere[0]) if elsewhere else difflib.get_close_matches(name.lower(), valid, 1, 0)[0]
     return f"Did you mean {nearest!r}? The keys here are: {', '.join(valid)}."
 

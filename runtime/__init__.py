@@ -10,13 +10,15 @@ from .jit.target import Target
 from .kernel import CAN_DO, DELEGATE, GLUE, TUNED, Call, Kernel, register, unregister
 from .operators.define import reference
 from .prepare import load_graph, prepare
-from .profiling import profile
+from .profiling import count_operations, make_up_inputs, profile
 from .program import PRECISIONS, PreparedModel
 from .rewrites.dynamic_quantization import lower_dynamic_quantization
 from .rows import mixes_rows
+from .verify import verify
 
 __all__ = [
     "CAN_DO", "DELEGATE", "GLUE", "PRECISIONS", "TUNED", "Call", "Dim", "Engine", "Graph", "GraphBuilder", "Kernel",
-    "ModelError", "Node", "PreparedModel", "Quantization", "RunError", "Target", "Value", "describe", "load_graph",
-    "lower_dynamic_quantization", "mixes_rows", "prepare", "profile", "reference", "register", "unregister",
+    "ModelError", "Node", "PreparedModel", "Quantization", "RunError", "Target", "Value", "count_operations",
+    "describe", "load_graph", "lower_dynamic_quantization", "make_up_inputs", "mixes_rows", "prepare", "profile",
+    "reference", "register", "unregister", "verify",
 ]  # fmt: skip

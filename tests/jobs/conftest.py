@@ -1,3 +1,9 @@
+import runpy
+import shutil
+import sys
+from pathlib import Path
+from unittest.mock import patch
+
 import onnx
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -6,6 +12,7 @@ from typer.testing import CliRunner
 
 from batchinfer.jobs.cli import app
 
+ROOT = Path(__file__).parents[2]
 JOB = """\
 input: rows.parquet
 model:
@@ -38,3 +45,13 @@ def folder(tmp_path, monkeypatch):
     (tmp_path / "job.yaml").write_text(JOB)
     monkeypatch.chdir(tmp_path)
     return tmp_path
+
+
+@pytest.fixture(scope="session")
+def configs(tmp_path_factory):
+    """A copy of configs/, with its models and data."""
+    folder = tmp_path_factory.mktemp("examples") / "configs"
+    shutil.copytree(ROOT / "configs", folder, ignore=shutil.ignore_patterns("data", "output"))
+    with patch.object(sys, "argv", ["make_examples.py", str(folder / "data")]):
+        runpy.run_path(str(folder / "make_examples.py"), run_name="__main__")
+    return folder

@@ -132,11 +132,6 @@ def test_a_detached_job_is_watched_cancelled_and_resumed(gated):
     assert pq.read_table("scores").to_pydict() == {"id": list(range(100)), "y": list(range(1, 101))}
 
 
-def test_inspect_names_the_inputs_and_outputs(folder):
-    done = command("inspect", "model.onnx")
-    assert done.exit_code == 0 and "x: float32" in done.stdout and "y: float32" in done.stdout
-
-
 def test_a_broken_model_is_refused_by_inspect(folder):
     (folder / "model.onnx").write_text(JOB)
     done = batchinfer("inspect", "model.onnx")

@@ -1,26 +1,11 @@
-import runpy
-import shutil
-import sys
 from pathlib import Path
-from unittest.mock import patch
 
 import pytest
 
 from batchinfer.jobs import Job
 from batchinfer.pipeline.options import JobOptions, Options
 
-from .conftest import command
-
-ROOT = Path(__file__).parents[2]
-
-
-@pytest.fixture(scope="module")
-def configs(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("examples") / "configs"
-    shutil.copytree(ROOT / "configs", folder, ignore=shutil.ignore_patterns("data", "output"))
-    with patch.object(sys, "argv", ["make_examples.py", str(folder / "data")]):
-        runpy.run_path(str(folder / "make_examples.py"), run_name="__main__")
-    return folder
+from .conftest import ROOT, command
 
 
 @pytest.mark.parametrize("name", ["quickstart", "tabular", "image-classification", "chained-steps", "cluster"])

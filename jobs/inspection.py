@@ -1,0 +1,85 @@
+"""`batchinfer inspect`: a model as the engine runs it."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ..pipeline.bindings.user_code import import_plugin
+from ..pipeline.errors import SpecError
+from ..pipeline.storage import fetch
+from ..runtime import (
+    Engine,
+    ModelError,
+    PreparedModel,
+    RunError,
+    count_operations,
+    describe,
+    load_graph,
+    make_up_inputs,
+    prepare,
+    profile,
+    verify,
+)
+from .terminal import count, say, say_headline, say_sections
+
+NAME_WIDTH = 48
+Inputs = dict[str, np.ndarray]
+
+
+def inspect_model(path: str, sizes: str, plugins: Sequence[str], *, profiles: bool, verifies: bool) -> int:
+    """Print the report, and return the exit code."""
+    if not re.fullmatch(r"[1-9]\d{0,8}(x[1-9]\d{0,8})*", sizes):
+        raise SpecError(f"--sizes cannot be {sizes!r}. Write whole numbers from 1, as in 1000, 8x128 or 8x3x224.")
+    for module in plugins:
+        import_plugin(module, str(Path.cwd()))
+    try:
+        graph = load_graph(fetch(path))
+        model = prepare(graph, keep_nodes=verifies)
+        say(describe(model))
+        if not (profiles or verifies):
+            return 0
+        inputs = make_up_inputs(graph.inputs, [int(size) for size in sizes.split("x")])
+        say("\n  ".join(["\nMade-up inputs", *(f"{name}: {list(x.shape)}" for name, x in inputs.items())]))
+        if profiles:
+            say("\n  ".join(["\nProfile, on one thread", *_profile_lines(model, inputs)]))
+        return _say_verdict(model, inputs) if verifies else 0
+    except ModelError as error:
+        raise SpecError(str(error)) from error
+    except RunError as error:
+        raise SpecError(f"The model cannot run on made-up inputs. Other --sizes may help.\n{error}") from error
+
+
+def _profile_lines(model: PreparedModel, inputs: Inputs) -> list[str]:
+    with Engine(model) as engine:
+        seconds, operations = profile(engine, inputs), count_operations(engine, inputs)
+    total = sum(seconds.values()) or 1e-9
+
+    def line(taken: float, done: int, label: str) -> str:
+        speed = f"{done / taken / 1e9:,.1f}" if done and taken > 0 else "-"
+        return f"{taken * 1e3:10,.3f} {taken / total:6.1%} {speed:>8}  {label}"
+
+    steps = [step for step in model.steps if step.name in seconds]
+    width = max((len(step.name[-NAME_WIDTH:]) for step in steps), default=0)
+    labels = {
+        step.name: f"{step.name[-NAME_WIDTH:]:{width}}  {step.op} ({type(step.kernel).__name__})" for step in steps
+    }
+    return [
+        f"{'ms':>10} {'share':>6} {'Gop/s':>8}  node",
+        *(line(seconds[name], operations[name], label) for name, label in labels.items()),
+        line(total, operations.total(), "total"),
+    ]
+
+
+def _say_verdict(model: PreparedModel, inputs: Inputs) -> int:
+    verdict = verify(model, inputs)
+    say("")
+    if verdict.culprit:
+        say_headline("Differs:", "red", f"{verdict.culprit} is the first that differs from its reference")
+        say_sections({"output": [verdict.difference]})
+        return 1
+    say_headline("Verified:", "green", f"none of {count(len(verdict.compared), 'node')} differs from its reference")
+    unchecked = [str(step) for step in model.steps if step.name in verdict.unchecked]
+    say_sections({"no reference": unchecked})
+    return 0

@@ -1,0 +1,128 @@
+"""`batchinfer report`: one HTML page about a job's last run and its output."""
+
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+import numpy as np
+import pyarrow as pa
+
+from ..pipeline.errors import JobError, SpecError
+from ..pipeline.history import Entry, History, read_history
+from ..pipeline.output import Output, list_folder
+from ..pipeline.parts import PART_NAME
+from ..pipeline.plan import Plan
+from ..pipeline.status import Status, read_status
+from ..pipeline.storage import Location
+from ..pipeline.survey import commonest_reasons
+from . import charts
+from .charts import Html, tag
+from .distributions import Distribution, distributions, sample_parts
+from .progress import describe_rows
+from .terminal import count, duration
+
+PERIODS = 60
+MOST_CHARTS = 300
+
+
+def write_report(output_path: str, destination: str | None) -> Location:
+    """The default destination is beside the job's other state."""
+    output, status = Output.at(output_path), read_status(output_path)
+    if status.state == "not started":
+        raise SpecError(f"No job has run on {output.folder}, so there is nothing to report. Submit it first.")
+    file = Location.parse(destination) if destination else output.job / "report.html"
+    if file.parent == output.folder:
+        raise SpecError(f"{output.folder} may hold only the job's parts. Write the report elsewhere.")
+    try:
+        text = _page(output, status, read_history(output) or History())
+    except pa.ArrowException as error:
+        raise JobError(f"Cannot read the output in {output.folder}: {error}") from error
+    with file.fs.open_output_stream(file.path, compression=None) as stream:
+        stream.write(text.encode())
+    return file
+
+
+def _page(output: Output, status: Status, history: History) -> str:
+    sections = {
+        "Rows per second for each worker": _throughput(history.entries),
+        "Where the time went": _stages(history.entries),
+        "Distribution of each output": _outputs(output),
+        "Data warnings": [charts.bullets(history.findings)] if history.findings else [],
+        "Rejected rows by reason": _rejections(output, status.progress.rows_rejected if status.progress else 0),
+    }
+    body = [tag("h1", output.folder), *(tag("p", line) for line in _summary(status, history))]
+    for title, parts in sections.items():
+        body += [tag("h2", title), *(parts or [tag("p", "None.")])]
+    return charts.page(f"batchinfer: {output.folder.name}", body)
+
+
+def _summary(status: Status, history: History) -> Iterator[str]:
+    yield status.state.capitalize() + (f": {describe_rows(status.progress)}." if status.progress else ".")
+    if status.error:
+        yield status.error
+    if entries := history.entries:
+        yield (
+            f"Speeds, times and warnings are of the run of {datetime.fromtimestamp(history.started, UTC):%F %R} UTC, "
+            f"which scored {count(sum(entry.rows for entry in entries), 'row')} in {duration(entries[-1].finished)}."
+        )
+
+
+def _throughput(entries: list[Entry]) -> list[Html]:
+    """A shard's rows are spread evenly over the time since its worker finished the last one, or began this one."""
+    if not entries:
+        return []
+    edges = np.linspace(0, max(entry.finished for entry in entries) or 1, PERIODS + 1)
+    done, finished = defaultdict(lambda: np.zeros(len(edges))), dict[str, float]()
+    for entry in entries:
+        began = min(entry.finished - sum(entry.seconds.values()), finished.get(entry.worker, np.inf))
+        done[entry.worker] += np.interp(edges, [max(0, began), entry.finished], [0, entry.rows])
+        finished[entry.worker] = entry.finished
+    rates = {worker: np.diff(rows) / edges[1] for worker, rows in done.items()}
+    steps = {worker: list(zip(edges.repeat(2)[1:-1], each.repeat(2), strict=True)) for worker, each in rates.items()}
+    return [charts.lines(steps, "s")]
+
+
+def _stages(entries: list[Entry]) -> list[Html]:
+    seconds = Counter[str]()
+    for entry in entries:
+        seconds.update(entry.seconds)
+    if not seconds.total():
+        return []
+    return [charts.bars(seconds, seconds.total(), "{:,.2f} s"), tag("p", "Summed over the workers.")]
+
+
+def _outputs(output: Output) -> list[Html]:
+    plan = Plan.load(output)
+    names = [name for name in plan.schema.names if name not in plan.kept.names] if plan and plan.schema else []
+    if not names:
+        return []
+    parts = sorted(info.base_name for info in list_folder(output.folder) if PART_NAME.fullmatch(info.base_name))
+    sample, is_whole = sample_parts([output.folder / part for part in parts], names)
+    if not len(sample):
+        return []
+    found = (each for name in names for each in distributions(name, sample[name].combine_chunks()))
+    cards = [_card(each) for each in itertools.islice(found, MOST_CHARTS)]
+    rows = f"{'all' if is_whole else 'a sample of'} {count(len(sample), 'row')}"
+    more = f" Only the first {MOST_CHARTS} are drawn." if next(found, None) else ""
+    return [tag("div", *cards, class_="grid"), tag("p", f"From {rows}.{more}")]
+
+
+def _card(column: Distribution) -> Html:
+    notes = [f"{column.missing:,} null or not finite"] if column.missing else []
+    if shape := column.histogram:
+        chart = charts.columns(shape.counts, f"{shape.low:.4g}", f"{shape.high:.4g}")
+        notes.insert(0, f"mean {shape.mean:.4g}, median {shape.median:.4g}")
+    else:
+        chart = charts.bars(column.commonest, column.values)
+        if others := column.values - column.missing - sum(column.commonest.values()):
+            notes.append(f"{others:,} with other values")
+    return tag("div", tag("h3", column.name), chart, tag("p", ", ".join(notes)))
+
+
+def _rejections(output: Output, rejected: int) -> list[Html]:
+    if not (reasons := commonest_reasons(output)):
+        return []
+    if (others := rejected - sum(reasons.values())) > 0:
+        reasons = reasons | {"(other reasons)": others}
+    return [charts.bars(reasons, sum(reasons.values())), tag("p", f"The rows are in {output.rejected}.")]

@@ -1,0 +1,40 @@
+"""The job file as a JSON Schema, for editors."""
+
+import json
+from typing import Any
+
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+
+from ..pipeline.options import OneOrMore, PythonOptions
+from .spec import JobFields
+
+TEXT = {"type": "string"}
+
+
+class _WithShorthands(GenerateJsonSchema):
+    def function_before_schema(self, schema: Any) -> JsonSchemaValue:
+        """Such a function turns one item into a list, or a tensor's name into an output."""
+        whole = super().function_before_schema(schema)
+        return {"anyOf": [whole, whole["items"] if schema["function"]["function"] is OneOrMore.func else TEXT]}
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+def job_schema() -> str:
+    schema = JobFields.model_json_schema(schema_generator=_WithShorthands)
+    python = schema["$defs"]["PythonOptions"] = PythonOptions.model_json_schema(schema_generator=_WithShorthands)
+    python["properties"]["python"] |= TEXT
+
+    def section(name: str, *shorthands: dict[str, Any]) -> dict[str, Any]:
+        return {"anyOf": [{"$ref": f"#/$defs/{name}"}, *shorthands]}
+
+    step = section("ModelOptions", TEXT, {"$ref": "#/$defs/PythonOptions"})
+    schema["properties"] |= {
+        "input": section("InputOptions", TEXT, {"type": "array", "items": TEXT}),
+        "model": section("ModelOptions", TEXT),
+        "steps": {"description": "Models and Python steps, in order.", "type": "array", "minItems": 1, "items": step},
+        "output": section("OutputOptions", TEXT),
+    }
+    head = {"$schema": GenerateJsonSchema.schema_dialect, "title": "batchinfer job"}
+    return json.dumps(head | schema | head | {"oneOf": [{"required": ["model"]}, {"required": ["steps"]}]}, indent=2)
