@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test examples pin
+.PHONY: run test docs try-install examples pin
 
 run: examples
 	$(BIN)/batchinfer submit configs/quickstart.yaml
@@ -11,6 +11,13 @@ test: .venv/installed
 	$(BIN)/ruff format --check
 	$(BIN)/pyright --pythonpath $(BIN)/python
 	$(BIN)/pytest
+
+docs: .venv/installed
+	$(BIN)/python docs/generate.py
+
+# Installs the last commit as a user would, outside the checkout, and runs the quickstart.
+try-install: examples
+	PYTHON=$(PYTHON) .ci/try-install
 
 examples: configs/data/made
 

@@ -1,0 +1,53 @@
+"""Imports point down, and every library that we import is a declared dependency."""
+
+import ast
+import re
+import sys
+import tomllib
+from importlib.metadata import packages_distributions
+from importlib.util import resolve_name
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+def imports(layer):
+    """Each file with each name that it imports, also inside functions."""
+    for file in sorted((ROOT / layer).rglob("*.py")):
+        package = ".".join(["batchinfer", *file.parent.relative_to(ROOT).parts])
+        for node in ast.walk(ast.parse(file.read_bytes())):
+            if isinstance(node, ast.Import):
+                yield from ((file, alias.name) for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                module = resolve_name("." * node.level + (node.module or ""), package)
+                yield from ((file, f"{module}.{alias.name}") for alias in node.names)
+
+
+@pytest.mark.parametrize(
+    ("layer", "forbidden"),
+    [
+        ("runtime", ("batchinfer.jobs.", "batchinfer.pipeline.", "ray.", "pyarrow.parquet.", "pydantic.", "typer.")),
+        ("pipeline", ("batchinfer.jobs.", "typer.", "rich.")),
+        ("pipeline/bindings", ("ray.",)),
+        ("pipeline/sources", ("ray.", "batchinfer.runtime.", "batchinfer.pipeline.bindings.")),
+    ],
+)
+def test_imports_point_down(layer, forbidden):
+    found = list(imports(layer))
+    assert found and [(file, name) for file, name in found if f"{name}.".startswith(forbidden)] == []
+
+
+def test_every_imported_library_is_declared():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = [each for extra, listed in project["optional-dependencies"].items() if extra != "dev" for each in listed]
+    declared = {_plain(each) for each in project["dependencies"] + extras}
+    libraries = {name.partition(".")[0] for layer in ("jobs", "pipeline", "runtime") for _, name in imports(layer)}
+    providers = packages_distributions()
+    others = libraries - sys.stdlib_module_names - {"batchinfer"}
+    assert {name for name in others if declared.isdisjoint(map(_plain, providers.get(name, [name])))} == set()
+
+
+def _plain(requirement):
+    return re.match(r"[\w-]+", requirement)[0].lower().replace("_", "-")
