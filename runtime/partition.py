@@ -85,6 +85,6 @@ def _merge(run: list[Node], device: str) -> None:
     summary = sorted(
         {f"{node.op}({', '.join(sorted({str(x.dtype) for x in node.inputs if x.dtype}))})" for node in run}
     )
-    attributes = {"model": model, "weights": weights, "device": device, "summary": summary, "node_count": len(run)}
+    attributes = {"model": model, "weights": weights, "device": device, "summary": summary}
     attributes |= {"input_names": [x.name for x in inputs], "output_names": [y.name for y in outputs]}
     Node("Delegate", inputs, outputs, attributes, run[0].name, OURS)

@@ -12,6 +12,18 @@ from .values import Expr, fma, intrinsic, maximum, minimum, where
 
 ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits of the significand
 
+ERF_SERIES = [2 / math.sqrt(math.pi) * (-1) ** k / (math.factorial(k) * (2 * k + 1)) for k in range(6)]
+# The rest are weighted least-squares fits, iterated toward the smallest largest error.
+EXP_TAIL = [0.500000006, 0.166665431, 0.0416662825, 0.00836657305, 0.00139464267]
+"""(e^r - 1 - r) / r^2, for |r| <= ln(2) / 2"""
+EXP2 = [1.0, 0.693146978, 0.24022242, 0.0555073376, 0.00967151798, 0.00132647423]
+"""2^r, for |r| <= 1/2"""
+TAIL_END = 6.0
+LOG2_TAIL = [
+    -1.0, -1.15111166, -0.459136251, -0.0527529683, 0.00747758942, -0.000479492959, -3.61757381e-05, 6.4664105e-06,
+]  # fmt: skip
+"""log2 of `normal_tail`, from 0 to TAIL_END"""
+
 
 def polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
     """Lowest power first."""
@@ -82,9 +94,7 @@ def normal_tail(x: Expr) -> Expr:
 
 
 def erf(x: Expr) -> Expr:
-    near = x * polynomial(
-        x * x, [2 / math.sqrt(math.pi) * (-1) ** k / (math.factorial(k) * (2 * k + 1)) for k in range(6)]
-    )
+    near = x * polynomial(x * x, ERF_SERIES)
     return where(abs(x) < 0.5, near, intrinsic("copysign", fma(normal_tail(x * math.sqrt(2)), -2.0, 1.0), x))
 
 
@@ -130,25 +140,3 @@ def transposed(rows: Sequence[Expr]) -> list[Expr]:
     for _ in range(half.bit_length()):
         rows = [rows[i].shuffle(order, rows[i + half]) for i in range(half) for order in (low, high)]
     return rows
-
-
-# Weighted least-squares fits, iterated toward the smallest largest error; lowest power first.
-EXP_TAIL = [
-    0.500000006,
-    0.166665431,
-    0.0416662825,
-    0.00836657305,
-    0.00139464267,
-]  # (e^r - 1 - r) / r^2, for |r| <= ln(2) / 2
-EXP2 = [1.0, 0.693146978, 0.24022242, 0.0555073376, 0.00967151798, 0.00132647423]  # 2^r, for |r| <= 1/2
-TAIL_END = 6.0
-LOG2_TAIL = [
-    -1.0,
-    -1.15111166,
-    -0.459136251,
-    -0.0527529683,
-    0.00747758942,
-    -0.000479492959,
-    -3.61757381e-05,
-    6.4664105e-06,
-]  # log2 of the normal tail, from 0 to TAIL_END

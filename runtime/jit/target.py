@@ -5,11 +5,8 @@ from functools import cache
 
 _AVX512 = frozenset({"avx512f", "avx512bw", "avx512dq", "avx512vl"})
 _AVX2 = frozenset({"avx", "avx2", "f16c", "fma"})
-_USEFUL = (
-    _AVX512
-    | _AVX2
-    | {"avx512vnni", "avxvnni", "bmi", "bmi2", "lzcnt", "popcnt", "sse4a", "avx512cd", "avx512vpopcntdq"}
-)
+_OTHERS = frozenset({"avx512cd", "avx512vnni", "avx512vpopcntdq", "avxvnni", "bmi", "bmi2", "lzcnt", "popcnt", "sse4a"})
+_USEFUL = _AVX512 | _AVX2 | _OTHERS
 
 
 @dataclass(frozen=True)

@@ -61,9 +61,8 @@ class DirectConv(SlidingKernel):
                     down = tops.load(row) + (tap // wide * window.dilations[0]).to(np.int32)
                     across = lefts.load(row) + (tap % wide * window.dilations[1]).to(np.int32)
                     pixels = (images.load(row) + down) * g.width.to(np.int32) + across
-                    table.store(
-                        tap * span + row, where(is_below(down, g.height) & is_below(across, g.width), pixels, -1)
-                    )
+                    inside = is_below(down, g.height) & is_below(across, g.width)
+                    table.store(tap * span + row, where(inside, pixels, -1))
 
             for group in f.range(0, groups):
 

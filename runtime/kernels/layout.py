@@ -34,9 +34,8 @@ def _emit_transpose(f: Function, source: Pointer, out: Pointer) -> None:
         start = matrix * rows * columns
         for i in f.range(0, rows, f.lanes):
             for j, mask in f.vectors(columns):
-                for k, row in enumerate(
-                    transpose_square(f, source + start + j * rows + i, rows, columns - j, rows - i)
-                ):
+                square = transpose_square(f, source + start + j * rows + i, rows, columns - j, rows - i)
+                for k, row in enumerate(square):
                     with f.when(i + k < rows):
                         out.store(start + (i + k) * columns + j, row, mask)
 

@@ -110,9 +110,8 @@ class Blocks(InWords):
         peaks = np.maximum(np.maximum(blocks.max(axis=(0, 1)), -blocks.min(axis=(0, 1))), np.float32(SMALLEST))
         blocks /= peaks
         norms = np.sqrt(np.einsum("bdw,bdw->bw", blocks, blocks).max(axis=0))
-        steps = np.float32(INT16_NORM) / np.maximum(
-            norms, np.float32(INT16_NORM / (self.largest_weight or form.largest))
-        )
+        largest = self.largest_weight or form.largest
+        steps = np.float32(INT16_NORM) / np.maximum(norms, np.float32(INT16_NORM / largest))
         integers = np.rint(np.multiply(blocks, steps, blocks), blocks).astype(form.dtype)
 
         return form.as_words(integers, form.offset), peaks / steps

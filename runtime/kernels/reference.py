@@ -53,8 +53,7 @@ class View(Reference):
     def run(self, call: Call) -> None:
         assert self.operator
         x = call.inputs[0]
-        call.outputs = [
-            x.reshape(call.output_types[0].shape)
-            if call.output_types
-            else self.operator.compute(*call.inputs, **self.keywords)
-        ]
+        if call.output_types:
+            call.outputs = [x.reshape(call.output_types[0].shape)]
+        else:
+            call.outputs = [self.operator.compute(*call.inputs, **self.keywords)]

@@ -33,9 +33,8 @@ class Geometry:
 
     def pixel(self, x: Pointer, channels: int, image: Expr, row: Expr, column: Expr, outside: Pointer) -> Pointer:
         """The channels of a pixel of the input, or `outside` for one in the padding."""
-        return (x + ((image * self.height + row) * self.width + column) * channels).unless(
-            ~(is_below(row, self.height) & is_below(column, self.width)), outside
-        )
+        inside = is_below(row, self.height) & is_below(column, self.width)
+        return (x + ((image * self.height + row) * self.width + column) * channels).unless(~inside, outside)
 
 
 def is_below(position: Expr, size: Expr) -> Expr:

@@ -43,14 +43,11 @@ class PackedWeight:
         f = self.f = x.f
         how = self.arithmetic = _arithmetic_for(x, weight, stretch, precision) or PLAIN
         weight = weight if how is PLAIN else how.weight[None]
-        (_, self.depth, self.width), self.packed = (
-            weight.shape,
-            as_floats(f.constant(pack(weight, f.target, how.vectors))),
-        )
+        _, self.depth, self.width = weight.shape
+        self.packed = as_floats(f.constant(pack(weight, f.target, how.vectors)))
         self.scales = None if how.scales is None else f.constant(how.scales)
-        self.row_floats = (
-            0 if how is PLAIN else self.depth // (how.depth + how.panel_extra) * (how.depth + how.row_extra)
-        )
+        stretches = 0 if how is PLAIN else self.depth // (how.depth + how.panel_extra)
+        self.row_floats = stretches and stretches * (how.depth + how.row_extra)
         """Of scratch, for each row."""
 
     def multiply(self, rows: Expr, left: Left, store: Store, scratch: Pointer, group: Index = 0) -> None:

@@ -65,14 +65,9 @@ def _down_columns(transform: Transform, tile: list[Pointer], mask: Expr | None) 
 class WinogradConv(SlidingKernel):
     @classmethod
     def score(cls, node: Node, target: Target) -> int:
-        window = node.attributes["window"]
-        fits = (window.kernel, window.strides, window.dilations, node.attributes["groups"]) == (
-            (3, 3),
-            (1, 1),
-            (1, 1),
-            1,
-        )
-        fits &= node.attributes["layers"][0].zero_point is None  # the transforms would round what is exact
+        window, (layer,) = node.attributes["window"], node.attributes["layers"]
+        is_plain = {*window.strides, *window.dilations, node.attributes["groups"]} == {1}
+        fits = is_plain and window.kernel == (3, 3) and layer.zero_point is None  # products of bytes are to be exact
         return TUNED + 10 if fits and min(shape_of(node.inputs[1])[2:]) >= LEAST_CHANNELS else 0
 
     # for each block of 4x4 tiles, which may span images:

@@ -43,13 +43,8 @@ class Heads:
 
 
 def _attended(q: Value, k: Value, v: Value, q_starts: Any, k_starts: Any, *biases: Value, heads: Heads) -> Value:
-    for x, starts, offset, depth in zip(
-        (q, k, v),
-        (q_starts, k_starts, k_starts),
-        heads.offsets,
-        heads.depths,
-        strict=True,
-    ):
+    operands = (q, q_starts), (k, k_starts), (v, k_starts)
+    for (x, starts), offset, depth in zip(operands, heads.offsets, heads.depths, strict=True):
         if x.rank != (2 if starts else 3) or offset + heads.count * depth > shape_of(x)[-1]:
             raise ValueError(f"{show(x.shape)} does not hold {heads.count} heads of {depth}")
     rows = [starts.shape[0] - 1 if starts else shape_of(x)[0] for x, starts in ((q, q_starts), (k, k_starts))]

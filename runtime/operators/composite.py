@@ -43,9 +43,8 @@ def composite(
             return definition(_on_types, *inputs, **given)
 
         keywords = (*inspect.getfullargspec(definition).kwonlyargs, *attributes)
-        DEFINITIONS[reference(name, rule, domain=domain, when=covers, attributes=keywords, **options)(compute)] = (
-            definition
-        )
+        reference(name, rule, domain=domain, when=covers, attributes=keywords, **options)(compute)
+        DEFINITIONS[compute] = definition
         return definition
 
     return define

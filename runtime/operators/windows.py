@@ -189,13 +189,8 @@ def _define_pool(op: str, own_attribute: str) -> None:
         op, rule, types=FLOATS | BYTES, glue=False, when=lambda node: node.inputs[0].rank in (3, 4), attributes=known
     )
     def pool(x: np.ndarray, **attributes: Any) -> np.ndarray:
-        return np.moveaxis(
-            window_pool(
-                np.moveaxis(x.astype(np.promote_types(x.dtype, np.float32)), 1, -1), **pooling_of(op, attributes)
-            ),
-            -1,
-            1,
-        )
+        pixels = np.moveaxis(x, 1, -1).astype(np.promote_types(x.dtype, np.float32))
+        return np.moveaxis(window_pool(pixels, **pooling_of(op, attributes)), -1, 1)
 
 
 _define_pool("MaxPool", "storage_order")  # which orders only the indices, an output that is not covered

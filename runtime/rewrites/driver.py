@@ -84,14 +84,11 @@ class Rewrite:
         outcome = None
         for pattern in self.patterns:
             for names, nodes in pattern.matches(node.output, {}):
-                arguments = names | {"node": node, "graph": graph}
-                outcome = (
-                    self.function(**{name: arguments[name] for name in self.parameters & arguments.keys()}) or outcome
-                )
+                offered = names | {"node": node, "graph": graph}
+                outcome = self.function(**{name: offered[name] for name in self.parameters & offered.keys()}) or outcome
                 if isinstance(outcome, Op | Value | list):
-                    shared = [
-                        y for inner in nodes[1:] for y in inner.outputs if y.kept or not set(y.consumers) <= set(nodes)
-                    ]
+                    inner = (value for each in nodes[1:] for value in each.outputs)
+                    shared = [value for value in inner if value.kept or not set(value.consumers) <= set(nodes)]
                     if self.duplicates or not shared:
                         return outcome
                     outcome = Declined(f"{shared[0].name!r} is also read elsewhere")

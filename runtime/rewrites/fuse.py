@@ -41,16 +41,10 @@ def fuse_elementwise(node: Node) -> Replacement:
     for member in chain:
         for value in member.inputs:
             inner = value.producer
-            joins = inner and inner not in chain and is_lanewise(inner) and len(chain) < LONGEST_CHAIN
-            # A smaller tensor that is then broadcast is cheaper to compute once, apart.
-            if (
-                inner
-                and joins
-                and not value.kept
-                and set(value.consumers) <= set(chain)
-                and value.shape == node.output.shape
-            ):
-                chain.append(inner)
+            is_only_ours = not value.kept and set(value.consumers) <= set(chain)
+            is_as_large = value.shape == node.output.shape  # what is broadcast is cheaper to compute once, apart
+            if inner and inner not in chain and is_lanewise(inner) and is_only_ours and is_as_large:
+                chain += [inner] if len(chain) < LONGEST_CHAIN else []
     formula, inputs = Formula.of(chain[::-1])
     return Op("Elementwise", *inputs, formula=formula, dtype=node.output.dtype)
 

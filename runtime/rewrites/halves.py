@@ -56,9 +56,9 @@ def store_halves(graph: Graph) -> None:
     """Go back to float16 wherever the kernels on both sides convert in registers, and no weight is changed by it."""
     for node in graph.nodes:
         for _, weight, _, _ in with_operands(node.attributes.get("layers", ()), node.inputs[1:]):
-            if weight.constant is not None and np.array_equal(
-                halved := weight.constant.astype(np.float16), weight.constant
-            ):
+            if weight.constant is None:
+                continue
+            if np.array_equal(halved := weight.constant.astype(np.float16), weight.constant):
                 node.inputs[node.inputs.index(weight)] = replace(weight, dtype=halved.dtype, constant=halved)
         value = node.output
         converts = all(each.op in CONVERT_FOR_THEMSELVES for each in (node, *value.consumers))

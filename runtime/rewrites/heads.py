@@ -98,8 +98,7 @@ def split_from(value: Value, heads: int, *, transposed: bool = False) -> tuple[O
             first, last = example
             offset = int(last.flat[0])
             columns = first[..., offset : offset + heads * depth]
-            if columns.shape[2] == heads * depth and is_same_order(
-                by_head(columns, heads), last.swapaxes(-1, -2) if transposed else last
-            ):
+            held = last.swapaxes(-1, -2) if transposed else last
+            if columns.shape[2] == heads * depth and is_same_order(by_head(columns, heads), held):
                 return origin, offset
     return None

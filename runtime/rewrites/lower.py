@@ -19,11 +19,8 @@ def split_gemm(node: Node, a: Value, b: Value) -> Replacement:
     given, c = node.attributes, node.input(2)
     left, right = (Op("Transpose", x) if given.get(flag) else x for x, flag in ((a, "transA"), (b, "transB")))
     product = Op("Mul", Op("MatMul", left, right), np.float32(given.get("alpha", 1)))
-    return (
-        product
-        if c is ABSENT or given.get("beta") == 0
-        else Op("Add", product, Op("Mul", c, np.float32(given.get("beta", 1))))
-    )
+    beta = np.float32(given.get("beta", 1))
+    return product if c is ABSENT or beta == 0 else Op("Add", product, Op("Mul", c, beta))
 
 
 @rewrite(Op("Attention", "q", "k", "v"))
