@@ -38,6 +38,7 @@ class Draft:
         self._add(f"  path: {_quoted(model)}")
         is_text_model = self._add_inputs()
         self._add_outputs(is_text_model)
+        self._add("  # tolerance: 1e-3", "accept this error for speed; default: none")
         self._add("output:")
         self._add("  path: scores", "a folder of Parquet files, in the order of the input")
         self._add(f"  # keep: {_listed(self._rows.column_names[:1])}", "default: all but the images and tensors scored")
