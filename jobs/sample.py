@@ -2,13 +2,13 @@
 
 import itertools
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 import pyarrow as pa
 
-from ..pipeline.bindings import Scored, Scorer
-from ..pipeline.errors import JobError
+from ..pipeline.bindings import Scored
+from ..pipeline.bindings.scorer import score_isolating
 from ..pipeline.reading import ShardRows
 from ..pipeline.sources import InputFile, Reader
 from ..pipeline.spans import Piece
@@ -31,28 +31,17 @@ class Sample:
                 yield f"{batch['_file'][row]}, row {batch['_row'][row]}: {reason}"
 
 
-def score_sample(scorer: Scorer, batches: Iterator[pa.RecordBatch], seconds: float) -> Sample:
+def score_sample(
+    score: Callable[[pa.RecordBatch], Scored], batches: Iterator[pa.RecordBatch], seconds: float
+) -> Sample:
     """Stops once `seconds` have passed, so a slow model is tried on fewer rows."""
     sample, deadline = Sample(), time.monotonic() + seconds
     for batch in batches:
         sample.batches.append(batch)
-        sample.results.append(score_isolating(scorer, batch))
+        sample.results.append(score_isolating(score, batch))
         if time.monotonic() > deadline:
             break
     return sample
-
-
-def score_isolating(scorer: Scorer, batch: pa.RecordBatch) -> Scored:
-    """A row that raises is rejected, as it would be in a run."""
-    try:
-        return scorer.score(batch)
-    except (OSError, JobError):
-        raise
-    except (Exception, SystemExit) as error:
-        if len(batch) == 1:
-            return Scored(pa.table({}), {0: f"{type(error).__name__}: {error}"})
-    middle = len(batch) // 2
-    return Scored.concat([score_isolating(scorer, half) for half in (batch[:middle], batch[middle:])])
 
 
 def read_sample(reader: Reader, files: list[InputFile], rows: int, places: int = PLACES) -> Iterator[pa.RecordBatch]:
