@@ -26,6 +26,14 @@ digits (float[N, 1, 8, 8] pixels) => (float[N, 10] logits) {
 }
 """
 
+NEAREST_MODEL = """
+<ir_version: 10, opset_import: ["": 21, "example": 1]>
+nearest (float[N, 64] x) => (int64[N] nearest, float[N, 10] distances) {
+    distances = example.Distances(x, centres)
+    nearest = ArgMin<axis = 1, keepdims = 0>(distances)
+}
+"""
+
 
 def make_wine(folder: Path) -> None:
     """A default export of a scikit-learn pipeline, with an input for each column."""
@@ -63,6 +71,15 @@ def make_digit_images(folder: Path) -> None:
     (folder / "digit_names.txt").write_text("\n".join(DIGIT_NAMES) + "\n")
 
 
+def make_nearest_centre(folder: Path) -> None:
+    """A classifier by the mean of each digit, with the operator that my_kernels.py defines."""
+    pixels, digits = load_digits(return_X_y=True)
+    centres = np.array([pixels[digits == digit].mean(axis=0) for digit in range(10)], np.float32)
+    model = onnx.parser.parse_model(NEAREST_MODEL)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(centres, "centres"))
+    onnx.save(model, folder / "nearest.onnx")
+
+
 def make_paragraphs(folder: Path) -> None:
     texts = (load_wine().DESCR + load_digits().DESCR).split("\n\n")
     table = pd.DataFrame({"text": [" ".join(text.split()) for text in texts]}).reset_index(names="id")
@@ -72,5 +89,5 @@ def make_paragraphs(folder: Path) -> None:
 if __name__ == "__main__":
     destination = Path(sys.argv[1])
     destination.mkdir(parents=True, exist_ok=True)
-    for make in (make_wine, make_digit_table, make_digit_images, make_paragraphs):
+    for make in (make_wine, make_digit_table, make_digit_images, make_nearest_centre, make_paragraphs):
         make(destination)

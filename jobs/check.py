@@ -3,6 +3,7 @@
 import itertools
 import math
 import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +11,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ..pipeline.bindings import BoundRecipe, PreparedRecipe, Scored, Scorer
+from ..pipeline.bindings.precision import Guards
+from ..pipeline.bindings.scorer import score_isolating
 from ..pipeline.errors import JobError, SpecError
 from ..pipeline.options import JobOptions
 from ..pipeline.preflight import Preflight, preflight
 from ..pipeline.sources import Dataset
 from .comparison import compare
+from .precision_table import compare_precisions
 from .reference import compare_with_reference
-from .sample import PLACES, Sample, read_sample, score_isolating, score_sample
+from .sample import PLACES, Sample, read_sample, score_sample
 from .terminal import count, duration, rate, say_headline, say_sections, size
 
 SAMPLE_SECONDS = 4
@@ -33,20 +37,23 @@ def check_job(options: JobOptions, rows: int, against: Path | None, tolerance: f
     dataset, recipe = checked.dataset, checked.recipe
     say_sections({"input": [_describe_input(dataset)], "bindings": recipe.explain()})
     batches = read_sample(checked.reader, dataset.files, rows, places=1 if against else PLACES)
-    scorer = _open(recipe.prepare())
-    sample = score_sample(scorer, batches, math.inf if against else SAMPLE_SECONDS)
+    scorer = _open(recipe.prepare(every_precision=True))
+    sample = score_sample(scorer.score, batches, math.inf if against else SAMPLE_SECONDS)
     if not sample.rows:
         say_headline("Ready:", "green", "but the input has no rows")
         return 0
     scored, rejections = Scored.concat(sample.results), list(itertools.islice(sample.rejections(), ROWS_SHOWN))
     if not len(scored.table):
         raise JobError("\n  ".join([f"None of the sample's {count(sample.rows, 'row')} can be scored:", *rejections]))
+    workers = options.run.workers or pa.cpu_count()
+    precisions, guards = compare_precisions(checked, scorer, workers)
     sections = {
         "output": _describe_columns(scored.table),
         "data": scored.findings.lines() or [f"nothing odd in {count(sample.rows, 'row')}"],
         "rejected": [f"{len(scored.errors):,} of {count(sample.rows, 'row')}", *rejections] if rejections else [],
         "ONNX Runtime": _beside_onnx_runtime(recipe, sample, scored, tolerance),
-        "estimate": _estimate(checked, scorer, options.run.workers or pa.cpu_count()),
+        "precision": precisions,
+        "estimate": _estimate(checked, scorer, guards, workers),
     }
     say_sections(sections)
     if against and not _agrees_with(against, scored, recipe, dataset, tolerance):
@@ -119,7 +126,7 @@ def _beside_onnx_runtime(recipe: BoundRecipe, sample: Sample, scored: Scored, to
         scorer = _open(recipe.prepare(optimize=False))
     except JobError as error:
         return [f"cannot run this job: {error}"]
-    stock = Scored.concat([score_isolating(scorer, batch) for batch in sample.batches])
+    stock = Scored.concat([score_isolating(scorer.score, batch) for batch in sample.batches])
     if rows := stock.errors.keys() ^ scored.errors.keys():
         return [
             f"disagrees on whether {count(len(rows), 'row')} can be scored: {(stock.errors | scored.errors)[min(rows)]}"
@@ -131,10 +138,11 @@ def _beside_onnx_runtime(recipe: BoundRecipe, sample: Sample, scored: Scored, to
     return lines
 
 
-def _estimate(checked: Preflight, scorer: Scorer, workers: int) -> list[str]:
+def _estimate(checked: Preflight, scorer: Scorer, guards: Guards, workers: int) -> list[str]:
     """From reading, scoring and encoding rows once more, now that the model is warm."""
     start = time.perf_counter()
-    sample = score_sample(scorer, read_sample(checked.reader, checked.dataset.files, TIMED_ROWS), TIMED_SECONDS)
+    batches = read_sample(checked.reader, checked.dataset.files, TIMED_ROWS)
+    sample = score_sample(partial(scorer.score, guards=guards), batches, TIMED_SECONDS)
     table = Scored.concat(sample.results).table
     overhead, sample_bytes = _parquet_bytes(table[:1]), _parquet_bytes(table)
     speed, rows = sample.rows / (time.perf_counter() - start), _total_rows(checked.dataset)

@@ -15,6 +15,7 @@ def say_result(result: Result, *, err: bool = False) -> None:
         say_headline("Stopped at the limit:", "yellow", f"{written}, which has no _SUCCESS", err=err)
     sections = {
         "this run": _describe_work(result),
+        "precision": result.precision,
         "output": [f"{count(result.parts, 'part')}, {size(result.output_bytes)}"],
         "rejected": _describe_rejected(result),
         "data": result.findings,

@@ -9,7 +9,10 @@ from .errors import JobError, SpecError
 from .shipping import UserCode, versions
 
 if TYPE_CHECKING:
+    from .bindings.choosing import Stakes
+    from .bindings.precision import Choices
     from .parts import Staged, Task
+    from .sampling import Places
     from .sources import Reader
     from .spans import Piece
     from .storage import Location
@@ -21,6 +24,11 @@ ONE_CPU = {
     "MKL_NUM_THREADS": "1",
     "RAYON_NUM_THREADS": "1",
     "TOKENIZERS_PARALLELISM": "false",
+}
+METRICS = {
+    "rows_written": "Rows that were scored and staged.",
+    "rows_rejected": "Rows that could not be scored.",
+    "shards_failed": "Attempts at a shard that raised an error.",
 }
 
 
@@ -52,12 +60,13 @@ class ScoringActor:
         code.install()
         return Target.host()
 
-    def open(self, assignment: "Assignment", shared: list[Any]) -> None:
+    def open(self, assignment: "Assignment", shared: list[Any], *, with_metrics: bool) -> None:
         """The recipe comes as a reference in a list, so that an error in unpickling it is caught here."""
         import ray
 
         from .worker import ShardScorer
 
+        self._counters = _counters(assignment.job) if with_metrics else {}
         try:
             self._scorer = ShardScorer(assignment, ray.get(shared[0]))
         except JobError:
@@ -66,10 +75,24 @@ class ScoringActor:
             cause = "".join(traceback.format_exception_only(error)).strip().splitlines()[-1]
             raise SpecError(f"A worker could not load the job's steps. {cause}") from error
 
+    def choose(self, places: "Places", stakes: "Stakes") -> "Choices":
+        return self._scorer.choose(places, stakes)
+
     def run(self, task: "Task", first_row: int = 0, chunk: Any = None) -> "Staged":
         from .reading import rows_of
 
-        return self._scorer.run(task, None if chunk is None else rows_of(task.pieces[0], first_row, chunk))
+        try:
+            staged = self._scorer.run(task, None if chunk is None else rows_of(task.pieces[0], first_row, chunk))
+        except Exception:
+            self._count(shards_failed=1)
+            raise
+        self._count(rows_written=staged.part.rows_written, rows_rejected=staged.part.rows_rejected)
+        return staged
+
+    def _count(self, **amounts: int) -> None:
+        for name, amount in amounts.items():
+            if amount and self._counters:
+                self._counters[name].inc(amount)
 
 
 class StreamingActor:
@@ -83,6 +106,15 @@ class StreamingActor:
         """Two results: the driver fetches the first, and only passes on the second."""
         span, batches = self._streamer.read(piece)
         return (span, sum(map(len, batches))), batches
+
+
+def _counters(job: str) -> dict[str, Any]:
+    from ray.util.metrics import Counter
+
+    return {
+        name: Counter(f"batchinfer_{name}", description, ("plan",)).set_default_tags({"plan": job})
+        for name, description in METRICS.items()
+    }
 
 
 def _unseen(location: "Location") -> SpecError:

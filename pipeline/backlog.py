@@ -55,7 +55,7 @@ class Backlog:
         self.chunks_ready = 0
         self._ready: list[Shard] = []
         self._rows_timed = self._seconds_timed = 0.0
-        self._least_seconds = math.inf
+        self._least_seconds = 0.0
         for gap in gaps:
             self.add(Shard(gap), gap)
         self._first_rows = self.rows
@@ -68,7 +68,7 @@ class Backlog:
         return self._rows_timed > 0
 
     def measure(self, rows: int, seconds: float, least_seconds: float = 0.0) -> None:
-        self._least_seconds = min(self._least_seconds, least_seconds)
+        self._least_seconds = min(filter(None, (self._least_seconds, least_seconds)), default=0.0)
         self._rows_timed = self._rows_timed / 2 + rows
         self._seconds_timed = self._seconds_timed / 2 + max(seconds, 1e-4)
 

@@ -21,7 +21,7 @@ class Entry:
     """Written or rejected."""
     rejected: int
     seconds: dict[str, float]
-    """By stage: read, prepare, model and write; with a tolerance, also check."""
+    """By stage: read, prepare, model and write."""
 
     def __add__(self, later: "Entry") -> "Entry":
         seconds = {

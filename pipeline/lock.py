@@ -2,6 +2,7 @@
 
 import fcntl
 import json
+import os
 import secrets
 import threading
 import time
@@ -73,7 +74,7 @@ class FileLock:
         raise _refusal(self._output)
 
     def check(self) -> None:
-        if not self._path.exists():
+        if not (self._path.exists() and os.path.samestat(os.fstat(self._file.fileno()), self._path.stat())):
             raise JobError(f"{self._output.job} was deleted while the job ran.")
 
     def close(self) -> None:

@@ -10,7 +10,8 @@ Percentage = Annotated[str, Field(pattern=r"^(100|\d?\d(\.\d+)?)%$")]
 
 
 class Options(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+    # Actors import these classes and validate nothing, so they are spared the building of validators.
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, defer_build=True)
 
 
 class InputOptions(Options):
@@ -98,15 +99,21 @@ class ModelOptions(Options):
     """A model, what it reads and what it writes."""
 
     path: str
-    """An ONNX file; local, `s3://`, `gs://` or `hf://OWNER/REPOSITORY/FILE`."""
+    """An ONNX or TFLite file; local, `s3://`, `gs://` or `hf://OWNER/REPOSITORY/FILE`."""
     inputs: dict[str, Names] = Field(default_factory=dict)
     """Model input to its column, or its columns in order; `f*` is a pattern. Default: the column of the same name."""
+    constants: dict[str, bool | int | float | str | list[Any]] = Field(default_factory=dict)
+    """Model input to a value that is the same for every row. A single number fills a whole tensor."""
     text: TextOptions | None = None
     """Feed the model tokenized text."""
     image: ImageOptions | None = None
     """Feed the model decoded images."""
     outputs: Annotated[dict[str, OutputColumn], Field(min_length=1)] | None = None
     """Output column to its tensor. Default: every output of the model, under its own name."""
+    tolerance: Annotated[float, Field(ge=0, lt=1)] | None = None
+    """The relative error to accept in each row, for speed. Default: none, the model's own precision."""
+    plugins: Names = []
+    """Python modules that register operators or kernels, imported before the model is loaded."""
     device: Literal["cpu", "cuda"] = "cpu"
     """Where the model runs. `cuda` gives each worker a GPU, and never falls back to the CPU."""
 

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from .bindings import Findings
+from .bindings.precision import Choices, Guards
 from .errors import JobError
 from .output import FORMAT_VERSION, delete, sync
 from .spans import Piece, Position, Span
@@ -68,6 +69,7 @@ class Task:
     """Of the output, once it is fixed."""
     verdict: str | None = None
     """Reject the rows for this reason, unscored."""
+    choices: Choices = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,8 @@ class Staged:
     """A shard with less work than this would be mostly the fixed cost of calling the steps."""
     findings: Findings = field(default_factory=Findings)
     worker: str = ""
+    guards: Guards = field(default_factory=dict)
+    """The precisions that it was scored in, and what their checks found."""
 
 
 class PartWriter:

@@ -4,11 +4,12 @@ import base64
 import hashlib
 import json
 import secrets
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import NamedTuple, Self
 
 import pyarrow as pa
 
+from .bindings.precision import Choice, Choices
 from .errors import SpecError
 from .output import FORMAT_VERSION, Output, read
 from .sources import InputFile
@@ -39,6 +40,8 @@ class Plan:
     schema: pa.Schema | None
     """None until a row has been scored, if only scoring can tell it."""
     job: str = field(default_factory=lambda: secrets.token_hex(12))
+    choices: Choices = field(default_factory=dict)
+    """The precisions that were chosen for the models with a tolerance."""
 
     @property
     def digest(self) -> str:
@@ -46,7 +49,9 @@ class Plan:
 
     def save(self, output: Output) -> None:
         schemas = {"kept": _encode(self.kept), "schema": None if self.schema is None else _encode(self.schema)}
-        output.write(output.job / "plan.json", json.dumps({"version": FORMAT_VERSION} | vars(self) | schemas).encode())
+        choices = {"choices": {place: asdict(choice) for place, choice in self.choices.items()}}
+        record = {"version": FORMAT_VERSION} | vars(self) | schemas | choices
+        output.write(output.job / "plan.json", json.dumps(record).encode())
 
     @classmethod
     def load(cls, output: Output) -> Self | None:
@@ -62,7 +67,8 @@ class Plan:
                 )
             files = [Stamp(*stamp) for stamp in record["files"]]
             schema = None if record["schema"] is None else _decode(record["schema"])
-            return cls(record["fingerprint"], files, _decode(record["kept"]), schema, record["job"])
+            choices = {int(place): Choice(**choice) for place, choice in dict(record.get("choices", {})).items()}
+            return cls(record["fingerprint"], files, _decode(record["kept"]), schema, record["job"], choices)
         except (ValueError, KeyError, TypeError) as error:
             raise SpecError(f"{file} is damaged ({error!r}). {START_AFRESH}") from error
 

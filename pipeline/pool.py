@@ -14,10 +14,13 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from .actors import ScoringActor, StreamingActor
 from .backlog import Chunk
+from .bindings.choosing import Stakes
+from .bindings.precision import Choices
 from .connection import RAY_THREAD, Connection
 from .errors import JobError, SpecError
 from .options import JobOptions
 from .parts import Staged, Task
+from .sampling import Places
 from .scheduler import SLOTS, WorkerDiedError, WorkerLostError
 from .shipping import UserCode, versions
 from .sources import InputFile
@@ -46,6 +49,9 @@ class RayWorker:
     async def run(self, task: Task, chunk: Chunk | None) -> Staged:
         streamed = (chunk.span.start.row, chunk.batches) if chunk else ()
         return await self.result(self.actor.run.remote(task, *streamed))
+
+    async def choose(self, places: Places, stakes: Stakes) -> Choices:
+        return await self.result(self.actor.choose.remote(places, stakes))
 
     def kill(self) -> None:
         self.alive.discard(self)
@@ -125,7 +131,9 @@ class RayPool:
             if target not in self._shared:
                 self._shared[target] = asyncio.create_task(self._share(target))
             shared = await asyncio.shield(self._shared[target])
-            await asyncio.wait_for(worker.result(actor.open.remote(self._assignment, shared)), patience)
+            # The embedded Ray has no agent to collect metrics.
+            opening = actor.open.remote(self._assignment, shared, with_metrics=not self._connection.is_embedded)
+            await asyncio.wait_for(worker.result(opening), patience)
         except (WorkerLostError, OSError):
             worker.kill()
             raise

@@ -11,6 +11,7 @@ from .launch import entered_on, ray_pool
 from .lock import Lock, holding
 from .options import JobOptions
 from .output import list_folder
+from .parts import Staged
 from .preflight import Preflight, preflight
 from .reporter import Reporter
 from .resume import Resumption, check_folder
@@ -18,6 +19,7 @@ from .scheduler import Scheduler
 from .sink import Sink
 from .status import Progress, Result, Status
 from .survey import check_unchanged, commonest_reasons, gaps_before, survey
+from .tuning import Tuning
 from .worker import Assignment
 
 PROGRESS_SECONDS = 0.2
@@ -48,7 +50,8 @@ class _Run:
     def __init__(self, options: JobOptions, job: Preflight, lock: Lock, start: Resumption, reporter: Reporter) -> None:
         self._options, self._job, self._reporter = options, job, reporter
         self._plan, self._layout, self._gaps, self._notes = start.plan, start.layout, start.gaps, start.notes
-        self._sink = Sink(job.output, lock, start, options.run.max_rejected, reporter.note_published)
+        self._sink = Sink(job.output, lock, start, options.run.max_rejected, self._note_published)
+        self._tuning = Tuning(job.recipe.tolerances, start.plan.choices, self._sink.keep_choices)
         self._rows_left = start.rows_left
         self._is_counted = all(file.rows is not None for file in self._layout.files.values())
         self._scheduler: Scheduler | None = None
@@ -108,14 +111,22 @@ class _Run:
         self._activity = "starting Ray"
         async with ray_pool(options, job.recipe, assignment, self._layout.files[self._gaps[0].start.file]) as pool:
             backlog = Backlog(self._layout, self._gaps)
-            self._scheduler = Scheduler(backlog, pool, self._sink, options.run.hang_seconds, self._reporter.log)
+            self._tuning.plan(self._rows_left)
+            self._scheduler = Scheduler(
+                backlog, pool, self._sink, options.run.hang_seconds, self._reporter.log, self._tuning
+            )
             self._activity = "scoring"
             await self._scheduler.run()
             self._activity = "finishing"
 
+    def _note_published(self, staged: Staged) -> None:
+        self._reporter.note_published(staged)
+        self._tuning.note(staged)
+
     def _progress(self) -> Progress:
         sink, workers = self._sink, self._scheduler.workers if self._scheduler else 0
         activity = "waiting for workers" if self._activity == "scoring" and not workers else self._activity
+        activity = "choosing a precision" if self._tuning.is_choosing else activity
         total = max(sink.rows_resumed + self._rows_left, sink.rows_done)
         return Progress(
             activity, sink.rows_done, total, self._is_counted, sink.rows_rejected, sink.rows_resumed, workers
@@ -143,5 +154,6 @@ class _Run:
             reasons=commonest_reasons(output) if sink.rows_rejected else {},
             notes=notes,
             findings=reporter.findings.lines(),
+            precision=self._tuning.lines(),
             stage_seconds=dict(reporter.seconds),
         )

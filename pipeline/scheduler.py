@@ -10,9 +10,13 @@ from typing import Any, Protocol
 import pyarrow as pa
 
 from .backlog import FIRST_SECONDS, MAX_FAILURES, SHARD_SECONDS, Backlog, Chunk, Shard
+from .bindings.choosing import MAX_SEARCH_SECONDS, Stakes
+from .bindings.precision import Choices
 from .errors import JobError
 from .parts import Staged, Task
+from .sampling import Places
 from .spans import Piece
+from .tuning import Tuning
 
 SLOTS = 2  # shards that a worker holds: it reads or writes one while it scores the other
 TICK_SECONDS = 0.25
@@ -31,6 +35,7 @@ class WorkerDiedError(WorkerLostError):
 
 class Worker(Protocol):
     async def run(self, task: Task, chunk: Chunk | None) -> Staged: ...
+    async def choose(self, places: Places, stakes: Stakes) -> Choices: ...
     def kill(self) -> None: ...
 
 
@@ -72,10 +77,17 @@ class _Flight:
 
 class Scheduler:
     def __init__(
-        self, backlog: Backlog, pool: Pool, sink: Publisher, hang_seconds: float, log: Callable[[str], None]
+        self,
+        backlog: Backlog,
+        pool: Pool,
+        sink: Publisher,
+        hang_seconds: float,
+        log: Callable[[str], None],
+        tuning: Tuning | None = None,
     ) -> None:
         self._backlog, self._pool, self._sink = backlog, pool, sink
         self._hang_seconds, self._log = hang_seconds, log
+        self._tuning = tuning or Tuning({}, {}, lambda choices: None)
         self._slots: dict[Worker, int] = {}
         # Dicts serve as ordered sets. This one holds the workers under their number of free slots.
         self._having: list[dict[Worker, None]] = [{} for _ in range(SLOTS + 1)]
@@ -129,7 +141,10 @@ class Scheduler:
 
     async def _start_worker(self) -> None:
         try:
-            self._set_slots(await self._pool.start_worker(), SLOTS)
+            worker = await self._pool.start_worker()
+            if self._tuning.wants_a_worker:
+                await self._let_choose(worker)
+            self._set_slots(worker, SLOTS)
             self._failed_starts = 0
             self.most_workers = max(self.most_workers, self.workers)
         except (WorkerLostError, OSError) as error:
@@ -140,6 +155,15 @@ class Scheduler:
             await asyncio.sleep(RETRY_SECONDS * min(self._failed_starts, 40))
         finally:
             self._starting -= 1
+
+    async def _let_choose(self, worker: Worker) -> None:
+        """Meanwhile the other workers score in float32."""
+        try:
+            async with asyncio.timeout(self._hang_seconds + 2 * MAX_SEARCH_SECONDS):
+                await self._tuning.choose(worker.choose, self._backlog.layout, max(self._pool.size(), 1))
+        except (WorkerLostError, OSError):
+            worker.kill()
+            raise
 
     def _set_slots(self, worker: Worker, free: int | None) -> None:
         """None removes the worker."""
@@ -195,7 +219,7 @@ class Scheduler:
 
     async def _run_on(self, worker: Worker, shard: Shard) -> Staged | Exception:
         pieces = list(self._backlog.layout.pieces(shard.span))
-        task = Task(shard.span, pieces, self._budget(shard), self._sink.schema, shard.verdict)
+        task = Task(shard.span, pieces, self._budget(shard), self._sink.schema, shard.verdict, self._tuning.choices)
         try:
             async with asyncio.timeout(self._hang_seconds + SLOTS * task.seconds) as deadline:
                 return await worker.run(task, shard.chunk)
@@ -204,7 +228,8 @@ class Scheduler:
             return hung if deadline.expired() else error  # pyright: ignore[reportPossiblyUnboundVariable]
 
     async def _commit(self, shard: Shard, staged: Staged) -> None:
-        if staged.part.rows and not shard.verdict:
+        # Until a precision is chosen the rate stays unknown, which keeps the float32 shards short.
+        if staged.part.rows and not shard.verdict and not self._tuning.is_choosing:
             self._backlog.measure(staged.part.rows, sum(staged.seconds.values()), staged.least_seconds)
         self._backlog.add_rest(shard, staged.part.span.stop)
         if not await self._sink.publish(staged):

@@ -13,10 +13,12 @@ from typing import Any
 
 import pyarrow as pa
 
+from .bindings.precision import Choices
 from .errors import JobError
 from .lock import Lock
 from .output import Output, delete, list_folder, make_folder, move, sync
 from .parts import PART_NAME, Part, PartWriter, Staged
+from .plan import Plan
 from .resume import Resumption
 from .spans import Position
 from .storage import Location
@@ -38,7 +40,8 @@ class Sink:
     ) -> None:
         self._on_published = on_published
         self._output, self._lock, self._max_rejected = output, lock, max_rejected
-        self._plan, self._stale, self._is_recorded = start.plan, start.stale, not start.changes_output
+        self._plan, self._stale = start.plan, start.stale
+        self._recorded = None if start.changes_output else start.plan
         self._recording = asyncio.Lock()
         self._threads = ThreadPoolExecutor(PUBLISHING_THREADS)
         self._held: list[Staged] = []
@@ -66,17 +69,21 @@ class Sink:
     def rejects_too_many(self) -> bool:
         return self.rows_rejected > self._allowance(self.rows_done)
 
+    def keep_choices(self, choices: Choices) -> None:
+        """They are saved before the next part is."""
+        self._plan = replace(self._plan, choices=choices)
+
     async def record_plan(self) -> None:
         """Delete what is stale and save the plan, unless that is done. The first part to be published calls it."""
         async with self._recording:
-            if not self._is_recorded:
-                await self._in_thread(self._record)
-                self._stale, self._is_recorded = [], True
+            if (plan := self._plan) is not self._recorded:
+                await self._in_thread(self._record, plan)
+                self._stale, self._recorded = [], plan
 
     async def publish(self, staged: Staged) -> bool:
         """False if it was staged before the schema was fixed, and with another."""
         if staged.file and self.schema is None:
-            self._plan, self._is_recorded = replace(self._plan, schema=staged.schema), False
+            self._plan = replace(self._plan, schema=staged.schema)
         if staged.file and staged.schema != self.schema:
             return False
         self._held.append(staged)
@@ -143,7 +150,7 @@ class Sink:
         if self._output.folder.info().type:
             sync(self._output.folder)
 
-    def _record(self) -> None:
+    def _record(self, plan: Plan) -> None:
         output = self._output
         make_folder(output.folder)
         self._remove_success()
@@ -152,7 +159,7 @@ class Sink:
             delete(output.rejected / name)
         if self._stale:
             sync(output.folder)  # under the new plan, an old part would pass for a current one
-        self._plan.save(output)
+        plan.save(output)
         sync(output.job)
 
     def _commit(self, staged: Staged) -> None:

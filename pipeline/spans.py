@@ -49,7 +49,13 @@ class Layout:
         self._counted: dict[int, int] = {}
         numbers = range(max(files, default=0) + 1)
         self._offsets = [0, *accumulate(self._rows_from(Position(n)) if n in files else 0 for n in numbers)]
-        self.bytes_per_row = max(1.0, sum(file.size for file in files.values()) / max(1, self._offsets[-1]))
+        self.total_rows = self._offsets[-1]
+        self.bytes_per_row = max(1.0, sum(file.size for file in files.values()) / max(1, self.total_rows))
+
+    def position(self, row: int) -> Position:
+        """Of a row of the whole input, going by estimates for the files that nobody has counted."""
+        number = bisect_right(self._offsets, row) - 1
+        return Position(number, row - self._offsets[number])
 
     def learn_rows(self, number: int, rows: int) -> None:
         self._counted[number] = rows

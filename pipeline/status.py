@@ -49,6 +49,8 @@ class Result:
     """Lines about the rows that this run scored: nulls, unseen categories and the like."""
     stage_seconds: dict[str, float] = field(default_factory=dict)
     """Time in read, prepare, model and write, summed over the workers."""
+    precision: list[str] = field(default_factory=list)
+    """With a tolerance, lines about the precisions that this run used and the worst error that it saw."""
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

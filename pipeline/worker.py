@@ -1,22 +1,25 @@
 """What an actor does with a task: read, score, set bad rows aside, and stage the files. It knows nothing of Ray."""
 
-import math
 import os
 import socket
 import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 
 import pyarrow as pa
 
 from .bindings import Findings, PreparedRecipe, Scored
+from .bindings.choosing import Stakes, choose
+from .bindings.precision import Choices, Guards, TooNarrowError, guards_for
 from .bindings.scored import good_rows, without_rows
-from .errors import JobError
+from .bindings.scorer import can_blame_a_row
 from .output import Output
 from .parts import Part, PartWriter, Staged, Task
 from .reading import ShardRows
+from .sampling import Places, read_places
 from .sources import Reader
 from .spans import Span
 
@@ -46,10 +49,21 @@ class ShardScorer:
         self._scoring_thread = ThreadPoolExecutor(1)  # users' code need not be thread-safe
         self._scorer = self._scoring_thread.submit(recipe.open).result()
         self._call_rows = 1
-        self._least_call_seconds = math.inf
+        self._is_warm = False
+        self._least_call_seconds = 0.0  # until a call has scored a row
+
+    def choose(self, places: Places, stakes: Stakes) -> Choices:
+        draw = partial(read_places, self._assignment.reader, places)
+        return self._scoring_thread.submit(choose, self._scorer, draw, stakes).result()
 
     def run(self, task: Task, streamed: Iterable[pa.RecordBatch] | None = None) -> Staged:
-        draft = _Draft(self._assignment, task)
+        guards, batches = guards_for(task.choices), None if streamed is None else list(streamed)
+        while True:
+            with suppress(TooNarrowError):
+                return self._attempt(task, batches, guards)
+
+    def _attempt(self, task: Task, streamed: list[pa.RecordBatch] | None, guards: Guards) -> Staged:
+        draft = _Draft(self._assignment, task, guards)
         try:
             rows = ShardRows(self._assignment.reader, task.pieces, streamed)
             span = self._score_rows(task, rows, draft)
@@ -75,10 +89,10 @@ class ShardScorer:
                 draft.reject(batch, dict.fromkeys(range(len(batch)), task.verdict))
                 continue
             try:
-                scored = self._scoring_thread.submit(self._score, batch, task, draft.seconds).result()
-            except (OSError, JobError):
-                raise  # no row is to blame
+                scored = self._scoring_thread.submit(self._score, batch, task, draft).result()
             except (Exception, SystemExit) as error:
+                if not can_blame_a_row(error):
+                    raise
                 reason = f"{type(error).__name__}: {error}"
                 if len(batch) > 1:
                     draft.batch_error = reason[:MAX_REASON_LENGTH]
@@ -90,16 +104,18 @@ class ShardScorer:
             else:
                 draft.add(batch, scored)
 
-    def _score(self, batch: pa.RecordBatch, task: Task, seconds: dict[str, float]) -> Scored:
+    def _score(self, batch: pa.RecordBatch, task: Task, draft: "_Draft") -> Scored:
         started, preparing = time.perf_counter(), self._scorer.seconds["prepare"]
         try:
-            scored = self._scorer.score(batch)
+            scored = self._scorer.score(batch, draft.guards)
         finally:
             elapsed, preparing = time.perf_counter() - started, self._scorer.seconds["prepare"] - preparing
-            if self._least_call_seconds < math.inf:  # the first call's cost says little about the rows
-                seconds["prepare"] += preparing
-                seconds["model"] += elapsed - preparing
-            self._least_call_seconds = min(self._least_call_seconds, elapsed)
+            if self._is_warm:  # the first call's cost says little about the rows
+                draft.seconds["prepare"] += preparing
+                draft.seconds["model"] += elapsed - preparing
+            self._is_warm = True
+        if len(scored.table):
+            self._least_call_seconds = min(self._least_call_seconds or elapsed, elapsed)
         aim = max(CALL_SHARE * task.seconds, CALL_OVERHEADS * self._least_call_seconds)
         fitting = min(len(batch) * aim / elapsed, len(batch) * CALL_GROWTH, MAX_CALL_ROWS)
         if fitting > self._call_rows or elapsed > aim / CALL_SHARE:
@@ -110,8 +126,8 @@ class ShardScorer:
 class _Draft:
     """The staged files of one attempt."""
 
-    def __init__(self, assignment: Assignment, task: Task) -> None:
-        self._assignment, self._task = assignment, task
+    def __init__(self, assignment: Assignment, task: Task, guards: Guards) -> None:
+        self._assignment, self._task, self.guards = assignment, task, guards
         self._written = PartWriter(assignment.output.new_staging_file(), task.schema)
         self._rejected = PartWriter(assignment.output.new_staging_file())
         self._findings = Findings()
@@ -168,6 +184,7 @@ class _Draft:
             seconds=self.seconds,
             least_seconds=least_seconds,
             findings=self._findings,
+            guards=self.guards,
             worker=f"{socket.gethostname()}:{os.getpid()}",
         )
 

@@ -5,6 +5,9 @@ from math import prod
 from ...runtime import Graph, Value
 from .nested import Shape
 
+DISCRETE = ("TopK", "Hardmax", "Round", "Floor", "Ceil", "Sign", "OneHot", "Binarizer")
+MOVES = ("Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Flatten")
+
 
 def sizes(value: Value) -> Shape | None:
     """The shape, with None for each size that is not fixed."""
@@ -13,6 +16,28 @@ def sizes(value: Value) -> Shape | None:
 
 def ops_behind(value: Value) -> set[str]:
     return {node.op for node in Graph(outputs=[value]).nodes}
+
+
+def floats_behind(value: Value) -> list[Value]:
+    """The value itself, or if it is discrete, as a label is, the computed floats that decide it."""
+    found, waiting, seen = [], [value], {value}
+    while waiting:
+        if (node := (value := waiting.pop()).producer) is None or node.op in ("Shape", "Size"):
+            continue
+        if is_discrete(value):
+            waiting += [each for each in dict.fromkeys(node.inputs) if each not in seen]
+            seen.update(node.inputs)
+        else:
+            found.append(value)
+    return found
+
+
+def is_discrete(value: Value) -> bool:
+    while value.dtype is None or value.dtype.kind == "f":
+        if (node := value.producer) is None or node.op not in MOVES:
+            return node is not None and node.op in DISCRETE
+        value = node.inputs[0]
+    return True
 
 
 def widest_row(graph: Graph) -> int:

@@ -1,17 +1,20 @@
 """A model as a step of a job, where the rows are: batch in, columns out."""
 
 from dataclasses import dataclass
-from time import perf_counter
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from ...runtime import Engine, ModelError, PreparedModel, RunError
+from ...runtime import ModelError, PreparedModel, RunError
 from ..errors import SpecError
 from .arrays import from_numpy
-from .calls import Loaded, Rows, plan_calls
+from .calls import Loaded, Rows, Tensors, plan_calls
+from .engines import Engines
 from .inputs import Inputs
 from .outputs import OutputColumn
+from .precision import Floats, Guard, Precisions
 from .repeats import score_once_each
 from .scored import Notes, Scored, good_rows
 from .text import TextFeed
@@ -30,25 +33,47 @@ class PreparedModelStep:
     """In one call."""
     batch_size: int | None
     """If the model has a fixed one, shorter calls are filled up with copies of a row."""
+    tolerance: float
+    measured: list[OutputColumn]
+    """What the tolerance applies to."""
 
     def open(self, threads: int) -> "ModelRunner":
         try:
-            return ModelRunner(self, Engine(self.model, threads=threads))
+            return ModelRunner(self, Engines(self.model, threads))
         except ModelError as error:
             raise SpecError(str(error)) from error
 
 
+class Recorded(NamedTuple):
+    """A call, and its measured outputs."""
+
+    feeds: Tensors
+    rows: int
+    floats: list[Floats]
+
+
 class ModelRunner:
-    def __init__(self, step: PreparedModelStep, engine: Engine) -> None:
-        self.step, self.inputs, self.engine = step, step.inputs, engine
-        self.model_seconds = 0.0
+    def __init__(self, step: PreparedModelStep, engines: Engines) -> None:
+        self.step, self.inputs, self.engines = step, step.inputs, engines
+        self.guard: Guard | None = None
+        self.recording: list[Recorded] | None = None
         if (text := self.inputs.text) and text.pads and not text.fixed_length and step.most_rows > 1:
             text.pads = not (self.inputs.ports or self.inputs.image) and self._ignores_padding(text)
+
+    @property
+    def model_seconds(self) -> float:
+        return self.engines.seconds
+
+    def measure(self, feeds: Tensors, rows: int, precisions: Precisions) -> list[Floats]:
+        return self._floats(self.engines.run(feeds, precisions), feeds, np.arange(rows))
+
+    def _floats(self, results: dict[str, np.ndarray], feeds: Tensors, rows: np.ndarray) -> list[Floats]:
+        return [each.floats(results, feeds, rows) for each in self.step.measured]
 
     def _ignores_padding(self, text: TextFeed) -> bool:
         """A graph may take a mask and yet pool over every position. A row would then depend on its neighbours."""
         try:
-            plain, padded = map(self.engine.run, text.trial())
+            plain, padded = map(self.engines.float32.run, text.trial())
         except (RunError, ValueError):
             return False
         return all(_are_close(plain[output.watched], padded[output.watched]) for output in self.step.outputs)
@@ -74,7 +99,10 @@ class ModelRunner:
             loaded = [Loaded(each.take, self.step.batch_size, each.shapes) for each in loaded]
         good = good_rows(len(batch), notes.errors) if notes.errors else None
         calls = list(plan_calls(len(batch), good, loaded, self.step.most_rows))
-        pieces = [self._call(loaded, rows, notes) for rows in calls]
+        picked = np.zeros(len(batch), bool)
+        if self.guard:
+            picked[self.guard.pick(good_rows(len(batch), notes.errors), self.step.batch_size or 1)] = True
+        pieces = [self._call(loaded, rows, notes, picked[rows]) for rows in calls]
         table = self._table([[piece[i] for piece in pieces] for i in range(len(self.step.outputs))])
         if calls and not isinstance(calls[0], slice):
             order = np.concatenate([_as_array(rows) for rows in calls])
@@ -82,20 +110,27 @@ class ModelRunner:
                 table = table.take(from_numpy(np.argsort(order)))
         return Scored(table, notes.errors, notes.findings)
 
-    def _call(self, loaded: list[Loaded], rows: Rows, notes: Notes) -> list[pa.Array]:
-        count = rows.stop - rows.start if isinstance(rows, slice) else len(rows)
-        fed = max(count, self.step.batch_size or 0)
-        taken = rows if fed == count else np.pad(_as_array(rows), (0, fed - count), mode="edge")
-        feeds = {name: tensor for each in loaded for name, tensor in each.take(taken).items()}
-        start = perf_counter()
-        results = self.engine.run(feeds)
-        self.model_seconds += perf_counter() - start
+    def _feeds(self, loaded: list[Loaded], rows: Rows, count: int) -> Tensors:
+        spare = (self.step.batch_size or 0) - count
+        taken = np.pad(_as_array(rows), (0, spare), mode="edge") if spare > 0 else rows
+        return {name: tensor for each in loaded for name, tensor in each.take(taken).items()}
+
+    def _call(self, loaded: list[Loaded], rows: Rows, notes: Notes, picked: np.ndarray) -> list[pa.Array]:
+        """`picked` says of each row whether the guard is to check it."""
+        count = len(picked)
+        feeds, fed = self._feeds(loaded, rows, count), max(count, self.step.batch_size or 0)
+        results = self.engines.run(feeds, self.guard.choice.precisions if self.guard else {})
         columns = []
         for output in self.step.outputs:
             column, broken = output.read(results, feeds, fed)
             if len(broken):
                 notes.count(output.name, "not_finite", _as_array(rows)[broken[broken < count]])
             columns.append(column[:count])
+        if self.recording is not None:
+            self.recording.append(Recorded(feeds, count, self._floats(results, feeds, np.arange(count))))
+        if self.guard and len(few := np.flatnonzero(picked)):
+            again = partial(self.measure, self._feeds(loaded, _as_array(rows)[few], len(few)), len(few))
+            self.guard.check(self._floats(results, feeds, few), again, self.step.tolerance)
         return columns
 
     def _table(self, pieces: list[list[pa.Array]]) -> pa.Table:

@@ -1,17 +1,30 @@
 """A model as a step of a job, on the driver: its graph, extended by what the job file asks for."""
 
 import json
+import reprlib
+from dataclasses import replace
 from math import isnan, prod
 
 import numpy as np
 import pyarrow as pa
 
-from ...runtime import Graph, GraphBuilder, ModelError, Target, Value, mixes_rows, prepare
+from ...runtime import (
+    PRECISIONS,
+    Graph,
+    GraphBuilder,
+    ModelError,
+    Target,
+    Value,
+    lower_dynamic_quantization,
+    mixes_rows,
+    prepare,
+)
 from ..errors import SpecError
 from ..options import ModelOptions, OutputColumnOptions
 from .arrays import arrow_type
 from .calls import MAX_CALL_ROWS
 from .columns import Port
+from .constants import fix_constants
 from .graphs import sizes, widest_row
 from .image_setup import set_up_image
 from .inputs import Inputs
@@ -19,10 +32,12 @@ from .lineage import Feature, trace_features
 from .matching import listed, not_found
 from .model_files import digest, digest_files, load_model
 from .model_runner import PreparedModelStep
-from .output_setup import OutputBuilder, find_tensor
+from .output_setup import OutputBuilder, default_outputs, find_tensor
 from .outputs import OutputColumn
 from .ports import OpenPort
+from .precision import precisions_within
 from .text_setup import find_role, set_up_text
+from .user_code import import_plugin
 
 CALL_VALUES = 6_500_000
 """The most values in any one tensor of a call."""
@@ -32,25 +47,34 @@ MAX_TRACED_FEATURES = 20_000
 class ModelStep:
     def __init__(self, options: ModelOptions, folder: str) -> None:
         self.options = options
+        self._plugins = {module: import_plugin(module, folder) for module in options.plugins}
         self.graph = graph = load_model(options.path)
-        names = [value.name for value in graph.inputs]
-        for name in options.inputs:
-            if name not in names:
-                raise SpecError(f"{not_found('The model has no input', name, names)} Correct model.inputs.")
-        chosen = options.outputs or {value.name: OutputColumnOptions(tensor=value.name) for value in graph.outputs}
+        _check_input_names(options, graph)
+        declared = list(graph.inputs)
+        fix_constants(graph, options.constants)
+        chosen = options.outputs or default_outputs(graph)
         found = {name: find_tensor(graph, each.tensor) for name, each in chosen.items()}
         graph.outputs = [value for value, _ in found.values()]
+        self._quantizes_rows = options.device == "cpu" and _quantize_by_row(graph)
+        found = {name: (value, found[name][1]) for name, value in zip(found, graph.outputs, strict=True)}
 
         self.batch_size, self.one_row_because = _batching(graph)
         self.inputs = self._set_up_inputs(folder)
-        builder = self._output_builder()
+        builder = self._output_builder(declared)
         graph.outputs = []
         self.outputs = [_add_output(builder, name, chosen[name], *found[name]) for name in chosen]
         for column in self.outputs:
             if column.first_axis == "other":
                 self.one_row_because = self.one_row_because or f"the first axis of {column.name!r} is not the batch"
-            if self.inputs.text and column.list_axes:  # padding would show in it
-                self.inputs.text.pads = False
+        self._measured = [
+            each
+            for column in (self.outputs if options.tolerance else [])
+            for each in builder.add_measured(column, chosen[column.name], found[column.name][0])
+        ]
+        if not self.one_row_because and any(each.first_axis == "other" for each in self._measured):
+            self._measured = []  # no row's error can be told, so the model stays in float32
+        if self.inputs.text and any(each.list_axes for each in (*self.outputs, *self._measured)):
+            self.inputs.text.pads = False  # padding would show in it
 
     def _set_up_inputs(self, folder: str) -> Inputs:
         options, graph = self.options, self.graph
@@ -84,7 +108,7 @@ class ModelStep:
             for value, port in zip(values, ports, strict=True)
         ]
 
-    def _output_builder(self) -> OutputBuilder:
+    def _output_builder(self, declared: list[Value]) -> OutputBuilder:
         graph, text, image = self.graph, self.inputs.text, self.inputs.image
         if text and text.fixed_length and "mask" not in text.inputs:  # the graph needs none, but pooling does
             shape = graph.value(text.inputs["ids"][0]).shape or ()
@@ -97,6 +121,8 @@ class ModelStep:
         firsts = [value.shape[0] for value in graph.inputs if value.shape]
         row_counts = {self.batch_size or 1, *(size for size in firsts if not isinstance(size, int))}
         is_batched = all(each.port.batched for each in self.inputs.ports)
+        states = (sizes(value) or [None] for value in declared if value.name in self.options.constants)
+        is_batched &= not any(first and None in rest for first, *rest in states)  # as a recurrent state is not
         return OutputBuilder(graph, row_counts, is_batched, any(varying), mask, is_padded=text is not None)
 
     @property
@@ -111,6 +137,11 @@ class ModelStep:
         parts = {"model": digest_files(self.graph.files), "device": self.options.device}
         columns = {feed.port.name: feed.columns for feed in inputs.bound} if inputs.bound else self.options.inputs
         parts["inputs"] = json.dumps(columns, sort_keys=True)
+        if self.options.tolerance:
+            parts["tolerance"] = repr(self.options.tolerance)
+        if self.options.constants:
+            parts["constants"] = digest(json.dumps(self.options.constants, sort_keys=True))
+        parts |= {f"plugin {module}": code for module, code in self._plugins.items()}
         if text := self.inputs.text:
             parts["tokenizer"] = digest(f"{text.tokenizer_json}{text.lowercase}{text.pad_id}")
             parts["text"] = f"{json.dumps(text.columns)}, up to {text.max_length} tokens"
@@ -131,27 +162,59 @@ class ModelStep:
         lines = [f"input {line}" for feed in inputs.feeds for line in feed.explain()]
         if inputs.bound is None:
             lines += [f"input {each.port.name}: from {listed(each.names or [each.port.name])}" for each in inputs.ports]
+        lines += [f"input {name}: always {reprlib.repr(value)}" for name, value in self.options.constants.items()]
         lines += [f"output {column.description}" for column in self.outputs]
         if self.one_row_because:
             return [*lines, f"one row a call, because {self.one_row_because}"]
         return [*lines, f"{self.batch_size} rows a call, the model's fixed batch size"] if self.batch_size else lines
 
-    def prepare(self, inputs: Inputs, target: Target, optimize: bool) -> PreparedModelStep:
+    def prepare(self, inputs: Inputs, target: Target, optimize: bool, every_precision: bool) -> PreparedModelStep:
+        tolerance = (self.options.tolerance or 0.0) if self._measured and optimize else 0.0
+        precisions = PRECISIONS if every_precision and tolerance else precisions_within(tolerance)
         try:
-            model = prepare(self.graph, target=target, device=self.options.device, optimize=optimize)
+            model = prepare(self.graph, target, device=self.options.device, optimize=optimize, precisions=precisions)
         except ModelError as error:
             raise SpecError(f"{self.options.path}: {error}") from error
+        if inputs.text and self._quantizes_rows and not any(step.op == "Pack" for step in model.steps):
+            inputs = replace(inputs, text=replace(inputs.text, pads=False))  # padding would count in a row's scale
         most = 1 if self.one_row_because else self.batch_size or MAX_CALL_ROWS
-        return PreparedModelStep(model, inputs, self.outputs, most, self.batch_size)
+        return PreparedModelStep(model, inputs, self.outputs, most, self.batch_size, tolerance, self._measured)
+
+
+def _check_input_names(options: ModelOptions, graph: Graph) -> None:
+    names = [value.name for value in graph.inputs]
+    for key, given in (("inputs", options.inputs), ("constants", options.constants)):
+        if unknown := [name for name in given if name not in names]:
+            raise SpecError(f"{not_found('The model has no input', unknown[0], names)} Correct model.{key}.")
+    if both := options.inputs.keys() & options.constants.keys():
+        raise SpecError(f"The input {min(both)!r} is under both model.inputs and model.constants. Remove one.")
+
+
+def _quantize_by_row(graph: Graph) -> bool:
+    """Dynamic quantization gets a scale for each row, provided that the first axis of what it scales is the rows."""
+    rows = {value.shape[0] if value.shape else None for value in graph.inputs}
+    scaled = [node.inputs[0] for node in graph.nodes if node.op == "DynamicQuantizeLinear"]
+    by_row = scaled and all(value.shape and value.shape[0] in rows for value in scaled)
+    return bool(by_row) and _share_a_batch_axis(graph) and lower_dynamic_quantization(graph, per_row=True)
+
+
+def _first_sizes(graph: Graph) -> set[int | None]:
+    """0 for a scalar."""
+    return {None if (shape := sizes(value)) is None else shape[0] if shape else 0 for value in graph.inputs}
+
+
+def _share_a_batch_axis(graph: Graph) -> bool:
+    firsts = _first_sizes(graph)
+    are_vectors = all(value.rank == 1 for value in graph.inputs)
+    return len(firsts) == 1 and firsts != {0} and (firsts == {None} or not are_vectors)
 
 
 def _batching(graph: Graph) -> tuple[int | None, str | None]:
     """The fixed batch size, if any, and why rows must be scored one by one, if they must."""
-    shapes = [(None,) if (shape := sizes(value)) is None else shape for value in graph.inputs]
-    firsts = {shape[0] if shape else 0 for shape in shapes}
+    firsts = _first_sizes(graph)
     if firsts == {1}:
         return 1, "that is the model's fixed batch size"
-    if len(firsts) != 1 or firsts == {0} or (firsts != {None} and all(len(shape) == 1 for shape in shapes)):
+    if not _share_a_batch_axis(graph):
         return None, "the model's inputs have no batch axis in common"
     return firsts.pop(), mixes_rows(graph)
 

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ...runtime import Dim, Graph, GraphBuilder, Value
+from ...runtime import Dim, Graph, GraphBuilder, Node, Value
 from ..errors import SpecError
 from ..options import Operation, OutputColumnOptions, TopK
 from ..storage import fetch
 from .arrays import from_numpy
-from .graphs import ops_behind, sizes
+from .graphs import floats_behind, is_discrete, ops_behind, sizes
 from .matching import not_found
 from .model_files import read_json, read_text
 from .outputs import OutputColumn
@@ -20,15 +20,30 @@ SHAPED_BY_DATA = {"NonZero", "NonMaxSuppression", "Compress", "Unique", "StringS
 POOLING = ("mean_pool", "cls_pool")
 
 
+def default_outputs(graph: Graph) -> dict[str, OutputColumnOptions]:
+    """Each under its own name. A sequence of tensors, as a model with several targets gives, has a column for each."""
+    tensors = {}
+    for value in graph.outputs:
+        if (node := _maker(value)) and node.op == "SequenceConstruct":
+            tensors |= {f"{value.name}_{i}": each.name for i, each in enumerate(node.inputs)}
+        else:
+            tensors[value.name] = value.name
+    return {name: OutputColumnOptions(tensor=tensor) for name, tensor in tensors.items()}
+
+
+def _maker(value: Value) -> Node | None:
+    while value.producer and value.producer.op == "Identity":
+        value = value.producer.inputs[0]
+    return value.producer
+
+
 def find_tensor(graph: Graph, name: str) -> tuple[Value, list[Any] | None]:
     """For a ZipMap, which would make a dictionary a row, the tensor before it and its classes."""
     if name not in graph.values:
         outputs = [value.name for value in graph.outputs]
         raise SpecError(f"{not_found('The model has no tensor', name, outputs)} Correct model.outputs in the job file.")
-    value = source = graph.value(name)
-    while source.producer and source.producer.op == "Identity":
-        source = source.producer.inputs[0]
-    if (node := source.producer) and node.op == "ZipMap":
+    value = graph.value(name)
+    if (node := _maker(value)) and node.op == "ZipMap":
         classes = node.attributes.get("classlabels_strings") or node.attributes["classlabels_int64s"].tolist()
         scores = node.inputs[0]
         scores.shape = (scores.shape[0] if scores.shape else Dim.unknown(), len(classes))
@@ -74,10 +89,20 @@ class OutputBuilder:
         column.watched = (
             builder.output(name, source).outputs[-1].name if "argmax" in options.apply else column.tensors[0]
         )
+        column.is_discrete = is_discrete(values[0])
         _lay_out(column, values, varies)
         steps = [options.tensor, *map(_spelled, options.apply), *([f"{len(classes)} labels"] if classes else [])]
         column.description = f"{name}: {column.type or 'a type that the first row will tell'} from {', '.join(steps)}"
         return column
+
+    def add_measured(self, column: OutputColumn, options: OutputColumnOptions, value: Value) -> list[OutputColumn]:
+        """What a tolerance applies to: the column, or the floats before its discrete step."""
+        smooth: list[Operation] = [each for each in options.apply if each != "argmax" and not isinstance(each, TopK)]
+        sources = floats_behind(value)
+        if sources == [value] and not column.is_discrete:
+            return [column]
+        options = OutputColumnOptions(tensor=options.tensor, apply=smooth if sources == [value] else [])
+        return [self.add(column.name, options, source, None) for source in sources]
 
     def _has_rows(self, value: Value) -> bool:
         if value.shape is None or (value.shape and value.shape[0] in self.row_counts):

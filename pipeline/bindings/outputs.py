@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from math import prod
 from typing import Literal
 
 import numpy as np
@@ -10,6 +11,7 @@ import pyarrow as pa
 from ..errors import SpecError
 from .arrays import NO_ROWS, from_numpy, to_column, to_lists
 from .calls import Tensors
+from .precision import Floats
 
 
 @dataclass
@@ -30,6 +32,8 @@ class OutputColumn:
     type: pa.DataType | None = None
     """None if the graph does not tell."""
     description: str = ""
+    is_discrete: bool = False
+    """Whether it holds labels or the like, which a small error either leaves alone or changes outright."""
 
     def read(self, results: Mapping[str, np.ndarray], feeds: Tensors, rows: int) -> tuple[pa.Array, np.ndarray]:
         """The column for one call, and its rows that are not finite."""
@@ -46,6 +50,14 @@ class OutputColumn:
             return column, broken
         lengths = np.count_nonzero(feeds[self.mask], axis=1)
         return to_lists(column, lengths), np.unique(np.searchsorted(lengths.cumsum(), broken, side="right"))
+
+    def floats(self, results: Mapping[str, np.ndarray], feeds: Tensors, rows: np.ndarray) -> Floats:
+        """The values of these rows of a call, which are in ascending order."""
+        tensor = results[self.tensors[0]][None] if self.first_axis == "other" else results[self.tensors[0]]
+        owners = np.nonzero(feeds[self.mask])[0] if self.first_axis == "tokens" else np.arange(len(tensor))
+        wanted = np.isin(owners, rows)
+        values = tensor[wanted].reshape(wanted.sum(), prod(tensor.shape[1:]))
+        return Floats(values, np.searchsorted(rows, owners[wanted]), len(rows))
 
     def cells(self, tensors: list[np.ndarray]) -> pa.Array:
         first = tensors[0]

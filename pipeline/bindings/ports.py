@@ -52,8 +52,10 @@ class OpenPort:
             tensors = [each.name for each in schema if is_list(each.type) and can_fit(shape_of(each.type)[0], wanted)]
             if len(tensors) == 1:
                 return tensors[0]
-        if len(wanted) == 3:
+        if len(wanted) == 3 and self.port.batched:
             advice = "If it takes images, set model.image in the job file; otherwise set model.inputs."
+        elif not self.port.batched:
+            advice = f"If it is the same for every row, give it in the job file: `constants: {{{name}: VALUE}}`."
         elif name == "input_ids":
             advice = "To feed it text, set model.text in the job file, as in `text: {column: body}`."
         else:

@@ -14,6 +14,8 @@ from .model_files import digest
 from .scored import Scored
 from .user_code import describe, digest_code, import_step
 
+MIN_TELLING_ROWS = 8
+
 
 @dataclass
 class PythonStep:
@@ -62,4 +64,19 @@ class PythonRunner:
                 f"The Python step {self.name} returned {len(table):,} rows for {len(batch):,}. "
                 "A step must return one row for each that it is given, in order; it can raise to reject a row."
             )
+        for name in set(visible).intersection(table.column_names):
+            if _is_shuffled(batch.column(name), table[name]):
+                raise SpecError(
+                    f"The Python step {self.name} returned its rows in another order, as {name!r} shows. "
+                    "A step must keep the order: after a join or a sort, restore it."
+                )
         return Scored(table)
+
+
+def _is_shuffled(given: pa.Array, returned: pa.ChunkedArray) -> bool:
+    """Only a column of distinct keys can tell: any other may have been changed into its own values by chance."""
+    is_key = pa.types.is_integer(given.type) or given.type in (pa.string(), pa.large_string())
+    if not is_key or len(given) < MIN_TELLING_ROWS or returned.type != given.type:
+        return False
+    before = pa.chunked_array([given])
+    return not returned.equals(before) and len(given.unique()) == len(given) and returned.sort().equals(before.sort())

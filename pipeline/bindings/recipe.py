@@ -135,6 +135,12 @@ class BoundRecipe:
         return any(model.step.options.device == "cuda" for model in self._models)
 
     @property
+    def tolerances(self) -> dict[int, float]:
+        """Of the models that have one, by their place among the steps."""
+        models = {place: each.step.options for place, each in enumerate(self._steps) if isinstance(each, BoundModel)}
+        return {place: options.tolerance for place, options in models.items() if options.tolerance}
+
+    @property
     def schema(self) -> pa.Schema | None:
         """The output's, unless only scoring can tell it."""
         outputs = [column for model in self._models for column in model.step.outputs]
@@ -159,11 +165,16 @@ class BoundRecipe:
             lines += [f"step {number}: {line}" for line in own] if len(self._steps) > 1 else own
         return [*lines, f"kept: {listed(self.kept) or 'nothing'}"]
 
-    def prepare(self, target: Target | None = None, optimize: bool = True) -> PreparedRecipe:
-        """With `optimize` off, the models run on stock ONNX Runtime, with the same feeds and outputs."""
+    def prepare(
+        self, target: Target | None = None, optimize: bool = True, every_precision: bool = False
+    ) -> PreparedRecipe:
+        """With `optimize` off, the models run on stock ONNX Runtime, with the same feeds and outputs.
+
+        With `every_precision`, a model that has a tolerance also gets the precisions that cannot meet it.
+        """
+        settings = target or Target.host(), optimize, every_precision
         steps = [
-            step if isinstance(step, PythonStep) else step.step.prepare(step.inputs, target or Target.host(), optimize)
-            for step in self._steps
+            step if isinstance(step, PythonStep) else step.step.prepare(step.inputs, *settings) for step in self._steps
         ]
         return PreparedRecipe(steps, self.columns, self.kept)
 

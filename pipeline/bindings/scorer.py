@@ -1,18 +1,25 @@
 """Runs a job's steps over a batch."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from time import perf_counter
 
 import numpy as np
 import pyarrow as pa
 
+from ..errors import JobError
 from ..sources import parsed_name
 from ..sources.arrays import one_batch
+from ..storage import is_passing
 from .arrays import null_rows
 from .findings import Findings
-from .model_runner import PreparedModelStep
+from .model_runner import ModelRunner, PreparedModelStep
+from .precision import Guards
 from .python_step import PythonRunner, PythonStep
 from .scored import Scored, good_rows, without_rows
+
+SMALL_CHUNK_ROWS = 1024  # a table in smaller chunks than this is worth a copy
+MAX_JOINED_BYTES = 1 << 30
 
 
 @dataclass
@@ -32,6 +39,9 @@ class Scorer:
         self._recipe = recipe
         self._runners = [step.open(threads) for step in recipe.steps]
         self._total_seconds = 0.0
+        models = {place: each for place, each in enumerate(self._runners) if isinstance(each, ModelRunner)}
+        self.narrowable = {place: model for place, model in models.items() if model.engines.uniform("float32")}
+        """The models that have a choice of precision, by their place among the steps."""
 
     @property
     def seconds(self) -> dict[str, float]:
@@ -39,9 +49,14 @@ class Scorer:
         model = sum(runner.model_seconds for runner in self._runners)
         return {"prepare": self._total_seconds - model, "model": model}
 
-    def score(self, rows: pa.RecordBatch | pa.Table) -> Scored:
+    def score(self, rows: pa.RecordBatch | pa.Table, guards: Guards | None = None) -> Scored:
+        """A model with a guard runs as that says, and may raise TooNarrowError. The others run in float32."""
         start = perf_counter()
+        for place, model in self.narrowable.items():
+            model.guard = (guards or {}).get(place)
         batches = rows.to_batches() if isinstance(rows, pa.Table) else [rows]
+        if len(rows) < SMALL_CHUNK_ROWS * (len(batches) - 1) and rows.nbytes < MAX_JOINED_BYTES:
+            batches = [one_batch(rows)]
         try:
             return Scored.concat([self._score(batch) for batch in batches or [one_batch(rows)]])
         finally:
@@ -67,6 +82,25 @@ class Scorer:
             findings += scored.findings
         table = pa.Table.from_batches([batch.select(list(written))]).replace_schema_metadata()
         return Scored(table, dict(sorted(errors.items())), findings)
+
+
+def can_blame_a_row(error: BaseException) -> bool:
+    """A step that opens a row's file, or decodes its bytes, may raise an OSError that no retry will mend."""
+    is_outage = isinstance(error, ConnectionError | TimeoutError) or (isinstance(error, OSError) and is_passing(error))
+    return not (is_outage or isinstance(error, JobError))
+
+
+def score_isolating(score: Callable[[pa.RecordBatch], Scored], batch: pa.RecordBatch) -> Scored:
+    """A row that raises is rejected, as it would be in a run."""
+    try:
+        return score(batch)
+    except (Exception, SystemExit) as error:
+        if not can_blame_a_row(error):
+            raise
+        if len(batch) <= 1:
+            return Scored(pa.table({}), {0: f"{type(error).__name__}: {error}"})
+    middle = len(batch) // 2
+    return Scored.concat([score_isolating(score, half) for half in (batch[:middle], batch[middle:])])
 
 
 def _read_errors(batch: pa.RecordBatch) -> dict[int, str]:

@@ -1,4 +1,4 @@
-"""Finds the code of a Python step, and tells whether it has changed."""
+"""Finds the code of a Python step or a plugin, and tells whether it has changed."""
 
 import ast
 import importlib
@@ -7,7 +7,7 @@ import json
 import pickle
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial, reduce
 from importlib.machinery import PathFinder
 from importlib.util import resolve_name
@@ -20,20 +20,40 @@ from .model_files import digest
 
 _imported: dict[str, dict[str, tuple[Path, bytes]]] = {}
 """What each step's module was last imported from, as a notebook may edit it or move on to another folder."""
+_plugins: dict[str, str] = {}
+"""The digest of each plugin that this process has imported."""
 
 
 def import_step(reference: str, folder: str) -> Any:
     module, _, name = reference.partition(":")
     if not all(part.isidentifier() for part in (*module.split("."), *name.split("."))):
         raise SpecError(f"Write a Python step as module:name, not {reference!r}.")
+    with _importing(f"the Python step {reference}", folder):
+        _forget_if_changed(module, _own_sources(module, [folder]))
+        return reduce(getattr, name.split("."), importlib.import_module(module))
+
+
+def import_plugin(module: str, folder: str) -> str:
+    """Returns the digest of its code. What it registers cannot be taken back, so it is imported only once."""
+    if not all(part.isidentifier() for part in module.split(".")) or module.endswith(".py"):
+        raise SpecError(f"Write a plugin as the name of a module, such as my_kernels, not {module!r}.")
+    with _importing(f"the plugin {module}", folder):
+        code = digest(_digest_sources(module, folder))
+        importlib.import_module(module)
+    if _plugins.setdefault(module, code) != code:
+        raise SpecError(f"The plugin {module} has changed since this process imported it. Restart Python.")
+    return code
+
+
+@contextmanager
+def _importing(what: str, folder: str) -> Iterator[None]:
     writes_no_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     sys.path.insert(0, folder)
     try:
         importlib.invalidate_caches()
-        _forget_if_changed(module, _own_sources(module, [folder]))
-        return reduce(getattr, name.split("."), importlib.import_module(module))
+        yield
     except Exception as error:
-        raise SpecError(f"Cannot load the Python step {reference}: {type(error).__name__}: {error}") from error
+        raise SpecError(f"Cannot load {what}: {type(error).__name__}: {error}") from error
     finally:
         sys.dont_write_bytecode = writes_no_bytecode
         sys.path.remove(folder)
@@ -53,9 +73,13 @@ def _forget_if_changed(module: str, sources: dict[str, tuple[Path, bytes]]) -> N
 def digest_code(target: Any, folder: str) -> str:
     """Covers the step's module and all that it imports, apart from installed packages."""
     module = getattr(target.func if isinstance(target, partial) else target, "__module__", None) or "__main__"
+    return digest(_digest_sources(module, folder) + describe(target))
+
+
+def _digest_sources(module: str, folder: str) -> str:
     own_paths = [folder, *(path for path in sys.path if not _is_installed(path))]
     sources = {} if module == "__main__" else _own_sources(module, own_paths)
-    return digest(repr({name: digest(code) for name, (_, code) in sorted(sources.items())}) + describe(target))
+    return repr({name: digest(code) for name, (_, code) in sorted(sources.items())})
 
 
 def _is_installed(path: str) -> bool:

@@ -1,6 +1,11 @@
+import subprocess
+import sys
 from pathlib import Path
 
+import numpy as np
+import pyarrow.parquet as pq
 import pytest
+from sklearn.datasets import load_digits
 
 from batchinfer.jobs import Job
 from batchinfer.pipeline.options import JobOptions, Options
@@ -23,3 +28,14 @@ def test_every_key_is_in_the_manual():
     manual = (ROOT / "docs" / "job-file.md").read_text()
     keys = {name for section in Options.__subclasses__() if section is not JobOptions for name in section.model_fields}
     assert {key for key in keys if f"`{key}" not in manual} == set()
+
+
+def test_the_plugin_example_runs_its_operator_and_kernel_on_actors(configs):
+    command_line = [sys.executable, "-c", "from batchinfer.jobs.cli import main; main()"]
+    subprocess.run([*command_line, "submit", configs / "extending.yaml", "--workers", "1"], check=True)
+    table = pq.read_table(configs / "output" / "extending")
+    pixels, digits = load_digits(return_X_y=True)
+    expected = np.square(pixels[:, None] - [pixels[digits == digit].mean(axis=0) for digit in range(10)]).sum(axis=-1)
+    np.testing.assert_allclose(table["distances"].to_pylist(), expected, rtol=1e-5)
+    inspecting = [*command_line, "inspect", "data/nearest.onnx", "--plugin", "my_kernels"]
+    assert b"DistancesByProduct" in subprocess.check_output(inspecting, cwd=configs)

@@ -143,5 +143,8 @@ class LocalWorker:
             raise WorkerDiedError("the worker's process died")
         return staged
 
+    async def choose(self, places, stakes):
+        return self._scorer.choose(places, stakes)
+
     def kill(self):
         self._is_dead = True

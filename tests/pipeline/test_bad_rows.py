@@ -3,6 +3,7 @@
 import asyncio
 import errno
 from itertools import count
+from pathlib import Path
 
 import duckdb
 import pandas as pd
@@ -40,6 +41,19 @@ def moody(batch):
         if TROUBLE[each] and (len(batch) > 1 or TROUBLE[each].pop()):
             raise RuntimeError("not now")
     return steps.double(batch)
+
+
+def opens_a_file(batch, folder):
+    if 7 in steps.ids(batch).to_pylist():
+        Path(folder, "missing").read_bytes()
+    return steps.double(batch)
+
+
+def test_a_row_whose_file_is_missing_is_rejected(tmp_path, monkeypatch):
+    LocalPool(monkeypatch)
+    ids = write_files(tmp_path, [20])
+    submit(job(tmp_path, opens_a_file, folder=str(tmp_path), run={"max_rejected": 1}))
+    assert_finished(tmp_path, ids, rejected=[7])
 
 
 def untyped(batch):

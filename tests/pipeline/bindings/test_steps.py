@@ -137,3 +137,8 @@ def test_the_fingerprint_covers_external_data_but_not_where_files_lie(bench):
     assert before == fingerprint(f"file://{bench.folder}/b/m.onnx")
     (bench.folder / "b/weights").write_bytes(np.float32([1, 3]).tobytes())
     assert differences(before, fingerprint(f"{bench.folder}/b/m.onnx")) == ["model"]
+
+
+def test_a_step_that_reorders_its_rows_is_refused(bench):
+    with pytest.raises(SpecError, match="another order, as 'id' shows"):
+        bench.score({"id": range(9)}, {"python": lambda batch: batch.sort_by([("id", "descending")])})

@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pyarrow as pa
 import pytest
+from onnxruntime.quantization import quantize_dynamic
 
 from batchinfer.pipeline.errors import SpecError
 
@@ -132,7 +133,7 @@ def test_repeated_texts_are_scored_once(bench):
     texts = ["b", None, "a", "b", None, "hi", "a"]
     rows = pa.table({"t": pa.array(texts, pa.string_view())})
     scorer = bench.open(rows, text={"column": "t"}, outputs=POOLED)
-    engine, fed = scorer._runners[0].engine, []
+    engine, fed = scorer._runners[0].engines.float32, []
     engine.run = lambda feeds, run=engine.run: fed.extend(feeds["input_ids"]) or run(feeds)
     scored = scorer.score(rows)
     assert len(fed) == 3
@@ -159,3 +160,27 @@ def test_the_fingerprint_names_the_tokenizer(bench):
     (bench.folder / "tokenizer.json").write_text(json.dumps(tokenizer()).replace('"hi"', '"ho"'))
     after = bench.bind({"t": ["hi"]}, text={"column": "t"}).fingerprint
     assert [part for part in before if before[part] != after[part]] == ["tokenizer"]
+
+
+def test_padding_never_counts_in_a_dynamically_quantized_row(bench):
+    """A huge vector for the padding changes no result but through the scale, and the trial's text hides even that."""
+    (bench.folder / "tokenizer.json").write_text(json.dumps(tokenizer()))
+    graph = """g (int64[N,L] input_ids, int64[N,L] attention_mask) => (float[N,L,4] hidden) {
+        x = Gather(words, input_ids)  hidden = MatMul(x, w) }"""
+    words = TABLES["words"].copy()
+    words[0] = words[WORDS.index("a")] = [50, -50, 0, 0]
+    path = bench.save(graph, words=words, w=TABLES["places"][:4])
+    quantize_dynamic(path, path, op_types_to_quantize=["MatMul"])
+    texts, options = ["hi", "b hi b b"], {"text": {"column": "t"}, "outputs": POOLED}
+    assert "one row a call" not in bench.explain({"t": texts}, **options)
+    assert bench.values({"t": texts}, **options) == [bench.values({"t": [text]}, **options)[0] for text in texts]
+
+
+def test_the_error_of_a_text_is_measured_over_its_own_tokens(bench):
+    save_encoder(bench)
+    rows = pa.table({"t": ["a b hi", "b"]})
+    runner = bench.open(rows, text={"column": "t"}, tolerance=0.1)._runners[0]
+    runner.recording = []
+    runner.score(rows.to_batches()[0], ["t"])
+    [(_, _, [floats])] = runner.recording
+    np.testing.assert_allclose(floats.norms(), [np.linalg.norm(hidden(text)) for text in ("a b hi", "b")], rtol=1e-5)
