@@ -20,6 +20,7 @@ PART_NAME = re.compile(r"part-\d{9}-\d{13}\.parquet")
 FOOTER_KEY = b"batchinfer"
 ROW_GROUP_BYTES = 16 << 20
 ROW_GROUP_ROWS = 1 << 17
+SMALL_DICTIONARY = 4096
 
 
 @dataclass(frozen=True, slots=True)
@@ -134,7 +135,7 @@ class PartWriter:
             delete(self.file)
 
     def _flush(self) -> None:
-        table = _unite(self._tables, self.schema)
+        table = _with_small_dictionaries(_unite(self._tables, self.schema))
         self._tables, self._rows_held, self._bytes_held = [], 0, 0
         if self._writer is None:
             self.schema = table.schema
@@ -161,6 +162,17 @@ def widens_to(schema: pa.Schema, wider: pa.Schema) -> bool:
     except pa.ArrowException:
         return False
     return sorted(schema.names) == sorted(wider.names) and united.types == wider.types
+
+
+def _with_small_dictionaries(table: pa.Table) -> pa.Table:
+    """Parquet would store all of a dictionary in each row group, however few of its values the rows use."""
+    for at, type_ in enumerate(table.schema.types):
+        if pa.types.is_dictionary(type_) and not type_.ordered:
+            column = table.column(at)
+            if any(len(chunk.dictionary) > max(len(table), SMALL_DICTIONARY) for chunk in column.chunks):
+                used = column.cast(type_.value_type).combine_chunks().dictionary_encode()
+                table = table.set_column(at, table.field(at), used.cast(type_))
+    return table
 
 
 def _unite(tables: list[pa.Table], schema: pa.Schema | None) -> pa.Table:

@@ -21,7 +21,8 @@ MIN_SAMPLE_ROWS, MAX_SAMPLE_ROWS = 16, 8192
 MIN_JOB_ROWS = 200
 MIN_JOB_SECONDS = 0.5  # in the model, for each worker
 
-RISK = 0.05  # that any row of the job is over the estimate
+RISK = 0.01  # that any row of the job is over the estimate, were the tail as it is fitted
+HEAVIER_TAIL = 1.15  # real ones reach about this much further
 MAX_MARGIN = 30
 
 COSTS = {"float32": 1.0, "int16": 0.6, "int8": 0.35}
@@ -116,14 +117,13 @@ def likely_worst(errors: np.ndarray, rows: int) -> float:
     The largest errors are fitted by the tail of a log-normal distribution, which is then followed outwards.
     """
     count, worst, quantile = len(errors), float(errors.max()), NormalDist().inv_cdf
-    tail = np.sort(errors)[::-1][: min(count // 2, round(3 * math.sqrt(count)))]
+    tail = np.sort(errors)[::-1][: min(count // 2, round(6 * math.sqrt(count)))]
     if len(tail) < 4 or not 0 < tail[-1] <= worst < math.inf:
         return MAX_MARGIN * worst
     scores = [-quantile((rank + 0.5) / count) for rank in range(len(tail))]
     slope, intercept = np.polyfit(scores, np.log(tail / worst), 1)
-    reach = max(-quantile(RISK / rows) - scores[0], 0)
-    margin = max(intercept + slope * scores[0], 0) + slope * reach
-    return worst * math.exp(min(margin, math.log(MAX_MARGIN)))
+    log_margin = max(intercept - slope * quantile(RISK / rows), 0) + math.log(HEAVIER_TAIL)
+    return worst * math.exp(min(log_margin, math.log(MAX_MARGIN)))
 
 
 def _probe_rows(sample_rows: int) -> int:

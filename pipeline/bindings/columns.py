@@ -1,6 +1,7 @@
 """Columns of numbers, strings, lists or tensors as one input of a model."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from math import prod
 from typing import Any
 
@@ -18,6 +19,9 @@ from .scored import Notes
 
 Values = np.ndarray | pa.Array
 """Numbers, or strings."""
+
+FEW_ROWS = 1024
+FLOAT_IDS = {pa.float32().id, pa.float64().id}
 
 
 @dataclass
@@ -55,6 +59,8 @@ class ColumnFeed:
         return self.description
 
     def load(self, batch: pa.RecordBatch, notes: Notes) -> Loaded:
+        if (matrix := self._load_at_once(batch)) is not None:
+            return Loaded(lambda rows: self.port.tensor(matrix[rows], self.port.row_shape), self.port.capacity)
         parts: list[Values] = []
         for name, features in zip(self.columns, self.features, strict=True):
             column = batch.column(self._source(name, batch.schema))
@@ -67,6 +73,23 @@ class ColumnFeed:
         return Loaded(
             lambda rows: self.port.tensor(_side_by_side(parts, rows), self.port.row_shape), self.port.capacity
         )
+
+    def _load_at_once(self, batch: pa.RecordBatch) -> np.ndarray | None:
+        """With few rows the cost is Python's, for each column. One call loads floats that need no notes."""
+        if len(batch) > FEW_ROWS or not self._takes_any_floats:
+            return None
+        try:
+            chosen = batch.select(self.columns)
+            if {type_.id for type_ in chosen.schema.types} <= FLOAT_IDS:
+                with np.errstate(all="ignore", over="raise"):
+                    return chosen.to_tensor().to_numpy().astype(self.port.dtype, copy=False)
+        except (KeyError, TypeError, FloatingPointError):  # only a parsed twin; a null; an overflow
+            pass
+        return None
+
+    @cached_property
+    def _takes_any_floats(self) -> bool:
+        return self.port.dtype.kind == "f" and not any(group[0].categories for group in self.features)
 
     def _source(self, name: str, schema: pa.Schema) -> str:
         """The reader may have parsed a column of text for us."""

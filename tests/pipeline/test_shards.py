@@ -2,13 +2,17 @@
 
 from types import SimpleNamespace
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from batchinfer.pipeline import backlog, reading, worker
 from batchinfer.pipeline.backlog import Backlog
+from batchinfer.pipeline.parts import Part, PartWriter
 from batchinfer.pipeline.spans import Layout, Position, Span
+from batchinfer.pipeline.storage import Location
 
 from .harness import LocalPool, assert_finished, job, parts, submit, write_files
 
@@ -118,3 +122,12 @@ def test_a_file_that_cannot_be_split_is_read_once_and_shared_out(tmp_path, monke
     assert_finished(tmp_path, ids)
     assert len(opened) == 2, "once for the first shard, and once for all the others"
     assert len(pool.tasks) > 10
+
+
+def test_a_part_stores_only_the_values_of_a_large_dictionary_that_it_uses(tmp_path):
+    names = pa.table({"name": pa.array(map(str, range(20_000))).dictionary_encode()})
+    writer = PartWriter(Location.parse(str(tmp_path / "part")))
+    writer.write(names[10:13])
+    writer.close(Part("", "", Span(Position(0), Position(1)), 3, 0))
+    written = pq.read_table(tmp_path / "part")
+    assert written.schema == names.schema and written["name"].chunk(0).dictionary.to_pylist() == ["10", "11", "12"]

@@ -191,7 +191,8 @@ def test_the_sample_comes_from_across_the_input(tmp_path, sizes, suffix):
 def test_the_margin_follows_the_spread_and_the_number_of_rows(spread, sampled, rows):
     quantile = NormalDist(-8, spread).inv_cdf
     errors = np.exp([quantile((i + 0.5) / sampled) for i in range(sampled)])
-    assert choosing.likely_worst(errors, rows) == pytest.approx(np.exp(quantile(1 - choosing.RISK / rows)))
+    expected = choosing.HEAVIER_TAIL * np.exp(quantile(1 - choosing.RISK / rows))
+    assert choosing.likely_worst(errors, rows) == pytest.approx(expected, rel=1e-4)
 
 
 def test_errors_are_relative_to_the_row_or_the_typical_norm_and_nan_must_match():
