@@ -46,6 +46,7 @@ class Engine:
         self._copiers = {slot: RowMajorCopier(model.transposer) for slot in model.inputs.values()}
         self._result_buffers: dict[int, np.ndarray] = {}
         self._results: dict[str, Any] | None = None
+        self._is_closed = False
         for slot, weight in model.weights.items():
             self._constants[slot] = weight.array
         for step in self._steps:
@@ -92,6 +93,10 @@ class Engine:
     def run(self, inputs: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """Run on these inputs, or on those that are bound. The outputs are the caller's."""
         self._results = None
+        if self._is_closed:
+            raise RunError("This engine has been closed.")
+        if not isinstance(inputs, Mapping | None):
+            raise RunError(f"Expected a dict with the inputs {list(self.model.inputs)}, not {type(inputs).__name__}.")
         if inputs is None:
             return self._run()
         bound, self._bound = self._bound, dict(self._bound)
@@ -123,6 +128,7 @@ class Engine:
         self._scratch.release()
         self._plans.clear()
         self._threads.close()
+        self._is_closed = True
 
     def __enter__(self) -> "Engine":
         return self

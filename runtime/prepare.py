@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from . import kernels
 from .builder import GraphBuilder
 from .errors import ModelError
 from .graph import ABSENT, Graph, Node, Value
@@ -17,11 +17,9 @@ from .jit.target import Target
 from .kernel import Kernel, scores
 from .kernels.layout import transposer
 from .memory import Weight
-from .partition import delegate_runs
+from .operators.elementwise import FLOAT, FLOAT16
 from .program import PRECISIONS, PreparedModel, Step, type_of
-from .rewrites import optimize_graph
-from .rewrites.halves import store_halves, widen_halves
-from .rewrites.quantized import lower_quantized
+from .stages import optimize_graph
 
 if TYPE_CHECKING:
     import onnx
@@ -30,9 +28,20 @@ if TYPE_CHECKING:
 def load_graph(model: "str | os.PathLike | bytes | onnx.ModelProto | Graph") -> Graph:
     if isinstance(model, Graph):
         return model
+    if _is_tflite(model):
+        from .formats.tflite_import import import_tflite
+
+        return import_tflite(model)  # type: ignore[arg-type]
     from .formats.onnx_import import import_onnx
 
     return import_onnx(model)
+
+
+def _is_tflite(model: object) -> bool:
+    if isinstance(model, str | os.PathLike):
+        with suppress(OSError), Path(model).open("rb") as file:  # the ONNX importer says why it cannot be read
+            model = file.read(8)
+    return isinstance(model, bytes) and model[4:8] == b"TFL3"
 
 
 def prepare(
@@ -58,6 +67,7 @@ def prepare(
         raise ModelError(f"A precision is one of {', '.join(PRECISIONS)}, not {min(unknown)!r}.")
     if device != "cpu" and not delegate:
         raise ModelError(f"device={device!r} runs through ONNX Runtime, which delegate=False forbids.")
+    keep = [keep] if isinstance(keep, str) else keep
     if unknown := [name for name in keep if name not in graph.values]:
         raise ModelError(f"The model has no tensor {unknown[0]!r} to keep.")
     target, requested = target or Target.host(), [*graph.outputs, *map(graph.value, keep)]
@@ -65,7 +75,7 @@ def prepare(
     def attempt(optimize: bool) -> PreparedModel:
         rewritten = Graph(graph.inputs, requested).copy()
         with np.errstate(all="ignore"):
-            declined = _rewrite(rewritten, target, device if delegate else None, optimize)
+            declined = optimize_graph(rewritten, target, device if delegate else None, optimize)
             model = _lay_out(rewritten, target, precisions, [value.name for value in requested])
         for step, node in zip(model.steps, rewritten.nodes, strict=True) if keep_nodes else ():
             step.node = node
@@ -81,22 +91,6 @@ def prepare(
             with suppress(Exception):
                 return replace(attempt(False), declined=[f"all of them, after {reason}"])
         raise ModelError(f"The model is not valid, or cannot be prepared. {reason}") from error
-
-
-def _rewrite(graph: Graph, target: Target, delegate_device: str | None, optimize: bool) -> list[str]:
-    """Returns the rewrites that were declined."""
-    for node in graph.nodes:
-        best = next(iter(scores(node, target)), None)
-        node.pinned = best is not None and not best.__module__.startswith(kernels.__name__)
-    had_halves = optimize and widen_halves(graph)
-    if optimize:
-        lower_quantized(graph)
-    if delegate_device:
-        delegate_runs(graph, target, delegate_device, everything=not optimize)
-    declined = optimize_graph(graph) if optimize else []
-    if had_halves and "f16c" in target.features:
-        store_halves(graph)
-    return declined
 
 
 def _offers(node: Node, target: Target) -> dict[type[Kernel], int]:
@@ -122,11 +116,11 @@ def _retype_to_float16(graph: Graph, node: Node) -> None:
         if value.dtype == np.float32:
             widening = value.made_by("Cast")
             is_widened = widening and widening.inputs[0].dtype == np.float16
-            node.inputs[at] = widening.inputs[0] if widening and is_widened else build.op("Cast", value, to=10)
+            node.inputs[at] = widening.inputs[0] if widening and is_widened else build.op("Cast", value, to=FLOAT16)
     for at, value in enumerate(node.outputs):
         if value.dtype == np.float32:
             node.outputs[at] = graph.add(Value(np.dtype(np.float16), value.shape, producer=node), value.name)
-            Node("Cast", [node.outputs[at]], [value], {"to": 1}, value.name)
+            Node("Cast", [node.outputs[at]], [value], {"to": FLOAT}, value.name)
 
 
 def _lay_out(graph: Graph, target: Target, precisions: Sequence[str], names: list[str]) -> PreparedModel:

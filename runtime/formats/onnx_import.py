@@ -24,8 +24,12 @@ def import_onnx(source: os.PathLike | str | bytes | messages.ModelProto) -> Grap
     path = Path(source) if isinstance(source, str | os.PathLike) else None
     try:
         data: Any = path.read_bytes() if path else source
-        model = messages.ModelProto.FromString(data) if isinstance(data, bytes) else data
+        model = (
+            messages.ModelProto.FromString(bytes(data)) if isinstance(data, bytes | bytearray | memoryview) else data
+        )
         del data
+        if not isinstance(model, messages.ModelProto):
+            raise TypeError(f"it is a {type(model).__name__}, not a path, bytes or a ModelProto")
         if not model.graph.output:
             raise ValueError("it has no outputs")
         weight_files = _load_external_data(model, path)

@@ -22,7 +22,7 @@ class ArrowLookup(Reference):
     def score(cls, node: Node, target: Target) -> int:
         return TUNED if node.inputs[0].dtype == object else 0
 
-    def compute(self, inputs: list[Any]) -> list[np.ndarray]:
+    def compute(self, inputs: list[Any], **_: np.ndarray) -> list[np.ndarray]:
         (x,) = inputs
         if not isinstance(x, ArrowStrings):
             return super().compute(inputs)

@@ -13,9 +13,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..jit.function import Function
-from ..jit.math import ROUNDER, across_lanes
+from ..jit.math import ROUNDER, across_lanes, signs_of_infinities
 from ..jit.target import Target
-from ..jit.values import Expr, Index, Pointer, fma, intrinsic, maximum, minimum, where
+from ..jit.values import Expr, Index, Pointer, fma, intrinsic, maximum, minimum
 from .product import Arithmetic, Sums, Tile, in_turn
 
 INT16_NORM = 46_000
@@ -147,9 +147,8 @@ class Blocks(InWords):
 
         rounder, factor = ROUNDER + form.offset, unit * steps
         store([fma(vector, factor, rounder) for vector in vectors], peak / steps)
-        with f.when(peak_bits.lane(0) >= INFINITY_BITS):  # the infinities decide the signs, and the scale the rest
-            signs = [where(abs(v) == math.inf, intrinsic("copysign", f.vector(1.0), v), 0.0) for v in vectors]
-            store([sign + rounder for sign in signs], peak)
+        with f.when(peak_bits.lane(0) >= INFINITY_BITS):
+            store([signs_of_infinities(vector) + rounder for vector in vectors], peak)
 
 
 class PairedBlocks(Blocks):

@@ -6,18 +6,19 @@ The last two terms belong to a row alone and to a column alone, so two products 
 every three products, two go that way and one the plain way, which keeps both kinds of unit busy.
 
 The sums round as x + w does, so the rows, the columns and the depth are each scaled to a like size, by powers of two.
-The error is then a few times the plain way's, relative to a row's norm. Infinity in a row gives NaN.
+The error is then a few times the plain way's, relative to a row's norm.
 """
 
+import math
 import operator
 from collections.abc import Iterable
 
 import numpy as np
 
 from ..jit.function import Function
-from ..jit.math import Total, across_lanes
+from ..jit.math import Total, across_lanes, signs_of_infinities
 from ..jit.target import Target
-from ..jit.values import Index, Pointer, fma, intrinsic, maximum
+from ..jit.values import Index, Pointer, fma, intrinsic, maximum, where
 from .product import Arithmetic, Tile, in_turn
 
 LEAST_DEPTH, LEAST_WIDTH = 96, 64
@@ -90,7 +91,11 @@ class Paired(Arithmetic):
         # The root of the largest times the mean is at least the root mean square, and cannot overflow.
         size = intrinsic("sqrt", peak.value) * intrinsic("sqrt", total.value * (1 / self.depth))
         scale = (size.view(np.int32) & EXPONENT_BITS).view(np.float32)
-        inverse, term = (0x7F000000 - scale.view(np.int32)).view(np.float32), f.variable(0.0)
+        is_finite = scale < math.inf
+        with f.when(~is_finite.lane(0)):
+            for i, mask in f.vectors(self.depth):
+                out.store(i, signs_of_infinities(out.load(i, mask)), mask)
+        inverse, term = where(is_finite, (0x7F000000 - scale.view(np.int32)).view(np.float32), 1.0), f.variable(0.0)
         grouped = self.groups * 3 * f.lanes
         for i in f.range(0, grouped, 3 * f.lanes):
             vectors = [out.load(i + k * f.lanes) * inverse for k in range(3)]
@@ -99,7 +104,7 @@ class Paired(Arithmetic):
                 out.store(i + k * f.lanes, vector)
         for i, mask in f.vectors(self.depth - grouped):
             out.store(grouped + i, out.load(grouped + i, mask) * inverse, mask)
-        out[self.depth], out[self.depth + 1] = scale.lane(0), (across_lanes(operator.add, term.value) * -scale).lane(0)
+        out[self.depth], out[self.depth + 1] = scale.lane(0), across_lanes(operator.add, term.value).lane(0)
 
     def add(self, tile: Tile, starts: list[Pointer], weights: Pointer, depth: Index) -> None:
         f, grouped = tile.f, self.groups * 3 * tile.f.lanes
@@ -113,7 +118,7 @@ class Paired(Arithmetic):
             tile.sweep([start + grouped for start in starts], weights + grouped * tile.width, self.depth - grouped)
         for start, row in zip(starts, tile.sums, strict=True):
             for total in row:
-                total.set(fma(total.value, start[self.depth], start[self.depth + 1]))
+                total.set((total.value - start[self.depth + 1]) * start[self.depth])
 
 
 def has_spare_adders(target: Target) -> bool:

@@ -24,16 +24,20 @@ class Reference(Kernel):
     def __init__(self, node: Node, target: Target) -> None:
         super().__init__(node, target)
         self.dtypes = [value.dtype for value in node.outputs]
+        self.takes_out = self.operator is not None and "out" in self.operator.parameters
 
-    def compute(self, inputs: list[Any]) -> list[np.ndarray]:
+    def compute(self, inputs: list[Any], **out: np.ndarray) -> list[np.ndarray]:
         assert self.operator
-        return self.operator.run([np.asarray(x) if isinstance(x, ArrowStrings) else x for x in inputs], self.keywords)
+        arrays = [np.asarray(x) if isinstance(x, ArrowStrings) else x for x in inputs]
+        return self.operator.run(arrays, self.keywords | out)
 
     def run(self, call: Call) -> None:
-        results = self.compute(call.inputs)
+        in_place = self.takes_out and call.output_types
+        results = self.compute(call.inputs, out=call.outputs[0]) if in_place else self.compute(call.inputs)
         if call.output_types:
             for output, result in zip(call.outputs, results, strict=False):
-                np.copyto(output, result, "unsafe")
+                if result is not output:
+                    np.copyto(output, result, "unsafe")
         else:  # always a copy: the result may be a view of memory that is about to be reused
             call.outputs = [
                 np.array(result, dtype, order="C") for result, dtype in zip(results, self.dtypes, strict=False)

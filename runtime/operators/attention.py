@@ -95,29 +95,23 @@ def visible_keys(*biases: np.ndarray) -> np.ndarray:
     return ~(highest < best - HIDDEN_BY - 1e-6 * abs(best))  # a score added to a huge bias is lost in its rounding
 
 
-@reference("RowStarts", lambda x, *_, least: Value(INT64, (x.shape[0] + 1,)), domain=OURS)
-def row_starts(x: np.ndarray, *masks: np.ndarray, least: int) -> np.ndarray:
-    """Each row of `x` keeps `least` tokens or more, up to the last that any of the masks marks."""
+@reference("RowStarts", lambda x, *_: Value(INT64, (x.shape[0] + 1,)), domain=OURS)
+def row_starts(x: np.ndarray, *masks: np.ndarray) -> np.ndarray:
+    """Each row of `x` keeps its first token, and all up to the last that any of the masks marks."""
     rows, length = x.shape[:2]
     marked = np.zeros((rows, length), bool)
-    marked[:, :least] = True
+    marked[:, :1] = True
     for mask in masks:
         marked |= mask != 0
     return np.cumulative_sum((marked * np.arange(1, length + 1)).max(axis=1, initial=0), include_initial=True)
 
 
-def _kept(length: int, starts: np.ndarray) -> np.ndarray:
-    return np.arange(length) < np.diff(starts)[:, None]
-
-
 @reference("Pack", lambda x, starts, *, tokens: Value(x.dtype, (tokens, *x.shape[2:])), domain=OURS)
 def pack(x: np.ndarray, starts: np.ndarray, *, tokens: Dim) -> np.ndarray:
-    return x[_kept(x.shape[1], starts)]
+    return x[np.arange(x.shape[1]) < np.diff(starts)[:, None]]
 
 
 @reference("Unpack", lambda x, starts, like: Value(x.dtype, (*like.shape[:2], *x.shape[1:])), domain=OURS)
-def unpack(x: np.ndarray, starts: np.ndarray, like: np.ndarray) -> np.ndarray:
-    """Zeros stand where the padding was."""
-    padded = np.zeros((*like.shape[:2], *x.shape[1:]), x.dtype)
-    padded[_kept(like.shape[1], starts)] = x
-    return padded
+def unpack(x: np.ndarray, starts: np.ndarray, like: np.ndarray, *, out: Any = None) -> np.ndarray:
+    """Each row's last token stands in for its padding. Zeros could become NaN, which a mask does not remove."""
+    return np.take(x, np.minimum(starts[:-1, None] + np.arange(like.shape[1]), starts[1:, None] - 1), 0, out, "clip")

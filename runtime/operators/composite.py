@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..graph import Node, Value
-from .define import ML, OPERATORS, OURS, F, Operator, reference
+from .define import ML, F, latest, reference
 from .elementwise import CODES
 
 Apply = Callable[..., Any]
@@ -50,16 +50,12 @@ def composite(
     return define
 
 
-def _latest(name: str) -> Operator:
-    return (OPERATORS.get((OURS, name)) or OPERATORS["", name])[0]
-
-
 def _on_arrays(name: str, /, *inputs: Any, **attributes: Any) -> np.ndarray:
-    return _latest(name).run([np.asarray(x) for x in inputs], attributes)[0]
+    return latest(name).run([np.asarray(x) for x in inputs], attributes)[0]
 
 
 def _on_types(name: str, /, *inputs: Any, **attributes: Any) -> Value:
-    return _latest(name).infer([x if isinstance(x, Value) else Value.of(np.asarray(x)) for x in inputs], attributes)[0]
+    return latest(name).infer([x if isinstance(x, Value) else Value.of(np.asarray(x)) for x in inputs], attributes)[0]
 
 
 def cast(op: Apply, x: Tensor, dtype: Any) -> Tensor:

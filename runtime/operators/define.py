@@ -97,6 +97,8 @@ def reference(
 ) -> Callable[[F], F]:
     """Define an operator from opset `since` on. Inputs are positional, attributes are keywords.
 
+    With a keyword `out`, it is offered the memory for its result.
+
     rule: takes the same arguments with Values for arrays, and returns Values. Without one, shapes come from running.
     types: those of its first input.
     glue: NumPy does this about as fast as memory allows, so it beats a hand-over to ONNX Runtime.
@@ -122,6 +124,11 @@ def operator_of(node: Node) -> Operator | None:
     """The definition that covers this node."""
     found = next((each for each in OPERATORS.get((node.domain, node.op), ()) if each.since <= node.opset), None)
     return found if found and found.covers(node) else None
+
+
+def latest(op: str) -> Operator:
+    """The newest definition of one of ONNX's operators, or of ours."""
+    return (OPERATORS.get((OURS, op)) or OPERATORS["", op])[0]
 
 
 def shape_of(value: Value) -> Shape:

@@ -19,6 +19,7 @@ DTYPES = {
     if name != "-"
 }
 CODES = {dtype: code for code, dtype in DTYPES.items()}
+FLOAT, FLOAT16 = CODES[np.dtype(np.float32)], CODES[np.dtype(np.float16)]
 
 
 def broadcasts(*operands: Value | None, **_: Any) -> Value:

@@ -9,7 +9,7 @@ import numpy as np
 from ..dims import Shape, broadcast, differ, show
 from ..formula import Formula
 from ..graph import Value
-from .define import OPERATORS, OURS, reference, shape_of
+from .define import OURS, latest, reference, shape_of
 from .linear import product
 from .normalization import layer_normalization
 
@@ -18,7 +18,7 @@ JUST_THE_PRODUCT = Formula(("product",))
 
 
 def evaluate(formula: Formula, inputs: Sequence[np.ndarray]) -> np.ndarray:
-    return formula.evaluate(inputs, lambda op: OPERATORS["", op][0].compute, np.float32)
+    return formula.evaluate(inputs, lambda op: latest(op).compute, np.float32)
 
 
 def _elementwise(*inputs: Value, formula: Formula, dtype: np.dtype) -> Value:

@@ -28,8 +28,8 @@ def _joined(*xs: Value, axis: int) -> Value:
 
 
 @reference("Concat", _joined, since=4, moves=True)
-def concat(*xs: np.ndarray, axis: int) -> np.ndarray:
-    return np.concatenate(xs, axis)
+def concat(*xs: np.ndarray, axis: int, out: Any = None) -> np.ndarray:
+    return np.concatenate(xs, axis, out)
 
 
 def _parts(size: Size, split: Any, outputs: int) -> list[Any]:
@@ -90,7 +90,9 @@ def slice_(x: np.ndarray, starts: Any, ends: Any, axes: Any = None, steps: Any =
 
 
 @reference("Gather", lambda x, at, *, axis=0: Value(x.dtype, with_size(x.shape, axis, *at.shape)), moves=True)
-def gather(x: np.ndarray, indices: np.ndarray, *, axis: int = 0) -> np.ndarray:
+def gather(x: np.ndarray, indices: np.ndarray, *, axis: int = 0, out: Any = None) -> np.ndarray:
+    if out is not None and indices.size > 64 and -x.shape[axis] <= indices.min() and indices.max() < x.shape[axis]:
+        return np.take(x, indices, axis, out, "wrap")  # which, unlike "raise", needs no buffer
     return np.take(x, indices, axis)
 
 

@@ -158,9 +158,9 @@ def _steps(start: Any, limit: Any, delta: Any) -> Any:
     (start,), (limit,), (delta,) = contents(start), contents(limit), contents(delta)
     if not any(isinstance(bound, Dim) for bound in (start, limit, delta)):
         return max(math.ceil((limit - start) / delta), 0)
-    if delta != 1:
-        raise UnknownError
-    return limit - start
+    if delta == 1 and start == 0 and not limit.may_be_negative:
+        return limit
+    return Dim.named(f"(range({start},{limit},{delta}))")
 
 
 @reference("Range", lambda start, limit, delta: Value(start.dtype, (_steps(start, limit, delta),)))

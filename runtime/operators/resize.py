@@ -8,6 +8,7 @@ import numpy as np
 
 from ..dims import Dim, Shape, Size
 from ..graph import Node, Value
+from .composite import Apply, Tensor, composite
 from .define import FLOATS, contents, reference, shape_of
 
 ROUNDINGS = {
@@ -100,3 +101,15 @@ def resize(x: np.ndarray, roi: Any = None, scales: Any = None, sizes: Any = None
             low = low + along.weight.reshape(-1, *[1] * (x.ndim - axis - 1)) * (np.take(x, along.high, axis) - low)
         x = low
     return x
+
+
+def _enlarges_by_constants(node: Node) -> bool:
+    return min(node.ints("scales", 1) or [0]) >= 1 and node.attributes.get("mode", "nearest") in ("nearest", "linear")
+
+
+@composite("Upsample", domain="", since=7, types=FLOATS, when=_enlarges_by_constants)
+@composite("Resize", domain="", since=10, types=FLOATS, when=_enlarges_by_constants)
+def upsample(op: Apply, x: Tensor, factors: Any = None, *, mode: str = "nearest", scales: Any = None) -> Tensor:
+    """Resize as it was before opset 11."""
+    given = {"mode": mode, "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    return op("Resize", x, np.zeros(0, np.float32), scales if factors is None else factors, **given)

@@ -1,19 +1,20 @@
-"""Recognise attention by what it computes, and give it one product for its queries, keys and values."""
+"""Recognise attention by what it computes."""
 
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from ..graph import ABSENT, Node, Value
+from ..dims import Shape
+from ..graph import Node, Value
 from ..kernel import all_float32
 from ..kernels.normalization import acts_on_last_axis
-from ..operators.attention import Heads
+from ..operators.attention import HIDDEN_BY, Heads
 from ..operators.define import shape_of
 from .driver import Declined, Op, Replacement, rewrite
-from .fuse import is_per_column, per_column
 from .heads import by_head, is_same_order, origins, scaled, split_from
 
+MOST_STEPS = 6  # between the product and the softmax
 SWAMPS_A_SCORE = -1e30
 """Adding a float this large to a score gives the same as putting it in the score's place."""
 
@@ -25,39 +26,71 @@ class Scores:
     product: Node
     scale: float = 1.0
     biases: tuple[Value | Op, ...] = ()
+    grouping: frozenset[Shape] = frozenset()
+    """The leading axes of the scores, wherever a bias that may differ along them was added."""
 
 
 @rewrite(Op("Reshape"))
 def recognize_attention(node: Node) -> Replacement:
-    """merge_heads(softmax(split(q) @ split(k)^T * scale + biases) @ split(v)) -> FusedAttention."""
+    """merge_heads(softmax(split(q) @ split(k)^T * scale + biases) @ split(v)) -> FusedAttention on q, k and v."""
     *_, merging = [None, *origins(node.output)]
     context = merging and merging.source.made_by("MatMul")
-    if not (merging and context and node.output.rank == 3 and all_float32(*context.inputs)):
+    if not (merging and context and node.output.rank == 3 and isinstance(found := _attention(context), tuple)):
         return None
-    softmax, zeroes = _softmax(context.inputs[0])
+    (q, k, v), scores, heads = found
+    rows, _, width = shape_of(node.output)
+    if not isinstance(width, int) or not width or width % heads.value_depth or merging.scale != 1:
+        return None
+    count, example = width // heads.value_depth, merging.numbered()
+    if not (example and is_same_order(example[0], by_head(example[1], count)) and scores.grouping <= {(rows, count)}):
+        return None
+    splits = list(filter(None, [split_from(q, count), split_from(k, count, transposed=True), split_from(v, count)]))
+    if len(splits) < 3 or splits[2][0].scale != 1:
+        return None
+    sources, offsets = [origin.source for origin, _ in splits], tuple(offset for _, offset in splits)
+    if any(shape_of(x)[0] != rows for x in sources) or shape_of(sources[0])[1] != shape_of(node.output)[1]:
+        return None
+    heads = replace(heads, count=count, scale=heads.scale * splits[0][0].scale * splits[1][0].scale, offsets=offsets)
+    return Op("FusedAttention", *sources, None, None, *scores.biases, heads=heads)
+
+
+@rewrite(Op("MatMul"))
+def recognize_attention_by_head(node: Node) -> Replacement:
+    """The same where the heads come about another way, as with rotary positions. The transposes put here then sink."""
+    if not isinstance(found := _attention(node), tuple):
+        return found
+    (q, k, v), scores, heads = found
+    leading = shape_of(q)[:-2]
+    count = leading[1] if len(leading) == 2 else 1
+    if any(shape_of(x)[:-2] != leading for x in (k, v)) or len(leading) not in (1, 2) or not isinstance(count, int):
+        return Declined("the queries, keys and values may differ in their rows or heads")
+    if not scores.grouping <= ({leading} if len(leading) == 2 else set()):
+        return Declined("a bias is added while the rows and heads are grouped another way")
+    heads = replace(heads, count=count)
+    if len(leading) == 1:
+        return Op("FusedAttention", q, Op("Transpose", k, perm=[0, 2, 1]), v, None, None, *scores.biases, heads=heads)
+    orders = [0, 2, 1, 3], [0, 3, 1, 2], [0, 2, 1, 3]
+    merged = (
+        Op("Reshape", Op("Transpose", x, perm=order), [0, 0, count * depth])
+        for x, order, depth in zip((q, k, v), orders, heads.depths, strict=True)
+    )
+    context = Op("FusedAttention", *merged, None, None, *scores.biases, heads=heads)
+    return Op("Transpose", Op("Reshape", context, [0, 0, count, heads.value_depth]), perm=[0, 2, 1, 3])
+
+
+def _attention(context: Node) -> tuple[list[Value], Scores, Heads] | Declined | None:
+    """If the node is softmax(scores) @ v: the queries, transposed keys and values, the scores, and one head."""
+    softmax, zeroes = _softmax(context.inputs[0]) if all_float32(*context.inputs) else (None, "nothing")
     if softmax is None:
         return None
     scores = _scores(softmax.inputs[0])
     if scores is None or not (softmax.op == "SoftmaxOrZero" or acts_on_last_axis(softmax)):
         return Declined("the softmax is not over the keys of scaled and biased products")
-    q, k, v = *scores.product.inputs, context.inputs[1]
-    width, depth, value_depth = shape_of(node.output)[2], shape_of(q)[-1], shape_of(v)[-1]
-    if not all(isinstance(size, int) and size for size in (width, depth, value_depth)):
+    operands = [*scores.product.inputs, context.inputs[1]]
+    depths = [shape_of(x)[-1] for x in operands[::2]]
+    if any(len(shape_of(x)) < 3 for x in operands) or not all(isinstance(size, int) and size for size in depths):
         return Declined("the size of a head is not fixed")
-    count, example = width // value_depth, merging.numbered()
-    is_merged = example and width % value_depth == 0 and is_same_order(example[0], by_head(example[1], count))
-    if merging.scale != 1 or not is_merged:
-        return None  # a later Reshape may be the one that merges the heads
-    found = [split_from(q, count), split_from(k, count, transposed=True), split_from(v, count)]
-    splits = [each for each in found if each]
-    if len(splits) < 3 or splits[2][0].scale != 1:
-        return Declined("the queries, keys and values are not each a tensor split into heads")
-    sources, offsets = [origin.source for origin, _ in splits], tuple(offset for _, offset in splits)
-    if len({shape_of(x)[0] for x in sources}) > 1 or shape_of(sources[0])[:2] != shape_of(node.output)[:2]:
-        return Declined("the queries, keys and values may have different numbers of rows")
-    scale = scores.scale * splits[0][0].scale * splits[1][0].scale
-    heads = Heads(count, depth, value_depth, scale, offsets, zeroes)  # type: ignore[arg-type]
-    return Op("FusedAttention", *sources, None, None, *scores.biases, heads=heads)
+    return operands, scores, Heads(1, depths[0], depths[1], scores.scale, zeroes=zeroes)
 
 
 def _unreshaped(value: Value) -> Value:
@@ -75,32 +108,35 @@ def _softmax(weights: Value) -> tuple[Node | None, Any]:
     return softmax, "masked rows" if softmax and softmax.op == "SoftmaxOrZero" else "nothing"
 
 
-def _scores(value: Value, most_steps: int = 6) -> Scores | None:
-    if value.shape is None or not most_steps:
+def _scores(value: Value, steps: int = 0) -> Scores | None:
+    if value.shape is None or steps == MOST_STEPS:
         return None
     value = _unreshaped(value)
     if product := value.made_by("MatMul"):
         return Scores(product) if all_float32(*product.inputs) else None
     if scaling := scaled(value):
-        inner = _scores(scaling[0], most_steps - 1)
+        inner = _scores(scaling[0], steps + 1)
         return replace(inner, scale=inner.scale * scaling[1]) if inner and not inner.biases else None
-    for before, operand, bias in _biasings(value):
-        # With the rows and the heads on one axis, only a bias that is the same for all of them can be placed.
-        fits = before.shape == value.shape and operand.rank is not None and (value.rank == 4 or operand.rank <= 2)
-        if fits and (inner := _scores(before, most_steps - 1)):
-            return replace(inner, biases=(*inner.biases, bias))
+    for before, operand, bias in _biasings(value, is_last=steps == 0):
+        # Whatever the bias would enlarge by broadcasting in some run, the kernel refuses in that run.
+        fits = operand.rank is not None and before.rank == value.rank
+        fits = fits and all(old != 1 or new == 1 for old, new in zip(shape_of(before), shape_of(value), strict=True))
+        if fits and (inner := _scores(before, steps + 1)):
+            grouping = {shape_of(before)[:-2]} if len(shape_of(operand)) > 2 else set()
+            return replace(inner, biases=(*inner.biases, bias), grouping=inner.grouping | grouping)
     return None
 
 
-def _biasings(value: Value) -> list[tuple[Value, Value, Value | Op]]:
+def _biasings(value: Value, *, is_last: bool) -> list[tuple[Value, Value, Value | Op]]:
     """The ways to read the value as scores plus a bias: the scores, the operand that gives the bias, and the bias."""
     if node := value.made_by("Add"):
         return [(scores, bias, _unexpanded(bias)) for scores, bias in (node.inputs, node.inputs[::-1])]
     if node := value.made_by("Where"):
         condition, *choices = node.inputs
         for at, fill in enumerate(choices):
-            if fill.scalar is not None and fill.scalar <= SWAMPS_A_SCORE:
-                terms = [np.float32(fill.scalar), np.float32(0)][:: 1 if at == 0 else -1]
+            # Just before the softmax, any fill that hides a key gives the same weights as a far lower one.
+            if fill.scalar is not None and fill.scalar <= (-HIDDEN_BY if is_last else SWAMPS_A_SCORE):
+                terms = [np.float32(min(fill.scalar, SWAMPS_A_SCORE)), np.float32(0)][:: 1 if at == 0 else -1]
                 return [(choices[1 - at], condition, Op("Where", _unexpanded(condition), *terms))]
     return []
 
@@ -118,33 +154,4 @@ def choose_before_expanding(condition: Value, a: Value, b: Value) -> Replacement
     expand = condition.made_by("Expand")
     if expand and a.scalar is not None and b.scalar is not None:
         return Op("Expand", Op("Where", expand.inputs[0], a, b), expand.inputs[1])
-    return None
-
-
-@rewrite(Op("FusedAttention"))
-def merge_projections(node: Node) -> Replacement:
-    """x @ Wq + bq, x @ Wk + bk, x @ Wv + bv -> x @ [Wq Wk Wv] + [bq bk bv], or the last two if x differs."""
-    heads: Heads = node.attributes["heads"]
-    projections = {at: found for at, value in enumerate(node.inputs[:3]) if (found := _projection(value))}
-    if 1 not in projections or len(set(node.inputs[:3])) < 3:
-        return None
-    x = projections[1][0]
-    merged = {at: (weight, bias) for at, (source, weight, bias) in projections.items() if source is x}
-    if len(merged) < 2:
-        return None
-    weights, biases = zip(*merged.values(), strict=True)
-    together = Op("Add", Op("MatMul", x, np.concatenate(weights, axis=1)), np.concatenate(biases))
-    starts = dict(zip(merged, np.cumsum([0, *map(len, biases)]).tolist(), strict=False))
-    offsets: Any = tuple(offset + starts.get(at, 0) for at, offset in enumerate(heads.offsets))
-    inputs = [together if at in merged else value for at, value in enumerate(node.inputs)]
-    return Op("FusedAttention", *inputs, heads=replace(heads, offsets=offsets))
-
-
-def _projection(value: Value) -> tuple[Value, np.ndarray, np.ndarray] | None:
-    for pattern in (Op("Add", Op("MatMul", "x", "weight"), "bias"), Op("MatMul", "x", "weight")):
-        for names, nodes in pattern.matches(value, {}):
-            weight, bias = names["weight"].constant, names.get("bias", ABSENT)
-            private = all(node.output.is_private and node.output.shape == value.shape for node in nodes)
-            if private and weight is not None and weight.ndim == 2 and (bias is ABSENT or is_per_column(bias)):
-                return names["x"], weight, per_column(bias, weight.shape[1])
     return None

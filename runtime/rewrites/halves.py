@@ -7,10 +7,9 @@ import numpy as np
 from ..builder import GraphBuilder
 from ..graph import Graph, Node
 from ..operators.define import OURS
-from ..operators.elementwise import CODES
+from ..operators.elementwise import FLOAT, FLOAT16
 from ..operators.fused import with_operands
 
-FLOAT, FLOAT16 = CODES[np.dtype(np.float32)], CODES[np.dtype(np.float16)]
 CONVERT_FOR_THEMSELVES = ("Dense", "Elementwise", "FusedAttention", "WindowConv", "WindowPool")
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from ..graph import ABSENT, Graph, Node, Value
 from ..kernel import all_float32
 from ..operators.define import operator_of, shape_of
+from ..operators.elementwise import FLOAT
 from .channels_last import MOVE_CHANNELS
 from .driver import Op, Replacement, rewrite
 
@@ -50,7 +51,7 @@ def expand_attention(node: Node, q: Value, k: Value, v: Value) -> Replacement:
     scores = Op("MatMul", split(q), Op("Transpose", split(k), perm=[0, 1, 3, 2]))
     scores = Op("Mul", scores, np.float32(given.get("scale", 1 / math.sqrt(depth))))
     if mask is not ABSENT:
-        scores = Op("Add", scores, hide_unless(mask) if mask.dtype == bool else Op("Cast", mask, to=1))
+        scores = Op("Add", scores, hide_unless(mask) if mask.dtype == bool else Op("Cast", mask, to=FLOAT))
     if given.get("is_causal"):
         queries, keys = (Op("Range", 0, Op("Gather", Op("Shape", x), -2), 1) for x in (q, k))
         scores = Op("Add", scores, hide_unless(Op("LessOrEqual", keys, Op("Unsqueeze", queries, [1]))))

@@ -18,7 +18,6 @@ from .first_token import along_last_axis, is_tokenwise, takes_first_token
 
 ATTENTION = "FusedAttention"
 ALONG_THE_WIDTH = ("ArgMax", "Gather", "LogSoftmax", "LpNormalization", "Softmax", "Split", "TopK")
-FIRST_TOKEN = Value(name="the first token")
 
 
 @dataclass
@@ -92,8 +91,8 @@ def _pack(graph: Graph, stack: Stack) -> str | None:
         return "a mask or an input of the layers depends on the layers"
 
     build = GraphBuilder(graph)
-    masks = [*(mask for mask in read if mask is not FIRST_TOKEN), *(build.op("VisibleKeys", *each) for each in biases)]
-    starts = build.op("RowStarts", entries[0], *masks, least=int(FIRST_TOKEN in read))
+    masks = [*read, *(build.op("VisibleKeys", *each) for each in biases)]
+    starts = build.op("RowStarts", entries[0], *masks)
     packed = {x: build.op("Pack", x, starts, tokens=Dim.named(starts.name)) for x in entries}
     for node in stack.nodes:
         packed |= zip(node.outputs, _rebuild(build, node, packed, starts), strict=True)
@@ -132,7 +131,7 @@ def _tokens_read_by(node: Node, value: Value) -> list[Value] | None:
     if node.op in ("MeanPool", "Unpad") and node.inputs[1] is not value:
         return [node.inputs[1]]
     if value.rank == 3 and node.inputs[0] is value and takes_first_token(node):
-        return [FIRST_TOKEN]
+        return []  # which is always kept
     if node.op == "Mul" and (mask := _spread_mask(node.inputs[node.inputs[0] is value], value)):
         return [mask]
     on_width = node.op in ALONG_THE_WIDTH and node.inputs[0] is value and value.rank == 3

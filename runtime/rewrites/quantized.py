@@ -7,28 +7,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..graph import ABSENT, Graph, Node, Quantization, Value
+from ..graph import ABSENT, Node, Quantization, Value
 from ..operators.define import axis_of, operator_of, shape_of
-from ..operators.elementwise import CODES
+from ..operators.elementwise import FLOAT
 from ..operators.quantization import BYTES
 from ..operators.reshaping import permutation
-from .composites import expand_composites
-from .driver import Op, Replacement, apply, rewrite
-from .dynamic_quantization import lower_dynamic_quantization
-from .requantize import centred, clipped_to, merge_scales, skip_bytes
-from .simplify import absorb_padding
-
-
-def lower_quantized(graph: Graph) -> None:
-    expand_composites(graph, leaving=("QuantizeLinear", "DequantizeLinear"))
-    apply(graph, transpose_quantized_weight, keep_activation_quantized, drop_requantization)
-    if any(node.op == "DequantizeLinear" for node in graph.nodes):
-        apply(graph, absorb_padding)
-    apply(graph, multiply_integers, multiply_as_floats, pool_bytes_as_floats)
-    lower_dynamic_quantization(graph, per_row=False)
-    expand_composites(graph)
-    apply(graph, merge_scales)
-    apply(graph, skip_bytes)
+from .driver import Op, Replacement, rewrite
+from .requantize import centred, clipped_to
 
 
 def _dequantized(value: Value) -> tuple[Value, np.ndarray, np.ndarray, int] | None:
@@ -102,7 +87,7 @@ def pool_bytes_as_floats(node: Node, q: Value) -> Replacement:
     """MaxPool(bytes) -> bytes(MaxPool(floats)), which keeps it in the layout of the convolutions around it."""
     if q.dtype is None or q.dtype not in BYTES or len(node.outputs) > 1 or q.rank not in (3, 4):
         return None
-    return clipped_to(q.dtype, Op("MaxPool", Op("Cast", q, to=CODES[np.dtype(np.float32)]), **node.attributes))
+    return clipped_to(q.dtype, Op("MaxPool", Op("Cast", q, to=FLOAT), **node.attributes))
 
 
 @rewrite(

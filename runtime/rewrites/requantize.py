@@ -9,7 +9,7 @@ import numpy as np
 
 from ..graph import Node, Value
 from ..kernels.lanewise import is_lanewise
-from ..operators.elementwise import CODES
+from ..operators.elementwise import CODES, FLOAT
 from ..operators.quantization import BYTES
 from ..operators.reshaping import permutation
 from .driver import Op, Replacement, rewrite
@@ -18,7 +18,7 @@ from .transposes import transposed_source
 
 def centred(q: Any, zero_point: Any) -> Op:
     """Bytes as floats, less their zero point."""
-    return Op("Sub", *(Op("Cast", each, to=CODES[np.dtype(np.float32)]) for each in (q, zero_point)))
+    return Op("Sub", *(Op("Cast", each, to=FLOAT) for each in (q, zero_point)))
 
 
 def clipped_to(dtype: np.dtype, whole: Op) -> Op:

@@ -189,3 +189,11 @@ def test_large_feature_maps_are_computed_one_image_at_a_time():
     assert_close(together, run_onnxruntime(model, {"x": x}), 2e-5)
     np.testing.assert_array_equal(one.run({"x": x[5:6]})["y"], together["y"][5:6])
     assert many.arena_bytes < 4 * one.arena_bytes
+
+
+@pytest.mark.parametrize(("op", "opset"), [("Upsample", 9), ("Resize", 10)])
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+def test_resizing_as_older_opsets_spell_it(op, opset, mode):
+    text = f'g (float[n, 3, h, w] x) => (float[] y) {{ y = {op}<mode = "{mode}">(x, scales) }}'
+    model, inputs = model_from(text, opset, scales=np.float32([1, 1, 2, 3])), {"x": floats(2, 3, 4, 5)}
+    assert_close(Engine.load(model, delegate=False).run(inputs), run_onnxruntime(model, inputs))

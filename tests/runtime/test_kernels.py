@@ -12,6 +12,7 @@ from batchinfer.runtime.kernels.elementwise import FusedElementwise
 from batchinfer.runtime.kernels.lanewise import LANEWISE
 from batchinfer.runtime.kernels.matmul import BatchedMatMul
 from batchinfer.runtime.kernels.normalization import RowLayerNormalization, RowSoftmax
+from batchinfer.runtime.operators.define import OPERATORS
 
 from .helpers import assert_close, floats, guarded_engine, model_from, ops_of, run_guarded, run_reference, targets
 
@@ -110,7 +111,8 @@ BINARY = (
     "Sub",
     "Sum",
 )
-UNARY = sorted(LANEWISE.keys() - {*BINARY, "And", "Cast", "Identity", "Not", "Or", "Where"})
+OF_ONNX = {op for op in LANEWISE if ("", op) in OPERATORS}
+UNARY = sorted(OF_ONNX - {*BINARY, "And", "Cast", "Identity", "Not", "Or", "Where"})
 
 
 @targets

@@ -53,6 +53,5 @@ def test_without_the_delegate_each_case_is_right_or_refused(cases):
         elif not isinstance(error, ModelError):
             wrong[case.name] = repr(error)[:200]
     assert not wrong, list(wrong)
-    assert {op for domain, op in OPERATORS if domain == ""} - passed == {
-        "LayerNormalization"
-    }  # its cases want the mean
+    untried = {op for domain, op in OPERATORS if domain == ""} - passed
+    assert untried == {"LayerNormalization", "Upsample"}  # their cases want the mean, and scales that vary

@@ -64,9 +64,10 @@ def test_badly_scaled_operands(x, weight):
     assert_accurate(x, weight)
 
 
-def test_zeros_are_exact_and_what_is_not_finite_stays_in_its_row():
-    x, weight = floats(4, 200), floats(200, 70)
-    x[0], x[1, 5], x[2, 9], weight[:, 3], weight[7] = 0, np.nan, np.inf, 0, 0
+def test_zeros_nan_and_infinity_come_out_as_in_a_plain_product():
+    x, weight = floats(5, 200), floats(200, 70)
+    x[0], x[1, 5], x[2, 9], x[3, 199], weight[:, 3], weight[7] = 0, np.nan, np.inf, -np.inf, 0, 0
     y = product(x, weight)
-    assert not y[0].any() and y[3, 3] == 0
-    assert not np.isfinite(y[1:3]).any() and np.isfinite(y[3]).all()
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_array_equal(y[:4], x[:4] @ weight)
+    assert y[4, 3] == 0 and np.isfinite(y[4]).all()

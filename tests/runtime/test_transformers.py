@@ -155,7 +155,7 @@ def test_activations_are_recognised_by_their_values(body, terms):
     assert_close(engine.run({"x": floats(99, scale=3)}), run_onnxruntime(model, {"x": floats(99, scale=3)}), 1e-6)
 
 
-def test_heads_that_are_split_another_way_are_declined_and_still_right():
+def test_heads_that_are_split_another_way_are_rearranged_first():
     model = encoder()
     for node in model.graph.node:
         if node.output[0] == "k4_0":
@@ -164,5 +164,28 @@ def test_heads_that_are_split_another_way_are_declined_and_still_right():
     model.graph.node.extend(swap.graph.node)
     model.graph.initializer.extend(swap.graph.initializer)
     engine = Engine.load(model, delegate=False)
-    assert any("split into heads" in reason for reason in engine.model.declined)
+    assert [step.op for step in engine.model.steps].count("FusedAttention") == 2
     assert_close(engine.run(batch(5, 9)), run_onnxruntime(model, batch(5, 9)))
+
+
+def test_a_bias_on_regrouped_scores_is_declined_with_its_reason():
+    text = """g (float[4, 5, 16] x) => (float[4, 5, 16] y) {
+        split = Reshape(x, heads)  q = Transpose<perm = [0, 2, 1, 3]>(split)  k = Transpose<perm = [0, 2, 3, 1]>(split)
+        s = MatMul(q, k)  w = Reshape(s, windows)  b = Add(w, bias)  r = Reshape(b, back)  p = Softmax(r)
+        c = MatMul(p, q)  t = Transpose<perm = [0, 2, 1, 3]>(c)  y = Reshape(t, merged)
+    }"""
+    shapes = {"heads": [4, 5, 2, 8], "windows": [2, 4, 5, 5], "back": [4, 2, 5, 5], "merged": [4, 5, 16]}
+    model, inputs = model_from(text, bias=floats(1, 4, 5, 5), **shapes), {"x": floats(4, 5, 16)}
+    engine = Engine.load(model, delegate=False)
+    assert any("grouped another way" in reason for reason in engine.model.declined)
+    assert_close(engine.run(inputs), run_onnxruntime(model, inputs))
+
+
+def test_skipped_padding_cannot_become_nan_before_it_is_masked():
+    graph = load_graph(encoder())
+    build, hidden = GraphBuilder(graph), graph.outputs.pop()
+    unit = build.op("Log", build.op("Abs", build.op("LpNormalization", hidden, axis=-1)))
+    weights = build.op("Cast", build.op("Unsqueeze", graph.inputs[1], [-1]), to=1)
+    build.output("y2", build.op("ReduceSum", build.op("Mul", unit, weights), [1]))
+    assert "Pack" in ops_of(graph)
+    assert_close(Engine.load(graph).run(batch(9, 2)), run_reference(graph, batch(9, 2)), 1e-3)
