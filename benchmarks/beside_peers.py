@@ -36,12 +36,8 @@ def compare(folder: Path, args: argparse.Namespace) -> None:
     ours = isolated + submit(folder / "job.yaml", *(f"--set={override}" for override in args.set))
     script = [*isolated, args.peers_python, args.shared / "peers" / "peers.py"]
     peers = {peer: [*script, peer, folder, args.engine] for peer in args.peers}
-    run(ours)
-    errors = {}
-    for peer, command in peers.items():
-        run(command)
-        errors[peer] = check_outputs(folder, peer, args.tolerance)
     seconds = interleave({"batchinfer": ours, "start-up": isolated + lean_ray()} | peers, args.repeats)
+    errors = {peer: check_outputs(folder, peer, args.tolerance) for peer in peers}
     whole, start_up = seconds["batchinfer"], seconds["start-up"]
     print(f"{folder.name}: batchinfer {whole:.2f} s, of which {start_up:.2f} s starts and stops a lean Ray")
     for peer, error in errors.items():

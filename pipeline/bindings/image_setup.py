@@ -40,11 +40,12 @@ def set_up_image(options: ImageOptions, model_path: str, graph: Graph, free: Seq
     if not {len(transform.mean), len(transform.std)} <= {1, channels}:
         raise SpecError(f"model.image: mean and std need one value, or one for each of {channels} channels.")
     if target.dtype is None or target.dtype.kind != "f":
-        if target.dtype != np.uint8 or (transform.mean, transform.std) != (Transform.mean, Transform.std):
+        is_normalised = (transform.mean, transform.std) != (Transform.mean, Transform.std)
+        if target.dtype not in (np.uint8, np.int8) or is_normalised:
             raise SpecError(
-                f"model.image can normalise only floats, and give uint8 as it is. The model takes {target}."
+                f"model.image can normalise only floats, and give bytes as they are. The model takes {target}."
             )
-        transform = replace(transform, scale=1.0)
+        transform = replace(transform, scale=1.0, mean=(128.0 if target.dtype == np.int8 else 0.0,))
     description = f"{target.name}: {axes} from the images in {options.column!r}"
     pixels = _put_in_front(graph, target, axes, transform)
     return ImageFeed([options.column], pixels.name, transform, folder, f"{description}, {_describe(transform)}")

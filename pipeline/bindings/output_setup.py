@@ -76,7 +76,7 @@ class OutputBuilder:
             value = builder.op("Unpad", value, self.mask)
         values, source = [value], value
         for operation in options.apply:
-            if len(values) > 1 or (values[0].dtype is not None and values[0].dtype.kind != "f"):
+            if len(values) > 1 or not _takes(operation, values[0]):
                 raise SpecError(
                     f"{_spelled(operation)} needs a tensor of floats, and nothing can follow argmax or top_k."
                 )
@@ -84,7 +84,8 @@ class OutputBuilder:
             values = self._apply(builder, operation, source)
         classes = _read_labels(options.labels) if options.labels else classes
         if classes is not None:
-            column.labels = _checked_labels(classes, values, _last_size(source) if _is_float(source) else None)
+            width = _last_size(source) if options.apply or _is_float(source) else None
+            column.labels = _checked_labels(classes, values, width)
         column.tensors = [builder.output(name, each).outputs[-1].name for each in values]
         column.watched = (
             builder.output(name, source).outputs[-1].name if "argmax" in options.apply else column.tensors[0]
@@ -137,6 +138,12 @@ class OutputBuilder:
                 return [builder.op("ArgMax", x, axis=-1, keepdims=0)]
             case TopK(top_k=k):
                 return builder.ops("TopK", x, [min(k, _last_size(x) or k)], outputs=2, axis=-1)
+
+
+def _takes(operation: Operation, x: Value) -> bool:
+    """A quantized model's scores are bytes, which keep their order and nothing else."""
+    only_ranks = operation == "argmax" or isinstance(operation, TopK)
+    return x.dtype is None or x.dtype.kind == "f" or (only_ranks and x.dtype in (np.uint8, np.int8))
 
 
 def _flat(builder: GraphBuilder, x: Value, operation: Operation) -> Value:

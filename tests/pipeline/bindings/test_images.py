@@ -70,6 +70,7 @@ def test_a_size_that_the_model_cannot_take_is_refused(bench):
     [
         pytest.param("N,30,43,3", "float", np.asarray(PHOTO) / 255, id="channels-last"),
         pytest.param("1,30,43,3", "uint8", np.asarray(PHOTO), id="uint8"),
+        pytest.param("1,30,43,3", "int8", np.asarray(PHOTO) - 128.0, id="int8"),
         pytest.param("N,1,30,43", "double", np.asarray(PHOTO.convert("L")) / 255, id="grey"),
         pytest.param("N,30,43", "float", np.asarray(PHOTO.convert("L")) / 255, id="no-channel-axis"),
         pytest.param("N,C,H,W", "float", planes(PHOTO), id="any-size"),

@@ -107,6 +107,20 @@ def test_senseless_outputs_are_refused(apply, operations, keys, message):
         apply(*operations, **keys)
 
 
+@pytest.mark.parametrize("type_", ["uint8", "int8"])
+def test_a_quantized_models_scores_can_be_ranked_and_nothing_else(bench, type_):
+    bench.save(f"g ({type_}[N,3] x) => ({type_}[N,3] y) {{ y = Identity(x) }}")
+    rows, labels = {"x": [[3, 9, 0], [7, 1, 2]]}, ["a", "b", "c"]
+    outputs = {"best": {"tensor": "y", "apply": "argmax", "labels": labels}}
+    table = bench.score(rows, outputs=outputs | {"top": {"tensor": "y", "apply": [{"top_k": 2}]}}).table
+    assert table["best"].to_pylist() == ["b", "a"]
+    assert table["top"].to_pylist()[1] == [{"label": 0, "score": 7}, {"label": 2, "score": 2}]
+    with pytest.raises(SpecError, match="2 labels for 3 classes"):
+        bench.bind(rows, outputs={"best": outputs["best"] | {"labels": labels[:2]}})
+    with pytest.raises(SpecError, match="needs a tensor of floats"):
+        bench.bind(rows, outputs={"p": {"tensor": "y", "apply": "softmax"}})
+
+
 def test_softmax_of_one_logit_is_refused(bench):
     bench.save("g (float[N,1] x) => (float[N,1] y) { y = Neg(x) }")
     with pytest.raises(SpecError, match="sigmoid"):
