@@ -82,7 +82,8 @@ class ShardScorer:
                 if batch is None:
                     return task.span
                 pending.append((batch, False))
-            if draft.rows and draft.work_seconds > task.seconds:
+                draft.opening_seconds = draft.opening_seconds or draft.seconds["read"]
+            if draft.rows and draft.work_seconds > max(task.seconds, draft.opening_seconds):
                 return Span(task.span.start, rows.position_after(draft.rows))
             batch, failed_alone = pending.pop()
             if task.verdict:
@@ -134,6 +135,8 @@ class _Draft:
         self._first_error: str | None = None
         self.batch_error: str | None = None
         self.seconds: dict[str, float] = dict.fromkeys(("read", "prepare", "model", "write"), 0.0)
+        self.opening_seconds = 0.0
+        """The wait for the first batch, which whoever takes the rest of the shard will have again."""
 
     @property
     def rows(self) -> int:
@@ -142,7 +145,7 @@ class _Draft:
     @property
     def work_seconds(self) -> float:
         """Reading counts for little, since whoever takes the rest of the shard may have to repeat it."""
-        return sum(self.seconds.values()) - 0.75 * self.seconds["read"]
+        return sum(self.seconds.values()) - 0.75 * self.seconds["read"] - 0.25 * self.opening_seconds
 
     @contextmanager
     def timing(self, stage: str) -> Iterator[None]:

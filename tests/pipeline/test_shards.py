@@ -1,5 +1,6 @@
 """How the input is cut."""
 
+import time
 from types import SimpleNamespace
 
 import pyarrow as pa
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 from batchinfer.pipeline import backlog, reading, worker
 from batchinfer.pipeline.backlog import Backlog
 from batchinfer.pipeline.parts import Part, PartWriter
+from batchinfer.pipeline.sources import Reader
 from batchinfer.pipeline.spans import Layout, Position, Span
 from batchinfer.pipeline.storage import Location
 
@@ -107,6 +109,17 @@ def test_a_shard_that_costs_more_than_was_thought_ends_early(tmp_path, monkeypat
     submit(job(tmp_path, seconds_per_row=0.001))
     assert_finished(tmp_path, ids)
     assert len(parts(tmp_path)) == len(pool.tasks) >= 4
+
+
+def test_a_shard_that_is_slow_to_open_does_not_end_early_for_that(tmp_path, monkeypatch):
+    LocalPool(monkeypatch)
+    read = Reader.read
+    monkeypatch.setattr(Reader, "read", lambda *arguments: time.sleep(2) or read(*arguments))
+    monkeypatch.setattr("batchinfer.pipeline.scheduler.Scheduler._budget", lambda self, shard: 0.1)
+    ids = write_files(tmp_path, [40])
+    submit(job(tmp_path))
+    assert_finished(tmp_path, ids)
+    assert len(parts(tmp_path)) == 1
 
 
 @pytest.mark.parametrize("suffix", [".csv", ".parquet"])
