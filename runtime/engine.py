@@ -39,7 +39,7 @@ class Engine:
         self._scratch = Workspace()
         self._workspaces = [Workspace(None if step.kernel.owns_workspace else self._scratch) for step in self._steps]
         self._arena = allocate(0, "the arena")
-        self._planner = Planner(model, self._steps)
+        self._planner = Planner(model, self._steps, threads)
         self._plans: OrderedDict[Any, Plan] = OrderedDict()
         self._constants: list[Any] = [None] * len(model.types)
         self._bound: dict[int, Any] = {}

@@ -70,8 +70,8 @@ class Plan:
 
 
 class Planner:
-    def __init__(self, model: PreparedModel, steps: list[Step]) -> None:
-        self.model, self.steps = model, steps
+    def __init__(self, model: PreparedModel, steps: list[Step], threads: int = 1) -> None:
+        self.model, self.steps, self.threads = model, steps, threads
         self.owners = list(range(len(model.types)))
         """For each slot, the slot whose memory it is a view of."""
         self.last_use: dict[int, int] = {}
@@ -136,7 +136,7 @@ class Planner:
     def _by_image(self, plan: Plan, images: int, run: list[Planned], resize: Resize) -> list[Planned | ByImage]:
         pixels = [math.prod(shape_of(each.call.output_types[0])[1:3]) for each in run] if images > 1 else []
         large = [at for at, count in enumerate(pixels) if count >= MANY_PIXELS]
-        if len(large) < 2:
+        if len(large) < 2 or self.threads > 1:  # one image is too little to share out
             return list(run)
         stop = large[-1] + 2  # with the step that reads the last large map
         run, rest = run[:stop], run[stop:]
