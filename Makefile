@@ -33,4 +33,4 @@ configs/data/made: configs/make_examples.py | .venv/installed
 
 # Records the versions now in .venv. To upgrade, empty constraints.txt and remove .venv first.
 pin: .venv/installed
-	$(BIN)/pip list --format freeze --exclude batchinfer --exclude pip --exclude setuptools > constraints.txt
+	$(BIN)/pip list --format freeze --exclude batchinfer --exclude pip --exclude setuptools | sed 's/+cpu//' > constraints.txt

@@ -1,0 +1,70 @@
+"""The keys of a model."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, PositiveInt
+
+from .base import Names, OneOrMore, Options
+from .image import ImageOptions
+
+
+class TextOptions(Options):
+    """How a column of text becomes tokens."""
+
+    column: str
+    """The column that holds the text."""
+    pair: str | None = None
+    """A second column, for models that read two texts at once."""
+    tokenizer: str | None = None
+    """A Hugging Face `tokenizer.json`. Default: the one beside the model."""
+    max_length: PositiveInt | None = None
+    """The most tokens that a row keeps. Default: what the model's config files or its graph give."""
+
+
+class TopK(Options):
+    """The best classes, each with its label and score."""
+
+    top_k: PositiveInt
+    """How many to keep."""
+
+
+Operation = Literal["mean_pool", "cls_pool", "normalize", "softmax", "sigmoid", "argmax"] | TopK
+
+
+class OutputColumnOptions(Options):
+    """One column of results. A bare name is short for `{tensor: name}`."""
+
+    tensor: str
+    """Any tensor of the graph, intermediate ones too."""
+    apply: Annotated[list[Operation], OneOrMore] = []
+    """Operations on the tensor, in order."""
+    labels: str | list[str] | None = None
+    """The names of the classes: a list, a text file with one a line, or a Hugging Face `config.json`."""
+
+
+OutputColumn = Annotated[
+    OutputColumnOptions, BeforeValidator(lambda value: {"tensor": value} if isinstance(value, str) else value)
+]
+
+
+class ModelOptions(Options):
+    """A model, what it reads and what it writes."""
+
+    path: str
+    """An ONNX or TFLite file; local, `s3://`, `gs://` or `hf://OWNER/REPOSITORY/FILE`."""
+    inputs: dict[str, Names] = Field(default_factory=dict)
+    """Model input to its column, or its columns in order; `f*` is a pattern. Default: the column of the same name."""
+    constants: dict[str, bool | int | float | str | list[Any]] = Field(default_factory=dict)
+    """Model input to a value that is the same for every row. A single number fills a whole tensor."""
+    text: TextOptions | None = None
+    """Feed the model tokenized text."""
+    image: ImageOptions | None = None
+    """Feed the model decoded images."""
+    outputs: Annotated[dict[str, OutputColumn], Field(min_length=1)] | None = None
+    """Output column to its tensor. Default: every output of the model, under its own name."""
+    tolerance: Annotated[float, Field(ge=0, lt=1)] | None = None
+    """The relative error to accept in each row, for speed. Default: none, the model's own precision."""
+    plugins: Names = []
+    """Python modules that register operators or kernels, imported before the model is loaded."""
+    device: Literal["cpu", "cuda"] = "cpu"
+    """Where the model runs. `cuda` gives each worker a GPU, and never falls back to the CPU."""
