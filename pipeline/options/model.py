@@ -36,7 +36,7 @@ class OutputColumnOptions(Options):
 
     tensor: str
     """Any tensor of the graph, intermediate ones too."""
-    apply: Annotated[list[Operation], OneOrMore] = []
+    apply: Annotated[list[Operation], OneOrMore] = Field(default_factory=list)
     """Operations on the tensor, in order."""
     labels: str | list[str] | None = None
     """The names of the classes: a list, a text file with one a line, or a Hugging Face `config.json`."""
@@ -64,7 +64,7 @@ class ModelOptions(Options):
     """Output column to its tensor. Default: every output of the model, under its own name."""
     tolerance: Annotated[float, Field(ge=0, lt=1)] | None = None
     """The relative error to accept in each row, for speed. Default: none, the model's own precision."""
-    plugins: Names = []
+    plugins: Names = Field(default_factory=list)
     """Python modules that register operators or kernels, imported before the model is loaded."""
     device: Literal["cpu", "cuda"] = "cpu"
     """Where the model runs. `cuda` gives each worker a GPU, and never falls back to the CPU."""
