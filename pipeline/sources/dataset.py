@@ -60,6 +60,8 @@ class Dataset:
         self.files: list[InputFile] = []
         self.skipped = skipped
         """How many files in the input's folders are not read."""
+        self.corrections: dict[str, str] = {}
+        """How these files are read differently than by earlier versions, whose scores cannot be added to."""
         self._format = format
         self._declared = declared
         self._groups: list[tuple[pa.Schema, list[InputFile]]] = []
