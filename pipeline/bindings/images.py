@@ -2,7 +2,7 @@
 
 import io
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -103,6 +103,8 @@ class ImageFeed:
     folder: str
     """Where relative paths start."""
     description: str
+    corrections: dict[str, str] = field(default_factory=dict)
+    """Why this job's results differ from those that format 1's release gave, by a short name."""
 
     def explain(self) -> list[str]:
         return [self.description]
