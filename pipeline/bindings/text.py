@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,9 +10,7 @@ import pyarrow as pa
 from .arrays import decoded, null_rows
 from .calls import Loaded, Rows, Tensors
 from .scored import Notes, good_rows
-
-if TYPE_CHECKING:
-    from tokenizers import CompiledTokenizer, Encoding
+from .tokenizer import Tokenizer
 
 CALL_TOKENS = 2048
 
@@ -40,11 +38,8 @@ class TextFeed:
         ]
 
     @cached_property
-    def tokenizer(self) -> "CompiledTokenizer":
-        from tokenizers import Tokenizer, set_max_threads
-
-        set_max_threads(1)  # the other cores have actors of their own
-        return Tokenizer.from_str(self.tokenizer_json).compile()
+    def tokenizer(self) -> Tokenizer:
+        return Tokenizer(self.tokenizer_json)
 
     def load(self, batch: pa.RecordBatch, notes: Notes) -> Loaded:
         columns = [decoded(batch.column(name)) for name in self.columns]
@@ -75,18 +70,16 @@ class TextFeed:
         encodings = list(self._encode({0: ["a b c"] * len(self.columns)}, max(self.max_length // 2, 4)).values())
         return self._tensors(encodings, None), self._tensors(encodings, min(2 * len(encodings[0]), self.max_length))
 
-    def _encode(self, texts: dict[int, list[str]], limit: int) -> dict[int, "Encoding"]:
-        from tokenizers import Truncation
-
-        inputs = [parts if len(parts) == 2 else parts[0] for parts in texts.values()]
-        encodings = self.tokenizer.encode_batch(inputs, padding=None, truncation=Truncation(limit))
+    def _encode(self, texts: dict[int, list[str]], limit: int) -> dict[int, Any]:
+        inputs = [(parts[0], parts[1]) if len(parts) == 2 else parts[0] for parts in texts.values()]
+        encodings = self.tokenizer.encode(inputs, limit)
         return dict(zip(texts, encodings, strict=True))
 
-    def _tensors(self, encodings: list["Encoding"], length: int | None) -> Tensors:
+    def _tensors(self, encodings: list[Any], length: int | None) -> Tensors:
         lengths = np.array([len(encoding) for encoding in encodings])
         mask = np.arange(length or lengths.max()) < lengths[:, None]
         values = {"mask": mask, "ids": np.full(mask.shape, self.pad_id), "types": np.zeros(mask.shape, np.int64)}
-        values["ids"][mask] = np.concatenate([np.from_dlpack(each.ids_dlpack) for each in encodings])
+        values["ids"][mask] = self.tokenizer.joined(encodings, "ids")
         if "types" in self.inputs:
-            values["types"][mask] = np.concatenate([np.from_dlpack(each.type_ids_dlpack) for each in encodings])
+            values["types"][mask] = self.tokenizer.joined(encodings, "type_ids")
         return {name: values[role].astype(dtype, copy=False) for role, (name, dtype) in self.inputs.items()}

@@ -13,6 +13,7 @@ from .graphs import ops_behind, sizes
 from .matching import listed
 from .model_files import find_beside, read_config, read_text
 from .text import TextFeed
+from .tokenizer import Tokenizer
 
 ROLES = {
     "ids": ("input_ids", "input_word_ids", "token_ids", "ids"),
@@ -30,8 +31,6 @@ def find_role(role: str, inputs: Sequence[Value]) -> Value | None:
 
 def set_up_text(options: TextOptions, model_path: str, graph: Graph, free: Sequence[Value]) -> TextFeed:
     """`free` are the inputs that no column is bound to."""
-    from tokenizers import Tokenizer
-
     inputs = {role: value for role in ROLES if (value := find_role(role, free)) is not None}
     others = [value for value in free if value not in inputs.values()]
     ids = inputs.setdefault("ids", others[0]) if len(others) == 1 else inputs.get("ids")
@@ -45,7 +44,7 @@ def set_up_text(options: TextOptions, model_path: str, graph: Graph, free: Seque
         raise SpecError(f"There is no tokenizer.json beside {model_path}. Set model.text.tokenizer in the job file.")
     tokenizer_json = read_text(path)
     try:
-        tokenizer = Tokenizer.from_str(tokenizer_json).compile()
+        tokenizer = Tokenizer(tokenizer_json)
     except Exception as error:
         raise SpecError(f"{path} is not a tokenizer.json that can be used: {error}") from error
 
@@ -56,7 +55,7 @@ def set_up_text(options: TextOptions, model_path: str, graph: Graph, free: Seque
     pad_id = next(each for each in pad_ids if isinstance(each, int) and each >= 0)
     limits = [*_hard_limits(graph, ids), *_stated_limit(options, configs)]
     max_length, origin = min(limits, default=(DEFAULT_LENGTH, "the default; set model.text.max_length"))
-    special = len(tokenizer.encode(["", ""] if options.pair else "", padding=None, truncation=None))
+    special = len(tokenizer.encode([("", "") if options.pair else ""], NO_LIMIT)[0])
     if max_length <= special:
         raise SpecError(f"A limit of {max_length} tokens ({origin}) leaves no room beside {special} special tokens.")
     return TextFeed(

@@ -1,0 +1,42 @@
+"""One face for the `tokenizers` library, whose interface changed at 1.0."""
+
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+Text = str | tuple[str, str]
+
+
+class Tokenizer:
+    """It never pads, and it cuts only as it is asked to, whatever the file says."""
+
+    def __init__(self, tokenizer_json: str) -> None:
+        import tokenizers
+
+        self._library: Any = tokenizers
+        self._is_compiled = hasattr(tokenizers, "CompiledTokenizer")
+        self._tokenizer = self._library.Tokenizer.from_str(tokenizer_json)
+        if self._is_compiled:
+            self._library.set_max_threads(1)  # the other cores have actors of their own
+            self._tokenizer = self._tokenizer.compile()
+        else:
+            self._tokenizer.no_padding()
+
+    def token_to_id(self, token: str) -> int | None:
+        return self._tokenizer.token_to_id(token)
+
+    def encode(self, texts: list[Text], limit: int, side: str = "right") -> list[Any]:
+        """Each encoding has a length, and can be `joined`."""
+        if self._is_compiled:
+            truncation = self._library.Truncation(limit, direction=side)
+            return self._tokenizer.encode_batch(texts, padding=None, truncation=truncation)
+        self._tokenizer.enable_truncation(limit, direction=side)
+        return self._tokenizer.encode_batch_fast(texts)
+
+    def joined(self, encodings: Sequence[Any], field: str) -> np.ndarray:
+        """The `ids` or `type_ids` of all, end to end."""
+        if self._is_compiled:
+            return np.concatenate([np.from_dlpack(getattr(each, f"{field}_dlpack")) for each in encodings])
+        return np.fromiter(chain.from_iterable(getattr(each, field) for each in encodings), np.int64)
