@@ -17,3 +17,8 @@ def dump(name: str, text: Callable[[], str]) -> None:
 
 def is_switched_off(rewrite: str) -> bool:
     return rewrite in os.environ.get("BATCHINFER_SKIP_REWRITES", "").split(",")
+
+
+def raises_crashes() -> bool:
+    """With BATCHINFER_RAISE_CRASHES=1, a rewrite that crashes ends `prepare`, where it would do without rewrites."""
+    return bool(os.environ.get("BATCHINFER_RAISE_CRASHES"))

@@ -129,6 +129,8 @@ class Graph:
     outputs: list[Value] = field(default_factory=list)
     values: dict[str, Value] = field(default_factory=dict)
     files: list[Path] = field(default_factory=list)
+    corrections: dict[str, str] = field(default_factory=dict)
+    """Where its results differ from those that version 0.1 gave: a short name, and the reason."""
 
     @property
     def nodes(self) -> list[Node]:
@@ -192,7 +194,7 @@ class Graph:
         inputs, outputs = twin(self.inputs), twin(self.outputs)
         for value in outputs:
             value.kept = True
-        return Graph(inputs, outputs, {value.name: value for value in twins.values()}, self.files)
+        return Graph(inputs, outputs, {value.name: value for value in twins.values()}, self.files, dict(self.corrections))
 
     def __str__(self) -> str:
         lines = [f"input {value}" for value in self.inputs]

@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from copy import copy
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from .builder import GraphBuilder
+from .debug import raises_crashes
 from .errors import ModelError
 from .graph import ABSENT, Graph, Node, Value
 from .jit.target import Target
@@ -20,6 +22,7 @@ from .memory import Weight
 from .operators.elementwise import FLOAT, FLOAT16
 from .program import PRECISIONS, PreparedModel, Step, type_of
 from .stages import optimize_graph
+from .threads import Threads
 
 if TYPE_CHECKING:
     import onnx
@@ -85,12 +88,22 @@ def prepare(
         return attempt(optimize and device == "cpu")
     except ModelError:
         raise
-    except Exception as error:  # rewrites take valid graphs for granted: ONNX Runtime will say what is wrong, or run it
-        reason = f"{type(error).__name__}: {error}"
+    except Exception as error:  # rewrites take valid graphs for granted, so it is our bug only if the graph is one
+        reason, plain = f"{type(error).__name__}: {error}", None
         if delegate and optimize:
             with suppress(Exception):
-                return replace(attempt(False), declined=[f"all of them, after {reason}"])
+                plain = _opened(attempt(False))
+        if plain and raises_crashes():
+            raise
+        if plain:
+            return replace(plain, crashes=[reason])
         raise ModelError(f"The model is not valid, or cannot be prepared. {reason}") from error
+
+
+def _opened(model: PreparedModel) -> PreparedModel:
+    for step in model.steps:
+        copy(step.kernel).init(Threads(1))
+    return model
 
 
 def _offers(node: Node, target: Target) -> dict[type[Kernel], int]:

@@ -2,7 +2,7 @@
 
 import pickle
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from .graph import Node, Value
 from .jit.machine_code import MachineCode
@@ -59,6 +59,8 @@ class PreparedModel:
     """For inputs that arrive column-major."""
     declined: list[str]
     """Rewrites that nearly applied, and why they did not."""
+    crashes: list[str] = field(default_factory=list)
+    """Bugs of ours that were met while preparing it. If there are any, this is the graph with no rewrites."""
 
     def at(self, precisions: Mapping[str, str]) -> "PreparedModel":
         """The same model, with the steps that are named here in these precisions and the rest in float32."""

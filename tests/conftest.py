@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # tests load ONNX Runtime themselves, as the oracle
+os.environ["BATCHINFER_RAISE_CRASHES"] = "1"
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
