@@ -8,11 +8,17 @@ from ..pipeline.errors import JobError, SpecError
 if TYPE_CHECKING:
     from .handle import JobHandle
     from .job import Job
+    from .outcome import TooManyRejectedError
     from .table_scorer import RejectedRowsError
 
-__all__ = ["Job", "JobError", "JobHandle", "RejectedRowsError", "SpecError"]
+__all__ = ["Job", "JobError", "JobHandle", "RejectedRowsError", "SpecError", "TooManyRejectedError"]
 
-_MODULES = {"Job": ".job", "JobHandle": ".handle", "RejectedRowsError": ".table_scorer"}
+_MODULES = {
+    "Job": ".job",
+    "JobHandle": ".handle",
+    "RejectedRowsError": ".table_scorer",
+    "TooManyRejectedError": ".outcome",
+}
 
 
 def __getattr__(name: str) -> Any:

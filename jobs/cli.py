@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 import typer
 from typer import Argument, Option
 
-from ..pipeline.errors import JobError
+from ..pipeline.errors import JobError, check_system
 from .terminal import say, say_headline, say_sections, short_path
 
 if TYPE_CHECKING:
@@ -180,12 +180,15 @@ def _handle(job_file: Path, overrides: list[str] | None) -> "JobHandle":
 
 def _follow(run: Callable[[Any], "Result"], as_json: bool) -> NoReturn:
     """Show the progress of `run`, then its result, and exit with its code."""
+    from .outcome import TooManyRejectedError
     from .progress import show_progress
     from .summary import say_result
 
     try:
         with contextlib.redirect_stdout(sys.stderr), show_progress() as show:  # a Python step may print
             result = run(show)
+    except TooManyRejectedError as error:
+        result = error.result
     except (JobError, Stopped) as error:
         if as_json:
             counts = dict.fromkeys(["rows_written", "rows_rejected", "rows_scored"])
@@ -203,6 +206,7 @@ def _stop(signal_number: int, _: object) -> NoReturn:
 
 def _exit_code() -> int:
     try:
+        check_system()
         app()
     except SystemExit as finished:
         return finished.code if isinstance(finished.code, int) else int(bool(finished.code))

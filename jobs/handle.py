@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from ..pipeline.errors import JobCancelledError, JobError
 from ..pipeline.status import Progress, Result, Status, read_status, request_cancel
+from .outcome import unless_rejected
 
 POLL_SECONDS = 0.2
 
@@ -27,7 +28,7 @@ class JobHandle:
         """Return or raise what `Job.run` would. After `timeout` seconds, raise TimeoutError and leave the job be."""
         status = self._wait_for_end(timeout, on_progress)
         if status.result:
-            return status.result
+            return unless_rejected(status.result)
         error = JobCancelledError if status.state == "cancelled" else JobError
         raise error(status.error or f"The job for {self.output} has no result. Its state is: {status.state}.")
 

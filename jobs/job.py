@@ -6,11 +6,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from ..pipeline.errors import SpecError
+from ..pipeline.errors import SpecError, check_system
 from ..pipeline.options import JobOptions
 from ..pipeline.status import Progress, Result
 from .driver import run_blocking, start_detached
 from .handle import JobHandle
+from .outcome import unless_rejected
 from .spec import parse_job
 
 if TYPE_CHECKING:
@@ -39,6 +40,7 @@ class Job:
         output: PathLike | Mapping[str, Any] | None = None,
         run: Mapping[str, Any] | None = None,
     ) -> None:
+        check_system()
         fields = {"input": input, "model": model, "steps": steps, "output": output, "run": run}
         self._unset = [name for name in ("input", "output") if fields[name] is None]
         self._options = parse_job(fields | dict.fromkeys(self._unset, os.devnull), Path.cwd())
@@ -48,6 +50,7 @@ class Job:
         """Each override is what `--set` takes, such as `run.workers=4`."""
         from .job_file import load_job
 
+        check_system()
         job = cls.__new__(cls)
         job._options = load_job(Path(path), overrides)
         return job
@@ -62,7 +65,7 @@ class Job:
     def run(
         self, *, overwrite: bool = False, limit: int | None = None, on_progress: OnProgress | None = None
     ) -> Result:
-        """Run or resume the job. Too many rejected rows are no exception: the result's `exit_code` is then 3."""
+        """Run or resume the job. Whatever the command line would not exit 0 for raises a JobError."""
         return run_blocking(self.run_async(overwrite=overwrite, limit=limit, on_progress=on_progress))
 
     async def run_async(
@@ -73,7 +76,7 @@ class Job:
 
         if limit is not None and limit < 1:
             raise SpecError(f"The limit must be 1 row or more, not {limit}.")
-        return await run_job(self.options, overwrite=overwrite, limit=limit, on_progress=on_progress)
+        return unless_rejected(await run_job(self.options, overwrite=overwrite, limit=limit, on_progress=on_progress))
 
     def submit(self, *, overwrite: bool = False, limit: int | None = None) -> JobHandle:
         """Start the job in a process that outlives this one. A job that is refused raises here."""

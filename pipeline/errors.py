@@ -1,5 +1,7 @@
 """What a user can cause in a job. The command line prints the message and exits with the code."""
 
+import sys
+
 
 class JobError(Exception):
     """The job failed after work began."""
@@ -21,3 +23,8 @@ class JobCancelledError(JobError):
     """Someone asked the job to stop. Submitting it again resumes it."""
 
     exit_code = 130
+
+
+def check_system() -> None:
+    if sys.platform == "win32":
+        raise SpecError("batchinfer runs on Linux and macOS. On Windows, install it inside WSL.")

@@ -1,4 +1,5 @@
 import asyncio
+import pickle
 
 import pandas as pd
 import polars as pl
@@ -6,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from batchinfer.jobs import Job, JobError, JobHandle, RejectedRowsError, SpecError
+from batchinfer.jobs import Job, JobError, JobHandle, RejectedRowsError, SpecError, TooManyRejectedError
 
 from .conftest import rows
 
@@ -33,6 +34,15 @@ def test_a_submitted_job_takes_its_python_steps_along(folder):
     assert handle.wait(timeout=120).rows_written == 100
     assert (JobHandle("scores").status().state, handle.cancel()) == ("done", False)
     assert pq.read_table("scores")["z"].to_pylist() == list(range(3, 303, 3))
+
+
+def test_too_many_rejected_rows_raise_however_the_job_is_awaited(folder):
+    pq.write_table(rows().set_column(2, "b", [[None] + [0.5] * 99]), "rows.parquet")
+    for wait in (Job.from_yaml("job.yaml").run, JobHandle("scores").wait):
+        with pytest.raises(TooManyRejectedError, match=r"(?s)1 of 100 rows.*'b' is null") as raised:
+            wait()
+        error = pickle.loads(pickle.dumps(raised.value))
+        assert (error.exit_code, error.result.rows_written, error.result.complete) == (3, 99, False)
 
 
 def test_waiting_for_a_job_that_never_ran_raises(folder):
