@@ -4,12 +4,13 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
-Kind = Literal["nulls", "unseen", "truncated", "not_finite"]
+Kind = Literal["nulls", "unseen", "truncated", "frames", "not_finite"]
 
 WORDING: dict[Kind, str] = {
     "nulls": "with a null",
     "unseen": "with a category that the model has never seen",
     "truncated": "with text cut to the length limit",
+    "frames": "with an image of several pages or frames, of which only the first was scored",
     "not_finite": "with a result that is not finite",
 }
 MAX_EXAMPLES = 5
