@@ -13,6 +13,7 @@ from .storage import Location
 
 FORMAT_VERSION = 1
 """Of the plan, the status and the parts' footers. docs/guarantees.md describes them."""
+READABLE_VERSIONS = (1, 2)
 
 
 @dataclass(frozen=True)

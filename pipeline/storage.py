@@ -1,24 +1,33 @@
-"""Paths and URIs as pyarrow file systems, and local copies of the files that a model needs."""
+"""Paths and URIs, whole objects read from them, and local copies of the files that a model needs."""
 
+import errno
 import hashlib
 import os
 import posixpath
-import shutil
+import re
+import stat
 import tempfile
-from contextlib import suppress
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from datetime import timedelta
-from functools import cache
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import pyarrow.fs as pafs
 
 from .errors import SpecError
 from .hub import fetch_from_hub
 
-S3_ATTEMPTS = 6
-GCS_RETRY_TIME = timedelta(seconds=60)
+if TYPE_CHECKING:
+    from obstore.store import GCSStore, S3Store
+
+OBJECTS_AHEAD = 32
+BYTES_AHEAD = 8 << 20
+"""A larger object waits for its turn, so no more than the product of these two is held."""
+
+_FAULTS_OF_A_PATH = (errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP)
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,8 +50,7 @@ class Location:
             return cls.parse(path)
         if scheme not in ("s3", "gs"):
             raise SpecError(f"{scheme}:// is not supported here. Use a local path, s3:// or gs://.")
-        bucket = path.partition("/")[0]
-        if not bucket or "@" in bucket or ":" in bucket:
+        if not re.fullmatch(r"\w[\w.-]*", path.partition("/")[0], re.ASCII):
             raise SpecError(
                 f"Write {scheme}://BUCKET/KEY, with no credentials or host in it. "
                 "Those come from the provider's standard environment variables and files."
@@ -57,10 +65,21 @@ class Location:
     def fs(self) -> pafs.FileSystem:
         if self.is_local:
             return pafs.LocalFileSystem()
-        if self.scheme == "gs":
-            return _gcs(os.environ.get("STORAGE_EMULATOR_HOST"))
-        endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
-        return _s3(self.path.partition("/")[0], endpoint)
+        from .buckets import open_bucket
+
+        return open_bucket(self.scheme, self.path.partition("/")[0]).fs
+
+    @contextmanager
+    def in_store(self) -> "Iterator[tuple[S3Store | GCSStore, str]]":
+        """obstore's client and this object's key. What the client raises comes out as an `OSError`."""
+        from .buckets import open_bucket, os_errors
+
+        name, _, key = self.path.partition("/")
+        if not key:
+            raise IsADirectoryError("it is a bucket")
+        bucket = open_bucket(self.scheme, name)
+        with os_errors(bucket):
+            yield bucket.store, key
 
     @property
     def name(self) -> str:
@@ -88,32 +107,73 @@ def utf8_path(path: str) -> str:
     raise SpecError(f"The path {path!a} is not UTF-8 here. Rename it or, if the locale is the cause, set PYTHONUTF8=1.")
 
 
-@cache
-def _s3(bucket: str, endpoint: str | None) -> pafs.FileSystem:
-    return pafs.S3FileSystem(
-        endpoint_override=endpoint,
-        region=None if endpoint else pafs.resolve_s3_region(bucket),
-        retry_strategy=pafs.AwsStandardS3RetryStrategy(max_attempts=S3_ATTEMPTS),
-        connect_timeout=10,
-        request_timeout=60,
-    )
-
-
-@cache
-def _gcs(emulator: str | None) -> pafs.FileSystem:
-    if not emulator:
-        return pafs.GcsFileSystem(retry_time_limit=GCS_RETRY_TIME)
-    scheme, _, host = emulator.rpartition("://")
-    return pafs.GcsFileSystem(
-        anonymous=True, scheme=scheme or "http", endpoint_override=host, retry_time_limit=GCS_RETRY_TIME
-    )
+def is_same_time(one_ns: int, other_ns: int) -> bool:
+    """A store's listing may give a file's time to the millisecond, where a request for the file gives whole seconds."""
+    second = 10**9
+    return abs(one_ns - other_ns) < (1 if one_ns % second and other_ns % second else second)
 
 
 def is_passing(error: Exception) -> bool:
     """Whether trying again may help. Arrow also raises `OSError`, with no errno, for damaged contents."""
     if not isinstance(error, OSError) or isinstance(error, FileNotFoundError | PermissionError | IsADirectoryError):
         return False
-    return error.errno is not None or "AWS Error" in str(error) or "google::cloud" in str(error)
+    if isinstance(error, ConnectionError) or error.errno is not None:
+        return error.errno not in _FAULTS_OF_A_PATH
+    return "AWS Error" in str(error) or "google::cloud" in str(error)
+
+
+def read_objects(locations: Iterable[Location], max_bytes: int) -> Iterator[bytes | OSError]:
+    """In order, each one's content, or the error that is its own fault: missing, forbidden, archived or too large.
+
+    An outage is raised, and `is_passing`. Objects in stores are fetched ahead, many at a time.
+    """
+
+    def read(location: Location, most_now: int) -> bytes | OSError | None:
+        try:
+            with _opened(location) as (size, chunks):
+                if size > max_bytes:
+                    return OSError(f"it is over the limit of {max_bytes:,} bytes")
+                return b"".join(chunks) if size <= most_now else None
+        except OSError as error:
+            if is_passing(error):
+                raise ConnectionError(f"Cannot read {location}: {error}") from error
+            return error
+
+    def take() -> bytes | OSError:
+        location, early = waiting.popleft()
+        result = early.result() if early else None
+        while result is None:
+            result = read(location, max_bytes)
+        return result
+
+    waiting = deque[tuple[Location, Future[bytes | OSError | None] | None]]()
+    threads = ThreadPoolExecutor(OBJECTS_AHEAD, "batchinfer-store")
+    try:
+        for location in locations:
+            waiting.append((location, None if location.is_local else threads.submit(read, location, BYTES_AHEAD)))
+            if len(waiting) == OBJECTS_AHEAD:
+                yield take()
+        while waiting:
+            yield take()
+    finally:
+        threads.shutdown(wait=False, cancel_futures=True)
+
+
+@contextmanager
+def _opened(location: Location) -> Iterator[tuple[int, Iterable[bytes]]]:
+    """Its size, and its content, which is not read until it is asked for."""
+    if not location.is_local:
+        with location.in_store() as (store, key):
+            response = store.get(key)
+            yield response.meta["size"], response.stream()
+        return
+    if "\0" in location.path:
+        raise FileNotFoundError("no file's name has a NUL in it")
+    path = Path(location.path)
+    if not stat.S_ISREG((info := path.stat()).st_mode):
+        raise OSError("it is not a regular file")
+    with path.open("rb") as file:
+        yield info.st_size, map(file.read, [info.st_size])
 
 
 def fetch(uri: str) -> Path:
@@ -129,24 +189,28 @@ def fetch_if_present(uri: str) -> Path | None:
         return fetch_from_hub(uri)
     location = Location.parse(uri)
     try:
-        info = location.info()
-        if not info.is_file:
+        if not location.info().is_file:
             return None
-        return Path(location.path) if location.is_local else _download(location, info)
+        return Path(location.path) if location.is_local else _download(location)
     except OSError as error:
         raise SpecError(f"Cannot fetch {location}: {error}") from error
 
 
-def _download(location: Location, info: pafs.FileInfo) -> Path:
-    """The copy is given the object's modification time, which later tells whether it is current."""
+def _download(location: Location) -> Path:
+    """Beside the copy lies a note of the object's ETag. Its size and time can stay the same when it is replaced."""
     caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     copy = caches / "batchinfer" / hashlib.sha256(str(location.parent).encode()).hexdigest()[:24] / location.name
-    if copy.is_file() and (copy.stat().st_size, copy.stat().st_mtime_ns) == (info.size, info.mtime_ns):
+    note = copy.with_name(f".{hashlib.sha256(copy.name.encode()).hexdigest()[:24]}.etag")
+    with location.in_store() as (store, key):
+        tag = store.head(key)["e_tag"]
+    if copy.is_file() and note.is_file() and note.read_text() == f"{tag} {copy.stat().st_mtime_ns}":
         return copy
     copy.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=copy.parent) as scratch:
         partial = Path(scratch, "partial")
-        with location.fs.open_input_stream(location.path, compression=None) as source, partial.open("wb") as target:
-            shutil.copyfileobj(source, target, 16 << 20)
-        os.utime(partial, ns=(info.mtime_ns, info.mtime_ns))
+        with partial.open("wb") as target, location.in_store() as (store, key):
+            response = store.get(key)
+            tag = response.meta["e_tag"]
+            target.writelines(response.stream())
+        note.write_text(f"{tag} {partial.stat().st_mtime_ns}")
         return partial.replace(copy)

@@ -1,0 +1,210 @@
+"""A bucket's two clients: Arrow's lists and streams, obstore's takes whole objects and writes on a condition.
+
+The provider's own library finds the credentials and both are handed them, so that they never disagree.
+"""
+
+import os
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+from functools import cache, lru_cache
+from typing import Any, cast
+
+import pyarrow.fs as pafs
+from obstore.exceptions import AlreadyExistsError, BaseError, InvalidPathError, PermissionDeniedError, PreconditionError
+from obstore.store import GCSStore, S3Store
+
+ATTEMPTS = 6
+CONNECT_TIME = timedelta(seconds=10)
+SILENCE = timedelta(seconds=60)
+"""A request is given up when nothing has come for this long, and is not tried again after this long."""
+CREDENTIALS_TIME = timedelta(minutes=1)
+"""obstore asks for them again when they are this old. The provider's library knows when to renew them."""
+
+_NOT_THE_OBJECTS_FAULT = re.compile(
+    r"<Code>(InvalidAccessKeyId|SignatureDoesNotMatch|\w*Token\w*|RequestTime\w+|RequestExpired|InvalidSecurity"
+    r"|Authorization\w+|AccountProblem|NotSignedUp|UserProject\w+|\w*Throttl\w+|KMS\.Throttl\w+)</Code>"
+)
+_opening = threading.Lock()
+
+
+class S3Bucket:
+    def __init__(self, name: str) -> None:
+        session, self._credentials = _aws(_variables())
+        endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+        endpoint = endpoint or session.get_scoped_config().get("endpoint_url")
+        if endpoint:
+            endpoint = (endpoint if "://" in endpoint else f"https://{endpoint}").rstrip("/")
+            region = os.environ.get("AWS_REGION") or session.get_config_variable("region") or "us-east-1"
+        else:
+            region = pafs.resolve_s3_region(name)
+        self.is_anonymous = self._credentials is None
+        self._endpoint, self._region = endpoint, region
+        self.store = S3Store(
+            name,
+            endpoint=endpoint or f"https://s3.{region}.amazonaws.com",
+            region=region,
+            virtual_hosted_style_request=False,
+            skip_signature=self.is_anonymous,
+            credential_provider=None if self.is_anonymous else self._provide,
+            copy_if_not_exists="header:If-None-Match:*",
+            disable_bulk_delete=True,
+            **_patience(),
+        )
+
+    @property
+    def fs(self) -> pafs.FileSystem:
+        return _arrow_s3(self._endpoint, self._region, *(() if self.is_anonymous else self._keys()))
+
+    def _keys(self) -> tuple[str, str, str | None]:
+        with _credentials_of("AWS"):
+            return self._credentials.get_frozen_credentials()[:3]
+
+    def _provide(self) -> Any:
+        keys = dict(zip(("access_key_id", "secret_access_key", "token"), self._keys(), strict=True))
+        return keys | {"expires_at": _next_asking()}
+
+
+class GcsBucket:
+    def __init__(self, name: str) -> None:
+        emulator = os.environ.get("STORAGE_EMULATOR_HOST")
+        self._emulator = emulator and (emulator if "://" in emulator else f"http://{emulator}")
+        self._credentials = None if emulator else _google(_variables())
+        self.is_anonymous = self._credentials is None
+        self.store = GCSStore(
+            name,
+            base_url=self._emulator or "https://storage.googleapis.com",
+            skip_signature=self.is_anonymous,
+            credential_provider=None if self.is_anonymous else self._provide,
+            **_patience(),
+        )
+
+    @property
+    def fs(self) -> pafs.FileSystem:
+        return _arrow_gcs(self._emulator, None if self.is_anonymous else self._token())
+
+    def _token(self) -> str:
+        from google.auth.transport.requests import Request
+
+        credentials = cast(Any, self._credentials)
+        with _opening, _credentials_of("Google"):
+            if not credentials.valid:
+                credentials.refresh(Request())
+            return credentials.token
+
+    def _provide(self) -> Any:
+        return {"token": self._token(), "expires_at": _next_asking()}
+
+
+def open_bucket(scheme: str, name: str) -> S3Bucket | GcsBucket:
+    with _opening:
+        return _bucket(scheme, name, _variables())
+
+
+@contextmanager
+def os_errors(bucket: S3Bucket | GcsBucket) -> Iterator[None]:
+    """obstore's errors as Python's own. Whatever is not known to be the object's fault is a `ConnectionError`."""
+    try:
+        yield
+    except (BaseError, FileNotFoundError, ValueError) as error:
+        text = " ".join(str(error).partition("\n\nDebug source")[0].split())
+        said = re.search(r"<Code>(.*?)</Code>.*?<Message>(.*?)</Message>", text)
+        reason = ": ".join(said.groups()) if said else text[:400]
+        if _NOT_THE_OBJECTS_FAULT.search(text):
+            raise ConnectionError(f"the store does not accept the credentials ({reason})") from error
+        if isinstance(error, FileNotFoundError):
+            raise FileNotFoundError("there is no such object") from error
+        if isinstance(error, AlreadyExistsError | PreconditionError):
+            raise FileExistsError("another writer came first") from error
+        if isinstance(error, PermissionDeniedError):
+            hint = ", and no credentials were found" if bucket.is_anonymous else ""
+            raise PermissionError(f"access is denied{hint} ({reason})") from error
+        if isinstance(error, InvalidPathError | ValueError) or (said and "400 Bad Request" in text):
+            raise OSError(f"the store cannot give it ({reason})") from error
+        raise ConnectionError(f"the store failed: {text[:600]}") from error
+
+
+def _variables() -> tuple[tuple[str, str], ...]:
+    """The key of each cache here, since a program may change these between jobs."""
+    names = (name for name in os.environ if name.startswith(("AWS_", "GOOGLE_", "STORAGE_EMULATOR_HOST")))
+    return tuple((name, os.environ[name]) for name in names)
+
+
+@lru_cache(maxsize=256)
+def _bucket(scheme: str, name: str, variables: object) -> S3Bucket | GcsBucket:
+    return S3Bucket(name) if scheme == "s3" else GcsBucket(name)
+
+
+@cache
+def _aws(variables: object) -> tuple[Any, Any]:
+    from botocore.session import Session
+
+    with _credentials_of("AWS"):
+        session = Session()
+        return session, session.get_credentials()
+
+
+@cache
+def _google(variables: object) -> Any:
+    import google.auth
+    from google.auth.exceptions import DefaultCredentialsError
+
+    with _credentials_of("Google"):
+        try:
+            return google.auth.default(["https://www.googleapis.com/auth/devstorage.read_write"])[0]
+        except DefaultCredentialsError:
+            if os.environ.get("GOOGLE_APPLICATION_CREDENTIALS"):
+                raise
+            return None
+
+
+@contextmanager
+def _credentials_of(provider: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # each source of credentials has errors of its own
+        raise ConnectionError(f"cannot get {provider} credentials: {error}") from error
+
+
+def _next_asking() -> datetime:
+    return datetime.now(UTC) + timedelta(minutes=5) + CREDENTIALS_TIME  # obstore asks five minutes ahead
+
+
+def _patience() -> dict[str, Any]:
+    return {
+        "client_options": {
+            "allow_http": True,
+            "connect_timeout": CONNECT_TIME,
+            "read_timeout": SILENCE,
+            "timeout": timedelta(days=1),
+        },
+        "retry_config": {"max_retries": ATTEMPTS - 1, "retry_timeout": SILENCE},
+    }
+
+
+@lru_cache(maxsize=32)
+def _arrow_s3(endpoint: str | None, region: str, *keys: Any) -> pafs.FileSystem:
+    identity = dict(zip(("access_key", "secret_key", "session_token"), keys, strict=False)) or {"anonymous": True}
+    return pafs.S3FileSystem(
+        endpoint_override=endpoint,
+        region=region,
+        retry_strategy=pafs.AwsStandardS3RetryStrategy(max_attempts=ATTEMPTS),
+        connect_timeout=CONNECT_TIME.total_seconds(),
+        request_timeout=SILENCE.total_seconds(),
+        **identity,
+    )
+
+
+@lru_cache(maxsize=32)
+def _arrow_gcs(emulator: str | None, token: str | None) -> pafs.FileSystem:
+    scheme, _, host = (emulator or "https://").partition("://")
+    return pafs.GcsFileSystem(
+        anonymous=token is None,
+        access_token=token,
+        credential_token_expiration=datetime.now(UTC) + timedelta(days=1) if token else None,
+        scheme=scheme,
+        endpoint_override=host or None,
+        retry_time_limit=SILENCE,
+    )
