@@ -13,6 +13,7 @@ from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
 from ..pipeline.errors import SpecError
 from ..pipeline.options import JobOptions
+from ..pipeline.options.model import Unquoted
 from .spec import BadKeyError, Key, dotted, parse_job
 
 MAX_BYTES = 1 << 20
@@ -134,7 +135,9 @@ class _Document:
             return self._mapping(node, key, typed or (key[:1] == ("steps",) and _is_python_step(node)))
         if isinstance(node, SequenceNode):
             return [self._item(item, item, (*key, i), typed) for i, item in enumerate(node.value)]
-        return self._yaml.constructor.construct_object(node) if typed or node.tag == f"{_TAG}null" else node.value
+        if typed or node.tag == f"{_TAG}null":
+            return self._yaml.constructor.construct_object(node)
+        return Unquoted(node.value) if "constants" in key and not node.style else node.value
 
     def _mapping(self, node: MappingNode, key: Key, typed: bool) -> dict[str, Any]:
         values: dict[str, Any] = {}

@@ -17,6 +17,12 @@ class _WithShorthands(GenerateJsonSchema):
         whole = super().function_before_schema(schema)
         return {"anyOf": [whole, whole["items"] if schema["function"]["function"] is OneOrMore.func else TEXT]}
 
+    def default_schema(self, schema: Any) -> JsonSchemaValue:
+        """An empty key has its default."""
+        if schema["schema"]["type"] != "nullable":
+            schema = {**schema, "schema": {"type": "nullable", "schema": schema["schema"]}}
+        return super().default_schema(schema)
+
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 

@@ -6,12 +6,21 @@ import re
 import reprlib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar, get_args, get_origin
 
 from pydantic import Field, ValidationError
 
 from ..pipeline.errors import SpecError
-from ..pipeline.options import InputOptions, JobOptions, ModelOptions, Options, OutputOptions, PythonOptions, RunOptions
+from ..pipeline.options import (
+    InputOptions,
+    JobOptions,
+    ModelOptions,
+    Options,
+    OutputColumnOptions,
+    OutputOptions,
+    PythonOptions,
+    RunOptions,
+)
 
 Key = tuple[str | int, ...]
 Section = TypeVar("Section", bound=Options)
@@ -39,7 +48,7 @@ class JobFields(Options):
 
 def parse_job(fields: Mapping[str, Any], folder: Path) -> JobOptions:
     """Validate the fields. Relative paths start at `folder`."""
-    fields = _without_nulls(fields)
+    fields = _without_empty_keys(fields, JobFields)
     for name, expand in [("input", _expand_input), ("model", _expand_model), ("output", _expand_output)]:
         if name in fields:
             fields[name] = expand(fields[name], folder)
@@ -60,16 +69,38 @@ def _parse_step(step: Any, index: int, folder: Path) -> ModelOptions | PythonOpt
     if callable(step):
         step = {"python": step}
     if isinstance(step, Mapping) and "python" in step:
-        return _validate(PythonOptions, step, ("steps", index))
-    return _validate(ModelOptions, _expand_model(step, folder), ("steps", index))
+        return _validate(PythonOptions, _without_empty_keys(step, PythonOptions), ("steps", index))
+    return _validate(ModelOptions, _expand_model(_without_empty_keys(step, ModelOptions), folder), ("steps", index))
 
 
-def _without_nulls(section: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in section.items() if value is not None}
+def _without_empty_keys(value: Any, section: type[Options] | None) -> Any:
+    """An empty key has its default. One that the section does not know stays, to be refused or passed to a step."""
+    if not (section and isinstance(value, Mapping)):
+        return value
+    kept = {}
+    for name, item in value.items():
+        field, subsection = section.model_fields.get(name), _subsection(section, name)
+        if field and isinstance(item, Mapping) and _holds_names(field.annotation):
+            kept[name] = _without_empty_names(item, subsection)
+        elif item is not None or not field:
+            kept[name] = _without_empty_keys(item, subsection)
+    return kept
+
+
+def _without_empty_names(items: Mapping[str, Any], section: type[Options] | None) -> dict[str, Any]:
+    """An output's default is the tensor of its name. To YAML, `{a:1}` with no space is an empty key too: it stays."""
+    empty = [name for name, item in items.items() if item is None and ":" not in str(name)]
+    if section is OutputColumnOptions:
+        return {name: name if name in empty else _without_empty_keys(item, section) for name, item in items.items()}
+    return {name: item for name, item in items.items() if name not in empty}
+
+
+def _holds_names(annotation: Any) -> bool:
+    return get_origin(annotation) is dict or any(map(_holds_names, get_args(annotation)))
 
 
 def _long_form(section: Any) -> dict[str, Any]:
-    return _without_nulls(section) if isinstance(section, Mapping) else {"path": section}
+    return dict(section) if isinstance(section, Mapping) else {"path": section}
 
 
 def _expand_input(section: Any, folder: Path) -> Any:

@@ -14,6 +14,7 @@ from ..pipeline.bindings.model_files import find_beside, load_model
 from ..pipeline.bindings.nested import Shape, can_fit, shape_of
 from ..pipeline.bindings.text_setup import ROLES, find_role
 from ..pipeline.errors import SpecError
+from ..pipeline.hub import pin
 from ..pipeline.options import InputOptions
 from ..pipeline.sources import open_dataset
 from ..runtime import Value
@@ -31,7 +32,8 @@ class Draft:
     def __init__(self, model: str, data: str) -> None:
         self.lines = ["# Relative paths start at this file. `batchinfer check` tries the job and writes nothing."]
         self.guesses: list[str] = []
-        self._model, self._graph = model, load_model(model)
+        self._model = pin([model])[model]
+        self._graph = load_model(self._model)
         self._rows = _first_rows(data, [value.name for value in self._graph.inputs])
         self._add(f"input: {_quoted(data)}", "a file, folder or glob, or a list of them")
         self._add("model:")

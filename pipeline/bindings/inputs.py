@@ -1,11 +1,15 @@
 """All that feeds one model."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
 import pyarrow as pa
 
+from ...runtime import Graph
 from ..errors import SpecError
+from ..options.model import Unquoted
 from ..sources import CATEGORIES
 from .arrays import arrow_type, is_bytes, is_text
 from .calls import Feed
@@ -14,6 +18,9 @@ from .images import ImageFeed
 from .matching import require
 from .ports import OpenPort
 from .text import TextFeed
+
+WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+WORDS |= {f"{sign}.{name}": float(sign + name) for sign in ("", "+", "-") for name in ("inf", "nan")}
 
 
 @dataclass
@@ -52,3 +59,18 @@ class Inputs:
             yield from ((name, parsed) for name in feed.columns)
         for port in self.ports if self.bound is None else []:
             yield from ((name, None) for name in port.candidates(available))
+
+
+def typed_constants(graph: Graph, constants: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: each if graph.value(name).dtype == object else _as_numbers(each) for name, each in constants.items()}
+
+
+def _as_numbers(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_as_numbers(each) for each in value]
+    if not isinstance(value, Unquoted):
+        return value
+    for parse in (int, lambda text: int(text, 0), float):
+        with suppress(ValueError):
+            return parse(value)
+    return WORDS.get(value.lower(), value)

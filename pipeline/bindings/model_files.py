@@ -3,55 +3,102 @@
 import hashlib
 import json
 import posixpath
-import shutil
-import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from google.protobuf.message import DecodeError, Message
+
 from ...runtime import Graph, ModelError, load_graph
+from ...runtime.formats.onnx_messages import messages
 from ..errors import SpecError
+from ..hub import is_cached, pin
+from ..options import ModelOptions
 from ..storage import fetch, fetch_if_present
+
+
+def with_files_pinned(options: ModelOptions) -> ModelOptions:
+    """The same model, with all that it names on the hub taken from one commit."""
+    fields = options.model_dump(exclude_unset=True, exclude={"constants"})
+    places = [(fields, "path"), (fields.get("text"), "tokenizer"), (fields.get("image"), "preprocessor")]
+    places += [(column, "labels") for column in (fields.get("outputs") or {}).values()]
+    places = [(section, key) for section, key in places if section and isinstance(section.get(key), str)]
+    pinned = pin(section[key] for section, key in places)
+    for section, key in places:
+        section[key] = pinned[section[key]]
+    return ModelOptions(**fields, constants=options.constants)
 
 
 def load_model(uri: str) -> Graph:
     path = fetch(uri)
-    names = _external_data(path) if "://" in uri else []
     try:
-        if not names:
+        # ONNX reads weights only from plain files beside the model, which a cache does not have.
+        model = _parsed(path) if "://" in uri or is_cached(path) else None
+        if model is None:
             return load_graph(path)
-        files = {path.name: path} | {name: fetch(posixpath.join(posixpath.dirname(uri), name)) for name in names}
-        with tempfile.TemporaryDirectory() as folder:  # the hub's cache is made of links, which ONNX will not follow
-            for name, file in files.items():
-                shutil.copyfile(file, Path(folder, name))
-            graph = load_graph(Path(folder, path.name))
-        graph.files = list(files.values())
-        return graph
+        weight_files = _load_external_data(model, uri)
+        graph = load_graph(model)
     except ModelError as error:
-        raise SpecError(str(error)) from error
+        raise SpecError(str(error).replace("The model is", f"{uri} is", 1)) from error
+    graph.files = [path, *weight_files]
+    return graph
 
 
-def _external_data(path: Path) -> list[str]:
-    """The files beside a model that hold its weights. Loading it will report whatever is wrong with it."""
-    import onnx
-    from google.protobuf.message import DecodeError
-
+def _parsed(path: Path) -> messages.ModelProto | None:
+    """None if it is not ONNX. Loading it by its path will report whatever is wrong with it."""
     try:
-        tensors = onnx.load_model_from_string(path.read_bytes()).graph.initializer
+        model = messages.ModelProto.FromString(path.read_bytes())
     except DecodeError:
-        return []
-    names = {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
-    return sorted(name for name in names if Path(name).name == name)
+        return None
+    return model if model.graph.output else None
+
+
+def _load_external_data(model: messages.ModelProto, uri: str) -> list[Path]:
+    files: dict[str, Path] = {}
+    for tensor in _tensors(model):
+        if tensor.data_location != tensor.EXTERNAL:
+            continue
+        where = {entry.key: entry.value for entry in tensor.external_data}
+        name = posixpath.normpath(where.get("location", ""))
+        if name.split("/")[0] in ("", ".", ".."):
+            raise SpecError(f"{uri} keeps {tensor.name!r} in {name!r}, which is outside the model's folder.")
+        files[name] = files.get(name) or fetch(posixpath.join(posixpath.dirname(uri), name))
+        try:
+            with files[name].open("rb") as file:
+                file.seek(int(where.get("offset", 0)))
+                tensor.raw_data = file.read(min(int(where.get("length", -1)), files[name].stat().st_size))
+        except (OSError, ValueError) as error:
+            raise SpecError(f"Cannot read {tensor.name!r} of {uri} from {name}: {error}") from error
+        tensor.data_location = tensor.DEFAULT
+        del tensor.external_data[:]
+    return [files[name] for name in sorted(files)]
+
+
+def _tensors(message: Any) -> Iterator[messages.TensorProto]:
+    """Wherever they are: among the weights, in attributes, in subgraphs or in functions."""
+    if isinstance(message, messages.TensorProto):
+        yield message
+        return
+    for field, value in message.ListFields():
+        if field.message_type:
+            for each in [value] if isinstance(value, Message) else value:
+                yield from _tensors(each)
+
+
+def locate_beside(name: str, *neighbours: str | None) -> tuple[str, Path] | None:
+    """The file's folder, and its local copy. Repositories keep ONNX files in `onnx/`, and the rest one folder up."""
+    for neighbour in filter(None, neighbours):
+        folders = [posixpath.dirname(neighbour)]
+        while posixpath.basename(folders[-1]) in ("onnx", "0_Transformer"):
+            folders.append(posixpath.dirname(folders[-1]))
+        for folder in folders:
+            if path := fetch_if_present(posixpath.join(folder, name)):
+                return folder, path
+    return None
 
 
 def find_beside(name: str, *neighbours: str | None) -> Path | None:
-    """Hub repositories keep ONNX files in `onnx/`, and the rest one folder up."""
-    for neighbour in filter(None, neighbours):
-        folder = posixpath.dirname(neighbour)
-        for place in [folder, posixpath.dirname(folder)] if posixpath.basename(folder) == "onnx" else [folder]:
-            if path := fetch_if_present(posixpath.join(place, name)):
-                return path
-    return None
+    return found[1] if (found := locate_beside(name, *neighbours)) else None
 
 
 def read_text(path: Path) -> str:

@@ -27,10 +27,10 @@ from .columns import Port
 from .constants import fix_constants
 from .graphs import sizes, widest_row
 from .image_setup import set_up_image
-from .inputs import Inputs
+from .inputs import Inputs, typed_constants
 from .lineage import Feature, trace_features
 from .matching import listed, not_found
-from .model_files import digest, digest_files, load_model
+from .model_files import digest, digest_files, load_model, with_files_pinned
 from .model_runner import PreparedModelStep
 from .output_setup import OutputBuilder, default_outputs, find_tensor
 from .outputs import OutputColumn
@@ -46,12 +46,13 @@ MAX_TRACED_FEATURES = 20_000
 
 class ModelStep:
     def __init__(self, options: ModelOptions, folder: str) -> None:
-        self.options = options
+        self.options = options = with_files_pinned(options)
         self._plugins = {module: import_plugin(module, folder) for module in options.plugins}
         self.graph = graph = load_model(options.path)
         _check_input_names(options, graph)
         declared = list(graph.inputs)
-        fix_constants(graph, options.constants)
+        self._constants = typed_constants(graph, options.constants)
+        fix_constants(graph, self._constants)
         chosen = options.outputs or default_outputs(graph)
         found = {name: find_tensor(graph, each.tensor) for name, each in chosen.items()}
         graph.outputs = [value for value, _ in found.values()]
@@ -139,8 +140,8 @@ class ModelStep:
         parts["inputs"] = json.dumps(columns, sort_keys=True)
         if self.options.tolerance:
             parts["tolerance"] = repr(self.options.tolerance)
-        if self.options.constants:
-            parts["constants"] = digest(json.dumps(self.options.constants, sort_keys=True))
+        if self._constants:
+            parts["constants"] = digest(json.dumps(self._constants, sort_keys=True))
         parts |= {f"plugin {module}": code for module, code in self._plugins.items()}
         if text := self.inputs.text:
             parts["tokenizer"] = digest(f"{text.tokenizer_json}{text.lowercase}{text.pad_id}")
@@ -156,13 +157,18 @@ class ModelStep:
         )
         if labels := {column.name: column.labels.to_pylist() for column in self.outputs if column.labels is not None}:
             parts["labels"] = digest(json.dumps(labels))
-        return parts
+        return parts | {f"corrected: {name}": reason for name, reason in self._corrections.items()}
+
+    @property
+    def _corrections(self) -> dict[str, str]:
+        """Why this job's results differ from those that the first release gave."""
+        return self.graph.corrections
 
     def explain(self, inputs: Inputs) -> list[str]:
         lines = [f"input {line}" for feed in inputs.feeds for line in feed.explain()]
         if inputs.bound is None:
             lines += [f"input {each.port.name}: from {listed(each.names or [each.port.name])}" for each in inputs.ports]
-        lines += [f"input {name}: always {reprlib.repr(value)}" for name, value in self.options.constants.items()]
+        lines += [f"input {name}: always {reprlib.repr(value)}" for name, value in self._constants.items()]
         lines += [f"output {column.description}" for column in self.outputs]
         if self.one_row_because:
             return [*lines, f"one row a call, because {self.one_row_because}"]

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, PositiveInt
+from pydantic import BeforeValidator, Field, PositiveInt, WrapValidator
 
 from .base import Names, OneOrMore, Options
 from .image import ImageOptions
@@ -47,6 +47,16 @@ OutputColumn = Annotated[
 ]
 
 
+class Unquoted(str):
+    """A constant as a job file spells it. Only the model's input tells whether `007` is a number or a name."""
+
+
+Constant = Annotated[
+    bool | int | float | str | list[Any],
+    WrapValidator(lambda value, validate: value if isinstance(value, Unquoted) else validate(value)),
+]
+
+
 class ModelOptions(Options):
     """A model, what it reads and what it writes."""
 
@@ -54,7 +64,7 @@ class ModelOptions(Options):
     """An ONNX or TFLite file; local, `s3://`, `gs://` or `hf://OWNER/REPOSITORY/FILE`."""
     inputs: dict[str, Names] = Field(default_factory=dict)
     """Model input to its column, or its columns in order; `f*` is a pattern. Default: the column of the same name."""
-    constants: dict[str, bool | int | float | str | list[Any]] = Field(default_factory=dict)
+    constants: dict[str, Constant] = Field(default_factory=dict)
     """Model input to a value that is the same for every row. A single number fills a whole tensor."""
     text: TextOptions | None = None
     """Feed the model tokenized text."""

@@ -5,9 +5,12 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from ruamel.yaml import YAML
 
 from batchinfer.jobs import Job, SpecError
 from batchinfer.jobs.job_file import MAX_BYTES
+
+from .conftest import save_model
 
 PATHS = "input: rows.csv\nmodel: m.onnx\noutput: scores/\n"
 ALIAS_BOMB = "a0: &a0 [x]\n" + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i}, ' * 9}]\n" for i in range(12))
@@ -182,3 +185,63 @@ def test_any_document_gives_a_job_or_a_spec_error(load, fields, key, value):
     except SpecError as error:
         outcome = str(error)
     assert outcome.startswith(("/", "--set"))
+
+
+@pytest.mark.parametrize(
+    ("empty", "plain"),
+    [
+        ("run: {workers: , max_rejected: , hang_seconds: ~}", "run: {}"),
+        ("output: {path: b, keep: }", "output: b"),
+        ("input: {path: a, quoted: , types: {id: }}", "input: a"),
+        ("model: {path: m, device: , plugins: , inputs: {x: }, constants: {c: }, text: }", "model: m"),
+        ("model: {path: m, text: {column: t, max_length: }}", "model: {path: m, text: {column: t}}"),
+        ("model: {path: m, image: {column: , mean: }}", "model: {path: m, image: {}}"),
+        ("model: {path: m, outputs: {y: {tensor: t, apply: }, z: }}", "model: {path: m, outputs: {y: t, z: z}}"),
+        ("steps: [{path: m, inputs: , image: {column: }}]", "model: {path: m, image: {}}"),
+    ],
+)
+def test_an_empty_key_has_its_default(load, folder, monkeypatch, empty, plain):
+    def job(line):
+        lines = {"input": "input: a", "output": "output: b", "model": "model: m"}
+        return "\n".join((lines | {line.partition(":")[0].replace("steps", "model"): line}).values())
+
+    monkeypatch.chdir(folder)
+    expected = load(job(plain))
+    assert load(job(empty)) == expected
+    assert Job(**YAML(typ="safe").load(job(empty))).options == expected
+
+
+def test_an_empty_override_restores_the_default(load):
+    assert load(PATHS + "run: {max_rejected: 3}", "run.max_rejected=", "model.device=null") == load(PATHS)
+
+
+def test_a_python_step_keeps_its_empty_arguments(load):
+    (step,) = load("input: a\noutput: b\nsteps: [{python: 'm:f', path: , more: {workers: }}]").steps
+    assert step.model_extra == {"path": None, "more": {"workers": None}}
+
+
+@pytest.mark.parametrize("override", ["run={workers:4}", "model={path: m, tolerance:0.1}", "input.types={id:int64}"])
+def test_a_key_that_is_empty_for_want_of_a_space_is_refused(load, override):
+    with pytest.raises(SpecError, match=r"\w:\w"):
+        load(PATHS, override)
+
+
+@pytest.mark.parametrize(
+    ("kind", "typed", "expected"),
+    [
+        ("int64", "16_000", [16000] * 2),
+        ("int64", "[0x1F, 0o17]", [31, 15]),
+        ("int64", "[+010, 1e3]", [10, 1000]),
+        ("int64", "9007199254740993", [9007199254740993] * 2),
+        ("double", "[-.5, 2.5E-1]", [-0.5, 0.25]),
+        ("double", "[-.inf, 1.]", [float("-inf"), 1]),
+        ("bool", "[True, no]", [True, False]),
+        ("string", "[007, true]", ["007", "true"]),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*finite")
+def test_a_constant_is_read_as_its_input_needs(tmp_path, kind, typed, expected):
+    graph = f"""g (float[N, 2] x, {kind}[2] c) => ({kind}[N, 2] y) {{ shape = Shape(x)  y = Expand(c, shape) }}"""
+    save_model(tmp_path / "m.onnx", graph)
+    (tmp_path / "job.yaml").write_text(f"input: a\noutput: b\nmodel: {{path: m.onnx, constants: {{c: {typed}}}}}")
+    assert Job.from_yaml(tmp_path / "job.yaml").score({"x": [[1.0, 2.0]]})["y"].to_pylist() == [expected]
