@@ -91,19 +91,22 @@ class Engine:
         self._bound[slot] = checked(data, self.model.types[slot])
 
     def run(self, inputs: Mapping[str, Any] | None = None) -> dict[str, Any]:
-        """Run on these inputs, or on those that are bound. The outputs are the caller's."""
+        """Run on these inputs, or on those that are bound. The outputs are the caller's.
+
+        If memory runs out, the RunError has a MemoryError as its cause.
+        """
         self._results = None
         if self._is_closed:
             raise RunError("This engine has been closed.")
         if not isinstance(inputs, Mapping | None):
             raise RunError(f"Expected a dict with the inputs {list(self.model.inputs)}, not {type(inputs).__name__}.")
-        if inputs is None:
-            return self._run()
         bound, self._bound = self._bound, dict(self._bound)
         try:
-            for name, data in inputs.items():
+            for name, data in (inputs or {}).items():
                 self.bind(name, data)
             return self._run()
+        except MemoryError as error:
+            raise RunError(str(error)) from error
         finally:
             self._bound = bound
 

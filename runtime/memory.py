@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from .errors import RunError
-
 ALIGNMENT = 64  # a vector load that straddles two cache lines costs double
 
 
@@ -20,7 +18,7 @@ def allocate(size_bytes: int, purpose: str) -> np.ndarray:
     try:
         spare = np.empty(size_bytes + ALIGNMENT, np.uint8)
     except (MemoryError, ValueError) as error:
-        raise RunError(f"Cannot allocate {size_bytes:,} bytes for {purpose}.") from error
+        raise MemoryError(f"Cannot allocate {size_bytes:,} bytes for {purpose}.") from error
     start = -spare.ctypes.data % ALIGNMENT
     return spare[start : start + size_bytes]
 

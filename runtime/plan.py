@@ -193,4 +193,4 @@ def type_of_data(data: Any) -> Value:
 
 def failure(step: Step, inputs: list[Value], error: Exception) -> RunError:
     shapes = ", ".join(show(value.shape) for value in inputs if value is not ABSENT)
-    return RunError(f"In {step}, with inputs of shape {shapes}: {error or type(error).__name__}")
+    return RunError(f"In {step}, with inputs of shape {shapes}: {str(error) or type(error).__name__}")
