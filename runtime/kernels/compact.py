@@ -10,7 +10,7 @@ from ..jit.values import Expr, Index, Pointer
 
 @dataclass(frozen=True, eq=False)
 class Compact(Pointer):
-    """Points to float16, or to bytes that stand for their distance from a zero point."""
+    """Points to float16 weights, or to bytes that stand for their distance from a zero point."""
 
     zero_point: int = 0
 
@@ -22,9 +22,6 @@ class Compact(Pointer):
             return self.view(self.dtype).load(at, mask, lanes=lanes).to(np.float32) - float(self.zero_point)
         bits = self.view(np.uint16).load(at, mask, np.float16(fill).view(np.uint16).item(), lanes=lanes)
         return bits.view(np.float16).to(np.float32)
-
-    def store(self, at: Index, value: Expr, mask: Expr | None = None) -> None:
-        self.view(np.uint16).store(at, value.to(np.float16).view(np.uint16), mask)
 
 
 def as_floats(pointer: Pointer, zero_point: int | None = None) -> Pointer:

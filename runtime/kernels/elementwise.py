@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
 from ..formula import Formula
 from ..graph import Node, Value
 from ..jit.function import Function
@@ -61,7 +59,7 @@ def _positions(
 
 
 def load_or_splat(f: Function, row: Pointer, step: Expr, i: Index, mask: Expr | None) -> Expr:
-    vector = f.variable(f.literal(0, f.floats.of(np.float32 if row.dtype == np.float16 else row.dtype)))
+    vector = f.variable(f.literal(0, f.floats.of(row.dtype)))
     with f.when(step == 0):
         vector.set(row[0])
     with f.when(step != 0):

@@ -1,10 +1,7 @@
 """What the tuned kernels share: writing a function for a node, and calling it."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
-
-import numpy as np
 
 from ..graph import ABSENT, Node, Value
 from ..jit.function import Function
@@ -22,7 +19,7 @@ class NodeFunction(Function):
         super().__init__(target)
         self.variable_inputs = [at for at, x in enumerate(node.inputs) if x.constant is None and x is not ABSENT]
         self._pointers = {node.inputs[at]: self.array(node.inputs[at].dtype) for at in self.variable_inputs}
-        self.outputs = [as_floats(self.array(value.dtype, written=True)) for value in node.outputs]
+        self.outputs = [self.array(value.dtype, written=True) for value in node.outputs]
 
     def input(self, value: Value, zero_point: int | None = None) -> Pointer:
         if value.constant is not None and value not in self._pointers:
@@ -44,12 +41,6 @@ class TunedKernel(Kernel):
         f = NodeFunction(node, target)
         self.emit(f, node)
         self.code, self.variable_inputs = f.compile(), f.variable_inputs
-        self.output_dtypes = [value.dtype for value in node.outputs]
-
-    def infer(self, inputs: list[Value]) -> list[Value]:
-        """To shape rules, a tensor that is only stored as float16 is float32."""
-        wide = [replace(x, dtype=np.dtype(np.float32)) if x.dtype == np.float16 else x for x in inputs]
-        return [replace(y, dtype=dtype) for y, dtype in zip(super().infer(wide), self.output_dtypes, strict=True)]
 
     def emit(self, f: NodeFunction, node: Node) -> None:
         raise NotImplementedError

@@ -1,13 +1,12 @@
 """A product with a constant weight, in any precision: what dense layers and convolutions have in common."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from ..jit.function import Function
 from ..jit.values import Expr, Index, Pointer
 from ..memory import round_up
 from .compact import Compact, as_floats
@@ -77,32 +76,16 @@ class PackedWeight:
         return stretches
 
 
-class Widened(Arithmetic):
-    """Plain float32, on rows that are converted from float16 once, and not for each panel."""
-
-    def __init__(self, weight: np.ndarray) -> None:
-        self.weight, self.depth = weight, len(weight)
-
-    def prepare_row(self, f: Function, stretches: Iterable[tuple[list[Pointer], Index]], out: Pointer) -> None:
-        done = f.variable(0)
-        for (start,), length in stretches:
-            for i, mask in f.vectors(length):
-                out.store(done.value + i, start.load(i, mask), mask)
-            done.set(done.value + length)
-
-
 def _arithmetic_for(x: Pointer, weight: np.ndarray, stretch: int, precision: str) -> Arithmetic | None:
     if len(weight) > 1:
         return None
-    if isinstance(x, Compact) and x.dtype != np.float16:
+    if isinstance(x, Compact):
         return WholeRow.of(weight[0], x.dtype, x.zero_point, x.f.target)
     if precision != "float32" and can_narrow(weight):
         if precision == "int16" and has_spare_adders(x.f.target):
             return PairedBlocks(weight[0], stretch, x.f.lanes)
         return Blocks(precision, weight[0], stretch, x.f.lanes)
-    if weight.dtype == np.float32:
-        return Paired.of(x.f, weight[0], stretch)
-    return Widened(weight[0]) if x.dtype == np.float16 else None
+    return Paired.of(x.f, weight[0], stretch) if weight.dtype == np.float32 else None
 
 
 def _rescaled(scales: Pointer, store: Store, row: Expr, column: Index, sums: Expr, mask: Expr | None) -> None:

@@ -2,12 +2,13 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from ..builder import GraphBuilder
+from ..constants import LimitError
 from ..debug import dump, is_switched_off
-from ..errors import ModelError
 from ..graph import Graph, Node, Value
 
 COMMUTATIVE = ("Add", "Mul")
@@ -16,7 +17,7 @@ COMMUTATIVE = ("Add", "Mul")
 class Op:
     """A tree of operators: a pattern to match, or a replacement to build.
 
-    In a pattern, a string names whatever is there, a number matches a constant near it, and `a|b` is either operator.
+    In a pattern, a string names whatever is there, a number matches an equal constant, and `a|b` is either operator.
     """
 
     def __init__(self, op: str, /, *inputs: Any, **attributes: Any) -> None:
@@ -51,15 +52,21 @@ def _match_all(
     elif isinstance(pattern, str):
         firsts = [(found | {pattern: value}, [])] if found.get(pattern, value) is value else []
     else:
-        firsts = [(found, [])] if is_near(value.scalar, pattern) else []
+        firsts = [(found, [])] if value.scalar == pattern else []
     for names, nodes in firsts:
         for all_names, more_nodes in _match_all(patterns[1:], values[1:], names):
             yield all_names, nodes + more_nodes
 
 
-def is_near(number: Any, wanted: float) -> bool:
-    """Within float32's rounding."""
-    return isinstance(number, int | float) and abs(number - wanted) <= 2e-7 * abs(wanted)
+@contextmanager
+def blaming(rule: Callable[..., Any], node: Node) -> Iterator[None]:
+    """Rewrites take a valid graph for granted, so on one, whatever they raise is our bug."""
+    try:
+        yield
+    except (LimitError, MemoryError):
+        raise
+    except Exception as error:
+        raise RuntimeError(f"Rewrite {rule.__name__} crashed at {node}: {type(error).__name__}: {error}") from error
 
 
 @dataclass(frozen=True)
@@ -85,7 +92,9 @@ class Rewrite:
         for pattern in self.patterns:
             for names, nodes in pattern.matches(node.output, {}):
                 offered = names | {"node": node, "graph": graph}
-                outcome = self.function(**{name: offered[name] for name in self.parameters & offered.keys()}) or outcome
+                arguments = {name: offered[name] for name in self.parameters & offered.keys()}
+                with blaming(self.function, node):
+                    outcome = self.function(**arguments) or outcome
                 if isinstance(outcome, Op | Value | list):
                     inner = (value for each in nodes[1:] for value in each.outputs)
                     shared = [value for value in inner if value.kept or not set(value.consumers) <= set(nodes)]
@@ -125,11 +134,9 @@ def _apply_first(rewrites: Sequence[Rewrite], node: Node, graph: Graph, declined
         if isinstance(outcome, Declined):
             declined.append(f"{rule.function.__name__} at {node}: {outcome.reason}")
         elif outcome is not None:
-            try:
+            with blaming(rule.function, node):
                 for old, new in zip(node.outputs, outcome if isinstance(outcome, list) else [outcome], strict=False):
                     graph.replace(old, _build(graph, new, node, old) if isinstance(new, Op) else new)
-            except ModelError as error:
-                raise ModelError(f"Rewriting {node} by {rule.function.__name__}: {error}") from error
             return True
     return False
 
@@ -143,6 +150,4 @@ def _build(graph: Graph, tree: Op, node: Node, old: Value) -> Value:
             value.producer.name = node.name
     if new.producer:
         new.name, new.quantization = old.name, new.quantization or old.quantization
-    if moved := new.made_by("Transpose"):
-        moved.inputs[0].is_half |= old.is_half
     return new

@@ -5,7 +5,7 @@ import numpy as np
 from ..builder import GraphBuilder
 from ..graph import ABSENT, Graph, Node, Value
 from ..kernel import all_float32
-from .driver import Op
+from .driver import Op, blaming
 from .requantize import centred, clipped_to
 
 _PRODUCT = Op("Mul", Op("Cast", Op("MatMulInteger", "q", "weight", "zero_point")), Op("Mul", "scale", "scales"))
@@ -18,16 +18,17 @@ def lower_dynamic_quantization(graph: Graph, *, per_row: bool) -> bool:
     """
     build, quantized, built = GraphBuilder(graph), {}, {}
     for node in graph.nodes:
-        if not (found := _match(node)):
-            continue
-        quantizer, integers, scales = found
-        if quantizer not in quantized:
-            quantized[quantizer] = _quantized_by_range(build, quantizer.inputs[0], per_row)
-        steps, scale, shift = quantized[quantizer]
-        exact = Op("Sub", Op("MatMul", steps, integers), Op("Mul", shift, integers.sum(axis=0)))
-        result = Op("Mul", exact, Op("Mul", scale, scales)).build(build, built)
-        result.name, graph.values[node.output.name] = node.output.name, result
-        graph.replace(node.output, result)
+        with blaming(lower_dynamic_quantization, node):
+            if not (found := _match(node)):
+                continue
+            quantizer, integers, scales = found
+            if quantizer not in quantized:
+                quantized[quantizer] = _quantized_by_range(build, quantizer.inputs[0], per_row)
+            steps, scale, shift = quantized[quantizer]
+            exact = Op("Sub", Op("MatMul", steps, integers), Op("Mul", shift, integers.sum(axis=0)))
+            result = Op("Mul", exact, Op("Mul", scale, scales)).build(build, built)
+            result.name, graph.values[node.output.name] = node.output.name, result
+            graph.replace(node.output, result)
     return bool(quantized)
 
 

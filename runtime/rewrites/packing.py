@@ -14,6 +14,7 @@ from ..debug import is_switched_off
 from ..dims import Dim, Shape
 from ..graph import Graph, Node, Value
 from ..operators.define import operator_of, shape_of
+from .driver import blaming
 from .first_token import along_last_axis, is_tokenwise, takes_first_token
 
 ATTENTION = "FusedAttention"
@@ -69,10 +70,11 @@ def pack_tokens(graph: Graph) -> list[str]:
     declined, seen = [], set()
     for node in graph.nodes:
         if node.op == ATTENTION and node not in seen and len(node.inputs) > 5 and not is_switched_off("pack_tokens"):
-            stack = Stack.around(node, graph)
-            seen.update(stack.nodes)
-            if reason := _pack(graph, stack):
-                declined.append(f"pack_tokens at {node}: {reason}")
+            with blaming(pack_tokens, node):
+                stack = Stack.around(node, graph)
+                seen.update(stack.nodes)
+                if reason := _pack(graph, stack):
+                    declined.append(f"pack_tokens at {node}: {reason}")
     return declined
 
 
@@ -113,7 +115,7 @@ def _rebuild(build: GraphBuilder, node: Node, packed: dict[Value, Value], starts
         inputs = [np.ravel(x.constant) if x.constant is not None and x.rank == 3 else x for x in inputs]
     results = build.ops(node.op, *inputs, outputs=len(node.outputs), **along_last_axis(node))
     assert results[0].producer
-    results[0].producer.name, results[0].is_half = node.name, node.output.is_half
+    results[0].producer.name = node.name
     return results
 
 
