@@ -4,7 +4,14 @@ from typing import Any
 
 from pydantic import ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from .base import Options, Percentage
+from .base import Names, Options, Percentage
+
+
+class StepRunOptions(Options):
+    """How a Python step runs."""
+
+    ignore_files: Names = Field(default_factory=list)
+    """Files, folders or patterns that its arguments name and that may change between submits, such as a log."""
 
 
 class PythonOptions(Options):
@@ -14,6 +21,8 @@ class PythonOptions(Options):
 
     python: Any
     """`module:name`, or the object itself."""
+    run: StepRunOptions = Field(default_factory=StepRunOptions)
+    """How it runs. This key is not passed to the step."""
 
 
 class RunOptions(Options):
@@ -26,4 +35,6 @@ class RunOptions(Options):
     max_rejected: NonNegativeInt | Percentage = Field(default=0, union_mode="left_to_right")
     """How many rows may be rejected in a job that succeeds: a count, or a share such as `1%`."""
     hang_seconds: PositiveFloat = 60
-    """How long a worker may be overdue before it is replaced."""
+    """How long an overdue worker may use no CPU before it is replaced."""
+    compute_seconds: PositiveFloat = 3600
+    """How long an overdue worker may go on computing before it is replaced."""

@@ -1,0 +1,29 @@
+"""How many CPUs this process may use."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+
+def usable_cpus(root: Path = Path("/")) -> int:
+    """The least of its affinity and its cgroups' quotas. macOS has neither."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, min([allowed, *_quotas(root)]))
+
+
+def _quotas(root: Path) -> Iterator[int]:
+    """A group is bound by those above it too. A container may see its own at the top, whatever its name."""
+    memberships = root / "proc/self/cgroup"
+    for line in memberships.read_text().splitlines() if memberships.exists() else ():
+        _, controllers, name = line.split(":", 2)
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        mount, files = ("cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]) if controllers else ("", ["cpu.max"])
+        group = Path(name.lstrip("/"))
+        for folder in (group, *group.parents):
+            with suppress(OSError, ValueError):  # no limit is written as `max`, or as -1
+                words = " ".join((root / "sys/fs/cgroup" / mount / folder / file).read_text() for file in files)
+                quota, period = map(int, words.split())
+                if quota > 0:
+                    yield quota // period
