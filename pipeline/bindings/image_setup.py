@@ -1,8 +1,9 @@
 """Works out how images must be prepared, and puts their scaling and layout in front of the graph."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence, Set
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from pathlib import Path
 
 import numpy as np
 
@@ -13,8 +14,8 @@ from ..storage import fetch
 from .graphs import sizes
 from .images import ImageFeed, Transform
 from .matching import listed
-from .model_files import find_beside
-from .preprocessor import read_preprocessor
+from .model_files import find_beside, read_config
+from .preprocessor import Preprocessor, find_preprocessor
 
 FLOAT32 = 1  # ONNX's number for the type
 
@@ -34,42 +35,81 @@ def set_up_image(options: ImageOptions, model_path: str, graph: Graph, free: Seq
     channels = size.get("C", 1) or 3
     if channels not in (1, 3):
         raise SpecError(f"model.image gives 1 or 3 channels, but the model takes {target}.")
-    transform = replace(_transform(options, model_path), grey=channels == 1)
-    if (height := size["H"]) and (width := size["W"]):
-        transform = _fitted(transform, (height, width))
-    if not {len(transform.mean), len(transform.std)} <= {1, channels}:
-        raise SpecError(f"model.image: mean and std need one value, or one for each of {channels} channels.")
-    if target.dtype is None or target.dtype.kind != "f":
-        is_normalised = (transform.mean, transform.std) != (Transform.mean, Transform.std)
-        if target.dtype not in (np.uint8, np.int8) or is_normalised:
-            raise SpecError(
-                f"model.image can normalise only floats, and give bytes as they are. The model takes {target}."
-            )
-        transform = replace(transform, scale=1.0, mean=(128.0 if target.dtype == np.int8 else 0.0,))
-    description = f"{target.name}: {axes} from the images in {options.column!r}"
-    pixels = _put_in_front(graph, target, axes, transform)
-    return ImageFeed([options.column], pixels.name, transform, folder, f"{description}, {_describe(transform)}")
-
-
-def _transform(options: ImageOptions, model_path: str) -> Transform:
-    """Keys in the job file override the preprocessor's."""
-    given: dict[str, Any] = options.model_dump(exclude={"column", "preprocessor"}, exclude_none=True)
+    stated = options.model_dump(exclude={"column", "preprocessor"}, exclude_none=True)
     if isinstance(options.crop, int):
-        given["crop"] = options.crop, options.crop
-    given |= {key: tuple(given[key]) for key in ("mean", "std") if key in given}
+        stated["crop"] = options.crop, options.crop
+    stated |= {key: tuple(stated[key]) for key in ("mean", "std") if key in stated}
+
+    def settle(defaults: Transform) -> Transform:
+        return _fitted(replace(defaults, **stated, grey=channels == 1), target, size["H"], size["W"])
+
+    transform, followed = _follow(options, model_path, stated.keys(), settle)
+    description = f"{target.name}: {axes} from the images in {options.column!r}, {_describe(transform)}"
+    corrections = {}
+    if followed:
+        description += f" (following {followed.name})"
+        with suppress(SpecError):  # format 1 had no such job
+            former = settle(_former_defaults(options, model_path, stated.keys()))
+            if _effect(former, stated.keys()) == _effect(transform, stated.keys()):
+                transform = former
+            else:
+                corrections["image preparation"] = f"images are now prepared as {followed.name} says"
+    pixels = _put_in_front(graph, target, axes, transform)
+    return ImageFeed([options.column], pixels.name, transform, folder, description, corrections)
+
+
+def _follow(
+    options: ImageOptions, model_path: str, stated: Set[str], settle: Callable[[Transform], Transform]
+) -> tuple[Transform, Path | None]:
+    """The transform, and the file that gave what the job does not state."""
+    if options.preprocessor is False:
+        return settle(Transform()), None
+    path = fetch(options.preprocessor) if options.preprocessor else find_preprocessor(model_path)
+    try:
+        return settle(Preprocessor(read_config(path), model_path).transform() if path else Transform()), path
+    except SpecError as error:
+        if not path:
+            raise
+        if not options.preprocessor and stated >= {"resize", "resample", "mean", "std"}:
+            return settle(Transform()), None
+        raise SpecError(
+            f"Cannot follow {path}: {error} To do without that file, set `preprocessor: false` under model.image, "
+            "with the resize, crop, resample, mean and std that the model was trained with."
+        ) from error
+
+
+def _former_defaults(options: ImageOptions, model_path: str, stated: Set[str]) -> Transform:
+    """Those that outputs of format 1 were scored with."""
     if options.preprocessor:
         path = fetch(options.preprocessor)
     else:
-        path = None if given else find_beside("preprocessor_config.json", model_path)
-    return replace(read_preprocessor(path) if path else Transform(), **given)
+        path = None if stated else find_beside("preprocessor_config.json", model_path)
+    return Preprocessor(read_config(path), model_path).at_face_value() if path else Transform()
 
 
-def _fitted(transform: Transform, size: tuple[int, int]) -> Transform:
-    if transform.size is None:
-        return replace(transform, crop=size) if transform.resize else replace(transform, resize=size)
-    if transform.size != size:
-        raise SpecError(f"model.image gives images of {list(transform.size)}, but the model takes {list(size)}.")
-    return transform
+def _effect(transform: Transform, stated: Set[str]) -> Transform:
+    """Equal for transforms that give the same pixels. A job that states both sizes may have its crop either way."""
+    rounds_down = transform.crop_rounds_down and bool(transform.crop) and not stated >= {"resize", "crop"}
+    mean, std = (values * (3 // len(values)) for values in (transform.mean, transform.std))
+    return replace(transform, crop_rounds_down=rounds_down, mean=mean, std=std)
+
+
+def _fitted(transform: Transform, target: Value, height: int | None, width: int | None) -> Transform:
+    if height and width:
+        size = height, width
+        if transform.size is None:
+            transform = replace(transform, crop=size) if transform.resize else replace(transform, resize=size)
+        elif transform.size != size:
+            raise SpecError(f"model.image gives images of {list(transform.size)}, but the model takes {list(size)}.")
+    channels = 1 if transform.grey else 3
+    if not {len(transform.mean), len(transform.std)} <= {1, channels}:
+        raise SpecError(f"model.image: mean and std need one value, or one for each of {channels} channels.")
+    if target.dtype is not None and target.dtype.kind == "f":
+        return transform
+    is_normalised = (transform.mean, transform.std) != (Transform.mean, Transform.std)
+    if target.dtype not in (np.uint8, np.int8) or is_normalised:
+        raise SpecError(f"model.image can normalise only floats, and give bytes as they are. The model takes {target}.")
+    return replace(transform, scale=1.0, mean=(128.0 if target.dtype == np.int8 else 0.0,))
 
 
 def _put_in_front(graph: Graph, target: Value, axes: str, transform: Transform) -> Value:
@@ -94,7 +134,7 @@ def _put_in_front(graph: Graph, target: Value, axes: str, transform: Transform) 
 
 
 def _describe(transform: Transform) -> str:
-    steps = ["upright", "grey" if transform.grey else "RGB"]
+    steps = ["upright", "grey" if transform.grey else "BGR" if transform.bgr else "RGB"]
     if transform.resize:
         size = f"a shorter side of {transform.resize}" if isinstance(transform.resize, int) else list(transform.resize)
         steps.append(f"resized ({transform.resample}) to {size}")

@@ -1,7 +1,6 @@
 """Image files as uint8 pixels, [rows, height, width, channels]."""
 
-import io
-import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from ..errors import SpecError
-from ..storage import Location
+from ..sources.formats.images import MAX_IMAGE_BYTES, without_path
+from ..storage import Location, read_objects
 from .arrays import decoded
 from .calls import Loaded, Rows, Tensors
 from .scored import Notes
@@ -17,14 +17,8 @@ from .scored import Notes
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "TIFF", "BMP")
-MAX_PIXELS = 120_000_000
-MAX_FILE_BYTES = 1 << 30
+MAX_PREPARED_PIXELS = 64_000_000
 CALL_PIXELS = 16 * 224 * 224
-
-
-class BadImageError(Exception):
-    """This row's image cannot be used, however often it is tried."""
 
 
 @dataclass(frozen=True)
@@ -43,56 +37,35 @@ class Transform:
     on_white: bool = False
     """Whether transparency shows a white ground, or is dropped."""
     grey: bool = False
+    bgr: bool = field(default=False, repr=False)
+
+    def __str__(self) -> str:
+        """As stored fingerprints have it."""
+        return f"{self!r}, BGR" if self.bgr else repr(self)
 
     @property
     def size(self) -> tuple[int, int] | None:
         return self.crop or (None if isinstance(self.resize, int) else self.resize)
 
-    def pixels(self, data: bytes) -> np.ndarray:
+    def pixels(self, image: "Image") -> np.ndarray:
         from PIL.Image import Resampling
 
-        image = self._decode(data)
         if self.resize:
-            size = self.resize
-            width, height = (
-                [size * side // min(image.size) for side in image.size] if isinstance(size, int) else size[::-1]
-            )
-            _check_size(width, height)
-            image = image.resize((width, height), Resampling[self.resample.upper()])
+            image = image.resize(self.resized(*image.size), Resampling[self.resample.upper()])
         if self.crop:
             height, width = self.crop
             margins = image.width - width, image.height - height
             left, top = (margin // 2 if self.crop_rounds_down else round(margin / 2) for margin in margins)
             image = image.crop((left, top, left + width, top + height))
-        return np.atleast_3d(np.asarray(image))
+        pixels = np.atleast_3d(np.asarray(image if self.grey or image.mode == "RGB" else image.convert("RGB")))
+        return pixels[..., ::-1] if self.bgr else pixels
 
-    def _decode(self, data: bytes) -> "Image":
-        from PIL import Image, ImageOps, UnidentifiedImageError
-
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                image = Image.open(io.BytesIO(data), formats=FORMATS)
-                _check_size(*image.size)
-                ImageOps.exif_transpose(image, in_place=True)
-                if image.mode.startswith("I;16"):  # Pillow would clip, not scale
-                    image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-                elif image.mode in ("I", "F"):
-                    raise BadImageError("its signed or 32-bit samples have no agreed range")
-                if self.on_white and image.has_transparency_data:
-                    image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-                mode = "L" if self.grey else "RGB"
-                return image if image.mode == mode else image.convert(mode)
-        except UnidentifiedImageError as error:
-            raise BadImageError(f"it is not one of {', '.join(FORMATS)}") from error
-        except Image.DecompressionBombError as error:
-            raise BadImageError(f"it is over the limit of {MAX_PIXELS:,} pixels") from error
-        except (OSError, ValueError, SyntaxError, EOFError) as error:
-            raise BadImageError(error) from error
-
-
-def _check_size(width: int, height: int) -> None:
-    if width * height > MAX_PIXELS:
-        raise BadImageError(f"{width} x {height} is over the limit of {MAX_PIXELS:,} pixels")
+    def resized(self, width: int, height: int) -> tuple[int, int]:
+        """Width and height. Without a resize, those of what the model gets."""
+        if isinstance(self.resize, int):
+            return self.resize * width // min(width, height), self.resize * height // min(width, height)
+        height, width = self.resize or self.crop or (height, width)
+        return width, height
 
 
 @dataclass
@@ -110,38 +83,58 @@ class ImageFeed:
         return [self.description]
 
     def load(self, batch: pa.RecordBatch, notes: Notes) -> Loaded:
+        from .image_files import BadImageError  # only jobs with images load Pillow
+
         [name], images = self.columns, {}
         shapes = np.ones((len(batch), 2), np.int64)
-        for row, cell in enumerate(decoded(batch.column(name)).to_pylist()):
-            if isinstance(cell, dict):  # as Hugging Face's datasets store images
-                cell = cell["bytes"] or cell.get("path")
-            if cell is None:
+        for row, content in enumerate(self._contents(decoded(batch.column(name)).to_pylist())):
+            if content is None:
                 notes.count(name, "nulls", np.array([row]))
                 notes.errors.setdefault(row, f"the image in {name!r} is null")
-                continue
-            try:
-                images[row] = self.transform.pixels(self._read(cell))
+            elif isinstance(content, str):
+                notes.errors.setdefault(row, f"cannot read the image in {name!r}: {content}")
+            else:
+                try:
+                    images[row], has_more_frames = self._prepare(content)
+                except BadImageError as error:
+                    notes.errors.setdefault(row, f"cannot decode the image in {name!r}: {error}")
+                    continue
                 shapes[row] = images[row].shape[:2]
-            except BadImageError as error:
-                what = repr(cell[:200]) if isinstance(cell, str) else f"in {name!r}"
-                notes.errors.setdefault(row, f"cannot decode the image {what}: {error}")
+                if has_more_frames:
+                    notes.count(name, "frames", np.array([row]))
 
         def take(rows: Rows) -> Tensors:
             return {self.input_name: np.stack([images[row] for row in np.arange(len(batch))[rows].tolist()])}
 
         return Loaded(take, CALL_PIXELS / shapes.prod(axis=1), shapes)
 
-    def _read(self, cell: Any) -> bytes:
-        if not isinstance(cell, str):
-            return cell
+    def _contents(self, cells: list[Any]) -> Iterator[bytes | str | None]:
+        """Each one's bytes, or why it has none. A reason never quotes a path, whose column may not be kept."""
+        # Hugging Face's datasets store images as structs.
+        cells = [cell["bytes"] or cell.get("path") if isinstance(cell, dict) else cell for cell in cells]
+        cells = [self._locate(cell) if isinstance(cell, str) else cell for cell in cells]
+        fetched = read_objects((cell for cell in cells if isinstance(cell, Location)), MAX_IMAGE_BYTES)
+        for cell in cells:
+            match next(fetched) if isinstance(cell, Location) else cell:
+                case FileNotFoundError() if cell.is_local:
+                    yield f"there is no such file (relative paths start at {self.folder})"
+                case OSError() as error:
+                    yield without_path(error)
+                case content:
+                    yield content
+
+    def _locate(self, path: str) -> Location | OSError:
         try:
-            location = Location.parse(cell if "://" in cell or cell.startswith("/") else f"{self.folder}/{cell}")
-            info = location.info()
-        except (SpecError, ValueError) as error:
-            raise BadImageError(error) from error
-        if not info.is_file:
-            raise BadImageError(f"there is no such file (relative paths start at {self.folder})")
-        if info.size > MAX_FILE_BYTES:
-            raise BadImageError(f"the file is over the limit of {MAX_FILE_BYTES:,} bytes")
-        with location.fs.open_input_file(location.path) as file:
-            return file.read()
+            return Location.parse(path if "://" in path or path.startswith("/") else f"{self.folder}/{path}")
+        except SpecError:
+            return OSError("it is not a valid local path, s3://BUCKET/KEY or gs://BUCKET/KEY")
+
+    def _prepare(self, data: bytes) -> tuple[np.ndarray, bool]:
+        """The pixels, and whether the file has further frames."""
+        from .image_files import check_size, decode
+
+        def check(width: int, height: int) -> None:
+            check_size(*self.transform.resized(width, height), MAX_PREPARED_PIXELS, "its size for the model")
+
+        image, has_more_frames = decode(data, self.transform.grey, self.transform.on_white, check)
+        return self.transform.pixels(image), has_more_frames

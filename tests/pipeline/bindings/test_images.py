@@ -1,5 +1,4 @@
 import io
-import json
 
 import numpy as np
 import pyarrow as pa
@@ -34,32 +33,6 @@ def test_resizing_cropping_and_normalising_are_torchvisions(bench):
     np.testing.assert_allclose(found, planes(expected, mean, std), atol=1e-5)
 
 
-@pytest.mark.parametrize(
-    ("config", "size", "box", "resample"),
-    [
-        pytest.param({"size": 8}, (8, 8), (0, 0, 8, 8), 2, id="vit"),
-        pytest.param({"size": 8, "crop_pct": 0.7, "resample": 3}, (15, 11), (3, 1, 11, 9), 3, id="convnext"),
-        pytest.param(
-            {"image_processor_type": "BitImageProcessor", "size": {"shortest_edge": 11}, "crop_size": 8},
-            (15, 11),
-            (3, 1, 11, 9),
-            3,
-            id="dinov2",
-        ),
-    ],
-)
-def test_the_preprocessor_config_beside_the_model_is_followed(bench, config, size, box, resample):
-    (bench.folder / "preprocessor_config.json").write_text(json.dumps(config | {"image_mean": 0.4, "image_std": 0.3}))
-    [found] = pixels(bench, [encoded(PHOTO)])
-    np.testing.assert_allclose(found, planes(PHOTO.resize(size, resample).crop(box), 0.4, 0.3), atol=1e-5)
-
-
-def test_an_unknown_processor_is_not_guessed_at(bench):
-    (bench.folder / "preprocessor_config.json").write_text('{"image_processor_type": "DonutImageProcessor"}')
-    with pytest.raises(SpecError, match="DonutImageProcessor"):
-        pixels(bench, [encoded(PHOTO)])
-
-
 def test_a_size_that_the_model_cannot_take_is_refused(bench):
     with pytest.raises(SpecError, match=r"\[9, 9\], but the model takes \[8, 8\]"):
         pixels(bench, [encoded(PHOTO)], crop=9)
@@ -87,14 +60,6 @@ def test_images_of_different_sizes_keep_their_order(bench):
         np.testing.assert_allclose(found, planes(image), atol=1e-6)
 
 
-@pytest.mark.parametrize("format", ["PNG", "TIFF", "WEBP"])
-def test_a_rotated_photo_matches_its_upright_twin(bench, format):
-    exif = Image.Exif()
-    exif[274] = 6
-    rotated = encoded(PHOTO.transpose(Image.Transpose.ROTATE_90), format, exif=exif, lossless=True)
-    np.testing.assert_array_equal(*pixels(bench, [rotated, encoded(PHOTO)]))
-
-
 def test_every_mode_and_format_gives_the_same_mid_grey(bench):
     grey, deep = Image.new("RGB", (8, 8), (128, 128, 128)), Image.fromarray(np.full((8, 8), 32768, np.uint16))
     cells = [encoded(grey.convert(mode)) for mode in ("L", "LA", "RGBA")] + [encoded(grey.quantize())]
@@ -113,13 +78,19 @@ def test_paths_and_hugging_face_structs_are_read(bench):
 
 def test_bad_images_are_rejected_with_their_reasons(bench):
     bench.save("g (float[N,3,8,8] x) => (float[N,3,8,8] y) { y = Neg(x) }")
-    giant, sliver = (encoded(Image.new("1", size)) for size in [(12_000, 11_000), (1, 20_000)])
+    giant, sliver = (encoded(Image.new("1", size)) for size in [(16_000, 16_000), (1, 20_000)])
     cells = [encoded(PHOTO, "JPEG")[:900], None, encoded(PHOTO), b"text", giant, sliver]
     errors = bench.score({"image": cells}, image={"resize": 100}).errors
     reasons = {0: "truncated", 1: "null", 3: "not one of JPEG", 4: "over the limit", 5: "over the limit"}
     assert errors.keys() == reasons.keys()
     assert all(reasons[row] in errors[row] for row in errors)
-    assert "'gone.png': there is no such file" in bench.score({"image": ["gone.png"]}, image={}).errors[0]
+
+
+def test_a_file_of_several_pages_is_counted_as_often_as_it_comes(bench):
+    bench.save("g (float[N,3,8,8] x) => (float[N,3,8,8] y) { y = Neg(x) }")
+    fax = encoded(PHOTO, "TIFF", save_all=True, append_images=[PHOTO])
+    scored = bench.score({"image": [fax, encoded(PHOTO), fax]}, image={})
+    assert (scored.errors, scored.findings.rows) == ({}, {("image", "frames"): 2})
 
 
 def test_real_files_of_every_odd_kind_decode(bench, shared_data):
@@ -128,3 +99,24 @@ def test_real_files_of_every_odd_kind_decode(bench, shared_data):
     for turned in ("Landscape_3.jpg", "Landscape_6.jpg", "Landscape_8.jpg"):
         np.testing.assert_allclose(found[turned], found["Landscape_1.jpg"], atol=0.06)
     assert 0.3 < found["basn0g16.png"].mean() < 0.7
+
+
+def test_a_bad_path_is_rejected_without_being_quoted(bench, monkeypatch):
+    bench.save("g (float[N,3,8,8] x) => (float[N,3,8,8] y) { y = Neg(x) }")
+    monkeypatch.setattr("batchinfer.pipeline.bindings.images.MAX_IMAGE_BYTES", 10)
+    (bench.folder / "secret").mkdir()
+    (bench.folder / "secret.txt").write_text("notes")
+    PHOTO.save(bench.folder / "secret.png")
+    reasons = {
+        "secret.jpg": "no such file",
+        "secret": "not a regular file",
+        "secret.txt": "not one of JPEG",
+        "secret.png": "over the limit",
+        "secret.png/a": "Not a directory",
+        "secret\0": "no such file",
+        "secret://a": "not a valid",
+        "s3://secret@bucket/a": "not a valid",
+    }
+    errors = bench.score({"image": list(reasons)}, image={}).errors
+    for row, reason in enumerate(reasons.values()):
+        assert reason in errors[row] and "secret" not in errors[row]
