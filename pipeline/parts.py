@@ -1,6 +1,7 @@
 """Part files: the task that asks for one, its name and footer, and how it is written."""
 
 import json
+import math
 import re
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -71,6 +72,8 @@ class Task:
     verdict: str | None = None
     """Reject the rows for this reason, unscored."""
     choices: Choices = field(default_factory=dict)
+    most_rows: float = math.inf
+    """In one call to the steps, once memory has run short."""
 
 
 @dataclass(frozen=True)
@@ -94,6 +97,8 @@ class Staged:
     worker: str = ""
     guards: Guards = field(default_factory=dict)
     """The precisions that it was scored in, and what their checks found."""
+    tracebacks: dict[str, str] = field(default_factory=dict)
+    """What to show of the errors that users' code raised, by their type and place."""
 
 
 class PartWriter:
