@@ -2,6 +2,7 @@
 
 import heapq
 import math
+from bisect import insort
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -45,7 +46,11 @@ class Shard:
 
 
 class Backlog:
-    """Shards are cut only when a worker wants one, so memory does not grow with their number."""
+    """Shards are cut only when a worker wants one, so memory does not grow with their number.
+
+    A file that nobody has counted is cut only at rows that have been seen. Either one worker takes all of it, and
+    stops early if it is long, or a streamer reads it. What a worker leaves also goes to a streamer.
+    """
 
     def __init__(self, layout: Layout, gaps: Iterable[Span]) -> None:
         self.layout = layout
@@ -93,7 +98,10 @@ class Backlog:
         shard = heapq.heappop(self._ready)
         self.rows -= shard.rows
         self.chunks_ready -= shard.chunk is not None
-        taken = Span(shard.span.start, self._cut(shard, rows))
+        taken = Span(shard.span.start, self._cut(shard, rows, workers))
+        if self._needs_streamer(shard, taken.stop):
+            self._add_unread(shard, shard.span)
+            return self.take(workers, idle=idle)
         self.add_rest(shard, taken.stop)
         return replace(shard, span=taken, rows=self.layout.rows(taken))
 
@@ -103,17 +111,14 @@ class Backlog:
 
     def add(self, like: Shard, span: Span) -> None:
         """Queue `span`, with the history of the shard that it came from."""
-        streamed = like.chunk is None and self.layout.skip_seconds(span.start) > MAX_SKIP_SECONDS
-        stop = min(span.stop, self.layout.unit(span.start).stop) if streamed else span.stop
-        shard = replace(like, span=Span(span.start, stop), rows=self.layout.rows(Span(span.start, stop)))
-        if streamed:
-            self.unread = sorted([*self.unread, shard])
-        else:
-            heapq.heappush(self._ready, shard)
+        layout = self.layout
+        if like.chunk is None and (layout.is_unsure(span.start) or layout.skip_seconds(span.start) > MAX_SKIP_SECONDS):
+            self._add_unread(like, span)
+            return
+        shard = replace(like, span=span, rows=layout.rows(span))
+        heapq.heappush(self._ready, shard)
         self.rows += shard.rows
         self.chunks_ready += shard.chunk is not None
-        if stop < span.stop:
-            self.add(like, Span(stop, span.stop))
 
     def add_rest(self, shard: Shard, reached: Position) -> None:
         if reached < shard.span.stop:
@@ -121,9 +126,10 @@ class Backlog:
 
     def add_chunk(self, shard: Shard, chunk: Chunk) -> None:
         start, stop = chunk.span
-        if stop.file > start.file:
+        if stop != Position(start.file, start.row + chunk.rows):
             self.layout.learn_rows(start.file, start.row + chunk.rows)
-        self.add(replace(shard, chunk=chunk), chunk.span)
+            stop = shard.span.stop
+        self.add(replace(shard, chunk=chunk), Span(shard.span.start, stop))
         self.add_rest(replace(shard, failures=0), stop)
 
     def add_failed(self, shard: Shard, cause: Exception) -> None:
@@ -152,22 +158,42 @@ class Backlog:
         more = f" and the next {others:,} files" if others else ""
         return f"{self.layout.files[span.start.file].name} from row {span.start.row:,}{more}"
 
-    def _cut(self, shard: Shard, rows: int) -> Position:
+    def _needs_streamer(self, shard: Shard, cut: Position) -> bool:
+        return shard.chunk is None and self.layout.is_unsure(cut) and cut != shard.span.stop
+
+    def _add_unread(self, like: Shard, span: Span) -> None:
+        """Leave the span's first unit to a streamer."""
+        first = Span(span.start, self.layout.unit_stop(span))
+        shard = replace(like, span=first, rows=self.layout.rows(first))
+        insort(self.unread, shard)
+        self.rows += shard.rows
+        self.add_rest(replace(like, span=span), first.stop)
+
+    def _cut(self, shard: Shard, rows: int, workers: int) -> Position:
         """Until the cost is known, a large row group goes whole: its worker will stop early if the model is slow."""
         layout = self.layout
         cut = layout.cut(shard.span, rows)
         if shard.chunk or cut == shard.span.stop:
             return cut
-        rest = Span(cut, min(layout.unit(cut).stop, shard.span.stop))
+        rest = Span(cut, layout.unit_stop(Span(cut, shard.span.stop)))
         rows = layout.rows(rest)
-        is_wasteful = WORK_PER_SKIP * layout.skip_seconds(cut) > max(self.seconds_for(rows), TAIL_SECONDS / 2)
+        waste = WORK_PER_SKIP * layout.skip_seconds(cut)
+        if layout.is_unsure(cut):
+            if rows < self.rows / (2 * workers):  # the other workers have enough to do
+                return rest.stop
+            waste = max(waste, FIRST_SECONDS)  # a streamer has to start
+        is_wasteful = waste > max(self.seconds_for(rows), TAIL_SECONDS / 2)
         return rest.stop if is_wasteful and rows * layout.files[cut.file].bytes_per_row <= MAX_UNCUT_BYTES else cut
 
     def _split(self, shard: Shard) -> None:
         start, stop = shard.span
         for _ in range(SPLIT_WAYS - 1):
             cut = self.layout.cut(Span(start, stop), math.ceil(shard.rows / SPLIT_WAYS))
-            if cut < stop:
+            if self._needs_streamer(shard, cut):
+                cut = self.layout.unit_stop(Span(start, stop))
+                self._add_unread(shard, Span(start, cut))
+                start = cut
+            elif cut < stop:
                 self.add(shard, Span(start, cut))
                 start = cut
         self.add_rest(shard, start)

@@ -49,7 +49,8 @@ class ShardRows:
         raise AssertionError("that row has not been read")
 
     def _read(self, reader: Reader, streamed: Iterable[pa.RecordBatch] | None) -> Iterator[pa.RecordBatch]:
-        for _, file, start, stop in self._pieces:
+        files = reader.fetch_ahead([piece.file for piece in self._pieces])
+        for (_, _, start, stop), file in zip(self._pieces, files, strict=True):
             self._counts.append(0)
             for batch in reader.read(file, start, stop) if streamed is None else streamed:
                 self._counts[-1] += len(batch)

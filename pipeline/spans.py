@@ -58,17 +58,27 @@ class Layout:
         return Position(number, row - self._offsets[number])
 
     def learn_rows(self, number: int, rows: int) -> None:
-        self._counted[number] = rows
+        """That a file has at most so many."""
+        self._counted[number] = min(rows, self._counted.get(number, rows))
+
+    def first_row(self, span: Span) -> Position:
+        """The span's start, moved past any files with no rows. Those ride with a neighbour, and make no empty part."""
+        number = bisect_right(self._offsets, self._offsets[span.start.file]) - 1
+        return min(max(span.start, Position(number)), span.stop)
+
+    def is_unsure(self, place: Position) -> bool:
+        """Whether it is inside a file that had not been counted, so that it may lie past the end."""
+        return place.row > 0 and self.files[place.file].rows is None and self.files[place.file].estimated_rows > 0
 
     def rows(self, span: Span) -> int:
         """An estimate, unless it is below two: a file of unknown length is never taken to be nearly over."""
-        start, stop = span
+        start, stop = self.first_row(span), span.stop
         if start.file == stop.file:
-            return stop.row - start.row
+            return max(min(stop.row, self._counted.get(stop.file, stop.row)) - start.row, 0)
         return self._rows_from(start) + self._offsets[stop.file] - self._offsets[start.file + 1] + stop.row
 
     def pieces(self, span: Span) -> Iterator[Piece]:
-        for number in span.files:
+        for number in (number for number in span.files if self.files[number].estimated_rows):
             start = span.start.row if number == span.start.file else 0
             yield Piece(number, self.files[number], start, span.stop.row if number == span.stop.file else None)
 
@@ -76,15 +86,22 @@ class Layout:
         """A place after the span's start and about `rows` from it; by preference, one where a read starts cheaply."""
         if self.rows(span) <= 1.25 * rows:
             return span.stop
-        number, row = span.start.file, span.start.row + rows
-        if number < span.stop.file and (beyond := rows - self._rows_from(span.start)) >= 0:
+        start = self.first_row(span)
+        number, row = start.file, start.row + rows
+        if number < span.stop.file and (beyond := rows - self._rows_from(start)) >= 0:
             offset = self._offsets[number + 1] + beyond
             number = min(bisect_right(self._offsets, offset) - 1, span.stop.file)
             row = offset - self._offsets[number]
         place = Position(number, row)
         before, after = self.unit(place)
         distance, nearest = min((row - before.row, before), (self.rows(Span(place, after)), after))
-        return nearest if distance <= rows // 2 and nearest <= span.stop else place
+        if distance <= rows // 2 and nearest <= span.stop:
+            return self.first_row(Span(nearest, span.stop))
+        return before if self.is_unsure(place) and number > start.file else place
+
+    def unit_stop(self, span: Span) -> Position:
+        """Where the span's first unit ends."""
+        return self.first_row(Span(self.unit(self.first_row(span)).stop, span.stop))
 
     def unit(self, place: Position) -> Span:
         """The rows around `place` that can only be read from their first: a row group, or a whole text file."""
@@ -108,6 +125,6 @@ class Layout:
     def _rows_from(self, place: Position) -> int:
         file = self.files[place.file]
         rows = self._counted.get(place.file, file.rows)
-        if rows is None:
+        if rows is None and file.estimated_rows:
             return max(file.estimated_rows - place.row, place.row // 8, 2)
-        return max(rows - place.row, 0)
+        return max((rows or 0) - place.row, 0)

@@ -31,6 +31,7 @@ class InputFile:
     rows: int | None = None
     """None where only reading the whole file can tell."""
     estimated_rows: int = 0
+    """Zero only for a file that surely has none."""
     bytes_per_row: float = 0
     """Roughly, in memory, over all columns."""
     seek_rows: tuple[int, ...] | None = (0,)
@@ -130,6 +131,10 @@ class Format(ABC):
     @abstractmethod
     def read(self, file: InputFile, request: Request, start: int, stop: int | None) -> Iterator[Chunk]:
         """The rows from `start`, one of the file's `seek_rows`, to `stop` or beyond."""
+
+    def fetch_ahead(self, files: Sequence[InputFile], request: Request) -> Iterable[InputFile]:
+        """The files, about to be read in this order. A format of small files may fetch several at once."""
+        return files
 
     def settle(self, type: pa.DataType) -> pa.DataType:
         """The type to give a column, or a part of one, once every file has been probed."""

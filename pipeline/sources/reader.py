@@ -1,7 +1,7 @@
 """The rows of any input file, as batches of one schema."""
 
 from bisect import bisect_right
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import pyarrow as pa
 
@@ -47,6 +47,9 @@ class Reader:
             known=stored,
             keeps_all=keeps_all,
         )
+
+    def fetch_ahead(self, files: Sequence[InputFile]) -> Iterable[InputFile]:
+        return self._format.fetch_ahead(files, self._request)
 
     def read(self, file: InputFile, start: int = 0, stop: int | None = None) -> Iterator[pa.RecordBatch]:
         """Those of the rows from `start` to before `stop` that the file has."""

@@ -122,18 +122,19 @@ def test_a_shard_that_is_slow_to_open_does_not_end_early_for_that(tmp_path, monk
     assert len(parts(tmp_path)) == 1
 
 
-@pytest.mark.parametrize("suffix", [".csv", ".parquet"])
-def test_a_file_that_cannot_be_split_is_read_once_and_shared_out(tmp_path, monkeypatch, suffix):
+@pytest.mark.parametrize(("suffix", "reads"), [(".csv", 1), (".parquet", 2)])
+def test_a_file_that_cannot_be_split_is_read_once_and_shared_out(tmp_path, monkeypatch, suffix, reads):
     pool, opened = LocalPool(monkeypatch), []
     monkeypatch.setattr(backlog.Backlog, "_shard_rows", lambda self, workers: 30_000)
     monkeypatch.setattr(reading, "CHUNK_BYTES", 1)
     monkeypatch.setattr(backlog, "MAX_SKIP_SECONDS", 0)
+    monkeypatch.setattr(backlog, "MAX_UNCUT_BYTES", 0)
     ids = write_files(tmp_path, [400_000], suffix)
     read = worker.Reader.read
     monkeypatch.setattr(worker.Reader, "read", lambda self, *place: opened.append(place) or read(self, *place))
     submit(job(tmp_path))
     assert_finished(tmp_path, ids)
-    assert len(opened) == 2, "once for the first shard, and once for all the others"
+    assert len(opened) == reads, "a row group's first shard needs no streamer"
     assert len(pool.tasks) > 10
 
 
