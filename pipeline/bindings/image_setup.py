@@ -35,7 +35,7 @@ def set_up_image(options: ImageOptions, model_path: str, graph: Graph, free: Seq
     channels = size.get("C", 1) or 3
     if channels not in (1, 3):
         raise SpecError(f"model.image gives 1 or 3 channels, but the model takes {target}.")
-    stated = options.model_dump(exclude={"column", "preprocessor"}, exclude_none=True)
+    stated = options.model_dump(exclude={"column", "preprocessor", "ignore_preprocessor"}, exclude_none=True)
     if isinstance(options.crop, int):
         stated["crop"] = options.crop, options.crop
     stated |= {key: tuple(stated[key]) for key in ("mean", "std") if key in stated}
@@ -62,7 +62,7 @@ def _follow(
     options: ImageOptions, model_path: str, stated: Set[str], settle: Callable[[Transform], Transform]
 ) -> tuple[Transform, Path | None]:
     """The transform, and the file that gave what the job does not state."""
-    if options.preprocessor is False:
+    if options.ignore_preprocessor:
         return settle(Transform()), None
     path = fetch(options.preprocessor) if options.preprocessor else find_preprocessor(model_path)
     try:
@@ -73,8 +73,8 @@ def _follow(
         if not options.preprocessor and stated >= {"resize", "resample", "mean", "std"}:
             return settle(Transform()), None
         raise SpecError(
-            f"Cannot follow {path}: {error} To do without that file, set `preprocessor: false` under model.image, "
-            "with the resize, crop, resample, mean and std that the model was trained with."
+            f"Cannot follow {path}: {error} To do without that file, set `ignore_preprocessor: true` under "
+            "model.image, with the resize, crop, resample, mean and std that the model was trained with."
         ) from error
 
 

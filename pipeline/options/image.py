@@ -12,8 +12,10 @@ class ImageOptions(Options):
 
     column: str = "image"
     """The column that holds each image's bytes or path."""
-    preprocessor: str | Literal[False] | None = None
-    """A Hugging Face file that gives the defaults of the keys below, or `false` for none. Default: the model's own."""
+    preprocessor: str | None = None
+    """A Hugging Face file that gives the defaults of the keys below. Default: the model's own."""
+    ignore_preprocessor: bool = False
+    """Whether to do without that file."""
     resize: PositiveInt | tuple[PositiveInt, PositiveInt] | None = None
     """The shorter side, or `[height, width]`. Default, without `crop`: the size that the model takes."""
     crop: PositiveInt | tuple[PositiveInt, PositiveInt] | None = None

@@ -155,10 +155,10 @@ def test_timms_settings_are_followed(bench, beside, mode, size, box):
 )
 def test_what_cannot_be_followed_is_refused_until_the_job_replaces_it(bench, beside, files, cause):
     beside(files)
-    with pytest.raises(SpecError, match=f"config.json: .*{cause}.*preprocessor: false"):
+    with pytest.raises(SpecError, match=f"config.json: .*{cause}.*ignore_preprocessor"):
         ours(bench, resize=8)
     whole = {"resize": 8, "resample": "bilinear", "mean": 0, "std": 1}
-    np.testing.assert_array_equal(ours(bench, **whole), ours(bench, resize=8, preprocessor=False))
+    np.testing.assert_array_equal(ours(bench, **whole), ours(bench, resize=8, ignore_preprocessor=True))
 
 
 HALVES = {"mean": 0.5, "std": 0.5}
@@ -171,7 +171,7 @@ HALVES = {"mean": 0.5, "std": 0.5}
         pytest.param({OWN: VIT, NESTED: {"image_processor": VIT}}, {}, ("(8, 8)", None, True), id="files-agree"),
         pytest.param({OWN: VIT}, {"resize": [8, 8], **HALVES}, ("(8, 8)", None, False), id="keys-repeat-the-file"),
         pytest.param({OWN: VIT}, {"resize": 9, "crop": 8, **HALVES}, (9, (8, 8), False), id="keys-replace-the-file"),
-        pytest.param({OWN: CLIP}, {"resize": 9, "preprocessor": False, **HALVES}, (9, None, False), id="no-file"),
+        pytest.param({OWN: CLIP}, {"resize": 9, "ignore_preprocessor": True, **HALVES}, (9, None, False), id="no-file"),
     ],
 )
 def test_a_job_whose_pixels_are_unchanged_keeps_its_stored_fingerprint(bench, beside, files, keys, stored):
