@@ -7,6 +7,7 @@ whole process.
 import io
 import struct
 import warnings
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
@@ -33,7 +34,7 @@ CODEC_BYTES_PER_PIXEL = 12
 MAX_TIFF_DIRECTORIES = 64
 
 DAMAGE = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, LookupError, TypeError, ArithmeticError)
-DAMAGE += (struct.error, Image.DecompressionBombError)
+DAMAGE += (struct.error, zlib.error, Image.DecompressionBombError)
 TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -64,7 +65,7 @@ def decode(data: bytes, grey: bool, on_white: bool, check: Callable[[int, int], 
     check_size(*file.size)
     check(*file.size)
     with _blaming_the_file(file.width * file.height):
-        file.load()
+        _load(file, data)
         image = _eight_bit(file)
         if on_white and image.has_transparency_data:
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
@@ -89,7 +90,7 @@ def _blaming_the_file(pixels: int) -> Iterator[None]:
             yield
     except DAMAGE as error:
         # Codecs report a failed allocation as damage. This raises MemoryError if that can be the cause.
-        np.empty(pixels * CODEC_BYTES_PER_PIXEL, np.uint8)
+        np.empty(0 if "truncated" in str(error) else pixels * CODEC_BYTES_PER_PIXEL, np.uint8)
         raise BadImageError(error) from error
 
 
@@ -142,6 +143,30 @@ def _reader(data: bytes) -> Callable[[io.BytesIO], ImageFile]:
             raise SpecError("To read HEIC images, run: pip install 'batchinfer[heic]'") from error
         return HeifImageFile
     raise BadImageError("it is not one of JPEG, PNG, WebP, GIF, TIFF, BMP, AVIF and HEIC")
+
+
+def _load(file: ImageFile, data: bytes) -> None:
+    """Where a JPEG's or a PNG's data ends tidily but early, Pillow leaves the rest of the picture blank."""
+    width, height = file.size
+    is_short = file.format == "JPEG" and width * height > max(512 * len(data), 1 << 24)  # under a bit for 8 x 8 pixels
+    if not is_short:
+        file.load()
+    if file.format == "PNG" and not np.asarray(file.crop((0, max(0, height - 2), width, height))).any(axis=1).all():
+        pixel_bits = data[24] * {2: 3, 4: 2, 6: 4}.get(data[25], 1)
+        is_short = not _png_holds(data, height * (1 + (width * pixel_bits + 7) // 8))
+    if is_short:
+        raise BadImageError(f"it is truncated: it holds too little data for {width:,} x {height:,} pixels")
+
+
+def _png_holds(data: bytes, needed_bytes: int) -> bool:
+    inflater, start = zlib.decompressobj(), 8
+    while start < len(data) and needed_bytes > 0:
+        end = start + 8 + int.from_bytes(data[start : start + 4])
+        for at in range(start + 8, end, 1 << 14) if data[start + 4 : start + 8] == b"IDAT" else ():
+            if needed_bytes > 0:
+                needed_bytes -= len(inflater.decompress(data[at : min(at + (1 << 14), end)], needed_bytes))
+        start = end + 4
+    return needed_bytes <= 0
 
 
 def _eight_bit(file: ImageFile) -> Image.Image:

@@ -199,6 +199,18 @@ def declaring(format, marker, offset, size):
     return data[:start] + size + data[start + len(size) :]
 
 
+def test_a_picture_that_declares_more_than_it_holds_is_not_filled_in():
+    assert read(png(1, 1)).image.size == (1, 1)
+    for data in (png(1, 2), png(15_000, 15_000), declaring("JPEG", b"\xff\xc0", 5, struct.pack(">HH", 9000, 9000))):
+        with pytest.raises(BadImageError, match="truncated"):
+            read(data)
+
+
+@pytest.mark.parametrize("mode", ["1", "L", "LA", "P", "RGB", "RGBA", "I;16"])
+def test_a_blank_png_is_whole(mode):
+    assert not seen(saved(Image.new(mode, (13, 7)), "PNG")).any()
+
+
 SHORT_OF_MEMORY = """
 import resource, sys, psutil, pillow_heif
 from pathlib import Path
