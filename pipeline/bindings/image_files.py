@@ -163,7 +163,7 @@ def _png_holds(data: bytes, needed_bytes: int) -> bool:
     while start < len(data) and needed_bytes > 0:
         end = start + 8 + int.from_bytes(data[start : start + 4])
         for at in range(start + 8, end, 1 << 14) if data[start + 4 : start + 8] == b"IDAT" else ():
-            if needed_bytes > 0:
+            if needed_bytes > 0 and not inflater.eof:
                 needed_bytes -= len(inflater.decompress(data[at : min(at + (1 << 14), end)], needed_bytes))
         start = end + 4
     return needed_bytes <= 0
