@@ -7,6 +7,7 @@ from .kernel import scores
 from .partition import delegate_runs
 from .rewrites.activations import fold_into_normalization, recognize_activation, recognize_layer_normalization
 from .rewrites.attention import choose_before_expanding, recognize_attention, recognize_attention_by_head
+from .rewrites.bounds import bound_features
 from .rewrites.channels_last import MOVE_CHANNELS
 from .rewrites.composites import expand_composites
 from .rewrites.driver import apply
@@ -76,6 +77,7 @@ def _recognize_and_fuse(graph: Graph) -> list[str]:
         *apply(graph, view_free_transpose, transpose_before_quantizing),
         *pack_tokens(graph),
         *apply(graph, pack_matmul),
+        *apply(graph, bound_features),
         *apply(graph, read_bytes, fuse_bias),
         *apply(graph, fuse_elementwise),
         *apply(graph, fuse_epilogue, fuse_normalization),

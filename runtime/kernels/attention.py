@@ -103,8 +103,8 @@ def checked_starts(given: np.ndarray | None, rows: int, longest: int, x: Value) 
 
 # pack the keys, transposed, and the values
 # for each block of queries:
-#     scores = block times keys, scaled and biased as they are stored
-#     exponentiate each row of scores
+#     scores = block times keys, scaled as they are stored
+#     bias and exponentiate each row of scores
 #     out = scores times values, divided by each row's total as it is stored
 def _attend(f: Function, heads: Heads, q: Matrix, k: Matrix, v: Matrix, biases: list[Bias], out: Matrix) -> None:
     panel_keys = KEY_VECTORS * f.lanes
@@ -142,8 +142,11 @@ def _attend(f: Function, heads: Heads, q: Matrix, k: Matrix, v: Matrix, biases: 
                     matrix.start.prefetch((first + row) * matrix.stride + line)
 
             def biased(key: Index, mask: Expr | None, own: Pointer = own, query: Expr = first + row) -> Expr:
-                terms = (load_or_splat(f, b.start + query * b.query_stride, b.key_stride, key, mask) for b in biases)
-                return sum(terms, own.load(key))
+                score = own.load(key)
+                for at, bias in enumerate(biases):
+                    given = load_or_splat(f, bias.start + query * bias.query_stride, bias.key_stride, key, mask)
+                    score = where(given, heads.fills[at], score) if at in heads.fills else score + given
+                return score
 
             shares[row] = _share(heads, exponentiate_row(f, biased, own, k.rows).lane(0), k.rows)
         for panel in panels(f, heads.value_depth):

@@ -14,6 +14,7 @@ from ..operators.fused import with_operands
 from ..operators.windows import Window
 from .compact import filled
 from .dense import epilogue
+from .lanewise import passing_nan
 from .product import Store, into
 from .sliding import Geometry, SlidingKernel, planar, planar_weight, split_index
 from .tuned import NodeFunction
@@ -89,7 +90,7 @@ class SlidingPool(SlidingKernel):
     def emit(self, f: NodeFunction, node: Node) -> None:
         g, store = Geometry.declare(f), into(f.outputs[0], shape_of(node.output)[-1])
         if node.attributes["pooling"] == "max":
-            _slide(f, node, f.input(node.inputs[0]), g, -math.inf, lambda *_: maximum, store)
+            _slide(f, node, f.input(node.inputs[0]), g, -math.inf, lambda *_: passing_nan(maximum), store)
             return
 
         def store_mean(pixel: Expr, channel: Index, total: Expr, mask: Expr | None) -> None:

@@ -19,7 +19,7 @@ from ..operators.quantization import BYTES
 IN_REGISTERS = frozenset(map(np.dtype, (np.float32, bool)))
 
 
-def _passing_nan(pick: Callable[[Expr, Expr], Expr]) -> Callable[..., Expr]:
+def passing_nan(pick: Callable[[Expr, Expr], Expr]) -> Callable[..., Expr]:
     return lambda *xs: reduce(lambda a, b: where(a != a, a, pick(a, b)), xs)
 
 
@@ -69,8 +69,8 @@ LANEWISE: dict[str, Callable[..., Any]] = {
     "Less": operator.lt,
     "LessOrEqual": operator.le,
     "Log": math.log,
-    "Max": _passing_nan(maximum),
-    "Min": _passing_nan(minimum),
+    "Max": passing_nan(maximum),
+    "Min": passing_nan(minimum),
     "Mul": operator.mul,
     "Neg": operator.neg,
     "Not": operator.invert,

@@ -6,26 +6,25 @@ The last two terms belong to a row alone and to a column alone, so two products 
 every three products, two go that way and one the plain way, which keeps both kinds of unit busy.
 
 The sums round as x + w does, so the rows, the columns and the depth are each scaled to a like size, by powers of two.
-The error is then a few times the plain way's, relative to a row's norm.
+Still, a large feature disturbs every column, even one that gives it no weight. So this is only for rows whose features
+the graph bounds, and only if no column's own terms are much smaller than the sums that it would round.
 """
 
-import math
 import operator
 from collections.abc import Iterable
 
 import numpy as np
 
 from ..jit.function import Function
-from ..jit.math import Total, across_lanes, signs_of_infinities
+from ..jit.math import Total, across_lanes
 from ..jit.target import Target
-from ..jit.values import Index, Pointer, fma, intrinsic, maximum, where
+from ..jit.values import Index, Pointer, fma, intrinsic, maximum
 from .product import Arithmetic, Tile, in_turn
 
 LEAST_DEPTH, LEAST_WIDTH = 96, 64
 """Below these, scaling the rows costs more than the adders save."""
-LEAST_EVENNESS = 0.5
-"""Mean magnitude over root mean square: 0.8 for normal weights. A sparse weight keeps small outputs apart from large
-inputs, and this arithmetic would not."""
+MOST_UNEVEN = 16
+"""The size at which a column's sums round, over its median term. Normal weights on even features give 1.5."""
 EXPONENT_BITS = 0x7F800000
 
 
@@ -40,6 +39,13 @@ def _sizes(weight: np.ndarray, along: str) -> tuple[np.ndarray, np.ndarray]:
     return sizes, np.divide(1, sizes, where=sizes != 0, out=np.zeros_like(sizes))
 
 
+def _is_even(features: np.ndarray, weight: np.ndarray) -> bool:
+    """Both are scaled: the weight's columns have a size of 1, and `prepare_row` gives a row the size found here."""
+    row_size = np.sqrt(features.max()) * np.sqrt(features.mean())
+    is_large = np.abs(weight) * features[:, None] >= row_size / MOST_UNEVEN
+    return bool(np.isfinite(row_size) and (2 * np.count_nonzero(is_large, axis=0) >= len(weight)).all())
+
+
 class Paired(Arithmetic):
     """In each group of three vectors of the depth, the first is paired with the second.
 
@@ -49,18 +55,18 @@ class Paired(Arithmetic):
     vectors, height, panel_extra, row_extra = 2, 12, 1, 16
 
     @staticmethod
-    def of(f: Function, weight: np.ndarray, stretch: int) -> "Paired | None":
+    def of(f: Function, weight: np.ndarray, sizes: np.ndarray) -> "Paired | None":
         depth, width = weight.shape
-        if not has_spare_adders(f.target) or stretch < LEAST_DEPTH // 2 or depth < LEAST_DEPTH or width < LEAST_WIDTH:
+        if not has_spare_adders(f.target) or depth < LEAST_DEPTH or width < LEAST_WIDTH:
             return None
         magnitudes = np.abs(weight, dtype=np.float32)
         if not magnitudes.max() < 1e15 or ((magnitudes < 1e-15) & (magnitudes > 0)).all(axis=0).any():
             return None
-        paired = Paired(f, weight, stretch)
+        paired = Paired(f, weight, sizes)
         return paired if paired.is_even else None
 
-    def __init__(self, f: Function, weight: np.ndarray, stretch: int) -> None:
-        self.stretch, self.depth, lanes = stretch, len(weight), f.lanes
+    def __init__(self, f: Function, weight: np.ndarray, sizes: np.ndarray) -> None:
+        self.depth, lanes = len(weight), f.lanes
         weight = weight.astype(np.float32)
         first, inverse = _sizes(weight, "w")
         weight *= inverse
@@ -70,7 +76,7 @@ class Paired(Arithmetic):
         weight *= (inverse * signs)[:, None]
         second, inverse = _sizes(weight, "w")
         weight *= inverse
-        self.is_even = np.abs(weight).mean() >= LEAST_EVENNESS * np.sqrt(np.vdot(weight, weight) / weight.size)
+        self.is_even = _is_even(sizes * factors, weight[:, second != 0])
 
         self.groups = self.depth // (3 * lanes)
         grouped = weight[: self.groups * 3 * lanes].reshape(self.groups, 3, lanes, -1)
@@ -80,22 +86,17 @@ class Paired(Arithmetic):
         self.factors = factors * signs
 
     def prepare_row(self, f: Function, stretches: Iterable[tuple[list[Pointer], Index]], out: Pointer) -> None:
-        factors, done, peak, total = f.constant(self.factors), f.variable(0), Total(f, maximum), Total(f, operator.add)
-        for (start,), _ in stretches:
-            for i, mask in f.vectors(self.stretch, Total.CHAINS):
-                x = start.load(i, mask) * factors.load(done.value + i, mask)
+        factors, peak, total = f.constant(self.factors), Total(f, maximum), Total(f, operator.add)
+        for (start,), _ in stretches:  # of which a dense layer has one
+            for i, mask in f.vectors(self.depth, Total.CHAINS):
+                x = start.load(i, mask) * factors.load(i, mask)
                 peak.add(abs(x))
                 total.add(abs(x))
-                out.store(done.value + i, x, mask)
-            done.set(done.value + self.stretch)
+                out.store(i, x, mask)
         # The root of the largest times the mean is at least the root mean square, and cannot overflow.
         size = intrinsic("sqrt", peak.value) * intrinsic("sqrt", total.value * (1 / self.depth))
         scale = (size.view(np.int32) & EXPONENT_BITS).view(np.float32)
-        is_finite = scale < math.inf
-        with f.when(~is_finite.lane(0)):
-            for i, mask in f.vectors(self.depth):
-                out.store(i, signs_of_infinities(out.load(i, mask)), mask)
-        inverse, term = where(is_finite, (0x7F000000 - scale.view(np.int32)).view(np.float32), 1.0), f.variable(0.0)
+        inverse, term = (0x7F000000 - scale.view(np.int32)).view(np.float32), f.variable(0.0)
         grouped = self.groups * 3 * f.lanes
         for i in f.range(0, grouped, 3 * f.lanes):
             vectors = [out.load(i + k * f.lanes) * inverse for k in range(3)]

@@ -38,9 +38,11 @@ def can_narrow(weight: np.ndarray) -> bool:
 class PackedWeight:
     """[groups, depth, width]. The left operand is read through pointers like `x`, in stretches of one length."""
 
-    def __init__(self, x: Pointer, weight: np.ndarray, stretch: int, precision: str) -> None:
+    def __init__(
+        self, x: Pointer, weight: np.ndarray, stretch: int, precision: str, sizes: np.ndarray | None = None
+    ) -> None:
         f = self.f = x.f
-        how = self.arithmetic = _arithmetic_for(x, weight, stretch, precision) or PLAIN
+        how = self.arithmetic = _arithmetic_for(x, weight, stretch, precision, sizes) or PLAIN
         weight = weight if how is PLAIN else how.weight[None]
         _, self.depth, self.width = weight.shape
         self.packed = as_floats(f.constant(pack(weight, f.target, how.vectors)))
@@ -76,7 +78,9 @@ class PackedWeight:
         return stretches
 
 
-def _arithmetic_for(x: Pointer, weight: np.ndarray, stretch: int, precision: str) -> Arithmetic | None:
+def _arithmetic_for(
+    x: Pointer, weight: np.ndarray, stretch: int, precision: str, sizes: np.ndarray | None
+) -> Arithmetic | None:
     if len(weight) > 1:
         return None
     if isinstance(x, Compact):
@@ -85,7 +89,7 @@ def _arithmetic_for(x: Pointer, weight: np.ndarray, stretch: int, precision: str
         if precision == "int16" and has_spare_adders(x.f.target):
             return PairedBlocks(weight[0], stretch, x.f.lanes)
         return Blocks(precision, weight[0], stretch, x.f.lanes)
-    return Paired.of(x.f, weight[0], stretch) if weight.dtype == np.float32 else None
+    return Paired.of(x.f, weight[0], sizes) if weight.dtype == np.float32 and sizes is not None else None
 
 
 def _rescaled(scales: Pointer, store: Store, row: Expr, column: Index, sums: Expr, mask: Expr | None) -> None:

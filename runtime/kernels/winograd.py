@@ -1,33 +1,37 @@
 """3x3 convolution by Winograd's F(4x4, 3x3): 36 products for 16 outputs, where the direct way takes 144.
 
-It is polynomial multiplication by evaluation at 0, +-A, +-B and infinity (Lavin and Gray, 2015).
+It is polynomial multiplication by evaluation at 0, +-A, +-B and infinity (Lavin and Gray, 2015). Each output then
+rounds as the largest pixel of its tile does, even one outside its window, so an uneven tile is done the direct way.
 """
 
 import math
-from collections.abc import Callable, Sequence
+import operator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from ..dims import Shape
 from ..graph import Node
+from ..jit.math import across_lanes
 from ..jit.target import Target
-from ..jit.values import Expr, Pointer, fma, minimum
+from ..jit.values import Expr, Index, Pointer, fma, maximum, minimum
 from ..kernel import TUNED, Call, register
 from ..memory import round_up
 from ..operators.define import shape_of
 from ..operators.fused import with_operands
 from .compact import filled
 from .dense import epilogue
-from .product import Panel, into, multiply, pack, panel_vectors, panels, rows_of
+from .product import Panel, Store, into, multiply, pack, panel_vectors, panels, rows_of
 from .sliding import Geometry, SlidingKernel, planar_weight, split_index
 from .tuned import NodeFunction
-from .weights import CACHED_WEIGHT_BYTES, even_blocks
+from .weights import CACHED_WEIGHT_BYTES, PackedWeight, even_blocks
 
 Transform = Callable[[Sequence[Expr]], list[Expr]]
 
 A, B = 0.625, 1.5  # near 1 and exact in binary, these round less than the textbook 1 and 2
 LEAST_CHANNELS = 16  # below it, the transforms cost more than the products save
 SKEW = 16  # floats between the 36 matrices, so that they do not compete for the same cache sets
+MOST_UNEVEN = 64  # a tile's L2 norm over its weakest pixel's: 6 if all are alike, and up to 16 in ResNet-50
 
 
 def _transform_weights(weight: np.ndarray) -> np.ndarray:
@@ -61,6 +65,46 @@ def _down_columns(transform: Transform, tile: list[Pointer], mask: Expr | None) 
     return list(zip(*(transform([each.load(0, mask) for each in tile[j::6]]) for j in range(6)), strict=True))
 
 
+def _channel_sizes(weight: np.ndarray) -> np.ndarray:
+    """How much each input channel counts, whatever the units of the output channels."""
+    squares = np.einsum("ijdw,ijdw->dw", weight, weight)
+    return np.sqrt((squares / np.maximum(squares.sum(axis=0), np.finfo(np.float32).tiny)).mean(axis=1))
+
+
+def _is_even(x: Pointer, g: Geometry, image: Expr, top: Expr, left: Expr, sizes: Pointer, depth: int) -> Expr:
+    """Whether no pixel of a tile is far weaker than the whole, and none is NaN or near overflow."""
+    f = x.f
+    total, least = f.variable(0.0), f.variable(math.inf)
+    for row in f.range(maximum(top, 0), minimum(top + 6, g.height)):
+        for column in f.range(maximum(left, 0), minimum(left + 6, g.width)):
+            pixel, squares = x + ((image * g.height + row) * g.width + column) * depth, f.variable(0.0)
+            for channel, mask in f.vectors(depth):
+                scaled = pixel.load(channel, mask) * sizes.load(channel, mask)
+                squares.set(fma(scaled, scaled, squares.value))
+            own = across_lanes(operator.add, squares.value)
+            total.set(total.value + own)
+            least.set(minimum(own, least.value))
+    return ((total.value / MOST_UNEVEN**2 <= least.value) & (total.value < math.inf)).lane(0)
+
+
+def _convolve_directly(
+    x: Pointer, g: Geometry, image: Expr, top: Expr, left: Expr, packed: PackedWeight, zeros: Pointer, store: Store
+) -> None:
+    """The tile whose first output pixel is at `top` and `left`."""
+    f, depth = x.f, packed.depth // 9
+    tall, wide = minimum(g.out_height - top, 4), minimum(g.out_width - left, 4)
+
+    def taps(pixels: list[Expr]) -> Iterator[tuple[list[Pointer], int]]:
+        for tap in f.range(0, 9):
+            row, column = top - g.top + tap // 3, left - g.left + tap % 3
+            yield [g.pixel(x, depth, image, row + at // wide, column + at % wide, zeros) for at in pixels], depth
+
+    def write(at: Expr, column: Index, sums: Expr, mask: Expr | None) -> None:
+        store.write((image * g.out_height + top + at // wide) * g.out_width + left + at % wide, column, sums, mask)
+
+    packed.multiply(tall * wide, taps, Store(write), f.workspace)
+
+
 @register("WindowConv")
 class WinogradConv(SlidingKernel):
     @classmethod
@@ -75,6 +119,7 @@ class WinogradConv(SlidingKernel):
     #     for each panel of output channels:
     #         for each of the 36: products[36][tile][channel] = inputs times that panel of the transformed weights
     #         transform each tile's products back, and store its pixels through the epilogue
+    #     compute each uneven tile again
     def emit(self, f: NodeFunction, node: Node) -> None:
         ((layer, _, extras, _),) = with_operands(node.attributes["layers"], node.inputs[1:])
         weight = planar_weight(node)
@@ -87,6 +132,8 @@ class WinogradConv(SlidingKernel):
         x = f.input(node.inputs[0])
         zeros = filled(x, depth, 0)
         store = epilogue(f, layer, extras, f.outputs[0], width, 0)
+        direct = PackedWeight(x, weight.reshape(1, 9 * depth, width), depth, "float32")
+        sizes, is_even = f.constant(_channel_sizes(weight.astype(np.float32))), f.stack(bool, self.block_tiles)
 
         g, block_tiles = Geometry.declare(f), f.size()
         tiles_down, tiles_across = (g.out_height + 3) // 4, (g.out_width + 3) // 4
@@ -97,6 +144,7 @@ class WinogradConv(SlidingKernel):
             for tile in f.range(0, tiles):
                 image, down, across = split_index(first + tile, tiles_down, tiles_across)
                 top, left = down * 4 - g.top, across * 4 - g.left
+                is_even[tile] = _is_even(x, g, image, top, left, sizes, depth)
                 pixels = [g.pixel(x, depth, image, top + i, left + j, zeros) for i in range(6) for j in range(6)]
                 for channel, mask in f.vectors(depth):
                     rows = _down_columns(_transform_input, [pixel + channel for pixel in pixels], mask)
@@ -122,6 +170,11 @@ class WinogradConv(SlidingKernel):
                                 for j, vector in enumerate(_transform_output(row)):
                                     with f.when(across * 4 + j < g.out_width):
                                         store.write(corner + g.out_width * i + j, panel.column + channel, vector, mask)
+
+            for tile in f.range(0, tiles):
+                with f.when(~is_even[tile]):
+                    image, down, across = split_index(first + tile, tiles_down, tiles_across)
+                    _convolve_directly(x, g, image, down * 4, across * 4, direct, zeros, store)
 
     def sizes(self, call: Call, x: Shape, *_: object) -> list[int]:
         geometry = self.geometry(x)

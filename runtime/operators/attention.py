@@ -1,11 +1,12 @@
 """Attention as one operator, and the packing that spares it and its neighbours the padding.
 
 A packed tensor is [tokens, width]: the rows of a batch end to end, without their trailing padding. Row i is
-`starts[i]:starts[i + 1]`. A bias is whatever is added to the scores, and broadcasts to [rows, heads, queries, keys].
+`starts[i]:starts[i + 1]`. Biases apply to the scores in turn, and broadcast to [rows, heads, queries, keys]. Each is
+added, or else it has a fill, and marks the scores that the fill replaces.
 """
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -17,8 +18,10 @@ from .elementwise import BOOL
 from .normalization import softmax
 from .reshaping import INT64
 
-HIDDEN_BY = 9000
-"""A key whose bias is this far below another's gets a weight of exactly 0. The mildest mask in use is -10,000."""
+HIDDEN_BY = 104
+"""In float32, a key whose score is this far below another's gets a weight of exactly 0."""
+LARGEST_SCORE = 1e30
+"""Assumed where the graph proves no less. Then only a mask near the lowest float hides a key."""
 
 
 @reference("SoftmaxOrZero", like_input, domain=OURS, types=FLOATS)
@@ -35,6 +38,8 @@ class Heads:
     offsets: tuple[int, int, int] = (0, 0, 0)
     """The column at which the queries, keys and values start, since they may share a tensor."""
     zeroes: Literal["nothing", "masked rows", "NaN rows"] = "nothing"
+    fills: dict[int, float] = field(default_factory=dict)
+    """By the position of each bias that has one."""
 
     @property
     def depths(self) -> tuple[int, int, int]:
@@ -69,8 +74,9 @@ def fused_attention(
     results = []
     for row, (queries, keys, values) in enumerate(zip(*operands, strict=True)):
         scores = queries @ keys.swapaxes(1, 2) * heads.scale
-        for bias in map(_four_axes, biases):
-            scores += bias[min(row, len(bias) - 1), :, : queries.shape[1], : keys.shape[1]]
+        for at, bias in enumerate(map(_four_axes, biases)):
+            own, fill = bias[min(row, len(bias) - 1), :, : queries.shape[1], : keys.shape[1]], heads.fills.get(at)
+            scores = scores + own if fill is None else np.where(own, fill, scores)
         weights = softmax_or_zero(scores) if heads.zeroes == "masked rows" else softmax(scores)
         weights = np.nan_to_num(weights) if heads.zeroes == "NaN rows" else weights
         results.append((weights @ values).swapaxes(0, 1).reshape(-1, heads.count * heads.value_depth))
@@ -81,18 +87,28 @@ def _four_axes(bias: np.ndarray) -> np.ndarray:
     return bias.reshape((1,) * (4 - bias.ndim) + bias.shape)
 
 
-def _visible(*biases: Value) -> Value:
+def _visible(*biases: Value, **_: Any) -> Value:
     rows, _, _, keys = broadcast((1, 1, 1, 1), *map(shape_of, biases))
     return Value(BOOL, (rows, keys))
 
 
 @reference("VisibleKeys", _visible, domain=OURS)
-def visible_keys(*biases: np.ndarray) -> np.ndarray:
-    """[rows, keys]: false where another key outweighs this one entirely, for every head and query."""
-    highest = sum(_four_axes(bias).max(axis=(1, 2), initial=-np.inf).astype(np.float64) for bias in biases)
-    lowest: Any = sum(_four_axes(bias).min(axis=(1, 2), initial=np.inf).astype(np.float64) for bias in biases)
-    best = lowest.max(axis=1, keepdims=True, initial=-np.inf)
-    return ~(highest < best - HIDDEN_BY - 1e-6 * abs(best))  # a score added to a huge bias is lost in its rounding
+def visible_keys(*biases: np.ndarray, fills: dict[int, float], largest_score: float) -> np.ndarray:
+    """[rows, keys]: false where another key outweighs this one entirely, for every head and query.
+
+    The bounds round in float32, as the scores do, so they hold even where a huge bias swallows a score.
+    """
+    highest: Any = np.full((1, 1), largest_score, np.float32)
+    lowest = -highest
+    for at, bias in enumerate(map(_four_axes, biases)):
+        if at in fills:
+            some, every, fill = bias.any(axis=(1, 2)), bias.all(axis=(1, 2)), np.float32(fills[at])
+            highest = np.maximum(np.where(every, -np.inf, highest), np.where(some, fill, -np.inf))
+            lowest = np.minimum(np.where(every, np.inf, lowest), np.where(some, fill, np.inf))
+        else:
+            highest = highest + bias.max(axis=(1, 2), initial=-np.inf)
+            lowest = lowest + bias.min(axis=(1, 2), initial=np.inf)
+    return ~(highest < lowest.max(axis=1, keepdims=True, initial=-np.inf) - HIDDEN_BY)
 
 
 @reference("RowStarts", lambda x, *_: Value(INT64, (x.shape[0] + 1,)), domain=OURS)

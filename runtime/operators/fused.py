@@ -1,7 +1,7 @@
 """Operators that rewrites make out of several others."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
@@ -45,6 +45,8 @@ class Layer:
     """If given, the layer's input is bytes, and this is taken from them."""
     dtype: Any = np.dtype(np.float32)  # noqa: RUF009
     """Of its result."""
+    sizes: np.ndarray | None = field(default=None, compare=False)
+    """Of its input's features, if the graph bounds them."""
 
     def __str__(self) -> str:
         return " ".join(filter(None, [str(self.epilogue), "" if self.epsilon is None else "LayerNormalization"]))

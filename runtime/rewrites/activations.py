@@ -15,12 +15,13 @@ from .fuse import is_per_column, per_column
 
 ARITHMETIC, CURVES = ("Add", "Sub", "Mul", "Div", "Neg"), ("Erf", "Tanh", "Sigmoid", "Exp")
 MOST_NODES = 12
-POINTS = np.linspace(-9, 9, 73)
-ACTIVATIONS = [
-    ("Gelu", {}, gelu(POINTS)),
-    ("Gelu", {"approximate": "tanh"}, gelu(POINTS, approximate="tanh")),
-    ("Swish", {}, swish(POINTS)),
-]
+POINTS = np.concatenate([np.linspace(-9, 9, 73), np.geomspace(1e2, 1e12, 6), -np.geomspace(1e2, 1e12, 6)])
+with np.errstate(over="ignore"):
+    ACTIVATIONS = [
+        ("Gelu", {}, gelu(POINTS)),
+        ("Gelu", {"approximate": "tanh"}, gelu(POINTS, approximate="tanh")),
+        ("Swish", {}, swish(POINTS)),
+    ]
 
 
 @rewrite(Op("Mul|Div|Add"))

@@ -1,31 +1,28 @@
 """Recognise attention by what it computes."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
-
-import numpy as np
 
 from ..dims import Shape
 from ..graph import Node, Value
 from ..kernel import all_float32
 from ..kernels.normalization import acts_on_last_axis
-from ..operators.attention import HIDDEN_BY, Heads
+from ..operators.attention import Heads
 from ..operators.define import shape_of
 from .driver import Declined, Op, Replacement, rewrite
 from .heads import by_head, is_same_order, origins, scaled, split_from
 
 MOST_STEPS = 6  # between the product and the softmax
-SWAMPS_A_SCORE = -1e30
-"""Adding a float this large to a score gives the same as putting it in the score's place."""
 
 
 @dataclass(frozen=True)
 class Scores:
-    """product * scale + biases"""
+    """product * scale, then each of the biases"""
 
     product: Node
     scale: float = 1.0
     biases: tuple[Value | Op, ...] = ()
+    fills: dict[int, float] = field(default_factory=dict)
     grouping: frozenset[Shape] = frozenset()
     """The leading axes of the scores, wherever a bias that may differ along them was added."""
 
@@ -90,7 +87,7 @@ def _attention(context: Node) -> tuple[list[Value], Scores, Heads] | Declined | 
     depths = [shape_of(x)[-1] for x in operands[::2]]
     if any(len(shape_of(x)) < 3 for x in operands) or not all(isinstance(size, int) and size for size in depths):
         return Declined("the size of a head is not fixed")
-    return operands, scores, Heads(1, depths[0], depths[1], scores.scale, zeroes=zeroes)
+    return operands, scores, Heads(1, depths[0], depths[1], scores.scale, zeroes=zeroes, fills=scores.fills)
 
 
 def _unreshaped(value: Value) -> Value:
@@ -117,27 +114,27 @@ def _scores(value: Value, steps: int = 0) -> Scores | None:
     if scaling := scaled(value):
         inner = _scores(scaling[0], steps + 1)
         return replace(inner, scale=inner.scale * scaling[1]) if inner and not inner.biases else None
-    for before, operand, bias in _biasings(value, is_last=steps == 0):
+    for before, operand, bias, fill in _biasings(value):
         # Whatever the bias would enlarge by broadcasting in some run, the kernel refuses in that run.
         fits = operand.rank is not None and before.rank == value.rank
         fits = fits and all(old != 1 or new == 1 for old, new in zip(shape_of(before), shape_of(value), strict=True))
         if fits and (inner := _scores(before, steps + 1)):
             grouping = {shape_of(before)[:-2]} if len(shape_of(operand)) > 2 else set()
-            return replace(inner, biases=(*inner.biases, bias), grouping=inner.grouping | grouping)
+            fills = inner.fills | ({} if fill is None else {len(inner.biases): fill})
+            return replace(inner, biases=(*inner.biases, bias), fills=fills, grouping=inner.grouping | grouping)
     return None
 
 
-def _biasings(value: Value, *, is_last: bool) -> list[tuple[Value, Value, Value | Op]]:
-    """The ways to read the value as scores plus a bias: the scores, the operand that gives the bias, and the bias."""
+def _biasings(value: Value) -> list[tuple[Value, Value, Value | Op, float | None]]:
+    """The ways to read the value as biased scores: the scores, the operand that gives the bias, the bias, its fill."""
     if node := value.made_by("Add"):
-        return [(scores, bias, _unexpanded(bias)) for scores, bias in (node.inputs, node.inputs[::-1])]
+        return [(scores, bias, _unexpanded(bias), None) for scores, bias in (node.inputs, node.inputs[::-1])]
     if node := value.made_by("Where"):
-        condition, *choices = node.inputs
-        for at, fill in enumerate(choices):
-            # Just before the softmax, any fill that hides a key gives the same weights as a far lower one.
-            if fill.scalar is not None and fill.scalar <= (-HIDDEN_BY if is_last else SWAMPS_A_SCORE):
-                terms = [np.float32(min(fill.scalar, SWAMPS_A_SCORE)), np.float32(0)][:: 1 if at == 0 else -1]
-                return [(choices[1 - at], condition, Op("Where", _unexpanded(condition), *terms))]
+        condition, yes, no = node.inputs
+        if yes.scalar is not None:
+            return [(no, condition, _unexpanded(condition), yes.scalar)]
+        if no.scalar is not None:
+            return [(yes, condition, Op("Not", _unexpanded(condition)), no.scalar)]
     return []
 
 

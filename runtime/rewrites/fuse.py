@@ -85,7 +85,7 @@ def per_column(value: Value, width: int) -> np.ndarray:
 @rewrite(Op("LayerNormalization", "x"))
 def fuse_normalization(node: Node, x: Value) -> Replacement:
     """LayerNormalization(product) -> the product, with each block of rows normalised while it is in cache."""
-    producer, normalization = x.made_by("Dense"), _normalization(node)
+    producer, normalization = x.made_by("Dense"), normalization_of(node)
     if not (producer and x.is_private and normalization):
         return None
     (*earlier, last), (epsilon, affine) = producer.attributes["layers"], normalization
@@ -95,7 +95,7 @@ def fuse_normalization(node: Node, x: Value) -> Replacement:
     return Op(producer.op, *producer.inputs, *affine, **producer.attributes | {"layers": layers})
 
 
-def _normalization(node: Node) -> tuple[float, list[np.ndarray]] | None:
+def normalization_of(node: Node) -> tuple[float, list[np.ndarray]] | None:
     x, *affine = node.input(0), node.input(1), node.input(2)
     if not (operator_of(node) and all_float32(x) and acts_on_last_axis(node) and isinstance(shape_of(x)[-1], int)):
         return None
@@ -112,7 +112,7 @@ def chain_layers(node: Node, x: Value) -> Replacement:
         return None
     if inner.op == "Dense":
         return Op("Dense", *inner.inputs, *node.inputs[1:], layers=inner.attributes["layers"] + layers)
-    if normalization := _normalization(inner):
+    if normalization := normalization_of(inner):
         epsilon, affine = normalization
         return Op("Dense", inner.inputs[0], None, *affine, *node.inputs[1:], layers=(Layer(epsilon=epsilon), *layers))
     return None

@@ -1,7 +1,8 @@
 """No work on padding: run a stack of layers on rows packed end to end, each cut after its last token that matters.
 
 A token matters if an output reads it, or a query can see it. The first is proved here from what reads the stack. The
-second is worked out in each run from the biases that the graph computes, so it holds for any mask, however spelled.
+second is worked out in each run from the biases that the graph computes and a bound on the scores that they must
+outweigh, so it holds for any mask, however spelled.
 """
 
 from collections.abc import Iterable
@@ -13,7 +14,9 @@ from ..builder import GraphBuilder
 from ..debug import is_switched_off
 from ..dims import Dim, Shape
 from ..graph import Graph, Node, Value
+from ..operators.attention import LARGEST_SCORE
 from ..operators.define import operator_of, shape_of
+from .bounds import largest_score
 from .driver import blaming
 from .first_token import along_last_axis, is_tokenwise, takes_first_token
 
@@ -86,15 +89,14 @@ def _pack(graph: Graph, stack: Stack) -> str | None:
             return f"the padded positions of {value.name!r} may reach an output"
         read |= dict.fromkeys(masks)
     attentions = [node for node in stack.nodes if node.op == ATTENTION]
-    biases = dict.fromkeys(tuple(node.inputs[5:]) for node in attentions)
+    biases = {tuple(node.inputs[5:]) for node in attentions}
     if not all(biases) or not entries or any(x not in stack.token_values(n) for n in attentions for x in n.inputs[1:3]):
         return "a layer has no mask, or attends to other tokens"
     if set(Graph(outputs=[*read, *entries, *(bias for group in biases for bias in group)]).nodes) & set(stack.nodes):
         return "a mask or an input of the layers depends on the layers"
 
     build = GraphBuilder(graph)
-    masks = [*read, *(build.op("VisibleKeys", *each) for each in biases)]
-    starts = build.op("RowStarts", entries[0], *masks)
+    starts = build.op("RowStarts", entries[0], *read, *_visible_keys(build, attentions))
     packed = {x: build.op("Pack", x, starts, tokens=Dim.named(starts.name)) for x in entries}
     for node in stack.nodes:
         packed |= zip(node.outputs, _rebuild(build, node, packed, starts), strict=True)
@@ -103,6 +105,13 @@ def _pack(graph: Graph, stack: Stack) -> str | None:
     for value in reversed(exits):
         graph.replace(value, build.op("Unpack", packed[value], starts, entries[0]))
     return None
+
+
+def _visible_keys(build: GraphBuilder, attentions: list[Node]) -> list[Value]:
+    """One mask for each way in which these layers bias their scores."""
+    largest = min(LARGEST_SCORE, 1.01 * np.max([largest_score(node) for node in attentions]))  # with its rounding
+    ways = dict.fromkeys((tuple(node.inputs[5:]), tuple(node.attributes["heads"].fills.items())) for node in attentions)
+    return [build.op("VisibleKeys", *biases, fills=dict(fills), largest_score=largest) for biases, fills in ways]
 
 
 def _rebuild(build: GraphBuilder, node: Node, packed: dict[Value, Value], starts: Value) -> list[Value]:

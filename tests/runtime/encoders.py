@@ -88,18 +88,20 @@ HEADS_ON_TOP = {
 }
 
 
-def encoder(spelling="divided", head="hidden"):
+def encoder(spelling="divided", head="hidden", *, normalized=False, **changed):
+    """normalized: whether the embeddings are, as in BERT. Other keywords replace weights and constants."""
+    embed = "LayerNormalization(embedded, gain, shift)" if normalized else "Identity(embedded)"
     mask, attention = ATTENTIONS[spelling]
     layers = [LAYER.replace("ATTENTION", attention).replace("#", f"_{at}") for at in range(2)]
     text = f"""g (int64[n, t] ids, int64[n, t] mask) => (float[] y) {{
         sizes = Shape(ids)  t1 = Shape<start = 1>(ids)  places = Slice(positions, v0, t1, v1)
-        words = Gather(table, ids)
-        x_0 = Add(words, places)  {MASKS[mask]}  {layers[0]}  x_1 = Identity(out_b_0)  {layers[1]}  {HEADS_ON_TOP[head]}
+        words = Gather(table, ids)  embedded = Add(words, places)  x_0 = {embed}
+        {MASKS[mask]}  {layers[0]}  x_1 = Identity(out_b_0)  {layers[1]}  {HEADS_ON_TOP[head]}
     }}"""
     weights = {name: floats(WIDTH, WIDTH, seed=seed, scale=0.3) for seed, name in enumerate(["wq", "wk", "wv", "wo"])}
     weights |= {"w1": floats(WIDTH, 40, scale=0.3), "w2": floats(40, WIDTH, scale=0.3), "table": floats(50, WIDTH)}
     weights |= {"gain": floats(WIDTH), "shift": floats(WIDTH, seed=1), "positions": floats(1, POSITIONS, WIDTH)}
-    return model_from(text, opset=23, distances=floats(HEADS, POSITIONS, POSITIONS), **weights, **CONSTANTS)
+    return model_from(text, opset=23, distances=floats(HEADS, POSITIONS, POSITIONS), **weights | CONSTANTS | changed)
 
 
 def batch(*lengths):

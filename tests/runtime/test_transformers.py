@@ -28,7 +28,7 @@ def test_each_spelling_becomes_three_products_and_one_attention_a_layer(spelling
 @pytest.mark.parametrize("head", ["first-token", "mean"])
 @pytest.mark.parametrize("spelling", MASKED)
 def test_padding_is_skipped_where_no_output_can_see_it(spelling, head):
-    model, inputs, rows = encoder(spelling, head), batch(33, 7, 1), []
+    model, inputs, rows = encoder(spelling, head, normalized=spelling == "minus-10000"), batch(33, 7, 1), []
     engine = Engine.load(model, delegate=False)
     engine.after_node = lambda name, inputs, outputs: rows.append(outputs[0].shape)
     assert_close(engine.run(inputs), run_onnxruntime(model, inputs))
@@ -44,7 +44,7 @@ def test_padding_that_may_reach_an_output_is_computed_and_inspect_says_why(head)
 
 @pytest.fixture(scope="module", params=["divided", "minus-10000", "dynamo", "masked-fill"])
 def pooled(request):
-    models = [encoder(request.param, head) for head in ("first-token", "mean")]
+    models = [encoder(request.param, head, normalized=True) for head in ("first-token", "mean")]
     return [(model, Engine.load(model, delegate=False)) for model in models]
 
 
@@ -142,13 +142,16 @@ def test_starts_that_do_not_fit_never_reach_machine_code(starts):
             "Gelu",
             id="tanh",
         ),
+        pytest.param(
+            "s = Sigmoid(x) a = Add(s, tiny) y = Mul(a, x)", "Sigmoid Add Mul", id="silu-only-while-x-is-small"
+        ),
         pytest.param("s = Sigmoid(x) y = Mul(s, x)", "Swish", id="silu"),
         pytest.param("n = Neg(x) e = Exp(n) p = Add(e, one) y = Div(x, p)", "Swish", id="silu-by-exp"),
         pytest.param("a = Mul(x, g) e = Erf(a) p = Add(one, e) y = Mul(x, p)", "Mul Erf Add Mul", id="not-gelu"),
     ],
 )
 def test_activations_are_recognised_by_their_values(body, terms):
-    numbers = {"r": 0.5**0.5, "one": 1, "half": 0.5, "three": 3, "k": 0.044715, "g": (2 / np.pi) ** 0.5}
+    numbers = {"r": 0.5**0.5, "one": 1, "half": 0.5, "three": 3, "k": 0.044715, "g": (2 / np.pi) ** 0.5, "tiny": 1e-9}
     model = model_from(f"g (float[n] x) => (float[n] y) {{ {body} }}", **{k: np.float32(v) for k, v in numbers.items()})
     engine = Engine.load(model)
     assert [step.detail for step in engine.model.steps] == [terms]
