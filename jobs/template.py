@@ -12,10 +12,12 @@ from ..pipeline.bindings.graphs import sizes
 from ..pipeline.bindings.matching import namesake, not_found
 from ..pipeline.bindings.model_files import find_beside, load_model
 from ..pipeline.bindings.nested import Shape, can_fit, shape_of
+from ..pipeline.bindings.preprocessor import find_preprocessor
+from ..pipeline.bindings.sentence_model import SentenceModel
 from ..pipeline.bindings.text_setup import ROLES, find_role
 from ..pipeline.errors import SpecError
 from ..pipeline.hub import pin
-from ..pipeline.options import InputOptions
+from ..pipeline.options import InputOptions, TextOptions
 from ..pipeline.sources import open_dataset
 from ..runtime import Value
 from .sample import read_sample
@@ -23,7 +25,7 @@ from .sample import read_sample
 SAMPLE_ROWS = 64
 COMMENT_COLUMN = 32
 NOT_A_FEATURE = re.compile(r"(.*_)?id|index|label|target|class|y|unnamed.*|", re.IGNORECASE)
-IMAGE_NAME = re.compile(r".*\.(jpe?g|png|webp|gif|tiff?|bmp)", re.IGNORECASE)
+IMAGE_NAME = re.compile(r".*\.(jpe?g|png|webp|gif|tiff?|bmp|avif|hei[cf]|hif)", re.IGNORECASE)
 
 
 class Draft:
@@ -38,8 +40,9 @@ class Draft:
         self._add(f"input: {_quoted(data)}", "a file, folder or glob, or a list of them")
         self._add("model:")
         self._add(f"  path: {_quoted(model)}")
-        is_text_model = self._add_inputs()
-        self._add_outputs(is_text_model)
+        self._sentence: SentenceModel | None = None
+        self._add_inputs()
+        self._add_outputs()
         self._add("  # tolerance: 1e-3", "accept this error for speed; default: none")
         self._add("output:")
         self._add("  path: scores", "a folder of Parquet files, in the order of the input")
@@ -55,12 +58,11 @@ class Draft:
         self._add(line, f"CHECK: {guess}")
         self.guesses.append(guess)
 
-    def _add_inputs(self) -> bool:
-        """Returns whether the model reads text."""
+    def _add_inputs(self) -> None:
         free = [value for value in self._graph.inputs if not self._has_own_column(value)]
         images = [name for name in self._rows.column_names if _holds_images(self._rows[name])]
         pixels = next((value for value in self._graph.inputs if value.rank in (3, 4)), None)
-        if is_text_model := find_role("ids", free) is not None:
+        if find_role("ids", free) is not None:
             self._add_text()
             free = [value for value in free if not any(find_role(role, [value]) for role in ROLES)]
         if images and pixels:
@@ -70,7 +72,6 @@ class Draft:
             self._add("  inputs:", "model input: its columns, in the order of training")
         for value in free:
             self._add_columns(value)
-        return is_text_model
 
     def _has_own_column(self, value: Value) -> bool:
         column = namesake(value.name, self._rows.column_names)
@@ -86,11 +87,16 @@ class Draft:
         if not find_beside("tokenizer.json", self._model):
             self._add_guess("    tokenizer: tokenizer.json", "no tokenizer.json lies beside the model; give its path")
         self._add("    # max_length: 256", "default: the model's own limit")
+        self._sentence = sentence = SentenceModel(TextOptions(column=column), self._model, self._graph)
+        for name, prompt in sentence.prompts.items():
+            if prompt:
+                is_default = ", the default" * (prompt == sentence.prefix)
+                self._add(f"    # prefix: {_quoted(prompt)}", f"the model's prompt for {name}{is_default}")
 
     def _add_image(self, column: str) -> None:
         self._add("  image:")
-        if find_beside("preprocessor_config.json", self._model):
-            self._add(f"    column: {_quoted(column)}", "prepared as the model's preprocessor_config.json says")
+        if path := find_preprocessor(self._model):
+            self._add(f"    column: {_quoted(column)}", f"prepared as the model's {path.name} says")
             return
         guess = "pixels are only resized and scaled to 0..1; prepare them as in training (below: ImageNet's way)"
         self._add_guess(f"    column: {_quoted(column)}", guess)
@@ -115,14 +121,22 @@ class Draft:
             )
         self._add_guess(f"{key}: {_listed(columns)}", f"{value.name} must have the columns and order of training")
 
-    def _add_outputs(self, is_text_model: bool) -> None:
+    def _add_outputs(self) -> None:
         self._add("  outputs:", "output column: tensor")
+        sentence = self._sentence
         for value in self._graph.outputs:
             name, tensor = value.name, _quoted(value.name)
+            apply = sentence.default_apply if sentence and value.name == sentence.tokens else []
+            name = "embedding" if apply else name
             while name in self._rows.column_names:
                 name = f"predicted_{name}"
+            if apply:
+                self._add(
+                    f"    {name}: {{tensor: {tensor}, apply: {_listed(list(map(str, apply)))}}}", "as modules.json says"
+                )
+                continue
             self._add(f"    {_quoted(name)}: {tensor}")
-            if is_text_model and value.rank == 3:
+            if sentence and not sentence.modules and value.rank == 3:
                 recipe = f"{{tensor: {tensor}, apply: [mean_pool, normalize]}}"
                 self._add_guess(f"    # embedding: {recipe}", f"{value.name} has a vector for each token; pool it?")
             elif value.name == "logits":

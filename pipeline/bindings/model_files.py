@@ -4,6 +4,7 @@ import hashlib
 import json
 import posixpath
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -99,6 +100,18 @@ def locate_beside(name: str, *neighbours: str | None) -> tuple[str, Path] | None
 
 def find_beside(name: str, *neighbours: str | None) -> Path | None:
     return found[1] if (found := locate_beside(name, *neighbours)) else None
+
+
+@contextmanager
+def reading(what: str, *errors: type[Exception]) -> Iterator[None]:
+    """Blames the file for a key that is missing or a value of the wrong kind."""
+    try:
+        yield
+    except (SpecError, ModelError):
+        raise
+    except (AttributeError, LookupError, TypeError, ValueError, *errors) as error:
+        reason = f"{error} is missing" if isinstance(error, KeyError) else error
+        raise SpecError(f"Cannot use {what}: {reason}.") from error
 
 
 def read_text(path: Path) -> str:

@@ -36,6 +36,7 @@ from .output_setup import OutputBuilder, default_outputs, find_tensor
 from .outputs import OutputColumn
 from .ports import OpenPort
 from .precision import precisions_within
+from .sentence_model import SentenceModel
 from .text_setup import find_role, set_up_text
 from .user_code import import_plugin
 
@@ -53,7 +54,8 @@ class ModelStep:
         declared = list(graph.inputs)
         self._constants = typed_constants(graph, options.constants)
         fix_constants(graph, self._constants)
-        chosen = options.outputs or default_outputs(graph)
+        self._sentence = SentenceModel(options.text, options.path, graph) if options.text else None
+        chosen = options.outputs or default_outputs(graph, self._sentence)
         found = {name: find_tensor(graph, each.tensor) for name, each in chosen.items()}
         graph.outputs = [value for value, _ in found.values()]
         self._quantizes_rows = options.device == "cpu" and _quantize_by_row(graph)
@@ -78,12 +80,12 @@ class ModelStep:
             self.inputs.text.pads = False  # padding would show in it
 
     def _set_up_inputs(self, folder: str) -> Inputs:
-        options, graph = self.options, self.graph
+        options, graph, sentence = self.options, self.graph, self._sentence
         free = [value for value in graph.inputs if value.name not in options.inputs]
         plain = list(graph.inputs)
         image = set_up_image(options.image, options.path, graph, free, folder) if options.image else None
         free = [value for value in free if value in graph.inputs]
-        text = set_up_text(options.text, options.path, graph, free) if options.text else None
+        text = set_up_text(options.text, options.path, graph, free, sentence) if options.text and sentence else None
         tokens = [name for name, _ in text.inputs.values()] if text else []
         plain = [value for value in plain if value in graph.inputs and value.name not in tokens]
         return Inputs(self._open_ports(plain), text, image)
@@ -111,7 +113,7 @@ class ModelStep:
 
     def _output_builder(self, declared: list[Value]) -> OutputBuilder:
         graph, text, image = self.graph, self.inputs.text, self.inputs.image
-        if text and text.fixed_length and "mask" not in text.inputs:  # the graph needs none, but pooling does
+        if text and text.padding.is_required and "mask" not in text.inputs:  # the graph needs none, but pooling does
             shape = graph.value(text.inputs["ids"][0]).shape or ()
             text.inputs["mask"] = GraphBuilder(graph).input("attention_mask", np.int64, shape).name, np.dtype(np.int64)
         mask = (
@@ -124,7 +126,7 @@ class ModelStep:
         is_batched = all(each.port.batched for each in self.inputs.ports)
         states = (sizes(value) or [None] for value in declared if value.name in self.options.constants)
         is_batched &= not any(first and None in rest for first, *rest in states)  # as a recurrent state is not
-        return OutputBuilder(graph, row_counts, is_batched, any(varying), mask, is_padded=text is not None)
+        return OutputBuilder(graph, row_counts, is_batched, any(varying), mask, text, self._sentence)
 
     @property
     def wanted(self) -> dict[str, pa.DataType | None]:
@@ -143,9 +145,8 @@ class ModelStep:
         if self._constants:
             parts["constants"] = digest(json.dumps(self._constants, sort_keys=True))
         parts |= {f"plugin {module}": code for module, code in self._plugins.items()}
-        if text := self.inputs.text:
-            parts["tokenizer"] = digest(f"{text.tokenizer_json}{text.lowercase}{text.pad_id}")
-            parts["text"] = f"{json.dumps(text.columns)}, up to {text.max_length} tokens"
+        for each in filter(None, (self.inputs.text, self._sentence)):
+            parts |= each.fingerprint
         if image := self.inputs.image:
             parts["image"] = f"{json.dumps(image.columns)}, {image.transform}"
         chosen = self.options.outputs or {}
@@ -162,13 +163,15 @@ class ModelStep:
     @property
     def _corrections(self) -> dict[str, str]:
         """Why this job's results differ from those that the first release gave."""
-        return self.graph.corrections
+        parts = filter(None, (self.graph, self.inputs.image, self._sentence))
+        return {name: reason for each in parts for name, reason in each.corrections.items()}
 
     def explain(self, inputs: Inputs) -> list[str]:
         lines = [f"input {line}" for feed in inputs.feeds for line in feed.explain()]
         if inputs.bound is None:
             lines += [f"input {each.port.name}: from {listed(each.names or [each.port.name])}" for each in inputs.ports]
         lines += [f"input {name}: always {reprlib.repr(value)}" for name, value in self._constants.items()]
+        lines += self._sentence.explain() if self._sentence else []
         lines += [f"output {column.description}" for column in self.outputs]
         if self.one_row_because:
             return [*lines, f"one row a call, because {self.one_row_because}"]

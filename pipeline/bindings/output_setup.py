@@ -15,13 +15,19 @@ from .graphs import floats_behind, is_discrete, ops_behind, sizes
 from .matching import not_found
 from .model_files import read_json, read_text
 from .outputs import OutputColumn
+from .pooling import MODES, Pooler
+from .sentence_model import SENTENCE, SentenceModel
+from .text import TextFeed
 
 SHAPED_BY_DATA = {"NonZero", "NonMaxSuppression", "Compress", "Unique", "StringSplit"}
-POOLING = ("mean_pool", "cls_pool")
+POOLING = (*MODES, "embed")
 
 
-def default_outputs(graph: Graph) -> dict[str, OutputColumnOptions]:
+def default_outputs(graph: Graph, sentence: SentenceModel | None) -> dict[str, OutputColumnOptions]:
     """Each under its own name. A sequence of tensors, as a model with several targets gives, has a column for each."""
+    if sentence and sentence.tokens and sentence.default_apply:
+        sentence.corrections["default output"] = "a job with no outputs writes the embedding that modules.json defines"
+        return {"embedding": OutputColumnOptions(tensor=sentence.tokens, apply=["embed"])}
     tensors = {}
     for value in graph.outputs:
         if (node := _maker(value)) and node.op == "SequenceConstruct":
@@ -63,19 +69,21 @@ class OutputBuilder:
     inputs_vary: bool
     """Whether the shapes of the inputs differ from row to row."""
     mask: Value | None
-    is_padded: bool
-    """Whether the padding is ours, and so must not be written."""
+    text: TextFeed | None
+    """With it the padding is ours, and so must not be written."""
+    sentence: SentenceModel | None
 
     def add(self, name: str, options: OutputColumnOptions, value: Value, classes: list[Any] | None) -> OutputColumn:
         builder, column = GraphBuilder(self.graph), OutputColumn(name, [])
         varies = self.inputs_vary or bool(ops_behind(value) & SHAPED_BY_DATA)
         if not self._has_rows(value):
             column.first_axis = "other"
-        elif self.mask and self.is_padded and self._has_tokens(value) and not any(o in POOLING for o in options.apply):
+        elif self.mask and self.text and self._has_tokens(value) and not any(o in POOLING for o in options.apply):
             column.first_axis, column.mask = "tokens", self.mask.name
             value = builder.op("Unpad", value, self.mask)
+        value, steps = self._begin(builder, options, value)
         values, source = [value], value
-        for operation in options.apply:
+        for operation in options.apply[len(steps) :]:
             if len(values) > 1 or not _takes(operation, values[0]):
                 raise SpecError(
                     f"{_spelled(operation)} needs a tensor of floats, and nothing can follow argmax or top_k."
@@ -92,7 +100,8 @@ class OutputBuilder:
         )
         column.is_discrete = is_discrete(values[0])
         _lay_out(column, values, varies)
-        steps = [options.tensor, *map(_spelled, options.apply), *([f"{len(classes)} labels"] if classes else [])]
+        steps = [options.tensor, *steps, *map(_spelled, options.apply[len(steps) :])]
+        steps += [f"{len(classes)} labels"] if classes else []
         column.description = f"{name}: {column.type or 'a type that the first row will tell'} from {', '.join(steps)}"
         return column
 
@@ -105,6 +114,19 @@ class OutputBuilder:
         options = OutputColumnOptions(tensor=options.tensor, apply=smooth if sources == [value] else [])
         return [self.add(column.name, options, source, None) for source in sources]
 
+    def _begin(self, builder: GraphBuilder, options: OutputColumnOptions, x: Value) -> tuple[Value, list[str]]:
+        """A sentence model has a say in its own outputs. If it takes over the first operation, also what that did."""
+        if self.sentence and self.text:
+            if options.tensor == SENTENCE:
+                return self.sentence.from_graph(builder, x), []
+            if options.tensor == self.sentence.tokens and options.apply and options.apply[0] in POOLING:
+                x, done = self.sentence.pool(self._pooler(builder), x, options.apply[0], self.text.prefix_tokens)
+                return x, [done]
+        return x, []
+
+    def _pooler(self, builder: GraphBuilder) -> Pooler:
+        return Pooler(builder, self.mask, pads_left=bool(self.text and self.text.padding.side == "left"))
+
     def _has_rows(self, value: Value) -> bool:
         if value.shape is None or (value.shape and value.shape[0] in self.row_counts):
             return True
@@ -114,7 +136,7 @@ class OutputBuilder:
 
     def _has_tokens(self, value: Value) -> bool:
         shape, length = list(value.shape or ()), (self.mask and self.mask.shape) or (None, None)
-        return len(shape) > (2 if isinstance(length[1], int) else 1) and shape[1] == length[1]
+        return len(shape) > (2 if self.text and self.text.padding.is_required else 1) and shape[1] == length[1]
 
     def _apply(self, builder: GraphBuilder, operation: Operation, x: Value) -> list[Value]:
         if operation in POOLING and x.rank not in (3, None):
@@ -122,12 +144,10 @@ class OutputBuilder:
         if operation in ("softmax", "argmax") and _last_size(x) == 1:
             raise SpecError(f"{operation} of {x}, one value a row, is always the same. Did you mean sigmoid?")
         match operation:
-            case "mean_pool" if self.mask:
-                return [builder.op("MeanPool", x, self.mask)]
-            case "mean_pool":
-                return [builder.op("ReduceMean", x, [1], keepdims=0)]
-            case "cls_pool":
-                return [builder.op("Gather", x, 0, axis=1)]
+            case "mean_pool" | "cls_pool" | "max_pool" | "last_pool":
+                return [self._pooler(builder).pool(x, MODES[operation])]
+            case "embed":
+                raise SpecError("embed must be the first operation on the token vectors that a text model gives.")
             case "normalize":
                 return [builder.op("LpNormalization", x, axis=-1, p=2)]
             case "softmax":

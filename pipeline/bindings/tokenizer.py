@@ -12,10 +12,11 @@ Text = str | tuple[str, str]
 class Tokenizer:
     """It never pads, and it cuts only as it is asked to, whatever the file says."""
 
-    def __init__(self, tokenizer_json: str) -> None:
+    def __init__(self, tokenizer_json: str, splits_special_tokens: bool = False) -> None:
         import tokenizers
 
         self._library: Any = tokenizers
+        self._splits = splits_special_tokens
         self._is_compiled = hasattr(tokenizers, "CompiledTokenizer")
         self._tokenizer = self._library.Tokenizer.from_str(tokenizer_json)
         if self._is_compiled:
@@ -23,15 +24,15 @@ class Tokenizer:
             self._tokenizer = self._tokenizer.compile()
         else:
             self._tokenizer.no_padding()
-
-    def token_to_id(self, token: str) -> int | None:
-        return self._tokenizer.token_to_id(token)
+            self._tokenizer.encode_special_tokens = splits_special_tokens
 
     def encode(self, texts: list[Text], limit: int, side: str = "right") -> list[Any]:
-        """Each encoding has a length, and can be `joined`."""
+        """Each encoding has a length and `ids`, and can be `joined`."""
         if self._is_compiled:
             truncation = self._library.Truncation(limit, direction=side)
-            return self._tokenizer.encode_batch(texts, padding=None, truncation=truncation)
+            return self._tokenizer.encode_batch(
+                texts, padding=None, truncation=truncation, encode_special_tokens=self._splits
+            )
         self._tokenizer.enable_truncation(limit, direction=side)
         return self._tokenizer.encode_batch_fast(texts)
 

@@ -19,6 +19,16 @@ class TextOptions(Options):
     """A Hugging Face `tokenizer.json`. Default: the one beside the model."""
     max_length: PositiveInt | None = None
     """The most tokens that a row keeps. Default: what the model's config files or its graph give."""
+    prefix: str | None = None
+    """What each text starts with, such as `"query: "`. Default: the model's default prompt; `""` is none."""
+    truncation_side: Literal["left", "right"] | None = None
+    """Where a long text loses tokens. Default: what the tokenizer's files say, else `right`."""
+    padding_side: Literal["left", "right"] | None = None
+    """Where a text is filled up, for a model that needs a fixed length. Default: as for `truncation_side`."""
+    modules: bool = True
+    """Whether to obey the pooling, layers and `truncate_dim` that a sentence-transformers model's files state."""
+    truncate_dim: PositiveInt | None = None
+    """How many of an embedding's first values to keep. Default: what the model's files say, else all."""
 
 
 class TopK(Options):
@@ -28,7 +38,10 @@ class TopK(Options):
     """How many to keep."""
 
 
-Operation = Literal["mean_pool", "cls_pool", "normalize", "softmax", "sigmoid", "argmax"] | TopK
+Operation = (
+    Literal["mean_pool", "cls_pool", "max_pool", "last_pool", "embed", "normalize", "softmax", "sigmoid", "argmax"]
+    | TopK
+)
 
 
 class OutputColumnOptions(Options):
@@ -71,7 +84,7 @@ class ModelOptions(Options):
     image: ImageOptions | None = None
     """Feed the model decoded images."""
     outputs: Annotated[dict[str, OutputColumn], Field(min_length=1)] | None = None
-    """Output column to its tensor. Default: every output of the model, under its own name."""
+    """Output column to its tensor. Default: a sentence-transformers model's `embedding`, else every output."""
     tolerance: Annotated[float, Field(ge=0, lt=1)] | None = None
     """The relative error to accept in each row, for speed. Default: none, the model's own precision."""
     plugins: Names = Field(default_factory=list)

@@ -6,6 +6,7 @@ import pytest
 from onnxruntime.quantization import quantize_dynamic
 
 from batchinfer.pipeline.errors import SpecError
+from batchinfer.pipeline.sources import parsed_name
 
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "hi", "a", "b"]
 RANDOM = np.random.default_rng(0)
@@ -142,6 +143,16 @@ def test_repeated_texts_are_scored_once(bench):
     assert scored.findings.rows == {("t", "nulls"): 2}
 
 
+def test_texts_repeat_only_where_the_other_inputs_do(bench):
+    """Of a CSV column that feeds the model and is not kept, the reader hands over only the numbers."""
+    save_encoder(bench)
+    body = "total = ReduceSum<keepdims = 0>(input_ids, axes) y = Add(total, votes)"
+    bench.save(f"g (int64[N,L] input_ids, int64[N] votes) => (int64[N] y) {{ {body} }}", axes=np.int64([1]))
+    scorer = bench.open({"t": ["a"], "votes": ["1"]}, text={"column": "t"})
+    scored = scorer.score(pa.table({"t": ["a", "a", "b", "a"], parsed_name("votes"): [100, 200, 100, 100]}))
+    assert scored.table["y"].to_pylist() == [110, 210, 111, 110]
+
+
 def test_any_other_unbound_input_is_refused(bench):
     save_encoder(bench, ["attention_mask", "speaker"])
     with pytest.raises(SpecError, match="input 'speaker'"):
@@ -184,3 +195,71 @@ def test_the_error_of_a_text_is_measured_over_its_own_tokens(bench):
     runner.score(rows.to_batches()[0], ["t"])
     [(_, _, [floats])] = runner.recording
     np.testing.assert_allclose(floats.norms(), [np.linalg.norm(hidden(text)) for text in ("a b hi", "b")], rtol=1e-5)
+
+
+def padded_as(strategy, direction="Right", multiple=None):
+    padding = {"strategy": strategy, "direction": direction, "pad_to_multiple_of": multiple}
+    return json.dumps(tokenizer() | {"padding": padding | {"pad_id": 1, "pad_type_id": 0, "pad_token": "[UNK]"}})
+
+
+@pytest.mark.parametrize(
+    ("inputs", "length", "padding", "config", "text", "expected"),
+    [
+        pytest.param(1, "L", [{"Fixed": 5}], {}, {}, ["24311", "255553"], id="fixed-length-and-no-mask"),
+        pytest.param(1, "L", [{"Fixed": 9}, "Left"], {}, {"max_length": 4}, ["1243", "2553"], id="within-the-limit"),
+        pytest.param(1, "L", ["BatchLongest", "Right", 4], {}, {}, ["2431", "25555311"], id="multiple"),
+        pytest.param(1, "L", ["BatchLongest", "Left"], {}, {}, ["243", "255553"], id="only-for-a-batch"),
+        pytest.param(2, "L", [{"Fixed": 5}, "Left"], {}, {}, ["243", "255553"], id="left-over"),
+        pytest.param(2, 5, ["BatchLongest", "Left"], {}, {}, ["11243", "25553"], id="fixed-graph"),
+        pytest.param(
+            2, 5, ["BatchLongest"], {"padding_side": "left", "pad_token": "b"}, {}, ["66243", "25553"], id="config"
+        ),
+        pytest.param(2, 5, ["BatchLongest"], {"tokenizer_class": "GemmaTokenizer"}, {}, ["24311", "25553"], id="saved"),
+        pytest.param(2, 5, ["BatchLongest", "Left"], {}, {"padding_side": "right"}, ["24311", "25553"], id="job"),
+    ],
+)
+def test_a_model_gets_the_padding_that_it_needs(bench, inputs, length, padding, config, text, expected):
+    declared = ", ".join(f"int64[N,{length}] {name}" for name in ["input_ids", "attention_mask"][:inputs])
+    bench.save(f"g ({declared}) => (int64[N,{length}] y) {{ y = Identity(input_ids) }}")
+    (bench.folder / "tokenizer.json").write_text(padded_as(*padding))
+    (bench.folder / "tokenizer_config.json").write_text(json.dumps(config))
+    found = bench.values({"t": ["hi", "a a a a"]}, text={"column": "t", **text})
+    assert ["".join(map(str, row)) for row in found] == expected
+
+
+def test_a_graph_that_reads_its_last_position_finds_each_texts_last_token(bench):
+    save_encoder(bench)
+    body = "hidden = Gather(words, input_ids) y = Gather<axis = 1>(hidden, last)"
+    graph = f"g (int64[N,L] input_ids, int64[N,L] attention_mask) => (float[N,4] y) {{ {body} }}"
+    bench.save(graph, words=TABLES["words"], last=np.int64(-2))
+    (bench.folder / "tokenizer_config.json").write_text('{"padding_side": "left"}')
+    np.testing.assert_array_equal(bench.values({"t": ["hi", "a a b"]}, text={"column": "t"}), TABLES["words"][[4, 6]])
+
+
+def test_the_side_of_truncation_comes_from_the_tokenizer_unless_the_job_says(bench):
+    save_encoder(bench)
+    (bench.folder / "tokenizer.json").write_text(json.dumps(tokenizer()).replace('"Right"', '"Left"'))
+    for side, kept in [(None, "b hi"), ("right", "a b")]:
+        text = {"column": "t", "max_length": 4, "truncation_side": side}
+        assert_pooled(bench.score({"t": ["a b hi"]}, text=text, outputs=POOLED), [kept])
+
+
+def test_a_tokenizer_that_gives_no_token_types_leaves_them_zero(bench):
+    save_encoder(bench)
+    (bench.folder / "tokenizer_config.json").write_text('{"model_input_names": ["input_ids", "attention_mask"]}')
+    scored = bench.score({"q": ["hi"], "d": ["a b"]}, text={"column": "q", "pair": "d"}, outputs=POOLED)
+    assert_pooled(scored, ["hi [SEP] a b"])
+
+
+def test_a_graph_with_its_own_embedding_keeps_its_outputs_and_is_truncated(bench):
+    save_encoder(bench)
+    outputs = "float[N,L,4] token_embeddings, float[N,4] sentence_embedding"
+    body = "token_embeddings = Gather(words, input_ids) sentence_embedding = Gather<axis = 1>(token_embeddings, one)"
+    bench.save(f"g (int64[N,L] input_ids) => ({outputs}) {{ {body} }}", words=TABLES["words"], one=np.int64(1))
+    modules = [{"path": kind, "type": f"sentence_transformers.models.{kind}"} for kind in ("Transformer", "LSTM")]
+    (bench.folder / "modules.json").write_text(json.dumps(modules))
+    (bench.folder / "config_sentence_transformers.json").write_text('{"truncate_dim": 3}')
+    for width in (None, 2):
+        table = bench.score({"t": ["a"]}, text={"column": "t", "truncate_dim": width}).table
+        assert table.column_names == ["token_embeddings", "sentence_embedding"]
+        np.testing.assert_array_equal(table["sentence_embedding"].to_pylist(), TABLES["words"][5:6, : width or 3])
