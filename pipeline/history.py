@@ -4,7 +4,7 @@ import json
 import time
 from dataclasses import dataclass, field, replace
 
-from .output import FORMAT_VERSION, Output, read
+from .output import FORMAT_VERSION, READABLE_VERSIONS, Output, read
 
 MAX_ENTRIES = 2000
 
@@ -63,6 +63,6 @@ def read_history(output: Output) -> History | None:
         record = json.loads(read(output.job / "history.json") or "")
     except ValueError:  # missing, or cut short by a loss of power
         return None
-    if record.get("version") != FORMAT_VERSION:
+    if record.get("version") not in READABLE_VERSIONS:
         return None
     return History(record["started"], [Entry(**entry) for entry in record["entries"]], record["findings"])

@@ -13,11 +13,11 @@ import pyarrow.parquet as pq
 from .bindings import Findings
 from .bindings.precision import Choices, Guards
 from .errors import JobError
-from .output import FORMAT_VERSION, delete, sync
+from .output import FORMAT_VERSION, READABLE_VERSIONS, delete, sync
 from .spans import Piece, Position, Span
 from .storage import Location
 
-PART_NAME = re.compile(r"part-\d{9}-\d{13}\.parquet")
+PART_NAME = re.compile(r"part-\d{9}-\d{13}(-[0-9a-f]{8}|)\.parquet")
 FOOTER_KEY = b"batchinfer"
 ROW_GROUP_BYTES = 16 << 20
 ROW_GROUP_ROWS = 1 << 17
@@ -34,6 +34,8 @@ class Part:
     rows_written: int
     rows_rejected: int
     version: int = FORMAT_VERSION
+    edition: str = ""
+    """Ends its name, where that must differ from the names of all deleted parts. It is not in the footer."""
 
     @property
     def rows(self) -> int:
@@ -42,11 +44,11 @@ class Part:
     @property
     def name(self) -> str:
         """Named for its first row, so name order is input order however the input was cut, and whenever."""
-        return f"part-{self.span.start.file:09}-{self.span.start.row:013}.parquet"
+        return f"part-{self.span.start.file:09}-{self.span.start.row:013}{self.edition}.parquet"
 
     @property
     def footer(self) -> dict[bytes, str]:
-        return {FOOTER_KEY: json.dumps({name: getattr(self, name) for name in self.__slots__})}
+        return {FOOTER_KEY: json.dumps({name: getattr(self, name) for name in self.__slots__ if name != "edition"})}
 
     @classmethod
     def read(cls, file: Location) -> Self | None:
@@ -56,9 +58,10 @@ class Part:
         if footer is None:
             return None
         record = json.loads(footer)
-        if record["version"] != FORMAT_VERSION:
+        if record["version"] not in READABLE_VERSIONS:
             return cls("", "", Span(Position(0), Position(0)), 0, 0, record["version"])
-        return cls(**record | {"span": Span(*(Position(*place) for place in record["span"]))})
+        span, name = Span(*(Position(*place) for place in record["span"])), PART_NAME.fullmatch(file.name)
+        return cls(**record | {"span": span}, edition=name[1] if name else "")
 
 
 @dataclass(frozen=True)

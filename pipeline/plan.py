@@ -4,29 +4,19 @@ import base64
 import hashlib
 import json
 import secrets
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
-from typing import NamedTuple, Self
+from typing import Self
 
 import pyarrow as pa
 
 from .bindings.precision import Choice, Choices
 from .errors import SpecError
-from .output import FORMAT_VERSION, Output, read
-from .sources import InputFile
+from .lock import Lock
+from .output import FORMAT_VERSION, READABLE_VERSIONS, Output, read
+from .stamps import Stamp
 
 START_AFRESH = "Submit with --overwrite to score everything afresh, or choose another output."
-
-
-class Stamp(NamedTuple):
-    """How a file is known from one run to the next."""
-
-    name: str
-    size: int
-    mtime_ns: int
-
-    @classmethod
-    def of(cls, file: InputFile) -> Self:
-        return cls(file.name, file.size, file.mtime_ns)
 
 
 @dataclass(frozen=True)
@@ -42,35 +32,43 @@ class Plan:
     job: str = field(default_factory=lambda: secrets.token_hex(12))
     choices: Choices = field(default_factory=dict)
     """The precisions that were chosen for the models with a tolerance."""
+    version: int = FORMAT_VERSION
 
     @property
     def digest(self) -> str:
         return hashlib.sha256(json.dumps(self.fingerprint, sort_keys=True).encode()).hexdigest()
 
-    def save(self, output: Output) -> None:
+    def save(self, lock: Lock) -> None:
         schemas = {"kept": _encode(self.kept), "schema": None if self.schema is None else _encode(self.schema)}
         choices = {"choices": {place: asdict(choice) for place, choice in self.choices.items()}}
-        record = {"version": FORMAT_VERSION} | vars(self) | schemas | choices
-        output.write(output.job / "plan.json", json.dumps(record).encode())
+        lock.write(lock.output.plan, json.dumps(vars(self) | schemas | choices).encode())
 
     @classmethod
     def load(cls, output: Output) -> Self | None:
-        file = output.job / "plan.json"
+        file = output.plan
         if (text := read(file)) is None:
             return None
         try:
             record = json.loads(text)
-            if record["version"] != FORMAT_VERSION:
+            if (version := record["version"]) not in READABLE_VERSIONS:
                 raise SpecError(
-                    f"{file} has format version {record['version']}, and this batchinfer reads version "
+                    f"{file} has format version {version}, and this batchinfer reads up to version "
                     f"{FORMAT_VERSION}. {START_AFRESH}"
                 )
             files = [Stamp(*stamp) for stamp in record["files"]]
             schema = None if record["schema"] is None else _decode(record["schema"])
             choices = {int(place): Choice(**choice) for place, choice in dict(record.get("choices", {})).items()}
-            return cls(record["fingerprint"], files, _decode(record["kept"]), schema, record["job"], choices)
+            return cls(record["fingerprint"], files, _decode(record["kept"]), schema, record["job"], choices, version)
         except (ValueError, KeyError, TypeError) as error:
             raise SpecError(f"{file} is damaged ({error!r}). {START_AFRESH}") from error
+
+
+def read_discarded(output: Output) -> set[str]:
+    return set((read(output.discarded) or b"").decode().split())
+
+
+def save_discarded(lock: Lock, names: Iterable[str]) -> None:
+    lock.write(lock.output.discarded, "\n".join(sorted(names)).encode())
 
 
 def _encode(schema: pa.Schema) -> str:

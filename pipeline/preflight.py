@@ -4,8 +4,11 @@ from dataclasses import dataclass
 
 from .bindings import BoundRecipe, Recipe
 from .errors import SpecError
+from .lock import holding
 from .options import JobOptions
 from .output import Output
+from .plan import read_discarded, save_discarded
+from .resume import check_folder
 from .sources import Dataset, Reader, open_dataset
 
 
@@ -19,9 +22,9 @@ class Preflight:
 
 def preflight(options: JobOptions) -> Preflight:
     """Load the models, list the input and bind the two. Writes nothing, and raises SpecError."""
-    output = Output.at(options.output.path)
+    output = Output.at(options.output.path).with_state_apart()
     recipe = Recipe(options.steps, options.output.keep, options.folder)
-    ours = {options.output.path, str(output.folder), str(output.job)}
+    ours = {options.output.path, *map(str, (output.folder, output.states, output.with_state_beside().job))}
     dataset = open_dataset(options.input, recipe.wanted, exclude=sorted(ours))
     inside = tuple(f"{folder}/" for folder in ours)
     if named := next((file for file in dataset.files if str(file.location).startswith(inside)), None):
@@ -29,3 +32,21 @@ def preflight(options: JobOptions) -> Preflight:
     bound = recipe.bind(dataset.schema)
     reader = dataset.reader(bound.columns, bound.numbers, bound.required, keeps_all=options.output.keep is None)
     return Preflight(dataset, bound, reader, output)
+
+
+def preflight_overwrite(options: JobOptions) -> Preflight:
+    """The overwrite goes on record first, since the checks can take minutes. Refusing the job takes it back."""
+    output = Output.at(options.output.path).with_state_apart()
+    try:
+        if parts := check_folder(output):
+            with holding(output) as lock:
+                before = read_discarded(output)
+                save_discarded(lock, before.union(parts))
+                try:
+                    return preflight(options)
+                except SpecError:
+                    save_discarded(lock, before)
+                    raise
+    except OSError as error:
+        raise SpecError(f"Cannot use {output.folder} as the output: {error}") from error
+    return preflight(options)

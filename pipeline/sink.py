@@ -1,7 +1,7 @@
 """The driver's side of the commit protocol. Only this module changes the output and the rejected rows.
 
-Whatever step a crash follows, the parts that exist belong to the recorded plan, cover disjoint rows, and have
-their rejected rows beside them; and `_SUCCESS` exists only if they cover the whole input.
+Whatever step a crash follows, the parts that are not on record as discarded belong to the recorded plan, cover
+disjoint rows, and have their rejected rows beside them; and `_SUCCESS` exists only over the whole output of one job.
 """
 
 import asyncio
@@ -16,9 +16,9 @@ import pyarrow as pa
 from .bindings.precision import Choices
 from .errors import JobError
 from .lock import Lock
-from .output import Output, delete, list_folder, make_folder, move, sync
+from .output import Output, delete, list_folder, make_folder, sync
 from .parts import PART_NAME, Part, PartWriter, Staged
-from .plan import Plan
+from .plan import Plan, save_discarded
 from .resume import Resumption
 from .spans import Position
 from .storage import Location
@@ -41,7 +41,9 @@ class Sink:
         self._on_published = on_published
         self._output, self._lock, self._max_rejected = output, lock, max_rejected
         self._plan, self._stale = start.plan, start.stale
-        self._recorded = None if start.changes_output else start.plan
+        self._edition, self._is_overwrite = start.edition, start.is_overwrite
+        self._changes_parts = bool(start.gaps or start.stale)
+        self._recorded = start.plan if start.is_recorded and not self._changes_parts else None
         self._recording = asyncio.Lock()
         self._threads = ThreadPoolExecutor(PUBLISHING_THREADS)
         self._held: list[Staged] = []
@@ -73,8 +75,15 @@ class Sink:
         """They are saved before the next part is."""
         self._plan = replace(self._plan, choices=choices)
 
+    async def begin(self) -> None:
+        """An overwrite only goes on record: the old scores stay until there is a new one to put in their place."""
+        if self._is_overwrite:
+            await self._in_thread(save_discarded, self._lock, self._stale)
+        else:
+            await self.record_plan()
+
     async def record_plan(self) -> None:
-        """Delete what is stale and save the plan, unless that is done. The first part to be published calls it."""
+        """Delete what is stale and save the plan, unless that is done."""
         async with self._recording:
             if (plan := self._plan) is not self._recorded:
                 await self._in_thread(self._record, plan)
@@ -108,11 +117,7 @@ class Sink:
         self._threads.shutdown(cancel_futures=True)
 
     async def _in_thread(self, change: Callable[..., None], *arguments: Any) -> None:
-        def change_with_lock() -> None:
-            self._lock.check()
-            change(*arguments)
-
-        await asyncio.get_running_loop().run_in_executor(self._threads, change_with_lock)
+        await asyncio.get_running_loop().run_in_executor(self._threads, change, *arguments)
 
     async def _publish_held(self) -> None:
         held, self._held = self._held, []
@@ -146,30 +151,36 @@ class Sink:
             )
 
     def _remove_success(self) -> None:
-        delete(self._output.success)
-        if self._output.folder.info().type:
+        if self._output.success.info().is_file:
+            self._lock.check()
+            delete(self._output.success)
             sync(self._output.folder)
 
     def _record(self, plan: Plan) -> None:
-        output = self._output
+        """A deletion cannot be taken back by a takeover, so it is on record first, and binds whoever comes next."""
+        output, lock = self._output, self._lock
         make_folder(output.folder)
-        self._remove_success()
+        if self._stale:
+            save_discarded(lock, self._stale)
+        if self._changes_parts:
+            self._remove_success()
         for name in self._stale:
             delete(output.folder / name)
-            delete(output.rejected / name)
+            delete(output.rejected_file(name))
         if self._stale:
             sync(output.folder)  # under the new plan, an old part would pass for a current one
-        plan.save(output)
-        sync(output.job)
+        plan.save(lock)
+        if self._stale:
+            save_discarded(lock, [])
 
     def _commit(self, staged: Staged) -> None:
-        output, part = self._output, staged.part
-        file = staged.file or self._stage_empty(part)
+        output, name = self._output, replace(staged.part, edition=self._edition).name
+        file = staged.file or self._stage_empty(staged.part)
         if staged.rejected_file:
             make_folder(output.rejected)
-            move(staged.rejected_file, output.rejected / part.name)
+            self._lock.place(staged.rejected_file, output.rejected_file(name), is_new=True)
             sync(output.rejected)
-        move(file, output.folder / part.name)
+        self._lock.place(file, output.folder / name, is_new=True)
 
     def _stage_empty(self, part: Part) -> Location:
         stand_in = self._plan.kept if len(self._plan.kept) else pa.schema([("_row", pa.int64())])
@@ -180,6 +191,7 @@ class Sink:
 
     def _write_success(self) -> None:
         output = self._output
+        self._lock.check()
         found = sum(bool(PART_NAME.fullmatch(info.base_name)) for info in list_folder(output.folder))
         assert not self._loose_ends, "the published parts must cover every row once"
         if found != self.parts:
@@ -188,4 +200,4 @@ class Sink:
             )
         if not output.success.info().is_file:
             sync(output.folder)
-            output.write(output.success, b"")
+            self._lock.write(output.success, b"")

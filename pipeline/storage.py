@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 OBJECTS_AHEAD = 32
 BYTES_AHEAD = 8 << 20
 """A larger object waits for its turn, so no more than the product of these two is held."""
+END_BYTES = 64 << 10
 
 _FAULTS_OF_A_PATH = (errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP)
 
@@ -174,6 +175,14 @@ def _opened(location: Location) -> Iterator[tuple[int, Iterable[bytes]]]:
         raise OSError("it is not a regular file")
     with path.open("rb") as file:
         yield info.st_size, map(file.read, [info.st_size])
+
+
+def digest_ends(location: Location) -> str:
+    """Of a file's first and last bytes, which hold a table's header and footer."""
+    with location.fs.open_input_file(location.path) as file:
+        size = file.size()
+        length = min(size, END_BYTES)
+        return hashlib.sha256(file.read_at(length, 0) + file.read_at(length, size - length)).hexdigest()[:32]
 
 
 def fetch(uri: str) -> Path:

@@ -10,12 +10,15 @@ from .errors import JobError, SpecError
 from .options import JobOptions
 from .output import Output
 from .parts import open_writer
-from .plan import Plan, Stamp
+from .plan import Plan
 from .preflight import Preflight
 from .resume import REMOTE_THREADS, Resumption, rejected_names, resume, start_afresh
 from .sources import InputFile, Reader
 from .spans import Layout, Position, Span
+from .stamps import stamps_of
 from .status import Status
+from .step_files import step_files
+from .storage import is_same_time
 
 SHOWN_REASONS = 5
 COUNTED_REASONS = 1000  # reasons may quote their rows, so there can be as many as there are rows
@@ -33,13 +36,12 @@ def survey(options: JobOptions, job: Preflight, *, overwrite: bool) -> Resumptio
     reading = options.input.model_dump(exclude={"path", "allow_missing"}, exclude_defaults=True)
     fingerprint = job.recipe.fingerprint | {f"input.{key}": repr(value) for key, value in reading.items()}
     files = job.dataset.files
-    plan = Plan(fingerprint, list(map(Stamp.of, files)), kept, job.recipe.schema)
+    fingerprint |= step_files(options, job.output, files)
+    plan = Plan(fingerprint, stamps_of(files), kept, job.recipe.schema)
     if overwrite:
         return start_afresh(job.output, plan, files)
-    rejected_too_many = Status.load(job.output).exit_code == 3
-    return resume(
-        job.output, plan, job.dataset, allow_missing=options.input.allow_missing, retry_rejected=rejected_too_many
-    )
+    used, retry = {*job.recipe.kept, *job.recipe.columns, *job.recipe.required}, Status.load(job.output).exit_code == 3
+    return resume(job.output, plan, job.dataset, used, allow_missing=options.input.allow_missing, retry_rejected=retry)
 
 
 def gaps_before(limit: int, gaps: list[Span], layout: Layout, reader: Reader) -> list[Span]:
@@ -58,18 +60,20 @@ def check_unchanged(layout: Layout, scored: list[Span]) -> None:
 
     def check(file: InputFile) -> None:
         info = file.location.info()
-        if (info.size, info.mtime_ns) != (file.size, file.mtime_ns):
+        if info.size != file.size or not is_same_time(info.mtime_ns, file.mtime_ns):
             raise JobError(f"{file.name} changed while the job ran. Submit again to score it as it now is.")
 
     files = [layout.files[number] for number in {number for span in scored for number in span.files}]
     with ThreadPoolExecutor(REMOTE_THREADS) as threads:
-        list((map if files[0].location.is_local else threads.map)(check, files))
+        # An image in a store is read in one request, and may have been forbidden.
+        list(threads.map(check, (file for file in files if not file.location.is_local and file.rows != 1)))
+    list(map(check, (file for file in files if file.location.is_local)))
 
 
 def commonest_reasons(output: Output) -> dict[str, int]:
     counts = Counter[str]()
     for name in sorted(rejected_names(output)):
-        file = output.rejected / name
+        file = output.rejected_file(name)
         with file.fs.open_input_file(file.path) as source:
             for batch in pq.ParquetFile(source).iter_batches(columns=["_error"]):
                 counts.update(batch.column(0).to_pylist())

@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from datetime import timedelta
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from botocore.session import Session
@@ -133,6 +134,34 @@ def test_a_public_bucket_needs_no_credentials(s3_bucket, monkeypatch):
     monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
     assert read_with_both_clients(f"{s3_bucket}/open/x") == {b"x"}
     assert "no credentials were found" in str(read(f"{s3_bucket}/private")[0])
+
+
+def test_both_gcs_clients_take_a_federated_identity(tmp_path, monkeypatch):
+    class Exchange(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(json.dumps({"access_token": "granted", "expires_in": 3600}).encode())
+
+    (tmp_path / "token").write_text("proof")
+    with ThreadingHTTPServer(("127.0.0.1", 0), Exchange) as server:
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        identity = {
+            "type": "external_account",
+            "audience": "//iam.googleapis.com/locations/global/workforcePools/pool/providers/provider",
+            "subject_token_type": "urn:ietf:params:oauth:token-type:jwt",
+            "token_url": f"http://127.0.0.1:{server.server_port}/token",
+            "credential_source": {"file": str(tmp_path / "token")},
+        }
+        (tmp_path / "identity").write_text(json.dumps(identity))
+        monkeypatch.delenv("STORAGE_EMULATOR_HOST", raising=False)
+        monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(tmp_path / "identity"))
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        monkeypatch.setenv("NO_GCE_CHECK", "true")
+        bucket = buckets.open_bucket("gs", "bucket")
+        assert bucket.store.credential_provider()["token"] == bucket.fs.__reduce__()[1][0]["access_token"] == "granted"
+        server.shutdown()
 
 
 def test_a_model_replaced_at_once_by_one_of_the_same_size_is_fetched_again(s3_bucket):

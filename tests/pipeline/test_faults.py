@@ -6,16 +6,19 @@ import random
 import shutil
 from itertools import count
 
+import pyarrow.parquet as pq
 import pytest
 
-from batchinfer.pipeline import backlog, output, reading, scheduler, sink, worker
+from batchinfer.pipeline import backlog, lock, output, reading, scheduler, sink, worker
 from batchinfer.pipeline.scheduler import WorkerDiedError, WorkerLostError
 
 from .harness import (
     LocalPool,
     assert_finished,
     job,
+    parts,
     rejected_rows,
+    rows,
     submit,
     write_files,
     write_ids,
@@ -32,16 +35,15 @@ class Fuse:
 
     def __init__(self, monkeypatch):
         self.steps_left = float("inf")
-        for module in (output, sink):
-            for name in ("move", "delete"):
-                monkeypatch.setattr(module, name, self._guard(getattr(module, name)))
+        for module, name in [(output, "move"), (lock, "move"), (lock, "delete"), (sink, "delete")]:
+            monkeypatch.setattr(module, name, self._guard(getattr(module, name)))
 
     def _guard(self, change):
-        def guarded(*files):
+        def guarded(*files, **flags):
             self.steps_left -= files[-1].name not in ("status.json", "log", "history.json")
             if self.steps_left < 0:
                 raise DriverDied
-            change(*files)
+            change(*files, **flags)
 
         return guarded
 
@@ -74,6 +76,21 @@ def assert_sound(folder, ids):
         assert sorted(written + [int(row["id"]) for row in rejected_rows(folder)]) == sorted(ids)
 
 
+def mark_as_old(folder):
+    """Gives the parts scores that this job would not, and leaves their footers as they are."""
+    for part in parts(folder):
+        table = pq.read_table(part)
+        if len(table):
+            table = table.set_column(table.schema.get_field_index("score"), "score", [[-1] * len(table)])
+            pq.write_table(table.replace_schema_metadata(pq.read_metadata(part).metadata), part)
+
+
+def has_old_scores(folder):
+    ages = {row["score"] == -1 for row in rows(parts(folder))}
+    assert len(ages) <= 1, "old and new scores are mixed"
+    return True in ages
+
+
 @pytest.mark.parametrize("seed", range(200))
 def test_random_faults_lose_and_repeat_nothing(seed, tmp_path, monkeypatch, fuse):
     chance = random.Random(seed)
@@ -102,11 +119,17 @@ def test_random_faults_lose_and_repeat_nothing(seed, tmp_path, monkeypatch, fuse
     if chance.random() < 0.3:  # workers end their shards early
         monkeypatch.setattr(scheduler.Scheduler, "_budget", lambda self, shard: 0.001)
 
+    if chance.random() < 0.3:
+        fuse.submit(options, steps=chance.choice([12, float("inf")]))
+        mark_as_old(tmp_path)
+        shutil.rmtree(tmp_path / "out.job" / "staging")
+        fuse.submit(options, steps=chance.randint(2, 16), overwrite=True)  # the second step puts it on record
     for _ in range(chance.randint(1, 3)):
         pool.workers = chance.randint(1, 3)
         fuse.submit(options, steps=chance.randint(0, 16))
         assert_sound(tmp_path, ids)
-    before = written_ids(tmp_path)
+        has_old_scores(tmp_path)
+    before = [] if has_old_scores(tmp_path) else written_ids(tmp_path)
     result = fuse.submit(options)
     assert_finished(tmp_path, ids, bad)
     assert (result.rows_written, result.rows_rejected) == (len(ids) - len(bad), len(bad))
@@ -137,8 +160,16 @@ def overwriting_another_job(folder, fuse):
     return write_files(folder, [14, 14]), {"overwrite": True}
 
 
+def overwriting_the_same_job(folder, fuse):
+    ids = write_files(folder, [14, 14])
+    fuse.submit(job(folder, raises=[3, 20], run={"max_rejected": 2}))
+    mark_as_old(folder)
+    return ids, {"overwrite": True}
+
+
 @pytest.mark.parametrize(
-    "scenario", [first_run, changed_and_new_files, after_too_many_rejections, overwriting_another_job]
+    "scenario",
+    [first_run, changed_and_new_files, after_too_many_rejections, overwriting_another_job, overwriting_the_same_job],
 )
 def test_driver_may_die_after_any_step(scenario, tmp_path, monkeypatch, fuse):
     LocalPool(monkeypatch, workers=1)
@@ -155,7 +186,8 @@ def test_driver_may_die_after_any_step(scenario, tmp_path, monkeypatch, fuse):
             assert set(written) <= set(ids) or set(written) <= set(earlier), "old and new rows are mixed"
             if (folder / "out" / "_SUCCESS").exists():
                 assert_sound(folder, ids)
-        fuse.submit(options, **flags)
+        has_old_scores(folder)
+        fuse.submit(options, **(flags if steps < 2 else {}))  # the second step puts an overwrite on record
         assert_finished(folder, ids, {3, 20})
         if survived:
             break

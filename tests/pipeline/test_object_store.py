@@ -1,11 +1,18 @@
 """An output on S3, against a real server on loopback."""
 
+import itertools
 import json
 import os
+import re
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
 
 import pyarrow.fs as pafs
 import pyarrow.parquet as pq
 import pytest
+from botocore.session import Session
 
 from batchinfer.pipeline import backlog, lock
 from batchinfer.pipeline.errors import JobCancelledError, JobError, SpecError
@@ -58,19 +65,121 @@ def test_a_live_lease_refuses_and_a_dead_one_expires(tmp_path, s3_bucket, monkey
     assert read_status(str(output.folder)).state == "done"
 
 
-def test_a_driver_that_has_lost_its_lease_publishes_nothing(tmp_path, s3_bucket, monkeypatch):
-    pool, output = LocalPool(monkeypatch), Output.at(f"{s3_bucket}/out")
+def test_of_many_who_find_the_lock_free_one_gets_it(s3_bucket, s3_proxy):
+    output, together = Output.at(f"{s3_bucket}/out"), threading.Barrier(6)
+    s3_proxy.fault = lambda request: together.wait(30) and None if "If-None-Match" in request.headers else None
+
+    def acquire(lease):
+        with suppress(SpecError):
+            lease.acquire()
+            return lease
+
+    with ThreadPoolExecutor(6) as threads:
+        (winner,) = filter(None, threads.map(acquire, [lock.Lease(output) for _ in range(6)]))
+    winner.close()
+    assert not winner.is_held()
+
+
+def test_a_write_whose_answer_is_lost_counts_once(tmp_path, s3_bucket, s3_proxy, monkeypatch):
+    LocalPool(monkeypatch)
+    ids, output, seen = write_files(tmp_path, [100, 100]), Output.at(f"{s3_bucket}/out"), set()
+
+    def lose_first_answer(request):
+        if "If-None-Match" in request.headers and request.path not in seen:
+            seen.add(request.path)
+            request.ask_store()
+            return 500, "InternalError"
+
+    s3_proxy.fault = lose_first_answer
+    assert submit(job(tmp_path, output=output.folder)).complete
+    assert (scored_ids(output), len(seen)) == (ids, 3)
+
+
+def first_run(folder, options):
+    return {}
+
+
+def overwrite(folder, options):
+    submit(options)
+    return {"overwrite": True}
+
+
+def retry_of_rejected_rows(folder, options):
+    """The stalled driver finds a part stale that its successor, by itself, would keep."""
+    assert submit(options.model_copy(update={"run": options.run.model_copy(update={"max_rejected": 0})})).exit_code == 3
+    return {}
+
+
+@pytest.mark.parametrize("scenario", [first_run, overwrite, retry_of_rejected_rows])
+def test_a_driver_that_stalls_on_any_change_and_wakes_after_a_takeover(
+    scenario, tmp_path, s3_bucket, s3_proxy, monkeypatch
+):
+    """Its request is held until a second driver, which cuts other shards, has finished the job."""
+    LocalPool(monkeypatch, workers=1)
+    monkeypatch.setattr(lock.Lease, "_keep_renewing", lambda self: None)
+    monkeypatch.setattr(lock, "LEASE_SECONDS", 0.03)
+    ids = write_files(tmp_path, [20], row_group_size=1)
+    for turn in itertools.count():
+        output, changes = Output.at(f"{s3_bucket}/out{turn}"), itertools.count()
+        options = job(tmp_path, output=output.folder, raises=[15], run={"max_rejected": 1})
+        monkeypatch.setattr(backlog.Backlog, "_shard_rows", lambda self, workers: 10)
+        s3_proxy.fault, left = lambda request: None, []
+        flags = scenario(tmp_path, options)
+
+        def stall(request, changes=changes, turn=turn, options=options, output=output, left=left):
+            matters = re.search(r"/(part-[^/]*|_SUCCESS|plan.json|discarded|lock)$", request.path)
+            if matters and request.command in ("PUT", "DELETE") and next(changes) == turn:
+                monkeypatch.setattr(backlog.Backlog, "_shard_rows", lambda self, workers: 7)
+                left.extend([submit(options).complete, contents(output)])
+
+        s3_proxy.fault = stall
+        try:
+            submit(options, **flags)
+        except JobError as error:
+            assert "taken over" in str(error) or "Another submit" in str(error)
+        s3_proxy.fault = lambda request: None
+        if not left:
+            break
+        assert left[0] and scored_ids(output) == [each for each in ids if each != 15]
+        assert len(pq.read_table(output.rejected.path, filesystem=output.folder.fs)) == 1
+        if turn and (now := contents(output)) != left[1]:  # the first change takes the lock, and may then succeed
+            assert flags or now == {name: data for name, data in left[1].items() if name != "_SUCCESS"}
+        assert submit(options).complete
+    assert turn > 6
+
+
+def contents(output):
+    files = [folder / info.base_name for folder in (output.folder, output.rejected) for info in list_folder(folder)]
+    return {file.path.removeprefix(f"{output.folder.path}/"): read(file) for file in [*files, output.plan]}
+
+
+def test_the_policy_in_the_manual_is_enough(tmp_path, s3_bucket, s3_endpoint, monkeypatch):
+    LocalPool(monkeypatch)
+    ids, bucket = write_files(tmp_path, [100, 100]), Location.parse(s3_bucket)
+    write_model(tmp_path / "model.onnx")
+    pafs.copy_files(str(tmp_path), f"{bucket.path}/data", destination_filesystem=bucket.fs)
+    manual = (Path(__file__).parents[2] / "docs" / "stores.md").read_text()
+    policy = json.dumps(json.loads(re.search(r"```json(.*?)```", manual, re.S)[1].replace("BUCKET", bucket.path)))
+    sts = Session().create_client("sts", region_name="us-east-1")
+    keys = sts.assume_role(RoleArn="arn:aws:iam::123456789012:role/job", RoleSessionName="job", Policy=policy)
+    for variable, key in [("ACCESS_KEY_ID", "AccessKeyId"), ("SECRET_ACCESS_KEY", "SecretAccessKey")]:
+        monkeypatch.setenv(f"AWS_{variable}", keys["Credentials"][key])
+    monkeypatch.setenv("AWS_SESSION_TOKEN", keys["Credentials"]["SessionToken"])
+    model, source = {"path": f"{s3_bucket}/data/model.onnx"}, {"path": f"{s3_bucket}/data/in"}
+    options = job(tmp_path, model, input=source, output=f"{s3_bucket}/scores")
+    assert [submit(options, overwrite=each).rows_scored for each in (False, False, True)] == [200, 0, 200]
+    assert scored_ids(Output.at(f"{s3_bucket}/scores")) == ids
+    with pytest.raises(SpecError, match="DENIED"):
+        submit(job(tmp_path, model, input=source, output=f"{s3_bucket}/elsewhere"))
+
+
+def test_a_file_is_the_same_in_a_listing_and_by_name(tmp_path, s3_bucket, monkeypatch):
+    LocalPool(monkeypatch)
     write_files(tmp_path, [100])
-    monkeypatch.setattr(lock.Lease, "_keep_renewing", lambda self: None)  # as if it were suspended
-
-    async def take_over(task):
-        output.write(output.job / "lock", json.dumps({"owner": "another"}).encode())
-
-    pool.after = take_over
-    with pytest.raises(JobError, match="taken over"):
-        submit(job(tmp_path, output=output.folder))
-    assert not list_folder(output.folder)
-    assert b"another" in read(output.job / "lock")
+    bucket = Location.parse(s3_bucket)
+    pafs.copy_files(str(tmp_path), bucket.path, destination_filesystem=bucket.fs)
+    paths = [f"{s3_bucket}/in", f"{s3_bucket}/in/00.parquet", f"{s3_bucket}/in/*"]
+    assert [submit(job(tmp_path, input={"path": path})).rows_scored for path in paths] == [100, 0, 0]
 
 
 def test_cancel_and_resume(tmp_path, s3_bucket, monkeypatch):

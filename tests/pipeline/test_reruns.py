@@ -1,13 +1,13 @@
 """Submitting again to an output that exists, on the in-process pool."""
 
 import json
-import shutil
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from batchinfer.pipeline import backlog
+from batchinfer.pipeline import backlog, preflight
+from batchinfer.pipeline.bindings import BoundRecipe
 from batchinfer.pipeline.errors import JobCancelledError, JobError, SpecError
 from batchinfer.pipeline.lock import holding
 from batchinfer.pipeline.output import Output
@@ -54,12 +54,6 @@ def test_a_finished_job_starts_no_workers_and_touches_nothing(tmp_path, ids, poo
     assert (result.rows_scored, result.rows_written, result.complete, pool.starts) == (0, 300, True, 1)
     assert snapshot(tmp_path) == before
     assert read_status(result.output).result == result
-
-
-def test_a_job_may_move_with_its_files(tmp_path, ids):
-    for name in ("in", "out", "out.job"):
-        shutil.copytree(tmp_path / name, tmp_path / "moved" / name)
-    assert submit(job(tmp_path / "moved")).rows_scored == 0
 
 
 def test_new_files_come_last_whatever_their_names(tmp_path, ids):
@@ -138,6 +132,28 @@ def test_overwrite_deletes_nothing_until_the_new_job_works(tmp_path, ids):
         with pytest.raises(JobError):
             submit(broken, overwrite=True)
         assert snapshot(tmp_path) == before
+
+
+def test_an_overwrite_that_stops_in_its_checks_is_carried_on(tmp_path, ids, monkeypatch):
+    before = snapshot(tmp_path)
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(preflight, "Recipe", lambda *arguments: 1 / 0)
+        submit(job(tmp_path), overwrite=True)
+    with pytest.raises(JobError, match="Stopped early"):
+        submit(job(tmp_path, raises=ids))
+    assert snapshot(tmp_path) == before
+    assert [submit(job(tmp_path)).rows_scored for _ in range(2)] == [300, 0]
+
+
+def test_an_overwrite_that_is_refused_is_forgotten(tmp_path, ids):
+    assert_refused(tmp_path, job(tmp_path, input={"path": str(tmp_path / "typo")}), "does not exist", overwrite=True)
+    assert submit(job(tmp_path)).rows_scored == 0
+
+
+def test_a_corrected_job_is_refused_with_the_reason(tmp_path, ids, monkeypatch):
+    original, correction = BoundRecipe.fingerprint.func, {"step 1 corrected: sides": "texts keep their ends"}
+    monkeypatch.setattr(BoundRecipe, "fingerprint", property(lambda self: original(self) | correction))
+    assert_refused(tmp_path, job(tmp_path), r"(?s)earlier batchinfer.*step 1 sides: texts keep their ends.*--overwrite")
 
 
 @pytest.mark.parametrize("overwrite", [False, True])

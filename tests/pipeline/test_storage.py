@@ -1,20 +1,12 @@
 import errno
 import pickle
-import threading
-from functools import partial
-from http.server import HTTPServer, SimpleHTTPRequestHandler
 
-import huggingface_hub
 import pytest
 
 from batchinfer.pipeline.errors import SpecError
 from batchinfer.pipeline.storage import Location, fetch, fetch_if_present, is_passing
 
-
-def put(uri, data):
-    location = Location.parse(uri)
-    with location.fs.open_output_stream(location.path, compression=None) as stream:
-        stream.write(data)
+from .s3 import put
 
 
 @pytest.mark.parametrize(
@@ -32,7 +24,7 @@ def test_parse(uri, expected):
 
 
 @pytest.mark.parametrize(
-    "uri", ["s3://key:hunter2@bucket/x", "s3://key:hunter2/more@bucket/x", "https://u:hunter2@h/x"]
+    "uri", ["s3://key:hunter2@bucket/x", "s3://key:hunter2/more@bucket/x", "https://u:hunter2@h/x", "s3://a hunter2/x"]
 )
 def test_credentials_in_a_uri_are_refused_and_not_repeated(uri):
     with pytest.raises(SpecError) as refusal:
@@ -64,37 +56,6 @@ def test_fetch_names_a_missing_file(tmp_path):
     assert fetch_if_present(str(tmp_path / "absent")) is None
     with pytest.raises(SpecError, match="absent"):
         fetch(str(tmp_path / "absent"))
-
-
-def test_a_hub_file_in_the_cache_needs_no_network(tmp_path, monkeypatch):
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-    files = {"refs/v1": "abc", "snapshots/abc/onnx/model.onnx": "weights", ".no_exist/abc/config.json": ""}
-    for name, text in files.items():
-        path = tmp_path / "models--owner--name" / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text)
-    assert fetch("hf://owner/name@v1/onnx/model.onnx").read_text() == "weights"
-    assert fetch_if_present("hf://owner/name@v1/config.json") is None
-    with pytest.raises(SpecError, match="Cannot fetch hf://owner/name@v1/other"):
-        fetch("hf://owner/name@v1/other")
-
-
-def test_a_file_that_a_mirror_lacks_is_known_to_be_absent_offline(tmp_path, monkeypatch):
-    reference = tmp_path / "models--owner--name" / "refs" / "main"
-    reference.parent.mkdir(parents=True)
-    reference.write_text("abc")
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
-    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as mirror:
-        threading.Thread(target=mirror.serve_forever, daemon=True).start()
-        download = partial(huggingface_hub.hf_hub_download, endpoint=f"http://127.0.0.1:{mirror.server_port}")
-        monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
-        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY", True)
-        assert fetch_if_present("hf://owner/name/onnx/config.json") is None
-        mirror.shutdown()
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-    assert fetch_if_present("hf://owner/name/onnx/config.json") is None
 
 
 def test_a_path_that_is_not_utf8_is_refused():
