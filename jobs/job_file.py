@@ -23,7 +23,11 @@ MAX_VALUES = 100_000
 _TOO_DEEP = f"values are nested more than {MAX_DEPTH} deep, which is the limit."
 _TAG = "tag:yaml.org,2002:"
 _INDENT_AND_KEY = re.compile(r"^[ \xa0-]*(\w+:\xa0+)?", re.MULTILINE)
-_HINTS = {"undefined alias": " Put quotes round a value that starts with *.", "'\\t'": " Indent with spaces, not tabs."}
+_HINTS = {
+    "undefined alias": " Put quotes round a value that starts with *.",
+    "'\\t'": " Indent with spaces, not tabs.",
+    "'`'": " Leave out the ``` lines of Markdown.",
+}
 
 
 def load_job(path: Path, overrides: Iterable[str] = ()) -> JobOptions:
@@ -137,7 +141,7 @@ class _Document:
             return [self._item(item, item, (*key, i), typed) for i, item in enumerate(node.value)]
         if typed or node.tag == f"{_TAG}null":
             return self._yaml.constructor.construct_object(node)
-        return Unquoted(node.value) if "constants" in key and not node.style else node.value
+        return Unquoted(node.value) if "constants" in key and not getattr(node, "style", None) else node.value
 
     def _mapping(self, node: MappingNode, key: Key, typed: bool) -> dict[str, Any]:
         values: dict[str, Any] = {}

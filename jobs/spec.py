@@ -48,11 +48,11 @@ class JobFields(Options):
 
 def parse_job(fields: Mapping[str, Any], folder: Path) -> JobOptions:
     """Validate the fields. Relative paths start at `folder`."""
-    fields = _without_empty_keys(fields, JobFields)
+    given = _without_empty_keys(fields, JobFields)
     for name, expand in [("input", _expand_input), ("model", _expand_model), ("output", _expand_output)]:
-        if name in fields:
-            fields[name] = expand(fields[name], folder)
-    job = _validate(JobFields, fields, ())
+        if name in given:
+            given[name] = expand(given[name], folder)
+    job = _validate(JobFields, given, ())
     if job.model and job.steps:
         raise BadKeyError("a job has either model or steps, not both. Make the model one of the steps.", ("steps",))
     steps = [job.model] if job.model else [_parse_step(step, i, folder) for i, step in enumerate(job.steps or [])]

@@ -131,7 +131,9 @@ class SentenceModel:
         if not (self.modules and self.tokens) or self.is_in_graph:
             return []
         names: list[Any] = [name for name, mode in MODES.items() if self._pooling and self._pooling.modes == [mode]]
-        return ["embed"] if self._is_layered or not names else [*names, *["normalize"] * (len(self.modules) > 1)]
+        if self._is_layered or not names:
+            return ["embed"]
+        return [*names, "normalize"] if self.modules[1:] else names
 
     @property
     def _pooling(self) -> Module | None:

@@ -41,7 +41,7 @@ class TokenizerFiles:
     def __init__(self, spec: Json, overrides: Json, model_config: Json, *places: str | None) -> None:
         """`spec` is the content of tokenizer.json, and is amended in place."""
         self.spec, self._places = spec, places
-        self.config = read_config(find_beside("tokenizer_config.json", *places)) | overrides
+        self.config: Json = read_config(find_beside("tokenizer_config.json", *places)) | overrides
         if "added_tokens_decoder" not in self.config:
             self.config |= read_config(find_beside("special_tokens_map.json", *places))
         stated = self.config.get("tokenizer_class") or model_config.get("tokenizer_class")
