@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 from ..pipeline.bindings import BoundRecipe, PreparedRecipe, Scored, Scorer
 from ..pipeline.bindings.precision import Guards
 from ..pipeline.bindings.scorer import score_isolating
+from ..pipeline.cpus import usable_cpus
 from ..pipeline.errors import JobError, SpecError
 from ..pipeline.options import JobOptions
 from ..pipeline.preflight import Preflight, preflight
@@ -45,7 +46,7 @@ def check_job(options: JobOptions, rows: int, against: Path | None, tolerance: f
     scored, rejections = Scored.concat(sample.results), list(itertools.islice(sample.rejections(), ROWS_SHOWN))
     if not len(scored.table):
         raise JobError("\n  ".join([f"None of the sample's {count(sample.rows, 'row')} can be scored:", *rejections]))
-    workers = options.run.workers or pa.cpu_count()
+    workers = options.run.workers or usable_cpus()
     precisions, guards = compare_precisions(checked, scorer, workers)
     sections = {
         "output": _describe_columns(scored.table),

@@ -6,9 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
+from ..pipeline.bindings.model_files import load_model
 from ..pipeline.bindings.user_code import import_plugin
 from ..pipeline.errors import SpecError
-from ..pipeline.storage import fetch
+from ..pipeline.hub import pin
 from ..runtime import (
     Engine,
     ModelError,
@@ -16,7 +17,6 @@ from ..runtime import (
     RunError,
     count_operations,
     describe,
-    load_graph,
     make_up_inputs,
     prepare,
     profile,
@@ -35,7 +35,7 @@ def inspect_model(path: str, sizes: str, plugins: Sequence[str], *, profiles: bo
     for module in plugins:
         import_plugin(module, str(Path.cwd()))
     try:
-        graph = load_graph(fetch(path))
+        graph = load_model(pin([path])[path])
         model = prepare(graph, keep_nodes=verifies)
         say(describe(model))
         if not (profiles or verifies):

@@ -14,6 +14,7 @@ import pyarrow as pa
 from ..pipeline.bindings import Recipe, Scored
 from ..pipeline.bindings.choosing import MIN_JOB_ROWS, Stakes, choose, evenly_spaced
 from ..pipeline.bindings.precision import Choices, TooNarrowError, guards_for
+from ..pipeline.cpus import usable_cpus
 from ..pipeline.errors import JobError, SpecError
 from ..pipeline.options import JobOptions
 
@@ -34,7 +35,7 @@ class TableScorer:
 
     def __init__(self, options: JobOptions) -> None:
         self._recipe = Recipe(options.steps, options.output.keep, options.folder)
-        self._threads = options.run.workers or pa.cpu_count()
+        self._threads = options.run.workers or usable_cpus()
         self._recent = deque[_SchemaScorer](maxlen=SCHEMAS_KEPT)
         self._lock = threading.Lock()  # an engine has one arena
 

@@ -194,7 +194,9 @@ class Graph:
         inputs, outputs = twin(self.inputs), twin(self.outputs)
         for value in outputs:
             value.kept = True
-        return Graph(inputs, outputs, {value.name: value for value in twins.values()}, self.files, dict(self.corrections))
+        return Graph(
+            inputs, outputs, {value.name: value for value in twins.values()}, self.files, dict(self.corrections)
+        )
 
     def __str__(self) -> str:
         lines = [f"input {value}" for value in self.inputs]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pyarrow as pa
 
+from ..sources import parsed_name
 from .arrays import decoded, from_numpy, to_numpy
 from .scored import Scored, good_rows, without_rows
 
@@ -13,7 +14,8 @@ def score_once_each(
     batch: pa.RecordBatch, columns: Sequence[str], score: Callable[[pa.RecordBatch, np.ndarray], Scored]
 ) -> Scored:
     """`score` is also told how many copies each of its rows stands for."""
-    codes = np.column_stack([_codes(batch.column(name)) for name in columns])
+    present = {*columns, *map(parsed_name, columns)}.intersection(batch.schema.names)
+    codes = np.column_stack([_codes(batch.column(name)) for name in present])
     _, firsts, groups = np.unique(codes, axis=0, return_index=True, return_inverse=True)
     if len(firsts) == len(batch):
         return score(batch, np.ones(len(batch), np.int64))

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..errors import JobError
+from ..shortage import is_out_of_memory
 from ..sources import parsed_name
 from ..sources.arrays import one_batch
 from ..storage import is_passing
@@ -87,7 +88,7 @@ class Scorer:
 def can_blame_a_row(error: BaseException) -> bool:
     """A step that opens a row's file, or decodes its bytes, may raise an OSError that no retry will mend."""
     is_outage = isinstance(error, ConnectionError | TimeoutError) or (isinstance(error, OSError) and is_passing(error))
-    return not (is_outage or isinstance(error, JobError))
+    return not (is_outage or isinstance(error, JobError) or is_out_of_memory(error))
 
 
 def score_isolating(score: Callable[[pa.RecordBatch], Scored], batch: pa.RecordBatch) -> Scored:
