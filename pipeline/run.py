@@ -12,7 +12,7 @@ from .lock import Lock, holding
 from .options import JobOptions
 from .output import list_folder
 from .parts import Staged
-from .preflight import Preflight, preflight
+from .preflight import Preflight, preflight, preflight_overwrite
 from .reporter import Reporter
 from .resume import Resumption, check_folder
 from .scheduler import Scheduler
@@ -34,14 +34,14 @@ async def run_job(
 ) -> Result:
     """Cancelling the task stops the job cleanly. `on_progress` is first called once the job has been accepted."""
     started = time.monotonic()
-    job = await asyncio.to_thread(preflight, options)
+    job = await asyncio.to_thread(preflight_overwrite if overwrite else preflight, options)
     with ThreadPoolExecutor(1) as thread:  # keeps the writes of status in order, and before the lock's release
         try:
             await asyncio.to_thread(check_folder, job.output)
             async with entered_on(thread, holding(job.output)) as lock:
                 start = await asyncio.to_thread(survey, options, job, overwrite=overwrite)
                 run = _Run(options, job, lock, start, Reporter(job.output, lock, on_progress))
-                return await run.supervise(thread, started, overwrite=overwrite, limit=limit)
+                return await run.supervise(thread, started, limit=limit)
         except OSError as error:
             raise SpecError(f"Cannot use {job.output.folder} as the output: {error}") from error
 
@@ -57,12 +57,12 @@ class _Run:
         self._scheduler: Scheduler | None = None
         self._activity = "planning"
 
-    async def supervise(self, thread: Executor, started: float, *, overwrite: bool, limit: int | None) -> Result:
+    async def supervise(self, thread: Executor, started: float, *, limit: int | None) -> Result:
         """Report while the work goes on, and record how it ends."""
         reporter, loop = self._reporter, asyncio.get_running_loop()
         await loop.run_in_executor(thread, reporter.check_in, self._progress())
         reporter.tell(self._progress())
-        work = asyncio.create_task(self._work(started, overwrite, limit))
+        work = asyncio.create_task(self._work(started, limit))
         try:
             try:
                 while not (await asyncio.wait([work], timeout=PROGRESS_SECONDS))[0]:
@@ -92,12 +92,11 @@ class _Run:
         reporter.tell(self._progress())
         return result
 
-    async def _work(self, started: float, overwrite: bool, limit: int | None) -> Result:
+    async def _work(self, started: float, limit: int | None) -> Result:
         if limit is not None:
             self._gaps = await asyncio.to_thread(gaps_before, limit, self._gaps, self._layout, self._job.reader)
             self._rows_left = sum(map(self._layout.rows, self._gaps))
-        if not overwrite:  # else the old scores stay until there is a new one to put in their place
-            await self._sink.record_plan()
+        await self._sink.begin()
         if self._gaps:
             await self._score()
             await asyncio.to_thread(check_unchanged, self._layout, self._gaps)
