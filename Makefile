@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test docs try-install examples pin
+.PHONY: run test test-lowest docs try-install examples pin
 
 run: examples
 	$(BIN)/batchinfer submit configs/quickstart.yaml
@@ -12,10 +12,17 @@ test: .venv/installed
 	$(BIN)/pyright --pythonpath $(BIN)/python
 	$(BIN)/pytest
 
+# The same tests, with each dependency at the lower bound that pyproject.toml gives it.
+test-lowest:
+	$(PYTHON) -m venv --clear .venv-lowest
+	sed -n 's/^ *"\([A-Za-z0-9_.-]*\)[][a-z]*>=\([0-9.]*\)".*/\1==\2/p' pyproject.toml > .venv-lowest/bounds.txt
+	.venv-lowest/bin/pip install --quiet --disable-pip-version-check --constraint .venv-lowest/bounds.txt --editable '.[test]'
+	.venv-lowest/bin/pytest
+
 docs: .venv/installed
 	$(BIN)/python docs/generate.py
 
-# Installs the last commit as a user would, outside the checkout, and runs the quickstart.
+# Installs the last commit as a user would, outside the checkout and beside other tools, and runs the quickstart.
 try-install: examples
 	PYTHON=$(PYTHON) .ci/try-install
 

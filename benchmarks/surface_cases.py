@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 from models import xgboost
 from PIL import Image
-from tokenizers import Tokenizer, Truncation, models, pre_tokenizers
+from tokenizers import Tokenizer, models, pre_tokenizers
 
 WORDS = np.array([f"w{i}" for i in range(8000)])
 TOKENS, IMAGE_SIDE = 512, 96
@@ -64,7 +64,7 @@ def convolutions() -> onnx.ModelProto:
 def save_tokenizer(file: Path) -> None:
     tokenizer = Tokenizer(models.WordPiece({word: i for i, word in enumerate(WORDS.tolist())}, unk_token="w0"))
     tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
-    tokenizer.truncation = Truncation(TOKENS)
+    tokenizer.enable_truncation(TOKENS)
     tokenizer.save(str(file))
 
 

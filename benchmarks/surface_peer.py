@@ -32,7 +32,7 @@ class Peer:
         if (folder / "tokenizer.json").exists():
             from tokenizers import Tokenizer
 
-            self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json")).compile()
+            self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
 
     def feeds(self, table: pa.Table) -> Iterator[dict[str, np.ndarray]]:
         for batch in table.to_batches(self.batch_rows):

@@ -2,6 +2,7 @@
 
 import ast
 import re
+import subprocess
 import sys
 import tomllib
 from importlib.metadata import packages_distributions
@@ -41,7 +42,12 @@ def test_imports_point_down(layer, forbidden):
 
 def test_every_imported_library_is_declared():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    extras = [each for extra, listed in project["optional-dependencies"].items() if extra != "dev" for each in listed]
+    extras = [
+        each
+        for extra, listed in project["optional-dependencies"].items()
+        if extra not in ("dev", "test")
+        for each in listed
+    ]
     declared = {_plain(each) for each in project["dependencies"] + extras}
     libraries = {name.partition(".")[0] for layer in ("jobs", "pipeline", "runtime") for _, name in imports(layer)}
     providers = packages_distributions()
@@ -51,3 +57,11 @@ def test_every_imported_library_is_declared():
 
 def _plain(requirement):
     return re.match(r"[\w-]+", requirement)[0].lower().replace("_", "-")
+
+
+@pytest.mark.parametrize("use", ["from batchinfer.jobs.cli import main; main()", "batchinfer.jobs.Job(model='m')"])
+def test_windows_gets_a_plain_message(use):
+    libraries = "import asyncio, sys, numpy, psutil, pyarrow.fs, pyarrow.parquet, pydantic, rich.console, typer"
+    windows = "sys.platform = 'win32'; sys.modules.update(fcntl=None, resource=None); import batchinfer.jobs"
+    done = subprocess.run([sys.executable, "-c", f"{libraries}; {windows}; {use}"], capture_output=True, text=True)
+    assert done.returncode and "On Windows, install it inside WSL" in done.stderr.splitlines()[-1]
