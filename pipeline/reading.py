@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import pyarrow as pa
 
 from .errors import UnreadableFileError
-from .sources import Reader
+from .sources import Reader, blank_rows_of
 from .spans import Piece, Position, Span
 
 CHUNK_BYTES = 32 << 20
@@ -20,6 +20,7 @@ class ShardRows:
     def __init__(self, reader: Reader, pieces: list[Piece], streamed: Iterable[pa.RecordBatch] | None = None) -> None:
         self._pieces = pieces
         self._counts: list[int] = []
+        self._blank_rows: dict[int, int] = {}  # by the row that they are counted on
         self._batches = self._read(reader, streamed)
         self._left_over: pa.RecordBatch | None = None
 
@@ -48,14 +49,22 @@ class ShardRows:
             rows -= count
         raise AssertionError("that row has not been read")
 
+    def blank_rows(self, rows: int) -> int:
+        """How many were skipped along with the first `rows`."""
+        return sum(count for row, count in self._blank_rows.items() if row < rows)
+
     def _read(self, reader: Reader, streamed: Iterable[pa.RecordBatch] | None) -> Iterator[pa.RecordBatch]:
         files = reader.fetch_ahead([piece.file for piece in self._pieces])
         for (_, _, start, stop), file in zip(self._pieces, files, strict=True):
             self._counts.append(0)
             for batch in reader.read(file, start, stop) if streamed is None else streamed:
+                if not len(batch):
+                    continue
+                if reader.is_text and (counts := blank_rows_of(batch)).any():
+                    before = sum(self._counts)
+                    self._blank_rows |= {before + int(row): int(counts[row]) for row in counts.nonzero()[0]}
                 self._counts[-1] += len(batch)
-                if len(batch):
-                    yield batch
+                yield batch
             if file.rows is not None and self._counts[-1] != (file.rows if stop is None else stop) - start:
                 raise UnreadableFileError(f"{file.name} does not hold the {file.rows:,} rows that it did at the start.")
 

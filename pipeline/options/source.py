@@ -18,6 +18,8 @@ class InputOptions(Options):
     """The character between the fields of a CSV file. Default: found from the header."""
     quoted: bool = True
     """Whether `"` encloses the fields of a CSV file. False reads it as an ordinary character."""
+    escape: Literal["doubled", "backslash"] | None = None
+    """How a CSV file writes a quote inside a quoted field. Default: found from the first lines."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark of a CSV file. Default: found from the numbers."""
     encoding: str | None = None

@@ -34,6 +34,16 @@ def row_bytes(batch: pa.RecordBatch) -> float:
     return max(own_bytes, 0) / max(batch.num_rows, 1) + sum(size / count for size, count in sizes)
 
 
+def has_infinity(values: pa.Array) -> bool:
+    """Among float64 values at any depth. It may also see one that a null or a slice hides."""
+    if pa.types.is_struct(values.type):
+        return any(map(has_infinity, values.flatten()))
+    if pa.types.is_list(values.type):
+        return has_infinity(values.values)
+    is_float = values.type == pa.float64() and len(values) > 0
+    return is_float and bool(np.isinf(np.frombuffer(values.buffers()[1], np.float64, len(values))).any())
+
+
 def one_batch(table: pa.Table) -> pa.RecordBatch:
     columns = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
     return pa.RecordBatch.from_arrays(columns, schema=table.schema)

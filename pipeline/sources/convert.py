@@ -1,6 +1,7 @@
 """Values to another type, text to numbers above all. One that does not fit becomes null, with a reason."""
 
 import reprlib
+from collections.abc import Iterable
 from typing import Any
 
 import pyarrow as pa
@@ -8,7 +9,9 @@ import pyarrow.compute
 from pyarrow import types
 
 from .arrays import strings
-from .text import MISSING, grouped_pattern
+from .marks import IN_DOUBT, STOPS, DecimalMarkError, Mark, grouped_pattern
+from .reader import MARK, parsed_name
+from .text import MISSING
 from .types import is_number, is_text
 
 pc: Any = pyarrow.compute  # its functions are made at import, where a type checker cannot see them
@@ -16,11 +19,16 @@ pc: Any = pyarrow.compute  # its functions are made at import, where a type chec
 SWAP_MARKS = bytes.maketrans(b",.", b".,")
 
 
-def convert(values: pa.Array, type: pa.DataType, decimal: str | None) -> tuple[pa.Array, dict[int, str]]:
+def convert(
+    values: pa.Array, type: pa.DataType, decimal: Mark, *, may_quote: bool = False
+) -> tuple[pa.Array, dict[int, str]]:
     """The converted values, and what is wrong with each that failed, by position."""
     through = pa.float64() if types.is_floating(type) else type
     if is_text(values.type) and (types.is_primitive(type) or types.is_decimal(type)):
-        result, failed = _parse(values.cast(pa.string()), through, decimal)
+        text = values.cast(pa.string())
+        result, failed = _parse(text, through, decimal)
+        if through == pa.float64() and (infinite := pc.is_inf(result)).true_count:
+            failed += pc.indices_nonzero(pc.and_(infinite, pc.match_substring_regex(text, r"\d"))).to_pylist()
     else:
         result = _cast_each(values, through)
         failed = _lost(values, result)
@@ -28,19 +36,51 @@ def convert(values: pa.Array, type: pa.DataType, decimal: str | None) -> tuple[p
         wide, result = result, result.cast(type)
         if (infinite := pc.is_inf(result)).true_count:
             failed += pc.indices_nonzero(pc.and_(infinite, pc.is_finite(wide))).to_pylist()
-    return result, {position: _reason(values[position], type) for position in failed}
+    return result, {position: _reason(values[position], type, may_quote) for position in failed}
 
 
-def _reason(value: pa.Scalar, type: pa.DataType) -> str:
+def with_plain_numbers(batch: pa.RecordBatch, columns: Iterable[str]) -> pa.RecordBatch:
+    """Give text columns that the reader could not parse, as a Python step came first, twins with a decimal point."""
+    names = set(batch.schema.names)
+    for name in dict.fromkeys(columns) if MARK.name in names else ():
+        if name in names and parsed_name(name) not in names and is_text(batch.column(name).type):
+            text, marks = batch.column(name).cast(pa.string()), batch.column(MARK.name)
+            for mark in marks.unique().drop_null():
+                has_mark = pc.is_in(marks, strings([mark.as_py()]))
+                try:
+                    _check_mark(text.filter(has_mark), mark.as_py())
+                except DecimalMarkError as error:
+                    raise DecimalMarkError(f"The column {name!r} {error}") from None
+                text = pc.if_else(has_mark, _with_point(text, mark.as_py()), text)
+            batch = batch.append_column(parsed_name(name), text)
+    return batch
+
+
+def _with_point(text: pa.Array, decimal: Mark) -> pa.Array:
+    if decimal not in (".", ","):
+        return text
+    grouped = pc.match_substring_regex(text, rf"^\s*{grouped_pattern(decimal)}\s*$")
+    text = pc.if_else(grouped, pc.replace_substring_regex(text, rf"[^\d{decimal}+-]", ""), text)
+    return pc.replace_substring(text, decimal, ".")
+
+
+def _check_mark(text: pa.Array, decimal: Mark) -> None:
+    if decimal in STOPS and pc.match_substring_regex(text, rf"^\s*(?:{STOPS[decimal]})\s*$").true_count:
+        raise DecimalMarkError(IN_DOUBT)
+
+
+def _reason(value: pa.Scalar, type: pa.DataType, may_quote: bool) -> str:
     found = value.as_py()
     advice = (
         ". If it is a number, set input.decimal" if is_number(type) and isinstance(found, str) and "," in found else ""
     )
-    return f"{reprlib.repr(found)} does not fit {type}{advice}"
+    return f"{reprlib.repr(found) if may_quote else 'the value'} does not fit {type}{advice}"
 
 
-def _parse(text: pa.Array, type: pa.DataType, decimal: str | None) -> tuple[pa.Array, list[int]]:
+def _parse(text: pa.Array, type: pa.DataType, decimal: Mark) -> tuple[pa.Array, list[int]]:
     text = _empty_as_null(text)
+    if decimal == "unknown" and is_number(type):
+        _check_mark(text, decimal)
     if decimal == "," and is_number(type):
         validity, offsets, data = text.buffers()
         swapped = pa.py_buffer(data.to_pybytes().translate(SWAP_MARKS))
@@ -58,6 +98,7 @@ def _parse(text: pa.Array, type: pa.DataType, decimal: str | None) -> tuple[pa.A
     distinct = text.dictionary_encode()
     spellings = distinct.dictionary
     if is_number(type):
+        _check_mark(spellings, decimal)
         spellings = _plain_numbers(spellings, decimal)
     if types.is_integer(type):
         spellings = _cast_each(spellings, pa.decimal128(38))  # takes 12.0 and 1e3 exactly, and refuses 0.5
@@ -75,14 +116,13 @@ def _empty_as_null(text: pa.Array) -> pa.Array:
     return pa.Array.from_buffers(text.type, len(text), [validity, *text.buffers()[1:]])
 
 
-def _plain_numbers(text: pa.Array, decimal: str | None) -> pa.Array:
+def _plain_numbers(text: pa.Array, decimal: Mark) -> pa.Array:
     """Respell numbers as Arrow reads them. Any known decimal mark is a point by now."""
     for pattern, plain in (("^\N{MINUS SIGN}", "-"), ("^(?i)true$", "1"), ("^(?i)false$", "0")):
         text = pc.replace_substring_regex(text, pattern, plain)
-    if decimal is None:  # 1,234 could be either, and stays as it is
+    if decimal not in (".", ","):  # 1,234 could be either, and stays as it is
         return pc.replace_substring_regex(text, r"^([+-]?\d+),(\d\d?|\d{4,})$", r"\1.\2")
-    grouped = pc.match_substring_regex(text, f"^{grouped_pattern('.')}$")
-    return pc.if_else(grouped, pc.replace_substring_regex(text, r"[^\d.+-]", ""), text)
+    return _with_point(text, ".")
 
 
 def _cast_each(values: pa.Array, type: pa.DataType) -> pa.Array:

@@ -3,6 +3,8 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import groupby
+from operator import itemgetter
 
 import pyarrow as pa
 
@@ -10,10 +12,10 @@ from ..errors import JobError, SpecError
 from ..options import InputOptions
 from .drift import Drift
 from .format import Format, Hints, InputFile
-from .listing import list_input
+from .listing import Listing, list_input
 from .partitions import partition_of, partition_types
 from .reader import RENAMED, Reader
-from .types import is_text, map_type, parse_type
+from .types import is_text, map_type, parse_type, without_views
 
 REMOTE_PROBES = 32
 """How many files of an object store are looked at together."""
@@ -25,7 +27,7 @@ def open_dataset(options: InputOptions, wanted: Mapping[str, pa.DataType | None]
     listing = list_input(options.path, options.format, exclude)
     format = listing.format(options)
     try:
-        return Dataset(format, _probe_all(format, listing.files, Hints(wanted, declared)), declared, listing.skipped)
+        return Dataset(format, _probe_all(format, listing.files, Hints(wanted, declared)), declared, listing)
     except OSError as error:
         raise JobError(f"Cannot read the input: {error}") from error
 
@@ -55,27 +57,23 @@ class Dataset:
         format: Format,
         probed: Iterator[tuple[pa.Schema, InputFile]],
         declared: Mapping[str, pa.DataType],
-        skipped: int,
+        listing: Listing,
     ) -> None:
-        self.files: list[InputFile] = []
-        self.skipped = skipped
+        self.skipped = listing.skipped
         """How many files in the input's folders are not read."""
-        self.corrections: dict[str, str] = {}
-        """How these files are read differently than by earlier versions, whose scores cannot be added to."""
+        self.corrections = dict(listing.corrections)
+        """Where format 1 read these files wrongly, for the columns of the readers that have been made."""
         self._format = format
         self._declared = declared
-        self._groups: list[tuple[pa.Schema, list[InputFile]]] = []
+        runs = [(schema, [file for _, file in run]) for schema, run in groupby(probed, itemgetter(0))]
+        self.files = format.reconcile([file for _, files in runs for file in files])
+        self._groups = [(_without_views(schema), files) for schema, files in runs]
         """Runs of files with one schema."""
         self._drift = Drift(declared)
-        for schema, file in probed:
-            self.files.append(file)
-            if not self._groups or not schema.equals(self._groups[-1][0]):
-                self._groups.append((schema, []))
-            self._groups[-1][1].append(file)
         self.schema = self._unify()
 
     def schema_of(self, file: InputFile) -> pa.Schema:
-        return next(schema for schema, files in self._groups if file in files)
+        return next(schema for schema, files in self._groups if any(each.location == file.location for each in files))
 
     def reader(
         self,
@@ -83,11 +81,15 @@ class Dataset:
         numbers: Mapping[str, pa.DataType],
         required: Collection[str],
         keeps_all: bool = False,
+        *,
+        kept: Collection[str] = (),
+        parses_late: bool = False,
     ) -> Reader:
         """A reader of `columns`, and of the text columns in `numbers` as those types.
 
         Every file must have the `required` columns; any other that a file lacks is null.
         With `keeps_all`, a value that the schema has no place for is an error in its row.
+        Errors quote the values of `kept` columns only. `parses_late` says that a model follows a Python step.
         """
         fields = {field.name: field for field in self.schema}
         for column in (*columns, *numbers):
@@ -97,7 +99,11 @@ class Dataset:
                 raise SpecError(self._drift.problems[column])
         self._check_present([column for column in required if column not in RENAMED])
         twins = {column: type for column, type in numbers.items() if is_text(fields[column].type)}
-        return Reader(self._format, self.schema, columns, twins, set(required), set(self._declared), keeps_all)
+        reader = Reader(self._format, self.schema, columns, twins, set(required), set(self._declared), keeps_all, kept)
+        self.corrections |= self._format.corrections(self.files, reader.request)
+        if parses_late and any(self._format.decimal(file) == "," for file in self.files):
+            self.corrections["decimal comma"] = "a model that follows a Python step now reads 1.234 as 1234 too"
+        return reader
 
     def _check_present(self, required: list[str]) -> None:
         for schema, files in self._groups:
@@ -126,15 +132,13 @@ class Dataset:
             fields[column] = pa.field(column, type)
         ours = {theirs: name for name, theirs in RENAMED.items()}
         return pa.schema(
-            field.with_name(ours.get(name, name)).with_type(map_type(field.type, self._settle))
+            field.with_name(ours.get(name, name)).with_type(map_type(field.type, self._format.settle))
             for name, field in fields.items()
         )
 
-    def _settle(self, type: pa.DataType) -> pa.DataType:
-        # Arrow cannot filter its view types.
-        if pa.types.is_string_view(type):
-            return pa.large_string()
-        return pa.large_binary() if pa.types.is_binary_view(type) else self._format.settle(type)
+
+def _without_views(schema: pa.Schema) -> pa.Schema:
+    return pa.schema(field.with_type(without_views(field.type)) for field in schema)
 
 
 def _first_with_rows(files: list[InputFile]) -> InputFile | None:

@@ -14,6 +14,7 @@ import pyarrow as pa
 from ..errors import UnreadableFileError
 from ..options import InputOptions
 from ..storage import Location, is_passing
+from .marks import Mark
 
 FORMATS: dict[str, type["Format"]] = {}
 
@@ -94,6 +95,8 @@ class Request:
     """Text columns among them that are needed only as numbers or as categories."""
     features: Collection[str]
     """Those among them that feed a model."""
+    kept: Collection[str]
+    """Those that reach the output. No reason for a rejection quotes a value of any other."""
     known: Mapping[str, pa.DataType]
     """Every column of the dataset."""
     keeps_all: bool
@@ -107,6 +110,8 @@ class Chunk(NamedTuple):
     batch: pa.RecordBatch
     errors: Mapping[int, str] = {}
     """Why a row could not be read, by its position in the batch."""
+    blank_rows: int = 0
+    """How many rows among and around these were skipped, as they have nothing in them."""
 
 
 @dataclass(frozen=True)
@@ -136,12 +141,20 @@ class Format(ABC):
         """The files, about to be read in this order. A format of small files may fetch several at once."""
         return files
 
+    def reconcile(self, files: list[InputFile]) -> list[InputFile]:
+        """The probed files, with what each left open taken from the others."""
+        return files
+
+    def corrections(self, files: Sequence[InputFile], request: Request) -> dict[str, str]:
+        """Where format 1 read these columns wrongly: a name, and what is done now."""
+        return {}
+
     def settle(self, type: pa.DataType) -> pa.DataType:
         """The type to give a column, or a part of one, once every file has been probed."""
         return type
 
-    def decimal(self, file: InputFile) -> str | None:
-        """The decimal mark of numbers written as text, if it is known."""
+    def decimal(self, file: InputFile) -> Mark:
+        """Of numbers written as text."""
         return self.options.decimal
 
 

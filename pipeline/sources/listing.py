@@ -15,6 +15,8 @@ from ..errors import SpecError
 from ..storage import Location, utf8_path
 from .format import COMPRESSIONS, FORMATS, Format, InputFile, is_pattern
 from .formats.images import Images
+from .formats.parquet import Parquet
+from .tables import leftovers, refuse_tables
 
 
 class Entry(NamedTuple):
@@ -25,11 +27,21 @@ class Entry(NamedTuple):
     """Its path under the folder that was searched. Empty for a file that the user named."""
 
 
+class Search(NamedTuple):
+    root: Location
+    """The folder at which a path starts."""
+    entries: list[Entry]
+    """In name order."""
+    seen: list[Location]
+    """Every file of the folders that were entered. Empty for a file that the user named."""
+
+
 @dataclass(frozen=True)
 class Listing:
     format: type[Format]
     files: list[InputFile]
     skipped: int
+    corrections: dict[str, str]
 
 
 def list_input(paths: Sequence[str], format_name: str | None, exclude: Sequence[str]) -> Listing:
@@ -37,7 +49,12 @@ def list_input(paths: Sequence[str], format_name: str | None, exclude: Sequence[
         raise SpecError("input.path is an empty list.")
     excluded = [Location.parse(path) for path in exclude]
     searches = [_search(Location.parse(path), excluded) for path in paths]
-    entries = list({entry.location: entry for _, found in searches for entry in found}.values())
+    found = list({entry.location: entry for search in searches for entry in search.entries}.values())
+    seen = [file for search in searches for file in search.seen]
+    if format_name in (None, Parquet.name):
+        refuse_tables(_parquet_files(found, format_name), seen, {search.root for search in searches if search.seen})
+    left = leftovers(seen)
+    entries = [entry for entry in found if not entry.parts or entry.location not in left] if left else found
     format = FORMATS[format_name] if format_name else _choose_format(entries, paths)
     chosen = _select(entries, format)
     if not chosen:
@@ -45,9 +62,17 @@ def list_input(paths: Sequence[str], format_name: str | None, exclude: Sequence[
     for entry in chosen:
         if entry.location.is_local:
             utf8_path(entry.location.path)
-    root = _common_folder([str(root) for root, _ in searches])
+    root = _common_folder([str(search.root) for search in searches])
     files = [InputFile(str(entry.location).removeprefix(root), *entry[:3]) for entry in chosen]
-    return Listing(format, files, len(entries) - len(chosen))
+    has_cache = format.name == "arrow" and any(file.name.endswith(".arrow") for file in left)
+    corrections = {"Hugging Face folder": "only the saved rows are now read, not cache files"} if has_cache else {}
+    return Listing(format, files, len(found) - len(chosen), corrections)
+
+
+def _parquet_files(entries: list[Entry], format_name: str | None) -> list[Location]:
+    recognize = _recognizer()
+    chosen = _select(entries, Parquet) if format_name else [entry for entry in entries if recognize(entry) is Parquet]
+    return [entry.location for entry in chosen if not _is_hidden(entry, Parquet)]
 
 
 def _common_folder(folders: list[str]) -> str:
@@ -55,17 +80,17 @@ def _common_folder(folders: list[str]) -> str:
     return prefix[: prefix.rfind("/") + 1]
 
 
-def _search(location: Location, excluded: list[Location]) -> tuple[Location, list[Entry]]:
-    """The folder at which a path starts, and its files in name order. What exists is never taken as a pattern."""
+def _search(location: Location, excluded: list[Location]) -> Search:
+    """What exists is never taken as a pattern."""
     try:
         root, pattern = location, []
         while (info := root.info()).type == pafs.FileType.NotFound and is_pattern(root.path):
             root, pattern = root.parent, [root.name, *pattern]
         if info.is_file and not pattern:
-            return root.parent, [Entry(root, info.size, info.mtime_ns)]
+            return Search(root.parent, [Entry(root, info.size, info.mtime_ns)], [])
         if info.type != pafs.FileType.Directory:
             raise SpecError(f"The input {location} does not exist.")
-        walk = _walk_disk(root, pattern, excluded) if root.is_local else _walk_store(root, excluded)
+        walk = list(_walk_disk(root, pattern, excluded) if root.is_local else _walk_store(root, excluded))
         entries = [entry for entry in walk if _matches(entry.parts, pattern)]
     except OSError as error:
         raise SpecError(f"Cannot list the input {location}: {error}") from error
@@ -74,7 +99,7 @@ def _search(location: Location, excluded: list[Location]) -> tuple[Location, lis
             "matches no files" if is_pattern("".join(pattern)) else "does not exist" if pattern else "holds no files"
         )
         raise SpecError(f"The input {location} {problem}.")
-    return root, sorted(entries, key=lambda entry: entry.location.path)
+    return Search(root, sorted(entries, key=lambda entry: entry.location.path), [entry.location for entry in walk])
 
 
 def _matches(parts: Sequence[str], pattern: Sequence[str]) -> bool:
@@ -115,11 +140,6 @@ def _walk_disk(root: Location, pattern: list[str], excluded: list[Location]) -> 
 
 def _is_hidden(entry: Entry, format: type[Format]) -> bool:
     """Writers mark their own files with a dot or an underscore. But cameras name photos `_DSC0001.JPG`."""
-    if "_delta_log" in entry.parts:
-        raise SpecError(
-            f"{entry.location} is part of a Delta table, whose folder also holds deleted rows. "
-            "Export the table, or list its current files in input.path."
-        )
     marks = "." if format is Images else (".", "_")
     return any(part.startswith(marks) and (part[0] == "." or "=" not in part) for part in entry.parts)
 

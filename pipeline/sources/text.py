@@ -1,8 +1,8 @@
-"""Text files as blocks of whole lines in UTF-8, and how numbers are written in them."""
+"""Text files as blocks of whole lines in UTF-8."""
 
 import codecs
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import PurePosixPath
@@ -10,20 +10,18 @@ from pathlib import PurePosixPath
 import pyarrow as pa
 
 from ..errors import SpecError
-from .format import COMPRESSIONS, Format, InputFile, batch_bytes
+from .format import COMPRESSIONS, Chunk, Format, InputFile, batch_bytes
 
 MAX_ROW_BYTES = 64 << 20
+MAX_BLANK_LINES = 2_000_000  # a spreadsheet may save a million
+BLANK_LINES_PER_ROW = 10
+MAX_BLANK_BYTES = 256 << 20
+WHITESPACE = b" \t\r\n\v\f"
 
 MISSING = ("", "NA", "N/A", "n/a", "na", "#N/A", "<NA>", "NULL", "null", "Null", "None", "\\N")
 """What stands for no value where a number or a date is expected."""
 
 NOT_UTF8 = "is not UTF-8 text. Set input.encoding to its encoding, such as cp1252 or utf-16"
-
-
-def grouped_pattern(decimal: str) -> str:
-    """A number with marks between its thousands."""
-    marks = ("," if decimal == "." else ".") + " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
-    return rf"[+-]?[1-9]\d{{0,2}}(?:[{marks}]\d{{3}})+(?:[{decimal}]\d*)?"
 
 
 @dataclass(frozen=True)
@@ -85,6 +83,50 @@ def block_bytes(columns: int) -> int:
     return batch_bytes(columns) // 4
 
 
+def parse_blocks(
+    stream: io.BufferedReader, read: Callable[[], bytes], parse: Callable[[bytes], Chunk], filler: bytes
+) -> Iterator[Chunk]:
+    """Chunks that each have rows, and between them count every blank line. Those are made of `filler`."""
+    held: Chunk | None = None
+    allowance = _BlankAllowance()
+    while block := read():
+        if is_blank := not (block[:256].strip(filler) or block.translate(None, filler)):
+            allowance.spend(0, count_lines(block), len(block))
+        chunk = parse(block)
+        if not is_blank:
+            allowance.spend(chunk.batch.num_rows, chunk.blank_rows, 0)
+        if held and held.batch.num_rows and chunk.batch.num_rows:
+            yield held
+        elif held:
+            chunk = (held if held.batch.num_rows else chunk)._replace(blank_rows=held.blank_rows + chunk.blank_rows)
+        held = chunk
+        if chunk.batch.num_rows and stream.peek(1)[:1] not in filler:  # else the rest of the file may be blank
+            yield chunk
+            held = None
+    if held:
+        yield held
+
+
+class _BlankAllowance:
+    """A megabyte of gzip can hold a billion blank lines."""
+
+    def __init__(self) -> None:
+        self._lines, self._bytes = MAX_BLANK_LINES, MAX_BLANK_BYTES
+
+    def spend(self, rows: int, blank_lines: int, blank_bytes: int) -> None:
+        self._lines = min(self._lines + BLANK_LINES_PER_ROW * rows - blank_lines, MAX_BLANK_LINES)
+        self._bytes -= blank_bytes
+        if min(self._lines, self._bytes) < 0:
+            raise ValueError(
+                f"it is over the limit of {MAX_BLANK_LINES:,} blank lines, or {MAX_BLANK_BYTES >> 20} MiB of them, "
+                "with hardly a row between"
+            )
+
+
+def count_lines(block: bytes) -> int:
+    return block.count(b"\n", 0, -1) + 1
+
+
 def read_block(stream: io.BufferedReader, size: int) -> bytes:
     return stream.read(size) + read_line(stream)
 
@@ -92,5 +134,5 @@ def read_block(stream: io.BufferedReader, size: int) -> bytes:
 def read_line(stream: io.BufferedReader) -> bytes:
     line = stream.readline(MAX_ROW_BYTES)
     if len(line) == MAX_ROW_BYTES:
-        raise ValueError(f"it has a line of over {MAX_ROW_BYTES >> 20} MiB")
+        raise ValueError(f"it has a line of over {MAX_ROW_BYTES >> 20} MiB, which is the limit")
     return line

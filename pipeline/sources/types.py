@@ -43,8 +43,14 @@ def parse_type(column: str, text: str) -> pa.DataType:
         ) from error
 
 
+def without_views(type: pa.DataType) -> pa.DataType:
+    """Polars writes its text and categories as views, which Arrow can neither filter, parse nor merge with others."""
+    plain = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+    return map_type(type, lambda part: plain.get(part, part)) if "_view" in str(type) else type
+
+
 def map_type(type: pa.DataType, change: Callable[[pa.DataType], pa.DataType]) -> pa.DataType:
-    """Apply `change` to a type and to the types in its lists and structs, innermost first."""
+    """Apply `change` to a type and to the types in its lists, structs and maps, innermost first."""
 
     def changed(field: pa.Field) -> pa.Field:
         return field.with_type(map_type(field.type, change))
@@ -55,6 +61,8 @@ def map_type(type: pa.DataType, change: Callable[[pa.DataType], pa.DataType]) ->
         type = pa.large_list(changed(type.value_field))
     elif is_list(type):
         type = pa.list_(changed(type.value_field), getattr(type, "list_size", -1))
+    elif types.is_map(type):
+        type = pa.map_(changed(type.key_field), changed(type.item_field), type.keys_sorted)
     elif types.is_dictionary(type):
         type = pa.dictionary(type.index_type, change(type.value_type), type.ordered)
     return change(type)

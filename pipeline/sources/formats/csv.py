@@ -1,7 +1,11 @@
 """CSV and TSV. Every column is text until something asks for a type."""
 
-from collections.abc import Iterator, Mapping
+import re
+from array import array
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -9,14 +13,16 @@ import pyarrow as pa
 import pyarrow.csv as pacsv
 
 from ...errors import SpecError
-from ..arrays import one_batch
+from ..arrays import has_infinity, one_batch
 from ..format import FORMATS, Chunk, Hints, InputFile, Request
-from ..text import MISSING, NOT_UTF8, TextFormat, block_bytes, read_block
+from ..marks import IN_DOUBT, STOPS, DecimalMarkError, Mark
+from ..text import MISSING, NOT_UTF8, WHITESPACE, TextFormat, block_bytes, count_lines, parse_blocks, read_block
 from ..types import CATEGORIES
-from .csv_layout import Ambiguous, CsvLayout, find_layout
-from .csv_quotes import Quotes
+from .csv_layout import Ambiguous, CsvLayout, find_layout, reconcile_layouts
+from .csv_quotes import Quotes, has_backslash_escapes
 
 HEAD_BYTES = 128 << 10
+THREE_DECIMALS = re.compile(rb"\.\d{3}(?!\d)")
 
 
 class Csv(TextFormat):
@@ -26,30 +32,62 @@ class Csv(TextFormat):
     def probe(self, file: InputFile, hints: Hints) -> tuple[pa.Schema, InputFile]:
         head = self.head(file, max(HEAD_BYTES, 256 * len(hints.wanted)))
         try:
-            layout = find_layout(head.data, self.options, hints)
+            layout = find_layout(head, self.options, hints)
         except Ambiguous as problem:
             raise SpecError(f"{file.location} {problem}") from None
         lines = sum(1 for line in head.data[layout.offset :].splitlines() if line.strip())
         if not layout.names and (lines or head.share < 1):
-            raise ValueError("its first lines have no header")
+            raise ValueError(f"it has no header within the limit of {HEAD_BYTES >> 10} KiB, only blank lines")
         return pa.schema([(name, pa.string()) for name in layout.names if name]), head.estimate(file, lines, layout)
 
-    def decimal(self, file: InputFile) -> str | None:
+    def reconcile(self, files: list[InputFile]) -> list[InputFile]:
+        layouts = reconcile_layouts([file.layout for file in files])
+        files = [replace(file, layout=layout) for file, layout in zip(files, layouts, strict=True)]
+        for file in files:
+            cell, column = file.layout.doubt or ("", "")
+            if "," in cell or (cell and file.layout.decimal == "unknown"):
+                raise DecimalMarkError(
+                    f"{file.location} has {cell!r} in the column {column!r}, where the mark may be a decimal one or "
+                    'stand between thousands. Set input.decimal to the decimal mark, "." or ",".'
+                )
+        return files
+
+    def corrections(self, files: Sequence[InputFile], request: Request) -> dict[str, str]:
+        found = {}
+        if any(file.layout.has_numbers and file.layout.is_comma_late for file in files):
+            found["decimal comma"] = "one that later rows or other files show now makes 2.155 read as 2155"
+        if not self.options.escape and any(file.layout.escape == "backslash" for file in files):
+            found["backslash escapes"] = 'in a quoted field, \\" is now read as a quote'
+        return found
+
+    def decimal(self, file: InputFile) -> Mark:
         return file.layout.decimal
 
     def read(self, file: InputFile, request: Request, start: int, stop: int | None) -> Iterator[Chunk]:
         layout: CsvLayout = file.layout
         if not layout.names:
             return
-        parser, quotes = Parser(layout, request), Quotes(layout.delimiter, layout.padded)
+        parser = Parser(layout, request, file)
+        quotes = Quotes(layout.delimiter, layout.padded, layout.escape == "backslash", layout.first_line)
         read_rows = quotes.read_rows if layout.quoted else read_block
+        may_be_misread = layout.quoted and layout.escape != "backslash" and not self.options.escape
+
+        def parse(block: bytes) -> Chunk:
+            if may_be_misread and has_backslash_escapes(block, layout.delimiter):
+                raise SpecError(
+                    f"{file.location} has a quote that a backslash seems to escape, as Spark writes it, though its "
+                    "first lines have none. Set input.escape to backslash or, if that is just text, to doubled."
+                )
+            chunk, lines = parser.parse(block), count_lines(block)
+            rows = chunk.batch.num_rows
+            if layout.quoted:
+                quotes.check_rows(block, lines, rows)
+            return chunk if lines == rows else chunk._replace(blank_rows=parser.count_with_blanks(block) - rows)
+
         with self.open(file) as stream:
             stream.read(layout.offset)
-            while block := read_rows(stream, block_bytes(len(layout.names))):
-                chunk = parser.parse(block)
-                if layout.quoted:
-                    quotes.check_rows(block, chunk.batch.num_rows)
-                yield chunk
+            size, filler = block_bytes(len(layout.names)), WHITESPACE + b'"' + layout.delimiter.encode()
+            yield from parse_blocks(stream, lambda: read_rows(stream, size), parse, filler)
 
 
 FORMATS["tsv"] = Csv
@@ -58,8 +96,10 @@ FORMATS["tsv"] = Csv
 class Parser:
     """Blocks of whole rows to batches: in one call to Arrow, and with more care if the block is untidy."""
 
-    def __init__(self, layout: CsvLayout, request: Request) -> None:
-        self._layout = layout
+    def __init__(self, layout: CsvLayout, request: Request, file: InputFile) -> None:
+        self._layout, self._location = layout, file.location
+        self._text = dict.fromkeys(layout.names, pa.string())
+        self._is_lone_number = len(layout.names) == 1 and layout.decimal in STOPS and layout.has_numbers
         self._columns = [name for name in layout.names if name in request.types] or list(layout.names[:1])
         # Spreadsheets write a blank row as bare separators, and so does pandas a row whose values are all missing.
         # Where the model takes every column, position is all that ties a score to its row, so none may be dropped.
@@ -72,28 +112,52 @@ class Parser:
         }
 
     def parse(self, block: bytes) -> Chunk:
-        for types in (self._numbers, {}) if self._numbers else ({},):
+        """Numbers are left as text where Arrow would misread one: `2.155` that may be German, or `1e400`."""
+        is_doubtful = self._layout.decimal == "unknown" and THREE_DECIMALS.search(block)
+        for types in (self._numbers, {}) if self._numbers and not is_doubtful else ({},):
             with suppress(pa.ArrowInvalid):
                 batch = self._arrow(block, self._columns, types)
+                if types and any(map(has_infinity, batch.columns)):
+                    continue
                 if not self._empty_rows(batch).any():
                     return Chunk(batch)
                 break
         return self._parse_untidy(block)
 
+    def count_with_blanks(self, block: bytes) -> int:
+        """The block's rows, if blank lines were rows too."""
+        if b'"' not in block or not self._layout.quoted:
+            return block.count(b"\n") + block.count(b"\r") - block.count(b"\r\n") + (block[-1:] not in b"\r\n")
+        skipped = count()
+        parse = {"ignore_empty_lines": False, "invalid_row_handler": lambda row: (next(skipped), "skip")[1]}
+        return self._arrow(block.decode(errors="replace").encode(), self._columns[:1], {}, **parse).num_rows + next(
+            skipped
+        )
+
     def _parse_untidy(self, block: bytes) -> Chunk:
         """Drop the empty rows, and give a malformed one its place, with nulls and an error."""
+        skipped = array("q")
         malformed: list[pacsv.InvalidRow] = []
+
+        def set_aside(row: pacsv.InvalidRow) -> str:
+            skipped.append(row.number - 1)
+            if row.text.replace(self._layout.delimiter, "").strip():
+                malformed.append(row)
+            return "skip"
+
         decodable = block.decode(errors="replace").encode()
-        batch = self._arrow(decodable, [], {}, invalid_row_handler=lambda row: malformed.append(row) or "skip")
-        is_parsed = np.ones(batch.num_rows + len(malformed), bool)
-        is_parsed[[row.number - 1 for row in malformed]] = False
-        is_row = np.ones_like(is_parsed)
+        batch = self._arrow(decodable, [], {}, invalid_row_handler=set_aside)
+        if self._is_lone_number and any(re.fullmatch(STOPS["assumed"], row.text) for row in malformed):
+            raise DecimalMarkError(f"{self._location} {IN_DOUBT}")
+        is_parsed = np.ones(batch.num_rows + len(skipped), bool)
+        is_parsed[skipped] = False
+        is_row = np.zeros_like(is_parsed)
         is_row[is_parsed] = ~self._empty_rows(batch)
-        is_row[~is_parsed] = [bool(row.text.replace(self._layout.delimiter, "").strip()) for row in malformed]
+        is_row[[row.number - 1 for row in malformed]] = True
         indices = pa.array(np.cumsum(is_parsed)[is_row] - 1, mask=~is_parsed[is_row])
         batch = batch.select([self._layout.names.index(name) for name in self._columns]).take(indices)
         positions = np.cumsum(is_row) - 1
-        errors = {int(positions[row.number - 1]): _malformed(row) for row in malformed if is_row[row.number - 1]}
+        errors = {int(positions[row.number - 1]): _malformed(row) for row in malformed}
         return Chunk(batch, errors if decodable == block else errors | _undecodable(batch))
 
     def _arrow(
@@ -108,10 +172,9 @@ class Parser:
             ),
             pacsv.ConvertOptions(
                 include_columns=columns,
-                column_types=types,
-                default_column_type=pa.string(),
+                column_types={**self._text, **types},
                 null_values=MISSING,
-                decimal_point=layout.decimal or ".",
+                decimal_point="," if layout.decimal == "," else ".",
             ),
         )
         return one_batch(table)
@@ -136,7 +199,8 @@ class Parser:
 
 
 def _malformed(row: pacsv.InvalidRow) -> str:
-    return f"the line has {row.actual_columns} fields instead of {row.expected_columns}: {row.text[:200]!r}"
+    """Without the line, which may have columns that the job does not keep."""
+    return f"the line has {row.actual_columns} fields instead of {row.expected_columns}"
 
 
 def _undecodable(batch: pa.RecordBatch) -> dict[int, str]:

@@ -1,25 +1,27 @@
-"""A CSV file's separator, header and decimal mark, found from its first lines and the columns that the job needs."""
+"""A CSV file's separator, header, escapes and decimal mark, from its first lines and the columns that the job needs."""
 
 import csv
 import re
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
 from itertools import islice
+from typing import Literal
 
 from ...errors import SpecError
 from ...options import InputOptions
 from ..format import Hints, is_pattern, loose_name
-from ..text import grouped_pattern
+from ..marks import EITHER, NUMBER, STOPS, Mark, proven_marks
+from ..text import Head
 from ..types import is_number
+from .csv_quotes import allows_backslash_escapes, has_backslash_escapes
 
 DELIMITERS = ",\t;|"
 SAMPLE_ROWS = 100
 MAX_TITLE_ROWS = 30
-
-NUMBER = {mark: re.compile(rf"[+-]?\d*[{mark}]?\d+([eE][+-]?\d+)?|{grouped_pattern(mark)}") for mark in ".,"}
 
 
 @dataclass(frozen=True)
@@ -28,11 +30,20 @@ class CsvLayout:
     quoted: bool
     padded: bool
     """Whether spaces follow each delimiter."""
-    decimal: str | None
+    escape: Literal["doubled", "backslash"] | None
+    """None where the first lines allow either."""
     names: tuple[str, ...]
     """One for each field of a row. An empty one marks a field that a trailing delimiter makes."""
     offset: int
     """Where the rows start, in bytes of UTF-8."""
+    first_line: int
+    has_numbers: bool
+    """Whether the job is known to take any of its columns as numbers."""
+    decimal: Mark
+    doubt: tuple[str, str] | None = None
+    """A number that the mark in doubt could change, and its column."""
+    is_comma_late: bool = False
+    """Whether the first rows alone would not show a decimal comma."""
 
 
 class Ambiguous(SpecError):
@@ -42,16 +53,25 @@ class Ambiguous(SpecError):
 class Sample:
     """The first rows that are not empty, as one delimiter splits them."""
 
-    def __init__(self, lines: list[bytes], delimiter: str, quoted: bool) -> None:
+    def __init__(self, lines: list[bytes], delimiter: str, options: InputOptions) -> None:
         self.delimiter = delimiter
         self.rows: list[list[str]] = []
         self.end_lines: list[int] = []
-        quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-        reader = csv.reader(map(bytes.decode, lines), delimiter=delimiter, quoting=quoting, skipinitialspace=True)
+        self._reader = csv.reader(
+            map(bytes.decode, lines),
+            delimiter=delimiter,
+            quoting=csv.QUOTE_MINIMAL if options.quoted else csv.QUOTE_NONE,
+            escapechar="\\" if options.escape == "backslash" and delimiter != "\\" else None,
+            skipinitialspace=True,
+        )
+        self.later_rows = self._read()
+        for row in islice(self.later_rows, SAMPLE_ROWS):
+            self.rows.append(row)
+            self.end_lines.append(self._reader.line_num)
+
+    def _read(self) -> Iterator[list[str]]:
         with suppress(csv.Error):  # a very long field ends the sample
-            for row in islice((row for row in reader if "".join(row).strip()), SAMPLE_ROWS):
-                self.rows.append(row)
-                self.end_lines.append(reader.line_num)
+            yield from (row for row in self._reader if "".join(row).strip())
 
     @cached_property
     def width(self) -> int:
@@ -65,23 +85,34 @@ class Sample:
         return 2 * sum(len(row) == width for row in rows) > len(rows), width > 1
 
 
-def find_layout(head: bytes, options: InputOptions, hints: Hints) -> CsvLayout:
-    lines = head.splitlines(keepends=True)
+def find_layout(head: Head, options: InputOptions, hints: Hints) -> CsvLayout:
+    lines = head.data.splitlines(keepends=True)
     sample, header = _find_header(lines, options, hints)
+    escape = options.escape if options.quoted else "doubled"
+    text = head.data if head.share == 1 else head.data + b'"'  # it may end inside a field
+    if escape is None and has_backslash_escapes(text, sample.delimiter):
+        return find_layout(head, options.model_copy(update={"escape": "backslash"}), hints)
+    if escape is None and not allows_backslash_escapes(text, sample.delimiter):
+        escape = "doubled"
     first_line = sample.end_lines[header] if header >= 0 else 0
     cells = options.names or (sample.rows[header] if header >= 0 else [])
     rows = sample.rows[header + 1 :]
     names = _with_trailing(_spell(tuple(cells), tuple(hints.wanted), (*hints.declared, *hints.seen)), rows)
     model_line = lines[sample.end_lines[max(header, 0)] - 1] if sample.rows else b""
     delimiter = sample.delimiter.encode()
-    return CsvLayout(
+    numeric = hints.taken_as(is_number, names)
+    layout = CsvLayout(
         delimiter=sample.delimiter,
         quoted=options.quoted,
         padded=0 < model_line.count(delimiter) == model_line.count(delimiter + b" ") and len(names) > 1,
-        decimal=options.decimal or _find_decimal(names, rows, hints),
+        escape=escape,
         names=names,
         offset=sum(map(len, lines[:first_line])),
+        first_line=first_line + 1,
+        has_numbers=bool(numeric),
+        decimal=options.decimal,
     )
+    return layout if options.decimal else _with_decimal(layout, sample, header + 1, numeric)
 
 
 def _find_header(lines: list[bytes], options: InputOptions, hints: Hints) -> tuple[Sample, int]:
@@ -89,7 +120,7 @@ def _find_header(lines: list[bytes], options: InputOptions, hints: Hints) -> tup
     wanted = tuple(name for name in hints.wanted if name.strip("*"))
     samples = []
     for delimiter in _delimiters(options):
-        sample = Sample(lines, delimiter, options.quoted)
+        sample = Sample(lines, delimiter, options)
         if not sample.rows:
             return sample, -1
         first = tuple(sample.rows[0])
@@ -153,7 +184,7 @@ def _match_shape(samples: list[Sample]) -> tuple[Sample, int]:
     if not sample.rows[0][0] and len(sample.rows[0]) == sample.width:  # pandas leaves its index unnamed
         index = 0
     header = sample.rows[index]
-    numbers = [cell for cell in header if NUMBER["."].fullmatch(cell)]
+    numbers = [cell for cell in header if re.fullmatch(NUMBER["."], cell)]
     if numbers and not (len(numbers) > 1 and numbers == list(map(str, range(len(numbers))))):
         raise Ambiguous(f"seems to have no header row: it starts with {_some(header)}. Set input.names.")
     return sample, index
@@ -201,22 +232,50 @@ def _with_trailing(names: tuple[str, ...], rows: list[list[str]]) -> tuple[str, 
     )
 
 
-def _find_decimal(names: tuple[str, ...], rows: list[list[str]], hints: Hints) -> str | None:
-    """The mark that the numbers allow, where they have commas in them."""
-    if not any("," in "".join(row) for row in rows):
-        return None
-    numeric = hints.taken_as(is_number, names)
-    columns = [at for at, name in enumerate(names) if name in numeric]
-    cells = {row[at].strip(): names[at] for row in rows if len(row) == len(names) for at in columns}
-    marks = {cell: "".join(mark for mark in ".," if NUMBER[mark].fullmatch(cell)) for cell in cells}
-    proven = {".", ","} & set(marks.values())
-    doubtful = next((cell for cell in cells if "," in cell and marks[cell] == ".,"), None)
-    if doubtful and not proven:
-        raise Ambiguous(
-            f"has {doubtful!r} in the column {cells[doubtful]!r}. "
-            'Set input.decimal to "," if that is a decimal comma, or to "." if it marks thousands.'
-        )
-    return proven.pop() if len(proven) == 1 else None
+def _with_decimal(layout: CsvLayout, sample: Sample, first_row: int, numeric: set[str]) -> CsvLayout:
+    """The mark that the model's columns show. Behind a Python step nobody knows which they are, and all have a say."""
+    names = layout.names
+    columns = [at for at, name in enumerate(names) if name in numeric or not numeric]
+
+    def marked_cells(rows: Iterable[list[str]]) -> dict[str, str]:
+        cells = ((row[at], at) for row in rows if len(row) == len(names) for at in columns)
+        marked = {cell.strip(): names[at] for cell, at in cells if ("," in cell or "." in cell) and "\n" not in cell}
+        return marked if numeric else {cell: name for cell, name in marked.items() if cell.count(".") < 2}  # addresses
+
+    def first_doubt(cells: dict[str, str]) -> tuple[str, str] | None:
+        doubts = [(cell, name) for cell, name in cells.items() if numeric and re.fullmatch(EITHER, cell)]
+        return max(doubts, key=lambda doubt: "," in doubt[0], default=None)
+
+    rows = sample.rows[first_row:]
+    has_commas = any("," in "".join(row) for row in rows)
+    proven = proven_marks(cells := marked_cells(rows))
+    is_evident = proven == {","} and has_commas
+    if not proven and (cells or layout.delimiter == ";"):
+        proven = proven_marks(cells := cells | marked_cells(sample.later_rows))
+    if proven == {"."}:
+        return replace(layout, decimal="." if has_commas or any("," in cell for cell in cells) else None)
+    if proven == {","}:
+        return replace(layout, decimal=",", is_comma_late=not is_evident)
+    is_open = proven or layout.delimiter == ";"  # which programs choose where the comma is taken
+    return replace(layout, decimal="unknown" if is_open else "assumed", doubt=first_doubt(cells))
+
+
+def reconcile_layouts(layouts: list[CsvLayout]) -> Iterator[CsvLayout]:
+    """What a file does not show it takes from those with its delimiter, which one program will have written."""
+    marks: dict[str, set[Mark]] = defaultdict(set)
+    for layout in layouts:
+        marks[layout.delimiter] |= set() if layout.decimal in STOPS else {layout.decimal or "."}
+    has_commas = any("," in shown for shown in marks.values())
+    escaping = {layout.delimiter for layout in layouts if layout.escape == "backslash"}
+    for own in layouts:
+        layout, shown = own, marks[own.delimiter]
+        if layout.escape is None and layout.delimiter in escaping:
+            layout = replace(layout, escape="backslash")
+        if layout.decimal in STOPS and len(shown) == 1:
+            layout = replace(layout, decimal=next(iter(shown)), is_comma_late="," in shown, doubt=None)
+        elif layout.decimal in STOPS and has_commas:
+            layout = replace(layout, decimal="unknown")
+        yield layout
 
 
 def _some(names: list[str] | tuple[str, ...]) -> str:

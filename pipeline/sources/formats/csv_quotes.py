@@ -5,12 +5,43 @@ import re
 
 from ..text import MAX_ROW_BYTES, read_block, read_line
 
-ADVICE = "If its quotes are ordinary characters, set input.quoted to false."
+ADVICE = (
+    "If its quotes are ordinary characters, set input.quoted to false. "
+    "If a backslash escapes them, set input.escape to backslash."
+)
+
+DOUBLED = rb'"(?:[^"]++|"")*+"'
+BACKSLASHED = rb'"(?:[^"\\]++|\\[\s\S])*+"'
+ESCAPED_FIELD = re.compile(BACKSLASHED + b"?")
+
+
+def has_backslash_escapes(rows: bytes, delimiter: str) -> bool:
+    """Whether some row is well formed only if `\\"` is a quote, as Spark writes it. `"C:\\"` is no such row."""
+    if b'\\"' not in rows:
+        return False
+    others = rb"(?:%b|(?!%b)[^\n]*+\n?)*+" % (_row(DOUBLED, delimiter), _row(BACKSLASHED, delimiter))
+    return not re.fullmatch(others, rows)
+
+
+def allows_backslash_escapes(rows: bytes, delimiter: str) -> bool:
+    return b'"' not in rows or bool(re.fullmatch(rb'(?:%b)*+(?:[^"]*+"[^"]*+)?' % _row(BACKSLASHED, delimiter), rows))
+
+
+def _row(quoted_field: bytes, delimiter: str) -> bytes:
+    separator = re.escape(delimiter.encode())
+    field = rb'(?: *%b|[^"%b\r\n]*+)' % (quoted_field, separator)
+    return rb"%b(?:%b%b)*+(?:\r\n?|\n|\Z)" % (field, separator, field)
+
+
+def _with_doubled_quotes(field: re.Match[bytes]) -> bytes:
+    return b"\\".join(piece.replace(b'\\"', b'""') for piece in field[0].split(b"\\\\"))
 
 
 class Quotes:
-    def __init__(self, delimiter: str, padded: bool) -> None:
-        self._delimiter = delimiter
+    """Gives text as Arrow takes it: with quotes doubled, and no space after a delimiter."""
+
+    def __init__(self, delimiter: str, padded: bool, backslashed: bool = False, first_line: int = 1) -> None:
+        self._delimiter, self._backslashed, self._line = delimiter, backslashed, first_line
         ends = re.escape(delimiter.encode()) + rb"\r\n"
         self._padding = re.compile(rb'("[^"]*"?)|(?<=%b) +' % re.escape(delimiter.encode())) if padded else None
         self._last_closing = re.compile(rb'(?s).*"(?<=[^%b"]")(?:"")*+(?!")' % ends)
@@ -20,19 +51,21 @@ class Quotes:
 
     def read_rows(self, stream: io.BufferedReader, size: int) -> bytes:
         """A block that ends at the end of a row."""
-        pieces = [self._unpadded(read_block(stream, size))]
+        pieces = [self._plain(read_block(stream, size))]
         inside, extra_bytes = self._ends_inside(pieces[0], False), 0
         while inside:
-            line = read_line(stream)
+            line = stream.read(len(stream.peek(1).partition(b'"')[0])) + read_line(stream)
             extra_bytes += len(line)
             if not line or extra_bytes > MAX_ROW_BYTES:
                 self.check(b"".join(pieces))
                 raise ValueError(f"a quote is never closed. {ADVICE}")
-            pieces.append(self._unpadded(b'"' + line)[1:])
+            pieces.append(self._plain(b'"' + line)[1:])
             inside = self._ends_inside(pieces[-1], True)
         return b"".join(pieces)
 
-    def _unpadded(self, text: bytes) -> bytes:
+    def _plain(self, text: bytes) -> bytes:
+        if self._backslashed and b"\\" in text:  # Arrow's own escapes would apply outside quotes too
+            text = ESCAPED_FIELD.sub(_with_doubled_quotes, text)
         return self._padding.sub(rb"\1", text) if self._padding else text
 
     def _ends_inside(self, lines: bytes, starts_inside: bool) -> bool:
@@ -43,13 +76,14 @@ class Quotes:
             return lines.count(b'"', closing.end()) % 2 == 1
         return (lines.count(b'"') + starts_inside) % 2 == 1
 
-    def check_rows(self, block: bytes, rows: int) -> None:
+    def check_rows(self, block: bytes, lines: int, rows: int) -> None:
         """A stray quote makes one field of many lines. That shows as more lines than rows."""
-        if b'"' in block and (self._delimiter == "\t" or block.count(b"\n", 0, -1) >= rows):
+        if b'"' in block and (self._delimiter == "\t" or lines > rows):
             self.check(block)
+        self._line += lines
 
     def check(self, block: bytes) -> None:
         sound = self._sound.match(block)
         if sound and sound.end() < len(block):
-            text = block[sound.end() : sound.end() + 60].decode(errors="replace")
-            raise ValueError(f"the quote that starts {text!r} is not closed at the end of a field. {ADVICE}")
+            line = self._line + block.count(b"\n", 0, sound.end())
+            raise ValueError(f"the quote that opens on line {line:,} is not closed at the end of a field. {ADVICE}")

@@ -1,6 +1,7 @@
 """JSON Lines. Arrow parses each block; one that it refuses is gone through line by line."""
 
 import json
+import math
 import re
 import reprlib
 from collections.abc import Iterator
@@ -12,10 +13,10 @@ import pyarrow.json as pajson
 from pyarrow import types
 
 from ...errors import SpecError
-from ..arrays import one_batch
+from ..arrays import has_infinity, one_batch
 from ..format import Chunk, Hints, InputFile, Request
 from ..partitions import partition_of
-from ..text import NOT_UTF8, TextFormat, block_bytes, read_block
+from ..text import NOT_UTF8, WHITESPACE, TextFormat, block_bytes, count_lines, parse_blocks, read_block
 from ..types import is_list, map_type
 
 HEAD_BYTES = 1 << 20
@@ -23,6 +24,7 @@ MAX_DEPTH = 40
 MAX_SAMPLE_CELLS = 20_000_000
 
 KEY = re.compile(rb'"([^"]*+)"\s*+:')
+LARGE_NUMBER = re.compile(rb"\d[eE]\+?\d{3}|\d{200}")
 LONG_INTEGER = re.compile(rb"[:,\[]\s*-?\d{16,}\s*[,\]}]")
 
 
@@ -33,6 +35,8 @@ class JsonLines(TextFormat):
     def probe(self, file: InputFile, hints: Hints) -> tuple[pa.Schema, InputFile]:
         head = self.head(file, HEAD_BYTES)
         lines = _lines(head.data)
+        if not lines and head.share < 1:
+            raise ValueError(f"it starts with over {HEAD_BYTES >> 20} MiB of blank lines, which is the limit")
         found = _infer(head.data, lines)
         if lines and (not found or lines[0].lstrip().startswith(b"[")):
             raise SpecError(
@@ -58,31 +62,36 @@ class JsonLines(TextFormat):
             options = pajson.ParseOptions(pa.schema(known), unexpected_field_behavior="error")
         else:
             options = pajson.ParseOptions(pa.schema(needed), unexpected_field_behavior="ignore")
+
+        def parse(block: bytes) -> Chunk:
+            batch = _arrow(block, options)
+            chunk = _parse_lines(block, needed, request) if batch is None else Chunk(batch)
+            return chunk._replace(blank_rows=max(count_lines(block) - chunk.batch.num_rows, 0))
+
         with self.open(file) as stream:
-            while block := read_block(stream, block_bytes(len(known))):
-                table = _arrow(block, options)
-                yield _parse_lines(block, needed, request) if table is None else Chunk(one_batch(table))
+            yield from parse_blocks(stream, lambda: read_block(stream, block_bytes(len(known))), parse, WHITESPACE)
 
 
 def _lines(block: bytes) -> list[bytes]:
     return [line for line in block.splitlines() if line.strip()]
 
 
-def _arrow(block: bytes, options: pajson.ParseOptions | None = None) -> pa.Table | None:
-    """The block's rows, if Arrow can read them and they are one to a line."""
+def _arrow(block: bytes, options: pajson.ParseOptions | None = None) -> pa.RecordBatch | None:
+    """The block's rows, if Arrow can read them, they are one to a line, and no number has overflowed."""
     with suppress(pa.ArrowInvalid):
         reading = pajson.ReadOptions(use_threads=False, block_size=len(block) + 1)
-        table = pajson.read_json(pa.BufferReader(block), reading, options)
-        if table.num_rows == block.count(b"\n", 0, -1) + 1 or table.num_rows == len(_lines(block)):
-            return table
+        batch = one_batch(pajson.read_json(pa.BufferReader(block), reading, options))
+        overflows = any(map(has_infinity, batch.columns)) and LARGE_NUMBER.search(block)
+        if not overflows and (batch.num_rows == count_lines(block) or batch.num_rows == len(_lines(block))):
+            return batch
     return None
 
 
 def _infer(head: bytes, lines: list[bytes]) -> dict[str, pa.DataType]:
-    table = None if _is_sparse(head, len(lines)) else _arrow(head)
+    batch = None if _is_sparse(head, len(lines)) else _arrow(head)
     # Arrow rounds an integer that is too long, or that has fractions for neighbours.
-    if table is not None and not ("double" in str(table.schema.types) and LONG_INTEGER.search(head)):
-        return {field.name: _limited(map_type(field.type, _as_parsed)) for field in table.schema}
+    if batch is not None and not ("double" in str(batch.schema.types) and LONG_INTEGER.search(head)):
+        return {field.name: _limited(map_type(field.type, _as_parsed)) for field in batch.schema}
     columns: dict[str, list[Any]] = {}
     for line in lines:
         with suppress(ValueError):
@@ -129,15 +138,23 @@ def _as_parsed(type: pa.DataType) -> pa.DataType:
     return type if types.is_nested(type) or types.is_boolean(type) or types.is_null(type) else pa.string()
 
 
+def _float_or_text(text: str) -> float | str:
+    return text if math.isinf(number := float(text)) else number
+
+
+DECODER = json.JSONDecoder(parse_float=_float_or_text)
+
+
 def _record(line: bytes) -> dict[str, Any]:
+    """Its errors never quote the line, which may have columns that the job does not keep."""
     try:
-        record = json.loads(line.decode())
+        record = DECODER.decode(line.decode())
     except UnicodeDecodeError:
         raise ValueError(f"the line {NOT_UTF8}") from None
     except (ValueError, RecursionError) as error:
-        raise ValueError(f"the line is not JSON ({error}): {line.decode()[:200]!r}") from None
+        raise ValueError(f"the line is not JSON ({error})") from None
     if not isinstance(record, dict):
-        raise ValueError(f"the line is not a JSON object: {line.decode()[:200]!r}")
+        raise ValueError("the line is not a JSON object")
     return record
 
 
@@ -156,9 +173,18 @@ def _parse_lines(block: bytes, needed: dict[str, pa.DataType], request: Request)
                     row[name] = _fit(value, needed[name])
                 elif request.keeps_all and value is not None and name not in request.known:
                     raise ValueError("the first lines do not have it. Add it to input.types, or set output.keep")
+            except UnfitError as error:
+                shown = reprlib.repr(error.value) if name in request.kept else "the value"
+                advice = "Choose another type, such as string, in input.types"
+                errors.setdefault(position, f"column {name!r}: {shown} does not fit {error.type}. {advice}")
             except (ValueError, RecursionError) as error:
                 errors.setdefault(position, f"column {name!r}: {error}")
     return Chunk(pa.RecordBatch.from_pylist(rows, pa.schema(needed)), errors)
+
+
+class UnfitError(ValueError):
+    def __init__(self, value: Any, type: pa.DataType) -> None:
+        self.value, self.type = value, type
 
 
 def _fit(value: Any, type: pa.DataType) -> Any:
@@ -180,4 +206,4 @@ def _fit(value: Any, type: pa.DataType) -> Any:
         low = 0 if type == pa.uint64() else -(2**63)
         if types.is_integer(type) and low <= value < low + 2**64 and value == int(value):
             return int(value)
-    raise ValueError(f"{reprlib.repr(value)} does not fit {type}. Choose another type, such as string, in input.types")
+    raise UnfitError(value, type)

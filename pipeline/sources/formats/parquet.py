@@ -1,16 +1,26 @@
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ..arrays import row_bytes
 from ..format import Chunk, Format, Hints, InputFile, Request, batch_bytes
-from ..types import CATEGORIES
+from ..types import CATEGORIES, map_type
 
 FIRST_BATCH_ROWS = 256
 PREFETCH_BYTES = 128 << 20
 PLAIN_TEXT_BYTES = 4  # the least that a value takes without a dictionary
+SPARK_KEYS = (b"org.apache.spark.version", b"org.apache.spark.sql.parquet.row.metadata")
+
+
+class Int96(NamedTuple):
+    """How a file's timestamps of that old type are read."""
+
+    unit: str | None = None
+    instants: tuple[str, ...] = ()
+    """The columns that have Spark's."""
 
 
 class Parquet(Format):
@@ -21,16 +31,16 @@ class Parquet(Format):
         with file.open() as handle:
             parquet = pq.ParquetFile(handle)
             metadata = parquet.metadata
-            # Spark's INT96 timestamps are microseconds. As nanoseconds, the year 9999 would wrap round to 1816.
-            is_spark = b"org.apache.spark.version" in (metadata.metadata or {})
-            int96_unit = "us" if is_spark or (hints.declared and _int96_columns(metadata, hints.declared)) else None
-            if int96_unit:
-                parquet = pq.ParquetFile(handle, metadata=metadata, coerce_int96_timestamp_unit=int96_unit)
+            schema, int96 = _with_times(handle, parquet, hints)
         groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
         *starts, rows = accumulate((group.num_rows for group in groups), initial=0)  # the footer's total can be wrong
         data_bytes = max(sum(group.total_byte_size for group in groups), file.size)
         seek_rows = tuple(sorted({0, *starts} - {rows})) or (0,)
-        return parquet.schema_arrow, file.counted(rows, data_bytes, seek_rows, int96_unit)
+        return schema, file.counted(rows, data_bytes, seek_rows, int96)
+
+    def corrections(self, files: Sequence[InputFile], request: Request) -> dict[str, str]:
+        is_read = any(name in request.types for file in files for name in file.layout.instants)
+        return {"Spark's timestamps": "they are now read as instants, in UTC"} if is_read else {}
 
     def read(self, file: InputFile, request: Request, start: int, stop: int | None) -> Iterator[Chunk]:
         with file.open() as handle:
@@ -43,13 +53,13 @@ class Parquet(Format):
                 # Prefetching holds whole row groups, and saves an object store a request for every page.
                 pre_buffer=not file.location.is_local and _largest_group_bytes(file) < PREFETCH_BYTES,
                 buffer_size=batch_bytes(len(request.types)) // max(len(request.types), 16),
-                coerce_int96_timestamp_unit=file.layout,
+                coerce_int96_timestamp_unit=file.layout.unit,
                 page_checksum_verification=True,
             )
             fields = [field for field in parquet.schema_arrow if field.name in request.types]
             columns = [field.name for field in fields]
             batch_rows = _first_batch_rows(file, request, fields)
-            nanoseconds = [] if file.layout else _int96_columns(metadata, columns)
+            nanoseconds = [] if file.layout.unit else [n for n in _int96_columns(handle, parquet) if n in columns]
             for group in groups:
                 if nanoseconds:
                     _check_years(handle, metadata, group, nanoseconds)
@@ -71,9 +81,33 @@ def _repetitive_categories(metadata: pq.FileMetaData, groups: list[int], request
     return [path for at, path in enumerate(paths) if path in categories and is_repetitive(at)]
 
 
-def _int96_columns(metadata: pq.FileMetaData, among: Iterable[str]) -> list[str]:
-    names = set(among)
-    return [column.path for column in metadata.schema if column.physical_type == "INT96" and column.path in names]
+def _with_times(handle: pa.NativeFile, parquet: pq.ParquetFile, hints: Hints) -> tuple[pa.Schema, Int96]:
+    """Spark's INT96 timestamps are instants, in microseconds. As nanoseconds, the year 9999 would become 1816."""
+    schema, metadata = parquet.schema_arrow, parquet.metadata
+    is_spark = any(key in (metadata.metadata or {}) for key in SPARK_KEYS)
+    columns = _int96_columns(handle, parquet) if is_spark or hints.declared else []
+    if columns and is_spark:
+        instants = (f.with_type(map_type(f.type, _as_instant)) if f.name in columns else f for f in schema)
+        return pa.schema(instants), Int96("us", tuple(columns))
+    if any(name in hints.declared for name in columns):
+        return pq.ParquetFile(handle, metadata=metadata, coerce_int96_timestamp_unit="us").schema_arrow, Int96("us")
+    return schema, Int96()
+
+
+def _as_instant(type: pa.DataType) -> pa.DataType:
+    return pa.timestamp("us", type.tz or "UTC") if pa.types.is_timestamp(type) and type.unit == "ns" else type
+
+
+def _in_nanoseconds(type: pa.DataType) -> pa.DataType:
+    return pa.timestamp("ns", type.tz) if pa.types.is_timestamp(type) and type.unit == "s" else type
+
+
+def _int96_columns(handle: pa.NativeFile, parquet: pq.ParquetFile) -> list[str]:
+    """Those with such a timestamp at any depth. Arrow reads it in nanoseconds, unless it is asked for another unit."""
+    if all(column.physical_type != "INT96" for column in parquet.metadata.schema):
+        return []
+    coerced = pq.ParquetFile(handle, metadata=parquet.metadata, coerce_int96_timestamp_unit="s").schema_arrow
+    return [field.name for field, other in zip(parquet.schema_arrow, coerced, strict=True) if field != other]
 
 
 def _check_years(handle: pa.NativeFile, metadata: pq.FileMetaData, group: int, columns: list[str]) -> None:
@@ -82,11 +116,11 @@ def _check_years(handle: pa.NativeFile, metadata: pq.FileMetaData, group: int, c
     for name in columns:
         for batch in parquet.iter_batches(row_groups=[group], columns=[name], use_threads=False):
             try:
-                batch.column(0).cast(pa.timestamp("ns"))
+                batch.column(0).cast(map_type(batch.column(0).type, _in_nanoseconds))
             except pa.ArrowInvalid:
                 raise ValueError(
                     f"its column {name!r} has times outside the years 1678 to 2261. "
-                    "Give it the type timestamp[us] in input.types."
+                    "Give it a type such as timestamp[us] or list<timestamp[us]> in input.types, or do not keep it."
                 ) from None
 
 

@@ -27,7 +27,8 @@ def read(path, wanted=None, keep=None, **options):
     wanted = wanted or {}
     data = dataset(path, dict.fromkeys(keep or []) | wanted, **options)
     numbers = {name: type for name, type in wanted.items() if type not in (None, pa.string())}
-    reader = data.reader(data.schema.names if keep is None else keep, numbers, wanted, keeps_all=keep is None)
+    kept = data.schema.names if keep is None else keep
+    reader = data.reader(kept, numbers, wanted, keeps_all=keep is None, kept=kept)
     reader, files = pickle.loads(pickle.dumps((reader, data.files)))
     table = pa.Table.from_batches([batch for file in files for batch in reader.read(file)], reader.schema)
     table.validate(full=True)

@@ -92,14 +92,17 @@ def test_a_value_that_does_not_fit_is_an_error_in_its_row(tmp_path, type, good, 
     path = write(tmp_path / "a.csv", "id,x\n" + "".join(f"a,{text}\n" for text in [*good, *bad]))
     table = read(path, {"x": type}, keep)
     assert parsed(table, "x")[: len(good)] == list(good.values())
-    assert errors(table) == {
-        len(good) + row: f"column 'x': {text!r} does not fit {type}" for row, text in enumerate(bad)
-    }
+    shown = ["the value" if keep else repr(text) for text in bad]
+    assert errors(table) == {len(good) + at: f"column 'x': {it} does not fit {type}" for at, it in enumerate(shown)}
 
 
 @pytest.mark.parametrize("keep", [None, ["id"]])
-def test_a_float_that_would_overflow_is_an_error_in_its_row(tmp_path, keep):
-    table = read(write(tmp_path / "a.csv", "id,x\na,1e38\nb,1e39\nc,inf\n"), {"x": pa.float32()}, keep)
+@pytest.mark.parametrize(
+    ("type", "large"),
+    [(pa.float32(), "1e39"), (pa.float32(), "-1e400"), (pa.float64(), "1e400"), (pa.float64(), "9" * 400)],
+)
+def test_a_float_that_would_overflow_is_an_error_in_its_row(tmp_path, type, large, keep):
+    table = read(write(tmp_path / "a.csv", f"id,x\na,1e38\nb,{large}\nc,inf\n"), {"x": type}, keep)
     assert list(errors(table)) == [1]
 
 
@@ -128,7 +131,7 @@ def test_malformed_lines_keep_their_place(tmp_path):
     table = read(write(tmp_path / "a.csv", "id,x\n" + "a,1\n" * 200 + "\n".join(lines)), {"x": pa.int64()}).slice(200)
     assert table["id"].to_pylist() == ["a", None, "b", None] * 20
     assert list(errors(table)) == list(range(201, 280, 2))
-    assert errors(table)[203] == "the line has 3 fields instead of 2: 'too,many,fields'"
+    assert errors(table)[203] == "the line has 3 fields instead of 2"
 
 
 def test_a_late_byte_that_is_not_utf8_costs_one_row(tmp_path):
@@ -206,6 +209,14 @@ def test_the_key_settles_it(tmp_path, content, options, income):
 def test_a_stray_quote_never_swallows_rows(tmp_path, text):
     with pytest.raises(UnreadableFileError, match=r"a\.csv.*input\.quoted"):
         read(write(tmp_path / "a.csv", text), {"t": pa.string()})
+
+
+@pytest.mark.usefixtures("small_blocks")
+def test_a_stray_quote_is_told_by_its_line_and_not_its_text(tmp_path):
+    text = "Title\nid,t\n" + 'a,"two\nlines"\n' * 100 + 'b,"secret\nc,d\n'
+    with pytest.raises(UnreadableFileError, match="on line 203 ") as raised:
+        read(write(tmp_path / "a.csv", text), {"t": pa.string()})
+    assert "secret" not in str(raised.value)
 
 
 def test_a_line_past_the_limit_is_refused(tmp_path, monkeypatch):

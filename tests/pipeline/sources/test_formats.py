@@ -5,7 +5,7 @@ import io
 import json
 import subprocess
 import sys
-from datetime import datetime
+from datetime import UTC, datetime
 
 import numpy as np
 import pyarrow as pa
@@ -57,7 +57,8 @@ def assert_ranges_are_exact(path, name):
     for start, stop in [(0, None), (0, 0), (29, 31), (30, 60), (45, None), (99, 500), (500, None)]:
         table = pa.Table.from_batches(reader.read(file, start, stop), reader.schema)
         rows = list(range(ROWS))[start:stop]
-        assert table.to_pylist() == [{"x": row, "_file": name, "_row": row, "_error": None} for row in rows]
+        expected = [{"x": row, "_file": name, "_row": row, "_error": None} for row in rows]
+        assert table.select(range(4)).to_pylist() == expected
 
 
 @pytest.mark.parametrize("name", FILES)
@@ -111,13 +112,15 @@ def test_parquet_testing_passes_through_a_read_and_a_write(shared_data, tmp_path
     for path in paths:
         result = pq.read_table(write(tmp_path / "out.parquet", own_columns(read(path))))
         expected = pq.read_table(path, coerce_int96_timestamp_unit="us" if "spark" in path.name else None)
+        if "int96_from_spark" in path.name:
+            expected = expected.cast(pa.schema({"a": pa.timestamp("us", "UTC")}))
         assert result.schema == expected.schema, path.name
         assert result.equals(expected) or repr(result.to_pydict()) == repr(expected.to_pydict()), path.name  # NaN
 
 
 def test_sparks_far_timestamps_do_not_wrap_round(shared_data):
     table = read(shared_data / "parquet-testing" / "int96_from_spark.parquet")
-    assert table["a"][2].as_py() == datetime(9999, 12, 31, 3)
+    assert table["a"][2].as_py() == datetime(9999, 12, 31, 3, tzinfo=UTC)
 
 
 def test_another_writers_far_timestamps_fail_until_their_type_is_given(tmp_path):
@@ -127,6 +130,51 @@ def test_another_writers_far_timestamps_fail_until_their_type_is_given(tmp_path)
         read(path)
     assert read(path, keep=["id"]).num_rows == 3
     assert read(path, types={"until": "timestamp[us]"})["until"].to_pylist() == times
+
+
+def nested_times(time):
+    entries = pa.array([[("k", time)]], pa.map_(pa.string(), pa.scalar(time).type))
+    return pa.table({"at": [time], "list": [[time]], "struct": [{"n": 1, "at": time}], "map": entries})
+
+
+@pytest.mark.parametrize("key", ["org.apache.spark.version", "org.apache.spark.sql.parquet.row.metadata"])
+def test_sparks_timestamps_are_instants_at_any_depth(tmp_path, key):
+    table = nested_times(datetime(9999, 12, 31, 23, tzinfo=UTC)).append_column("id", [[1]])
+    options = {"use_deprecated_int96_timestamps": True, "store_schema": False}
+    with pq.ParquetWriter(tmp_path / "a.parquet", table.schema, **options) as writer:
+        writer.write_table(table)
+        writer.add_key_value_metadata({key: "{}"})
+    write(tmp_path / "b.parquet", table)
+    assert own_columns(read(tmp_path)).to_pylist() == table.to_pylist() * 2
+    data = dataset(tmp_path)
+    data.reader(["id"], {}, [])
+    assert not data.corrections
+    data.reader(["list"], {}, [])
+    assert list(data.corrections) == ["Spark's timestamps"]
+
+
+@pytest.mark.parametrize("column", ["list", "struct", "map"])
+def test_another_writers_nested_timestamps_never_wrap_round(tmp_path, column):
+    near, far = nested_times(datetime(2020, 1, 1)), nested_times(datetime(9999, 1, 1))
+    path = write(tmp_path / "a.parquet", near, use_deprecated_int96_timestamps=True)
+    assert read(path, keep=[column])[column].to_pylist() == near[column].to_pylist()
+    with pytest.raises(UnreadableFileError, match=f"'{column}' has times outside"):
+        read(write(path, far, use_deprecated_int96_timestamps=True), keep=[column])
+    assert read(path, keep=["list"], types={"list": "list<timestamp[us]>"})["list"] == far["list"]
+
+
+@pytest.mark.parametrize("views_first", [True, False])
+def test_files_may_mix_views_with_plain_text_and_bytes(tmp_path, views_first):
+    def table(text, binary):
+        types = {"t": text, "b": binary, "l": pa.list_(text), "s": pa.struct({"b": binary}), "m": pa.map_(text, text)}
+        return pa.Table.from_pylist([row], pa.schema(types))
+
+    row = {"t": "1.5", "b": b"\xff", "l": ["more than twelve bytes"], "s": {"b": b"x"}, "m": [("k", "v")]}
+    write(tmp_path / f"{int(views_first)}.arrow", ipc(pa.ipc.new_file, table(pa.string(), pa.binary())))
+    write(tmp_path / f"{int(not views_first)}.arrow", ipc(pa.ipc.new_file, table(pa.string_view(), pa.binary_view())))
+    result = read(tmp_path, {"t": pa.float32()})
+    assert own_columns(result).to_pylist() == [row, row]
+    assert result["_parsed:t"].to_pylist() == [1.5, 1.5]
 
 
 def test_a_damaged_parquet_page_is_not_taken_for_io_trouble(tmp_path):

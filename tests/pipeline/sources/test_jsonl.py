@@ -6,7 +6,7 @@ import pytest
 
 from batchinfer.pipeline.errors import SpecError
 
-from .helpers import errors, own_columns, parsed, read, write
+from .helpers import dataset, errors, own_columns, parsed, read, write
 
 
 @pytest.fixture
@@ -95,6 +95,22 @@ def test_late_keys_can_be_declared_or_left_out(tmp_path):
         ["1", "None"],
         ["2", "2024-01-02"],
     ]
+
+
+@pytest.mark.usefixtures("short_head")
+@pytest.mark.parametrize("line", ['{"id": "a", "x": "secret"}', '{"id": "a", "mail": "secret', '["secret"]'])
+def test_a_reason_quotes_nothing_that_is_not_kept(tmp_path, line):
+    data = dataset(write(tmp_path / "a.jsonl", lines({"id": "a", "x": 1}, line)))
+    [batch] = data.reader(["id", "x"], {}, ["x"], kept=["id"]).read(data.files[0])
+    assert "secret" not in errors(batch)[1]
+
+
+@pytest.mark.parametrize("large", ["1e400", "-1.8e308", "100e307", "9" * 400 + ".5"])
+@pytest.mark.parametrize("head_bytes", [1, 1000])
+def test_a_number_too_large_for_a_float_is_not_infinity(tmp_path, monkeypatch, large, head_bytes):
+    monkeypatch.setattr("batchinfer.pipeline.sources.formats.jsonl.HEAD_BYTES", head_bytes)
+    path = write(tmp_path / "a.jsonl", lines({"x": 0.5}, f'{{"x": {large}}}', {"x": float("inf")}))
+    assert list(errors(read(path, {"x": pa.float64()}))) == [1]
 
 
 @pytest.mark.parametrize("indent", [None, 2])

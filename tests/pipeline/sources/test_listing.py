@@ -71,13 +71,6 @@ def test_a_broken_link_is_named(tmp_path):
         dataset(tmp_path)
 
 
-def test_a_delta_table_is_refused(tmp_path):
-    write(tmp_path / "a.parquet", {"x": [1]})
-    write(tmp_path / "_delta_log" / "0.json", "{}")
-    with pytest.raises(SpecError, match="Delta table"):
-        dataset(tmp_path)
-
-
 def test_hive_partitions_are_columns(tmp_path):
     write(tmp_path / "year=2024/month=01/_city=New%20York/a.parquet", {"x": [1]})
     write(tmp_path / "year=__HIVE_DEFAULT_PARTITION__/month=12/_city=a%2Fb/a.parquet", {"x": [2]})
