@@ -3,6 +3,7 @@
 import json
 import re
 from collections import defaultdict
+from contextlib import suppress
 from math import prod
 
 import pyarrow as pa
@@ -14,7 +15,7 @@ from ..pipeline.bindings.model_files import find_beside, load_model
 from ..pipeline.bindings.nested import Shape, can_fit, shape_of
 from ..pipeline.bindings.preprocessor import find_preprocessor
 from ..pipeline.bindings.sentence_model import SentenceModel
-from ..pipeline.bindings.text_setup import ROLES, find_role
+from ..pipeline.bindings.text_setup import ROLES, find_role, set_up_text
 from ..pipeline.errors import SpecError
 from ..pipeline.hub import pin
 from ..pipeline.options import InputOptions, TextOptions
@@ -87,7 +88,10 @@ class Draft:
         if not find_beside("tokenizer.json", self._model):
             self._add_guess("    tokenizer: tokenizer.json", "no tokenizer.json lies beside the model; give its path")
         self._add("    # max_length: 256", "default: the model's own limit")
-        self._sentence = sentence = SentenceModel(TextOptions(column=column), self._model, self._graph)
+        options = TextOptions(column=column)
+        self._sentence = sentence = SentenceModel(options, self._model, self._graph)
+        with suppress(SpecError):  # a model that is cached in part would pass for whole when offline
+            set_up_text(options, self._model, self._graph, self._graph.inputs, sentence)
         for name, prompt in sentence.prompts.items():
             if prompt:
                 is_default = ", the default" * (prompt == sentence.prefix)

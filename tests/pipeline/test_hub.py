@@ -9,6 +9,7 @@ import pytest
 from huggingface_hub import constants
 
 from batchinfer.jobs import Job, SpecError
+from batchinfer.jobs.template import Draft
 
 from .bindings.conftest import HEADER
 
@@ -120,6 +121,15 @@ def test_a_cached_model_runs_offline(hub, monkeypatch, tmp_path, is_mirror, is_t
     hub.asked.clear()
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True) if is_told else hub.stop()
     assert (score(), hub.asked) == ([5, 10], [])
+
+
+def test_init_caches_the_settings_too(hub, monkeypatch, tmp_path):
+    hub.push(text_model(1, **{"tokenizer_config.json": b'{"truncation_side": "left"}'}))
+    (tmp_path / "rows.jsonl").write_text('{"t": "one"}')
+    Draft("hf://owner/name/onnx/model.onnx", str(tmp_path / "rows.jsonl"))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    with pytest.warns(match="length limit"):
+        assert score(max_length=1) == [2]
 
 
 def test_a_model_that_is_not_cached_is_refused_offline(hub, monkeypatch):

@@ -84,12 +84,15 @@ def test_without_pooling_each_text_gets_its_own_tokens(bench, inputs):
     outputs = {
         "all": "hidden",
         "first": {"tensor": "hidden", "apply": "cls_pool"},
+        "last": {"tensor": "hidden", "apply": "last_pool"},
+        "most": {"tensor": "hidden", "apply": "max_pool"},
         "tags": {"tensor": "hidden", "apply": "argmax", "labels": list("wxyz")},
     }
     rows = bench.score({"t": texts}, text={"column": "t"}, outputs=outputs).table.to_pylist()
     for text, row in zip(texts, rows, strict=True):
         np.testing.assert_allclose(row["all"], hidden(text), atol=1e-6)
-        assert row["first"] == row["all"][0]
+        assert (row["first"], row["last"]) == (row["all"][0], row["all"][-1])
+        assert row["most"] == np.max(row["all"], axis=0).tolist()
         assert row["tags"] == ["wxyz"[i] for i in hidden(text).argmax(axis=1)]
 
 
