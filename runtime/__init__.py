@@ -14,11 +14,12 @@ from .profiling import count_operations, make_up_inputs, profile
 from .program import PRECISIONS, PreparedModel
 from .rewrites.dynamic_quantization import lower_dynamic_quantization
 from .rows import mixes_rows
+from .traced_batch import fix_traced_batch
 from .verify import verify
 
 __all__ = [
     "CAN_DO", "DELEGATE", "GLUE", "PRECISIONS", "TUNED", "Call", "Dim", "Engine", "Graph", "GraphBuilder", "Kernel",
     "ModelError", "Node", "PreparedModel", "Quantization", "RunError", "Target", "Value", "count_operations",
-    "describe", "load_graph", "lower_dynamic_quantization", "make_up_inputs", "mixes_rows", "prepare", "profile",
-    "reference", "register", "unregister", "verify",
+    "describe", "fix_traced_batch", "load_graph", "lower_dynamic_quantization", "make_up_inputs", "mixes_rows",
+    "prepare", "profile", "reference", "register", "unregister", "verify",
 ]  # fmt: skip

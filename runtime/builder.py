@@ -42,7 +42,7 @@ class GraphBuilder:
             outputs = next((operator.outputs for operator in OPERATORS.get((domain, op), ())), None) or 1
         values = [ABSENT if x is None else x if isinstance(x, Value) else self.constant(x) for x in inputs]
         results = [self.graph.add(Value(), op) for _ in range(outputs)]
-        infer(Node(op, values, results, attributes, results[0].name, domain, LATEST_OPSET))
+        infer(Node(op, values, results, attributes, results[0].name, domain, LATEST_OPSET), self.graph.budget)
         return results
 
     def output(self, name: str, value: Value) -> Graph:

@@ -13,7 +13,7 @@ import numpy as np
 
 LEQ, LT, GTE, GT, EQ, NEQ, MEMBER, LEAF = range(8)
 AGGREGATES = {"SUM": (np.add, -0.0), "MIN": (np.minimum, np.inf), "MAX": (np.maximum, -np.inf)}
-"""Each with the value that changes nothing. It stands where there is no weight, so such a result can be recognised."""
+"""Each with the value that changes nothing. It stands where there is no weight."""
 
 
 def keys_of(x: np.ndarray, nan_keys: Any) -> np.ndarray:
@@ -108,7 +108,7 @@ def build_forest(
     # No number compares with a threshold that is NaN.
     thresholds = keys_of(splits.values, limits.max - 1) - ((modes == LT) | (modes == GTE))
     thresholds[np.isnan(splits.values) & (modes <= LT)] = limits.min
-    missing_goes_right = (splits.missing_is_true | (modes == NEQ)) == right_is_true
+    missing_goes_right = splits.missing_is_true == right_is_true
     nan_keys = np.where(missing_goes_right, np.where(is_equality, thresholds, limits.max), limits.min)
     columns, firsts = _number_rows(splits.features, nan_keys)
     children = np.stack([splits.if_true, splits.if_false], axis=1)

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from .constants import ConstantBudget
 from .dims import Shape, show
 
 LATEST_OPSET = 23
@@ -40,8 +41,6 @@ class Value:
     quantization: Quantization | None = None
     onnx_type: bytes | None = None
     """The serialized type of a value that is not a tensor."""
-    is_half: bool = False
-    """The model has it as float16."""
     kept: bool = False
     producer: Node | None = None
     consumers: list[Node] = field(default_factory=list)
@@ -92,6 +91,8 @@ class Node:
     """The names by which the node's subgraphs read its last inputs."""
     pinned: bool = False
     """A user's kernel has won this node, so rewrites leave it alone."""
+    delegable: bool = True
+    """False where ONNX Runtime is known to get it wrong."""
     precision: str = "float32"
     """What its kernel may multiply in."""
 
@@ -131,6 +132,7 @@ class Graph:
     files: list[Path] = field(default_factory=list)
     corrections: dict[str, str] = field(default_factory=dict)
     """Where its results differ from those that version 0.1 gave: a short name, and the reason."""
+    budget: ConstantBudget = field(default_factory=ConstantBudget)
 
     @property
     def nodes(self) -> list[Node]:
@@ -144,6 +146,11 @@ class Graph:
             elif node not in order:
                 stack += [(node, True), *((producer, False) for producer in _producers(node.inputs))]
         return list(order)
+
+    @property
+    def all_nodes(self) -> list[Node]:
+        """With those that no output needs, whose tensors can still be asked for by name."""
+        return Graph(outputs=list(self.values.values())).nodes
 
     def value(self, name: str) -> Value:
         return self.values[name]
@@ -162,10 +169,17 @@ class Graph:
             node.inputs = [new if value is old else value for value in node.inputs]
         new.consumers += old.consumers
         new.kept |= old.kept
-        new.is_half |= old.is_half
         old.consumers, old.kept = [], False
         self.outputs = [new if value is old else value for value in self.outputs]
         self.discard(old)
+
+    def redefine(self, value: Value, made: Value) -> None:
+        """Let the node that was just built for `made` compute `value`, which keeps its name and its readers."""
+        value.producer, value.constant = made.producer, made.constant
+        value.dtype, value.shape = made.dtype or value.dtype, made.shape
+        del self.values[made.name]
+        if made.producer:
+            made.producer.outputs = [value]
 
     def discard(self, value: Value) -> None:
         """If nothing reads the value, stop counting the nodes behind it as readers."""

@@ -2,10 +2,12 @@
 
 from collections import defaultdict
 
+from .departures import avoid_saturation
 from .graph import ABSENT, Graph, Node, Value
 from .jit.target import Target
 from .kernel import DELEGATE, scores
-from .operators.define import OURS
+from .kernels.delegate import loads
+from .operators.define import OURS, operator_of
 from .rewrites.lower import lowered_nodes
 
 WORTH_A_HAND_OVER = ("Attention", "Conv", "Forest", "Gemm", "MatMul")
@@ -14,20 +16,41 @@ LEAST_WEIGHTS = 1024
 
 def delegate_runs(graph: Graph, target: Target, device: str, *, everything: bool) -> None:
     """Replace each run of nodes that we have no fast kernel for by one Delegate node."""
-    nodes, lowered = graph.nodes, lowered_nodes(graph)
+    nodes = graph.nodes
     possible = {node for node in nodes if _can_delegate(node)}
-    chosen: set[Node] = set()
-    for node in nodes:
-        is_fast = node in lowered or max(scores(node, target).values(), default=0) > DELEGATE
-        if node in possible and (everything or _follows(node, chosen) or not is_fast):
-            chosen.add(node)
-    if chosen and not any(map(_repays_hand_overs, set(nodes) - chosen)):
-        chosen = possible
+    chosen = possible if everything else _worth_delegating(graph, possible, target)
+    if not chosen:
+        return
+    possible -= _refused(possible)
+    chosen &= possible
+    if device == "cpu":
+        avoid_saturation(graph, chosen, target)
     runs = _runs(nodes, chosen)
     if any(value.dtype is None and value.onnx_type is None for run in runs for value in _inputs(run)):
         runs = _runs(nodes, possible)  # a value of unknown type cannot be handed from one run to another
     for run in runs:
         _merge(run, device)
+
+
+def _worth_delegating(graph: Graph, possible: set[Node], target: Target) -> set[Node]:
+    nodes, lowered = graph.nodes, lowered_nodes(graph)
+    chosen: set[Node] = set()
+    for node in nodes:
+        is_fast = node in lowered or max(scores(node, target).values(), default=0) > DELEGATE
+        if node in possible and (_follows(node, chosen) or not is_fast):
+            chosen.add(node)
+    return possible if chosen and not any(map(_repays_hand_overs, set(nodes) - chosen)) else chosen
+
+
+def _refused(nodes: set[Node]) -> set[Node]:
+    """Those that have a reference, and that ONNX Runtime will not load. One of each kind is tried, with no weights."""
+    from .formats.onnx_export import export_alone
+
+    kinds = defaultdict(list)
+    for node in filter(operator_of, nodes):
+        texts = [(name, given if isinstance(given, str) else None) for name, given in node.attributes.items()]
+        kinds[node.op, node.opset, *texts, *(str(x.dtype) for x in (*node.inputs, *node.outputs))].append(node)
+    return {node for alike in kinds.values() if not loads(export_alone(alike[0])) for node in alike}
 
 
 def _repays_hand_overs(node: Node) -> bool:
@@ -37,14 +60,15 @@ def _repays_hand_overs(node: Node) -> bool:
 
 
 def _follows(node: Node, chosen: set[Node]) -> bool:
-    """Light nodes stay with the delegated nodes that feed them, which can fuse them and keep their own layout."""
+    """Light nodes stay with the delegated nodes that feed them, which saves a hand-over."""
     is_size = node.output.symbolic is not None
     data = [x for x in node.inputs if x.constant is None and x is not ABSENT and (is_size or x.symbolic is None)]
     return node.op not in WORTH_A_HAND_OVER and bool(data) and all(value.producer in chosen for value in data)
 
 
 def _can_delegate(node: Node) -> bool:
-    return not node.pinned and node.domain != OURS and not any(value.quantization for value in node.inputs)
+    is_ours = node.pinned or node.domain == OURS or any(value.quantization for value in node.inputs)
+    return node.delegable and not is_ours
 
 
 def _runs(nodes: list[Node], chosen: set[Node]) -> list[list[Node]]:

@@ -18,9 +18,12 @@ from .graph import ABSENT, Graph, Node, Value
 from .jit.target import Target
 from .kernel import Kernel, scores
 from .kernels.layout import transposer
+from .kernels.reference import Reference
 from .memory import Weight
 from .operators.elementwise import FLOAT, FLOAT16
+from .partition import delegate_runs
 from .program import PRECISIONS, PreparedModel, Step, type_of
+from .rewrites.halves import widen_halves
 from .stages import optimize_graph
 from .threads import Threads
 
@@ -62,7 +65,7 @@ def prepare(
 
     keep: tensors to make readable after a run, besides the outputs.
     delegate: whether ONNX Runtime may run what we have no fast kernel for.
-    optimize: if false, nothing is rewritten and ONNX Runtime gets all that it can run, as it does on a GPU.
+    optimize: if false, nothing is rewritten or tuned: ONNX Runtime gets all that it can run, and NumPy the rest.
     precisions: what to prepare products in. The model runs in the first; `PreparedModel.at` chooses among them.
     keep_nodes: let each step keep its node, with the constants that its kernel has packed, for `verify`.
     """
@@ -78,15 +81,21 @@ def prepare(
     def attempt(optimize: bool) -> PreparedModel:
         rewritten = Graph(graph.inputs, requested).copy()
         with np.errstate(all="ignore"):
-            declined = optimize_graph(rewritten, target, device if delegate else None, optimize)
-            model = _lay_out(rewritten, target, precisions, [value.name for value in requested])
+            declined = []
+            if optimize:
+                declined = optimize_graph(rewritten, target, device if delegate else None, device == "cpu")
+            elif device == "cpu":
+                widen_halves(rewritten)  # or an activation past 65,504 would overflow on some paths only
+            if delegate and not optimize:
+                delegate_runs(rewritten, target, device, everything=True)
+            model = _lay_out(rewritten, target, precisions, [value.name for value in requested], optimize)
         for step, node in zip(model.steps, rewritten.nodes, strict=True) if keep_nodes else ():
             step.node = node
         return replace(model, outputs={y.name: model.kept[y.name] for y in graph.outputs}, declined=declined)
 
     try:
-        return attempt(optimize and device == "cpu")
-    except ModelError:
+        return attempt(optimize)
+    except (ModelError, MemoryError):
         raise
     except Exception as error:  # rewrites take valid graphs for granted, so it is our bug only if the graph is one
         reason, plain = f"{type(error).__name__}: {error}", None
@@ -106,20 +115,21 @@ def _opened(model: PreparedModel) -> PreparedModel:
     return model
 
 
-def _offers(node: Node, target: Target) -> dict[type[Kernel], int]:
+def _offers(node: Node, target: Target, tuned: bool) -> dict[type[Kernel], int]:
     offers = scores(node, target)
     if not offers:
         inputs = ", ".join(str(value) for value in node.inputs if value is not ABSENT)
         raise ModelError(f"No kernel takes {node} at opset {node.opset} with inputs ({inputs}).")
-    return offers
+    plain = {kernel: score for kernel, score in offers.items() if issubclass(kernel, Reference)}
+    return offers if tuned else plain or offers
 
 
-def _choose_kernels(graph: Graph, target: Target) -> dict[Node, dict[type[Kernel], int]]:
-    chosen = {node: _offers(node, target) for node in graph.nodes}
+def _choose_kernels(graph: Graph, target: Target, tuned: bool) -> dict[Node, dict[type[Kernel], int]]:
+    chosen = {node: _offers(node, target, tuned) for node in graph.nodes}
     for node, offers in chosen.items():
         if next(iter(offers)).float16:
             _retype_to_float16(graph, node)
-    return {node: chosen.get(node) or _offers(node, target) for node in graph.nodes}
+    return {node: chosen.get(node) or _offers(node, target, tuned) for node in graph.nodes}
 
 
 def _retype_to_float16(graph: Graph, node: Node) -> None:
@@ -136,8 +146,8 @@ def _retype_to_float16(graph: Graph, node: Node) -> None:
             Node("Cast", [node.outputs[at]], [value], {"to": FLOAT}, value.name)
 
 
-def _lay_out(graph: Graph, target: Target, precisions: Sequence[str], names: list[str]) -> PreparedModel:
-    offers = _choose_kernels(graph, target)
+def _lay_out(graph: Graph, target: Target, precisions: Sequence[str], names: list[str], tuned: bool) -> PreparedModel:
+    offers = _choose_kernels(graph, target, tuned)
     values = [ABSENT, *graph.inputs, *(x for node in offers for x in (*node.inputs, *node.outputs)), *graph.outputs]
     slots = {value: slot for slot, value in enumerate(dict.fromkeys(values))}
     steps, read, seen = [], list(graph.outputs), Counter[str]()
@@ -157,7 +167,7 @@ def _lay_out(graph: Graph, target: Target, precisions: Sequence[str], names: lis
     inputs = {value.name: slots[value] for value in graph.inputs}
     kept = {name: slots[value] for name, value in zip(names, graph.outputs, strict=True)}
     takes_table = any(x.dtype == np.float32 and x.rank == 2 and x.shape[1:] != (1,) for x in graph.inputs if x.shape)
-    transpose = transposer(target) if takes_table else None
+    transpose = transposer(target) if takes_table and tuned else None
     return PreparedModel(target, list(map(type_of, slots)), weights, steps, inputs, kept, kept, transpose, [])
 
 

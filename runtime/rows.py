@@ -35,7 +35,7 @@ def mixes_rows(graph: Graph) -> str | None:
     from_rows = set(traced.inputs)
     for node in traced.nodes:
         data = [value for value in node.inputs if value in from_rows and node.op not in ("Shape", "Size")]
-        infer(node)
+        infer(node, traced.budget)
         proven &= not _uses_row_count(node) and not node.op.startswith("Random")
         if data:
             from_rows.update(node.outputs)
@@ -81,6 +81,8 @@ def _keeps_rows_apart(node: Node, data: list[Value]) -> bool:
     if (node.op == "Gather" and _acts_on_rows(node)) or (node.op == "Pad" and not _pads_other_axes(node)):
         return False
     if node.op not in VIEWS and len({(value.shape or [None])[0] for value in (*data, *node.outputs)}) > 1:
+        return False
+    if node.op == "Concat" and not all(map(_has_rows_first, node.inputs)):  # a constant for one size of batch
         return False
     operator = operator_of(node)
     elementwise = operator is not None and operator.rule in (broadcasts, tests, like_input) and node.op != "Trilu"

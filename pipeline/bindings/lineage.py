@@ -19,7 +19,7 @@ GAP = -2
 """In a shadow: any number of other values, so that positions mean nothing."""
 TREES = {"TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegressor"}
 KEEPS_ORDER = {"Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze"}
-KEEPS_NAN = {"Scaler", "Add", "Sub", "Mul", "Div", "Neg", "Abs", "Log", "Exp", "Sqrt"}
+KEEPS_NAN = {"Scaler", "Add", "Sub", "Mul", "Div", "Neg", "Abs", "Log", "Exp", "Sqrt", "Clip"}
 
 
 @dataclass

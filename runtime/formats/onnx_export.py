@@ -1,10 +1,12 @@
 """From a run of nodes back to an ONNX model, for the delegate."""
 
+from dataclasses import replace
+
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from ..graph import Node, Value
+from ..graph import ABSENT, Node, Value
 from ..operators.define import NUMBERS
 from .onnx_types import write_node, write_type
 
@@ -31,6 +33,14 @@ def export_onnx(nodes: list[Node], inputs: list[Value], outputs: list[Value]) ->
     opsets = {"": 17, "ai.onnx.ml": 3} | {node.domain: node.opset for node in nodes}
     imports = [helper.make_opsetid(domain, version) for domain, version in opsets.items()]
     return helper.make_model(graph, opset_imports=imports, ir_version=IR_VERSION).SerializeToString(), large
+
+
+def export_alone(node: Node) -> bytes:
+    """A model of this node, which takes every operand as an input."""
+    twins = {x: Value(x.dtype, name=x.name) for x in node.inputs if x is not ABSENT}
+    outputs = [Value(name=y.name) for y in node.outputs]
+    alone = replace(node, inputs=[twins.get(x, x) for x in node.inputs], outputs=outputs)
+    return export_onnx([alone], list(twins.values()), outputs)[0]
 
 
 def _with_captured_names(nodes: list[Node]) -> list[onnx.NodeProto]:

@@ -1,5 +1,6 @@
 """From an ONNX model to a Graph."""
 
+import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,11 +9,13 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import DecodeError
 
+from ..departures import mend_departures
 from ..dims import Dim
 from ..errors import ModelError
 from ..graph import ABSENT, Graph, Node, Value
 from ..inference import infer
 from .onnx_messages import array_of, messages, read_type
+from .skl2onnx import mend_skl2onnx
 
 AttributeProto = messages.AttributeProto
 
@@ -68,9 +71,29 @@ def _load_external_data(model: messages.ModelProto, path: Path | None) -> list[P
 def _inlined(model: messages.ModelProto) -> messages.ModelProto:
     if not model.functions:
         return model
-    from onnx import inliner
+    from onnx import defs, inliner
 
+    original, model = model, messages.ModelProto()
+    model.CopyFrom(original)
+    # To convert a function to the model's opset takes types that few exports state, and is seldom needed.
+    versions = {entry.domain: entry.version for entry in model.opset_import}
+    for function in model.functions:
+        for entry in function.opset_import:
+            older, newer = sorted([entry.version, versions.get(entry.domain, entry.version)])
+            ops = {node.op_type for node in _nodes(function) if node.domain == entry.domain}
+            if all(
+                defs.has(op, newer, entry.domain) and defs.get_schema(op, newer, entry.domain).since_version <= older
+                for op in ops
+            ):
+                entry.version = versions.get(entry.domain, entry.version)
     return inliner.inline_local_functions(model, convert_version=True)
+
+
+def _nodes(graph: messages.GraphProto | messages.FunctionProto) -> Iterator[messages.NodeProto]:
+    for node in graph.node:
+        yield node
+        for attribute in node.attribute:
+            yield from _nodes(attribute.g)
 
 
 def _import(model: messages.ModelProto) -> Graph:
@@ -80,13 +103,13 @@ def _import(model: messages.ModelProto) -> Graph:
     for tensor in proto.initializer:
         graph.add(Value.of(array_of(tensor)), tensor.name)
     for sparse in proto.sparse_initializer:
-        graph.add(Value.of(_dense(sparse)), sparse.values.name)
+        graph.add(Value.of(_dense(sparse, sparse.values.name, graph)), sparse.values.name)
     graph.inputs = [graph.add(_input(info), info.name) for info in proto.input if info.name not in graph.values]
 
     nodes = list(_in_order(proto, set(graph.values)))
     read = {name for node, captured in nodes for name in (*node.input, *captured)} | {y.name for y in proto.output}
     for node, captured in nodes:
-        attributes = {attribute.name: _attribute(attribute) for attribute in node.attribute}
+        attributes = {attribute.name: _attribute(attribute, node, graph) for attribute in node.attribute}
         if node.op_type == "Constant":
             (given,) = attributes.values()
             dtype = {"value_float": np.float32, "value_string": object, "value_strings": object}.get(*attributes)
@@ -98,8 +121,11 @@ def _import(model: messages.ModelProto) -> Graph:
         outputs = [graph.add(Value(hint.dtype, onnx_type=hint.onnx_type), name or "unused") for name, hint in hints]
         domain = _domain(node.domain)
         name, opset = node.name or outputs[0].name, opsets.get(domain, 1)
-        infer(Node(node.op_type, inputs, outputs, attributes, name, domain, opset, captured))
+        infer(Node(node.op_type, inputs, outputs, attributes, name, domain, opset, captured), graph.budget)
 
+    if model.producer_name == "skl2onnx":
+        mend_skl2onnx(graph)
+    mend_departures(graph)
     for info in proto.output:
         if info.name not in graph.values:
             raise ValueError(f"nothing computes its output {info.name!r}")
@@ -174,7 +200,7 @@ def _captured(node: messages.NodeProto) -> set[str]:
     return names
 
 
-def _attribute(attribute: AttributeProto) -> Any:
+def _attribute(attribute: AttributeProto, node: messages.NodeProto, graph: Graph) -> Any:
     match attribute.type:
         case AttributeProto.INTS:
             return np.array(attribute.ints, np.int64)
@@ -187,7 +213,7 @@ def _attribute(attribute: AttributeProto) -> Any:
         case AttributeProto.TENSOR:
             return array_of(attribute.t)
         case AttributeProto.SPARSE_TENSOR:
-            return _dense(attribute.sparse_tensor)
+            return _dense(attribute.sparse_tensor, node.output[0], graph)
         case AttributeProto.INT | AttributeProto.FLOAT:
             return attribute.i if attribute.type == AttributeProto.INT else attribute.f
     from onnx import helper
@@ -195,8 +221,9 @@ def _attribute(attribute: AttributeProto) -> Any:
     return helper.get_attribute_value(attribute)
 
 
-def _dense(sparse: messages.SparseTensorProto) -> np.ndarray:
+def _dense(sparse: messages.SparseTensorProto, name: str, graph: Graph) -> np.ndarray:
     values, indices = array_of(sparse.values), array_of(sparse.indices)
+    graph.budget.spend(name, abs(math.prod(sparse.dims)) * values.itemsize, f"sparse tensor {name!r}")
     array = np.zeros(tuple(sparse.dims), values.dtype)
     array.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), array.shape)] = values
     return array

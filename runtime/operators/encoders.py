@@ -109,25 +109,17 @@ _LISTS = [f"{part}_{kind}" for part in ("keys", "values") for kind in ("floats",
 _DEFAULTS = ["default_float", "default_int64", "default_string", "default_tensor"]
 
 
-def _label_table(given: dict[str, Any]) -> Table:
+def label_table(given: dict[str, Any]) -> Table:
     lists = {name.partition("_")[0]: _array(given[name]) for name in _LISTS if name in given}
     kind = lists["values"].dtype.kind
     name, fallback = {"O": ("string", "_Unused"), "f": ("float", -0.0)}.get(kind, ("int64", -1))
     default = given["default_tensor"].item() if "default_tensor" in given else given.get(f"default_{name}", fallback)
-    return Table(lists["keys"], lists["values"], default)
+    return Table(lists["keys"][::-1], lists["values"][::-1], default)  # the last counts
 
 
 @composite("LabelEncoder", since=2, types=ANY, attributes=_LISTS + _DEFAULTS)
-def label_encoder_2(op: Apply, x: Tensor, **given: Any) -> Tensor:
-    """Before version 4, NaN matches no key."""
-    table = _label_table(given)
-    usable = table.keys == table.keys
-    return op("Lookup", x, table=Table(table.keys[usable], table.values[usable], table.default))
-
-
-@composite("LabelEncoder", since=4, types=ANY, attributes=_LISTS + _DEFAULTS)
 def label_encoder(op: Apply, x: Tensor, **given: Any) -> Tensor:
-    return op("Lookup", x, table=_label_table(given))
+    return op("Lookup", x, table=label_table(given))
 
 
 @dataclass(frozen=True)

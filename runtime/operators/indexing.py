@@ -135,11 +135,13 @@ def pad(x: np.ndarray, pads: Any, value: Any = None, axes: Any = None, *, mode: 
     pairs = margins(x.ndim, pads, axes)
     if mode != "constant":
         return np.pad(_cropped(x, pairs), np.maximum(pairs, 0), mode)
-    return _cropped(np.pad(x, np.maximum(pairs, 0), constant_values=0 if value is None else np.ravel(value)[0]), pairs)
+    # A margin may crop past the far end, into the padding on that side.
+    kept = [(a + min(size + b, 0), b + min(size + a, 0)) for size, (a, b) in zip(x.shape, pairs, strict=True)]
+    return np.pad(_cropped(x, pairs), np.maximum(kept, 0), constant_values=0 if value is None else np.ravel(value)[0])
 
 
 def _cropped(x: np.ndarray, pairs: list[tuple[int, int]]) -> np.ndarray:
-    return x[tuple(slice(max(-a, 0), size - max(-b, 0)) for size, (a, b) in zip(x.shape, pairs, strict=True))]
+    return x[tuple(slice(max(-a, 0), max(size + b, 0)) for size, (a, b) in zip(x.shape, pairs, strict=True))]
 
 
 @reference(

@@ -8,7 +8,7 @@ from ..dims import Dim, differ, show
 from ..graph import Node, Value
 from .composite import Apply, Tensor, as_rows, cast, composite
 from .define import ANY, ML, like_input, reference, shape_of
-from .scores import best_label, binary_label, class_labels, paired, transformed
+from .scores import best_label, class_labels, from_one_score, transformed
 
 
 def _is_rows(node: Node) -> bool:
@@ -54,7 +54,7 @@ def binarizer(x: np.ndarray, *, threshold: float = 0) -> np.ndarray:
 def normalizer(op: Apply, x: Tensor, *, norm: str = "MAX") -> Tensor:
     x = cast(op, x, np.float32)
     counted = op("Where", op("IsNaN", x), np.float32(-np.inf), x) if norm == "MAX" else x
-    size = op({"MAX": "ReduceMax", "L1": "ReduceL1", "L2": "ReduceL2"}[norm], counted, axes=[-1])
+    size = op({"MAX": "ReduceMax", "L1": "ReduceL1", "L2": "ReduceL2"}[norm], counted, [-1])
     return op("Div", x, op("Where", op("Equal", size, np.float32(0)), np.float32(1), size))
 
 
@@ -109,14 +109,14 @@ def linear_classifier(
     labels = class_labels(classlabels_ints, classlabels_strings)
     if (len(intercepts), len(labels)) == (1, 2):
         score = _linear(op, x, coefficients, intercepts, 1)
-        return [binary_label(op, labels, score), paired(op, score, post_transform, is_probability=True)]
+        return from_one_score(op, labels, score, post_transform, is_probability=post_transform == "PROBIT")
     scores = _linear(op, x, coefficients, intercepts, len(labels))
     return [best_label(op, labels, scores), transformed(op, scores, post_transform)]
 
 
 def _zipped(x: Value, *, classlabels_int64s: Any = (), classlabels_strings: Any = ()) -> Value:
     classes = len(class_labels(classlabels_int64s, classlabels_strings))
-    if x.rank not in (1, 2) or differ(shape_of(x)[-1], classes):
+    if not classes or x.rank not in (1, 2) or differ(shape_of(x)[-1], classes):
         raise ValueError(f"{show(x.shape)} is not rows of scores for {classes} classes")
     return Value()  # a sequence is no tensor
 

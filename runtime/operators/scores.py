@@ -1,5 +1,6 @@
-"""From a model's raw scores to its outputs. Where ONNX is vague, as it is for two classes, ONNX Runtime decides."""
+"""From a model's raw scores to its outputs."""
 
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -27,25 +28,27 @@ def softmax_zero(x: np.ndarray) -> np.ndarray:
 
 @reference("Probit", like_input, domain=OURS, types=FLOATS)
 def probit(p: np.ndarray) -> np.ndarray:
-    """By Winitzki's approximation of the inverse error function, as in ONNX Runtime."""
-    x, a = 2 * p - 1, 0.147
-    log = np.log((1 - x) * (1 + x))
-    half = 2 / (np.pi * a) + log / 2
-    return np.copysign(np.sqrt(2 * (np.sqrt(half * half - log / a) - half)), x)
+    quantiles = np.select([p == 0, p == 1], [-np.inf, np.inf], np.nan)
+    inside = (p > 0) & (p < 1)
+    quantiles[inside] = list(map(NormalDist().inv_cdf, p[inside].tolist()))
+    return quantiles.astype(p.dtype)
 
 
 def transformed(op: Apply, scores: Tensor, post_transform: str) -> Tensor:
-    """A lone score is changed by PROBIT only."""
     if post_transform not in TRANSFORMS:
         raise ValueError(f"post_transform is {post_transform!r}, not one of {', '.join(TRANSFORMS)}")
-    return scores if scores.shape[1] == 1 and post_transform != "PROBIT" else op(TRANSFORMS[post_transform], scores)
+    return op(TRANSFORMS[post_transform], scores)
 
 
-def paired(op: Apply, score: Tensor, post_transform: str, *, is_probability: bool) -> Tensor:
-    """The scores of two classes, from that of the second. No softmax is applied to them."""
-    complement = is_probability and post_transform != "LOGISTIC"
-    pair = op("Concat", op("Sub", np.float32(1), score) if complement else op("Neg", score), score, axis=1)
-    return transformed(op, pair, "NONE" if post_transform.startswith("SOFTMAX") else post_transform)
+def from_one_score(
+    op: Apply, labels: np.ndarray, score: Tensor, post_transform: str, *, is_probability: bool
+) -> list[Tensor]:
+    """The label and the scores of two classes, from the second's score: its probability, or else its margin."""
+    is_second = op("Greater", score, np.array(0.5 if is_probability else 0, score.dtype))
+    label = op("Gather", labels, cast(op, op("Squeeze", is_second, [1]), np.int64))
+    second = cast(op, score, np.float32)
+    first = op("Sub", np.float32(1), second) if is_probability else op("Neg", second)
+    return [label, transformed(op, op("Concat", first, second, axis=1), post_transform)]
 
 
 def class_labels(integers: Any, strings: Any) -> np.ndarray:
@@ -54,8 +57,3 @@ def class_labels(integers: Any, strings: Any) -> np.ndarray:
 
 def best_label(op: Apply, labels: np.ndarray, scores: Tensor) -> Tensor:
     return op("Gather", labels, op("ArgMax", scores, axis=1, keepdims=0))
-
-
-def binary_label(op: Apply, labels: np.ndarray, score: Tensor, threshold: float = 0) -> Tensor:
-    is_second = op("Greater", score, np.array(threshold, score.dtype))
-    return op("Gather", labels, cast(op, op("Squeeze", is_second, [1]), np.int64))

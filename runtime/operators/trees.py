@@ -12,7 +12,7 @@ from ..graph import Value
 from .composite import Apply, Tensor, as_rows, cast, composite
 from .define import FLOATS, OURS, reference, shape_of
 from .ml import has_several_classes
-from .scores import TRANSFORMS, best_label, binary_label, class_labels, paired, transformed
+from .scores import TRANSFORMS, best_label, class_labels, from_one_score, transformed
 from .tree_attributes import Attributes, listed, read_by_ids, read_by_positions
 
 Reader = Callable[[], Forest]
@@ -41,19 +41,19 @@ def forest(x: np.ndarray, *, read: Reader, targets: int) -> np.ndarray:
     trees = read()
     keys, (combine, nothing) = keys_of(x[:, trees.features], trees.nan_keys), AGGREGATES[trees.aggregate]
     totals = np.full((len(x), targets), nothing, x.dtype)
-    for root, first in zip(trees.roots, trees.first_targets, strict=True):
-        nodes = np.full(len(x), root)
-        while len(rows := np.flatnonzero(nodes < trees.splits)):
-            at = nodes[rows]
-            key, threshold = keys[rows, trees.columns[at]], trees.thresholds[at]
-            nodes[rows] = trees.children[at, np.where(trees.is_equality[at], key == threshold, key > threshold) * 1]
+    nodes = np.tile(trees.roots, (len(x), 1))
+    while (walking := nodes < trees.splits).any():
+        at = nodes[walking]
+        key, threshold = keys[np.nonzero(walking)[0], trees.columns[at]], trees.thresholds[at]
+        nodes[walking] = trees.children[at, np.where(trees.is_equality[at], key == threshold, key > threshold) * 1]
+    for leaves, first in zip(nodes.T - trees.splits, trees.first_targets, strict=True):
         served = totals[:, first : first + trees.span]
-        combine(served, trees.leaves[nodes - trees.splits], out=served)
+        combine(served, trees.leaves[leaves], out=served)
     return totals
 
 
 def _features(op: Apply, x: Tensor, given: Attributes) -> Tensor:
-    """Whatever is float64 stays so. Integers are compared as float32, as in ONNX Runtime."""
+    """Whatever is float64 stays so. Integers are compared as float32, the type of the thresholds."""
     is_wide = any(getattr(each, "dtype", None) == np.float64 for each in (x, *given.values()))
     return cast(op, as_rows(op, x), np.float64 if is_wide else np.float32)
 
@@ -62,23 +62,15 @@ def _totals(op: Apply, x: Tensor, read: Callable[..., Forest], targets: int, agg
     return op("Forest", x, read=cache(partial(read, x.dtype, targets, aggregate)), targets=targets)
 
 
-def _is_unscored(op: Apply, totals: Tensor, aggregate: str = "SUM") -> Tensor:
-    """Whether no leaf gave it a weight. Only its reciprocal tells -0.0 from 0.0."""
-    if aggregate == "SUM":
-        return op("Equal", op("Reciprocal", totals), np.array(-np.inf, totals.dtype))
-    return op("Equal", totals, np.array(AGGREGATES[aggregate][1], totals.dtype))
-
-
 def _regressed(
     op: Apply, x: Tensor, read: Callable[..., Forest], targets: int, function: str, trees: int, base: np.ndarray
 ) -> Tensor:
-    """Among several targets, one with no weight is 0, whatever its base."""
     aggregate = "SUM" if function == "AVERAGE" else function
     totals = _totals(op, x, read, targets, aggregate)
-    scores = _plus_base(op, op("Div", totals, np.array(trees, x.dtype)) if function == "AVERAGE" else totals, base)
-    if aggregate == "SUM" and (targets == 1 or not len(base)):
-        return scores
-    return op("Where", _is_unscored(op, totals, aggregate), np.zeros((), x.dtype), scores)
+    if aggregate != "SUM":  # of no weights at all, the least and the greatest are 0
+        is_unscored = op("Equal", totals, np.array(AGGREGATES[aggregate][1], x.dtype))
+        totals = op("Where", is_unscored, np.zeros((), x.dtype), totals)
+    return _plus_base(op, op("Div", totals, np.array(trees, x.dtype)) if function == "AVERAGE" else totals, base)
 
 
 def _plus_base(op: Apply, totals: Tensor, base: np.ndarray) -> Tensor:
@@ -123,39 +115,15 @@ def tree_ensemble_classifier(
     post_transform: str = "NONE",
     **given: Any,
 ) -> list[Tensor]:
-    """With two classes, exporters mostly give weights for class 0 alone, and mean them as the score of class 1."""
+    """With two classes, exporters mostly give weights for one of them, and mean those as the score of the second."""
     x, labels = _features(op, x, given), class_labels(classlabels_int64s, classlabels_strings)
     base, ids = listed(given, "base_values", x.dtype), listed(given, "class_ids", np.int64)
-    is_one_score = len(labels) == 2 and len(base) < 2 and not ids.any()
-    totals = _totals(op, x, partial(read_by_ids, given, "class"), 1 if is_one_score else len(labels))
-    if len(labels) > 2:
-        scores = _plus_base(op, totals, base)
-        ranked = scores if len(base) else op("Where", _is_unscored(op, totals), np.array(-np.inf, x.dtype), totals)
-        return [best_label(op, labels, ranked), transformed(op, cast(op, scores, np.float32), post_transform)]
-
-    is_one_class = bool((ids == ids[:1]).all())
-    is_probability = is_one_class and bool((listed(given, "class_weights", x.dtype) >= 0).all())
-    if is_one_score:
-        deciding = _plus_base(op, totals, base)
-        scores = paired(op, cast(op, deciding, np.float32), post_transform, is_probability=is_probability)
-    else:
-        deciding, scores = _two_scores(op, totals, base, post_transform)
-    if not is_one_class and labels.dtype != object:
-        labels = np.arange(2)  # ONNX Runtime gives these, whatever the labels are
-    return [binary_label(op, labels, deciding, 0.5 if is_probability else 0), scores]
-
-
-def _two_scores(op: Apply, totals: Tensor, base: np.ndarray, post_transform: str) -> tuple[Tensor, Tensor]:
-    """The score that decides the label, and both classes' scores. A class with no weight shows 0, whatever its base."""
-    first, second = (op("Gather", totals, [column], axis=1) for column in (0, 1))
-    no_first, no_second, zero = _is_unscored(op, first), _is_unscored(op, second), np.zeros((), totals.dtype)
-    shown = _plus_base(op, first, base[:1])
-    if len(base) == 2:
-        second = op("Where", no_second, zero, op("Add", first, base[1]))
-        shown = op("Where", no_second, shown, op("Neg", second))
-    first = op("Where", no_first, zero, shown)
-    scores = transformed(op, cast(op, op("Concat", first, second, axis=1), np.float32), post_transform)
-    if len(base) < 2:
-        alone = paired(op, cast(op, first, np.float32), post_transform, is_probability=False)
-        scores = op("Where", no_second, alone, scores)
-    return op("Where", no_second, first, second), scores
+    if len(labels) == 2 and (ids == ids[:1]).all():
+        column = int(ids[:1].sum())
+        totals = _totals(op, x, partial(read_by_ids, given | {"class_ids": ids - min(column, 1)}, "class"), 1)
+        is_probability = post_transform in ("NONE", "PROBIT") and (listed(given, "class_weights", x.dtype) >= 0).all()
+        score = _plus_base(op, totals, base[column : column + 1] if len(base) == 2 else base)
+        return from_one_score(op, labels, score, post_transform, is_probability=bool(is_probability))
+    totals = _totals(op, x, partial(read_by_ids, given, "class"), len(labels))
+    scores = _plus_base(op, totals, np.repeat(base, 2) if (len(base), len(labels)) == (1, 2) else base)
+    return [best_label(op, labels, scores), transformed(op, cast(op, scores, np.float32), post_transform)]

@@ -127,7 +127,7 @@ def _pooled(x: Value, *, window: Window, pooling: Pooling) -> Value:
 @reference("WindowPool", _pooled, domain=OURS, glue=False)
 def window_pool(x: np.ndarray, *, window: Window, pooling: Pooling) -> np.ndarray:
     if pooling == "max":
-        return np.fmax.reduce([seen for _, seen in window.taps(x, -np.inf)])
+        return np.maximum.reduce([seen for _, seen in window.taps(x, -np.inf)])
     counts = sum(seen for _, seen in window.taps(np.ones_like(x), pooling != "mean", 0))
     return sum(seen for _, seen in window.taps(x, 0)) / counts  # type: ignore[return-value]
 
