@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from ..pipeline.errors import SpecError, check_system
+from ..pipeline.errors import SpecError
 from ..pipeline.options import JobOptions
 from ..pipeline.status import Progress, Result
 from .driver import run_blocking, start_detached
@@ -40,7 +40,6 @@ class Job:
         output: PathLike | Mapping[str, Any] | None = None,
         run: Mapping[str, Any] | None = None,
     ) -> None:
-        check_system()
         fields = {"input": input, "model": model, "steps": steps, "output": output, "run": run}
         self._unset = [name for name in ("input", "output") if fields[name] is None]
         self._options = parse_job(fields | dict.fromkeys(self._unset, os.devnull), Path.cwd())
@@ -50,7 +49,6 @@ class Job:
         """Each override is what `--set` takes, such as `run.workers=4`."""
         from .job_file import load_job
 
-        check_system()
         job = cls.__new__(cls)
         job._options = load_job(Path(path), overrides)
         return job

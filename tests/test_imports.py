@@ -61,7 +61,7 @@ def _plain(requirement):
 
 @pytest.mark.parametrize("use", ["from batchinfer.jobs.cli import main; main()", "batchinfer.jobs.Job(model='m')"])
 def test_windows_gets_a_plain_message(use):
-    libraries = "import asyncio, sys, numpy, psutil, pyarrow.fs, pyarrow.parquet, pydantic, rich.console, typer"
+    libraries = "import asyncio, sys, rich.console, typer"
     windows = "sys.platform = 'win32'; sys.modules.update(fcntl=None, resource=None); import batchinfer.jobs"
     done = subprocess.run([sys.executable, "-c", f"{libraries}; {windows}; {use}"], capture_output=True, text=True)
     assert done.returncode and "On Windows, install it inside WSL" in done.stderr.splitlines()[-1]
