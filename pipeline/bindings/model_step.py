@@ -15,6 +15,7 @@ from ...runtime import (
     ModelError,
     Target,
     Value,
+    fix_traced_batch,
     lower_dynamic_quantization,
     mixes_rows,
     prepare,
@@ -58,6 +59,7 @@ class ModelStep:
         chosen = options.outputs or default_outputs(graph, self._sentence)
         found = {name: find_tensor(graph, each.tensor) for name, each in chosen.items()}
         graph.outputs = [value for value, _ in found.values()]
+        fix_traced_batch(graph)
         self._quantizes_rows = options.device == "cpu" and _quantize_by_row(graph)
         found = {name: (value, found[name][1]) for name, value in zip(found, graph.outputs, strict=True)}
 
