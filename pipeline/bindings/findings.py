@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
-Kind = Literal["nulls", "unseen", "truncated", "frames", "not_finite"]
+Kind = Literal["nulls", "unseen", "truncated", "frames", "not_finite", "blank"]
 
 WORDING: dict[Kind, str] = {
     "nulls": "with a null",
@@ -12,6 +12,7 @@ WORDING: dict[Kind, str] = {
     "truncated": "with text cut to the length limit",
     "frames": "with an image of several pages or frames, of which only the first was scored",
     "not_finite": "with a result that is not finite",
+    "blank": "skipped for being blank",
 }
 MAX_EXAMPLES = 5
 
@@ -48,7 +49,8 @@ class Findings:
         return [self._line(column, kind, count) for (column, kind), count in sorted(self.rows.items())]
 
     def _line(self, column: str, kind: Kind, count: int) -> str:
-        line = f"{column!r}: {count:,} {'row' if count == 1 else 'rows'} {WORDING[kind]}"
+        subject = "the input" if kind == "blank" else repr(column)
+        line = f"{subject}: {count:,} {'row' if count == 1 else 'rows'} {WORDING[kind]}"
         if kind != "unseen":
             return line
         examples = (example for example, _ in self.examples.most_common() if example.column == column)

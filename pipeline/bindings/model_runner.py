@@ -9,7 +9,8 @@ import pyarrow as pa
 
 from ...runtime import ModelError, PreparedModel, RunError
 from ..errors import SpecError
-from .arrays import from_numpy
+from ..sources import CATEGORIES, parsed_name
+from .arrays import from_numpy, is_text
 from .calls import Loaded, Rows, Tensors, plan_calls
 from .engines import Engines
 from .inputs import Inputs
@@ -57,6 +58,7 @@ class ModelRunner:
         self.step, self.inputs, self.engines = step, step.inputs, engines
         self.guard: Guard | None = None
         self.recording: list[Recorded] | None = None
+        self._unparsed: list[str] | None = None
         if (text := self.inputs.text) and text.pads and not text.fixed_length and step.most_rows > 1:
             text.pads = not (self.inputs.ports or self.inputs.image) and self._ignores_padding(text)
 
@@ -84,9 +86,23 @@ class ModelRunner:
             return Scored(self._table([[] for _ in self.step.outputs]))
         if self.inputs.bound is None:
             self.inputs = self.inputs.bind(batch.select(visible).schema)
+        batch = self._with_plain_numbers(batch, visible)
         if not (self.inputs.text or self.inputs.image):
             return self._score(batch, Notes())
         return score_once_each(batch, self.inputs.columns, self._score_in_pieces)
+
+    def _with_plain_numbers(self, batch: pa.RecordBatch, visible: list[str]) -> pa.RecordBatch:
+        """Text that the reader has not parsed, as a Python step came first, is still in its file's notation."""
+        if self._unparsed is None:
+            texts = {field.name for field in batch.schema if is_text(field.type)}
+            present = set(batch.schema.names)
+            numbers = (name for name, type_ in self.inputs.uses(visible) if type_ not in (None, CATEGORIES))
+            self._unparsed = [name for name in numbers if name in texts and parsed_name(name) not in present]
+        if not self._unparsed:
+            return batch
+        from ..sources.convert import with_plain_numbers
+
+        return with_plain_numbers(batch, self._unparsed)
 
     def _score_in_pieces(self, batch: pa.RecordBatch, copies: np.ndarray) -> Scored:
         size = IMAGES_AT_ONCE if self.inputs.image else TEXTS_AT_ONCE
