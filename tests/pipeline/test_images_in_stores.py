@@ -51,6 +51,8 @@ def test_images_are_fetched_together(job, s3_proxy, tmp_path):
     later, waits = threading.Event(), []
 
     def hold(request):
+        if request.command != "GET" or request.headers["Range"]:  # the job only stamps the file
+            return
         if request.path.endswith("/31.png"):
             later.set()
         if request.path.endswith("/28.png"):
@@ -58,7 +60,7 @@ def test_images_are_fetched_together(job, s3_proxy, tmp_path):
 
     s3_proxy.fault = hold
     submit(job)
-    assert (shades(tmp_path), all(waits)) == (list(SHADES), True)
+    assert (shades(tmp_path), set(waits)) == (list(SHADES), {True})
 
 
 def test_an_objects_own_fault_rejects_only_its_row(job, s3_proxy, tmp_path):
