@@ -9,7 +9,7 @@ from .constants import ConstantBudget
 from .dims import UnknownError
 from .errors import ModelError
 from .graph import ABSENT, Node, Value
-from .operators.define import Operator, operator_of
+from .operators.define import OPERATORS, Operator, operator_of
 from .operators.elementwise import sizes_equal
 from .operators.reshaping import VIEWS, sizes
 
@@ -42,6 +42,8 @@ def infer(node: Node, budget: ConstantBudget | None = None) -> None:
 
 
 def _infer(node: Node, operator: Operator | None) -> list[Value]:
+    if (node.domain, node.op) in OPERATORS and node.input(0) is ABSENT:
+        raise ValueError("it has no first input")
     try:
         if operator is None:
             raise UnknownError

@@ -3,8 +3,10 @@
 import numpy as np
 
 from ..builder import GraphBuilder
+from ..dims import differ
 from ..graph import ABSENT, Graph, Node, Value
 from ..kernel import all_float32
+from ..operators.define import shape_of
 from .driver import Op, blaming
 from .requantize import centred, clipped_to
 
@@ -39,8 +41,11 @@ def _match(node: Node) -> tuple[Node, np.ndarray, Value] | None:
         if not quantizer or quantizer.outputs != [names[name] for name in ("q", "scale", "zero_point")]:
             continue
         x, zero_points = quantizer.inputs[0], 0 if product.input(3) is ABSENT else product.inputs[3].constant
-        fits = weight.rank == 2 and scales.rank in (0, 1) and all_float32(x, scales) and x.rank not in (0, 1)
-        if fits and weight.constant is not None and zero_points is not None and not scales.varies:
+        if weight.constant is None or zero_points is None or scales.varies or not all_float32(x, scales):
+            continue
+        if weight.rank != 2 or x.rank in (0, 1) or differ(shape_of(x)[-1], len(weight.constant)):
+            continue
+        if {scales.shape, np.shape(zero_points)} <= {(), (1,), weight.constant.shape[1:]}:
             return quantizer, weight.constant.astype(np.float32) - zero_points, scales
     return None
 

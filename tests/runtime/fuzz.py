@@ -1,9 +1,9 @@
 """Mutate our own models, and load and run each: python -m tests.runtime.fuzz FIRST_SEED LAST_SEED.
 
-Any outcome but a result, a ModelError or a RunError ends the process. Memory and time are capped.
+Any outcome but a result, a ModelError or a RunError ends the process, and so does a rewrite that crashes. Memory and
+time are capped.
 """
 
-import contextlib
 import resource
 import signal
 import sys
@@ -73,5 +73,9 @@ if __name__ == "__main__":
         print(seed, flush=True)
         signal.alarm(60)
         original, inputs = CASES[seed % len(CASES)]
-        with contextlib.suppress(ModelError, RunError):
-            Engine.load(mutated(original, np.random.default_rng(seed)), delegate=seed % 3 == 0).run(inputs)
+        try:
+            engine = Engine.load(mutated(original, np.random.default_rng(seed)), delegate=seed % 3 == 0)
+            assert not engine.model.crashes
+            engine.run(inputs)
+        except (ModelError, RunError) as error:
+            assert "crashed at" not in str(error)

@@ -119,5 +119,5 @@ def test_a_random_graph_matches_onnx_runtime(seed):
     model = random.model(list(dict.fromkeys([names[-1], random.pick(names)])), declared)
     inputs = {"x": np.float32(random.rng.standard_normal(random.first_shape))}
     engine = Engine.load(model, threads=1 + seed % 2)
-    assert not any(reason.startswith("all of them") for reason in engine.model.declined)
+    assert not engine.model.crashes
     assert_close(engine.run(inputs), run_onnxruntime(model, inputs), 2e-4)
