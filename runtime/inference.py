@@ -20,11 +20,11 @@ MOST_SIZES, LONGEST_SIZE = 1024, 256
 """Of a tensor of symbolic sizes: its elements, and the characters of each. Either can double at every node."""
 
 
-def infer(node: Node, budget: ConstantBudget | None = None) -> None:
+def infer(node: Node, budget: ConstantBudget) -> None:
     """Fill in the node's outputs. Those that become constants no longer have it as their producer."""
     operator = operator_of(node)
     try:
-        results = _folded(node, operator, _infer(node, operator), budget or ConstantBudget())
+        results = _folded(node, operator, _infer(node, operator), budget)
     except MemoryError as error:
         raise ModelError(f"There is no memory to compute {node} from its constants: {error}") from error
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
@@ -56,6 +56,8 @@ def _infer(node: Node, operator: Operator | None) -> list[Value]:
             results[0].dtype = node.inputs[0].dtype
     if any((result.rank or 0) > MOST_AXES for result in results):
         raise ValueError(f"a tensor may have at most {MOST_AXES} axes")
+    if any(isinstance(size, float) for result in results for size in result.shape or ()):
+        raise ValueError("sizes must be integers")
     return results
 
 

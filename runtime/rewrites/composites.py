@@ -22,7 +22,7 @@ def expand_composites(graph: Graph, leaving: Collection[str] = ()) -> None:
         if operator and operator.compute in DEFINITIONS and not node.pinned and not is_left:
             _expand(graph, node, DEFINITIONS[operator.compute])
         elif node.inputs and not any(value.varies for value in node.inputs):
-            infer(node)  # an expansion may just have made its inputs constants
+            infer(node, graph.budget)  # an expansion may just have made its inputs constants
 
 
 def _expand(graph: Graph, node: Node, definition: Callable[..., Any]) -> None:

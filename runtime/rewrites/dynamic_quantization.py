@@ -40,13 +40,13 @@ def _match(node: Node) -> tuple[Node, np.ndarray, Value] | None:
         quantizer, weight, scales = names["q"].made_by("DynamicQuantizeLinear"), names["weight"], names["scales"]
         if not quantizer or quantizer.outputs != [names[name] for name in ("q", "scale", "zero_point")]:
             continue
-        x, zero_points = quantizer.inputs[0], 0 if product.input(3) is ABSENT else product.inputs[3].constant
+        x, zero_points = quantizer.input(0), 0 if product.input(3) is ABSENT else product.inputs[3].constant
         if weight.constant is None or zero_points is None or scales.varies or not all_float32(x, scales):
             continue
         if weight.rank != 2 or x.rank in (0, 1) or differ(shape_of(x)[-1], len(weight.constant)):
             continue
         if {scales.shape, np.shape(zero_points)} <= {(), (1,), weight.constant.shape[1:]}:
-            return quantizer, weight.constant.astype(np.float32) - zero_points, scales
+            return quantizer, np.subtract(weight.constant, zero_points, dtype=np.float32), scales
     return None
 
 

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from ..dims import differ
 from ..graph import ABSENT, Graph, Node, Value
 from ..kernel import all_float32
 from ..operators.define import operator_of, shape_of
@@ -67,6 +68,8 @@ def fold_batch_normalization(node: Node, x: Value) -> Replacement:
     given, statistics = node.attributes, [value.constant for value in node.inputs[1:] if value.constant is not None]
     plain = given.keys() <= {"epsilon", "momentum", "training_mode"} and not given.get("training_mode")
     if not plain or len(node.outputs) > 1 or len(statistics) != 4 or not all_float32(*node.inputs):
+        return None
+    if len(shape_of(x)) < 2 or any(each.ndim != 1 or differ(len(each), shape_of(x)[1]) for each in statistics):
         return None
     scale, bias, mean, variance = statistics
     factor = scale / np.sqrt(variance + np.float32(given.get("epsilon", 1e-5)))
