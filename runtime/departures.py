@@ -59,6 +59,8 @@ def _departures(node: Node) -> Iterator[str]:
     base = listed(given, "base_values", float)
     labels = next((each for name, each in given.items() if name.startswith("classlabels") and len(each)), ())
     match node.op, len(labels):
+        case "ZipMap" | "TreeEnsembleClassifier" | "LinearClassifier", 0:
+            raise ValueError(f"{node} has no class labels")
         case "TreeEnsembleRegressor", _ if base.any():
             is_sum = given.get("aggregate_function", "SUM") in ("SUM", "AVERAGE")
             if not (is_lone and is_sum) and not _weighs_all(given, "target", given["n_targets"]):

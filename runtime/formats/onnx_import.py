@@ -15,7 +15,7 @@ from ..errors import ModelError
 from ..graph import ABSENT, Graph, Node, Value
 from ..inference import infer
 from .onnx_messages import array_of, messages, read_type
-from .skl2onnx import mend_skl2onnx
+from .skl2onnx import mend_skl2onnx, take_over_imputers
 
 AttributeProto = messages.AttributeProto
 
@@ -75,6 +75,7 @@ def _inlined(model: messages.ModelProto) -> messages.ModelProto:
 
     original, model = model, messages.ModelProto()
     model.CopyFrom(original)
+    take_over_imputers(model)
     # To convert a function to the model's opset takes types that few exports state, and is seldom needed.
     versions = {entry.domain: entry.version for entry in model.opset_import}
     for function in model.functions:

@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from collections.abc import Collection
 from itertools import pairwise
 
 import numpy as np
@@ -9,10 +10,16 @@ import numpy as np
 from ..builder import GraphBuilder
 from ..graph import Graph, Node, Value
 from ..inference import infer
+from ..operators.define import OURS
 from ..operators.strings import Vocabulary
+from .onnx_messages import messages
+from .stop_words import ENGLISH
 
 ASCII_WORD, WORD = "[a-zA-Z0-9_]+", r"\w\w+"
 """What it writes for the default token_pattern, and what that matches."""
+TELLING_WORDS = 200
+"""English texts with so many different words would have a stop word among them, had those not been removed."""
+IMPUTER_INPUTS = "i_col x dist_chunk non_missing_fix_x mask_fit_x dist_idx_map mask row_missing_idx _fit_x n_neighbors"
 
 
 def mend_skl2onnx(graph: Graph) -> None:
@@ -21,22 +28,19 @@ def mend_skl2onnx(graph: Graph) -> None:
         if not changed.isdisjoint(node.inputs):
             infer(node, graph.budget)
             changed.update(node.outputs)
-        if node.op == "Compress" and _shape_imputed(graph, node):
-            changed.add(node.output)
         mend, name, reason = _MENDS.get(node.op, (None, "", ""))
         if mend and node.output.varies and (mended := mend(build, node)):
             graph.redefine(node.output, mended)
-            graph.corrections[name] = f"{reason}, as in scikit-learn"
+            graph.corrections |= {name: f"{reason}, as in scikit-learn"} if name else {}
             changed.add(node.output)
 
 
-def _shape_imputed(graph: Graph, node: Node) -> bool:
-    """KNNImputer ends by choosing columns. Its branches hide from inference that the rows are as they were."""
-    mask, rows = node.inputs[1].constant, graph.inputs[0].shape
-    if node.inputs[0].shape is not None or mask is None or not rows or node.attributes.get("axis") != 1:
-        return False
-    node.output.shape = (rows[0], int(mask.sum()))
-    return True
+def take_over_imputers(model: messages.ModelProto) -> None:
+    """Before functions are inlined. KNNImputer's fails on a row with no values, and hides its shape behind branches."""
+    known = {(each.domain, each.name) for each in model.functions if " ".join(each.input) == IMPUTER_INPUTS}
+    for node in model.graph.node:
+        if (node.domain, node.op_type) in known:
+            node.domain, node.op_type = OURS, "ImputeColumn"
 
 
 def _before(value: Value, *ops: str) -> Value:
@@ -70,13 +74,19 @@ def _count_terms(build: GraphBuilder, node: Node) -> Value | None:
     columns = dict(zip(map((" " if token else "").join, terms), given["ngram_indexes"].tolist(), strict=True))
     if not 0 <= min(columns.values()) <= max(columns.values()) < len(terms):
         return None
-    # Its stop words include the terms that were too rare or too common. Those did stand in n-grams.
-    stop_words = set(case.get("stopwords", ()))
-    stop_words -= {word for term in (*stop_words, *columns) if " " in term or term in columns for word in term.split()}
     lengths = range(given["min_gram_length"], min(given["max_gram_length"], len(given["ngram_counts"]) + 1) + 1)
     lowercase = bool(normalizer) and not case.get("is_case_sensitive")
-    vocabulary = Vocabulary(columns, len(terms), lengths, token, lowercase, frozenset(stop_words))
+    vocabulary = Vocabulary(
+        columns, len(terms), lengths, token, lowercase, _stop_words(case.get("stopwords", ()), columns)
+    )
     return build.op("CountTerms", texts, vocabulary=vocabulary)
+
+
+def _stop_words(exported: Collection[str], terms: Collection[str]) -> frozenset[str]:
+    """The words that n-grams skip. An export lists none since scikit-learn 1.5, and before that rare terms too."""
+    words = {word for term in (*terms, *(each for each in exported if " " in each)) for word in term.split()}
+    is_english = sum(word.isascii() and word.isalpha() for word in words) >= TELLING_WORDS
+    return ENGLISH if is_english and words.isdisjoint(ENGLISH) else frozenset(exported) - words
 
 
 def _is_default(pattern: str, tokens: list[str]) -> bool:
@@ -152,7 +162,16 @@ def _outside_radius(build: GraphBuilder, node: Node) -> Value | None:
     return build.op("Gather", targets, build.op("Reshape", indices, [1, -1]))
 
 
+def _chosen_columns(build: GraphBuilder, node: Node) -> Value | None:
+    """Gather tells its shape, where Compress does not."""
+    x, mask = node.inputs
+    if mask.constant is None or node.attributes.get("axis") != 1:
+        return None
+    return build.op("Gather", x, np.flatnonzero(mask.constant), axis=1)
+
+
 _MENDS = {
+    "Compress": (_chosen_columns, "", ""),
     "TfIdfVectorizer": (_count_terms, "words", "texts are now split into words"),
     "Log": (_sublinear_counts, "sublinear_tf", "sublinear_tf now gives 1 + log(count)"),
     "Normalizer": (_largest_magnitude, "max norm", "the max norm is now the largest magnitude"),

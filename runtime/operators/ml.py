@@ -7,7 +7,7 @@ import numpy as np
 from ..dims import Dim, differ, show
 from ..graph import Node, Value
 from .composite import Apply, Tensor, as_rows, cast, composite
-from .define import ANY, ML, like_input, reference, shape_of
+from .define import ANY, ML, OURS, like_input, reference, shape_of
 from .scores import best_label, class_labels, from_one_score, transformed
 
 
@@ -41,6 +41,21 @@ def imputer(
     marker = np.array(replaced_value_float if is_float else replaced_value_int64).astype(x.dtype)
     is_missing = op("IsNaN", x) if np.isnan(marker) else op("Equal", x, marker)
     return op("Where", is_missing, _per_feature(imputed_value_floats if is_float else imputed_value_int64s, x), x)
+
+
+@reference("ImputeColumn", lambda column, x, *_: like_input(x), domain=OURS)
+def impute_column(column: np.ndarray, x: np.ndarray, distances: np.ndarray, *operands: np.ndarray) -> np.ndarray:
+    """A step of KNNImputer, with skl2onnx's operands. A gap gets the mean of the nearest training rows, or of all."""
+    has_value, _, rows_of_distances, is_gap, _, training, neighbours = operands
+    gaps, donors = np.flatnonzero(is_gap[:, column]), np.flatnonzero(has_value[:, column])
+    distances, values = distances[rows_of_distances[gaps]][:, donors], training[donors, column]
+    count, filled = min(int(neighbours), len(donors)), x.copy()
+    if count:
+        nearest = np.argpartition(distances, count - 1, axis=1)[:, :count]
+        counts = ~np.isnan(np.take_along_axis(distances, nearest, axis=1))
+        means = (values[nearest] * counts).sum(axis=1) / counts.sum(axis=1)
+        filled[gaps, column] = np.where(counts.any(axis=1), means, values.mean())
+    return filled
 
 
 @reference("Binarizer", like_input, domain=ML)
@@ -116,7 +131,7 @@ def linear_classifier(
 
 def _zipped(x: Value, *, classlabels_int64s: Any = (), classlabels_strings: Any = ()) -> Value:
     classes = len(class_labels(classlabels_int64s, classlabels_strings))
-    if not classes or x.rank not in (1, 2) or differ(shape_of(x)[-1], classes):
+    if x.rank not in (1, 2) or differ(shape_of(x)[-1], classes):
         raise ValueError(f"{show(x.shape)} is not rows of scores for {classes} classes")
     return Value()  # a sequence is no tensor
 

@@ -49,6 +49,7 @@ def random_forest(rng, sizes, prefix="target", targets=((0,),), modes=MODES, wid
             if_true, if_false = children.get(node, (0, 0))
             fields = {"treeids": tree, "nodeids": node, "truenodeids": if_true, "falsenodeids": if_false}
             fields |= {"featureids": rng.integers(width), "missing_value_tracks_true": rng.integers(2)}
+            fields["missing_value_tracks_true"] |= mode == "BRANCH_NEQ"  # ONNX Runtime knows no other route there
             fields |= {"modes": mode, "values": rng.choice([*NUMBERS, np.nan, rng.standard_normal()])}
             for name, value in fields.items():
                 lists[f"nodes_{name}"].append(value)
@@ -81,6 +82,7 @@ def random_ensemble(rng, sizes, targets, dtype):
     ]
     return dict(lists) | {
         "nodes_modes": modes.astype(np.uint8),
+        "nodes_missing_value_tracks_true": (lists["nodes_missing_value_tracks_true"] | (modes == 5)).tolist(),
         "nodes_splits": rng.choice(NUMBERS, len(modes)).astype(dtype),
         "membership_values": np.concatenate(sets).astype(dtype),
         "leaf_weights": rng.standard_normal(weights).astype(dtype),

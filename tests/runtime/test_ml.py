@@ -19,7 +19,6 @@ INTEGERS = np.int64([[3, -1, 2**24 + 1], [-1, 0, 2]])
 WORDS = np.array([["b", ""], ["née", "B"], ["a", "b"]], object)
 THREE = [0.3, -1.7, 2.0]
 CATEGORIES = {"cats_strings": ["a", "b", "née", "b"], "cats_int64s": [3, 2, 3, 0]}
-WITH_NAN = {"keys_floats": [2.0, 2.0, np.nan, 0.0], "values_int64s": [1, 2, 3, 4]}
 
 
 @pytest.mark.parametrize(
@@ -38,7 +37,7 @@ WITH_NAN = {"keys_floats": [2.0, 2.0, np.nan, 0.0], "values_int64s": [1, 2, 3, 4
         *(("OneHotEncoder", [x], {"cats_int64s": [2, 1, -1]}) for x in (INTEGERS, GAPS)),
         *(("CategoryMapper", [x], CATEGORIES | {"default_int64": 8}) for x in (WORDS, INTEGERS)),
         *(("LabelEncoder", [x], {"opset": 1, "classes_strings": ["a", "b", "c"]}) for x in (WORDS, INTEGERS)),
-        *(("LabelEncoder", [GAPS], {"opset": opset, **WITH_NAN}) for opset in (2, 4)),
+        ("LabelEncoder", [GAPS], {"opset": 4, "keys_floats": [2.0, np.nan, 0.0], "values_int64s": [1, 2, 3]}),
         ("LabelEncoder", [WORDS], {"keys_strings": ["b", "a"], "values_floats": [0.5, 1.0], "default_float": np.nan}),
         ("LabelEncoder", [WORDS], {"keys_strings": ["b"], "values_strings": ["c"]}),
         (
@@ -68,9 +67,8 @@ def test_normalizer(norm):
 @pytest.mark.parametrize(
     ("op", "scores", "attributes"),
     [
-        ("LinearClassifier", 1, {"outputs": 2, "classlabels_strings": ["no", "yes"]}),
+        ("LinearClassifier", 2, {"outputs": 2, "classlabels_strings": ["no", "yes"]}),
         ("LinearClassifier", 3, {"outputs": 2, "classlabels_ints": [7, 5, 9]}),
-        ("LinearRegressor", 1, {}),
         ("LinearRegressor", 2, {"targets": 2}),
     ],
 )

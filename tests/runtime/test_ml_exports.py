@@ -1,4 +1,4 @@
-"""Default exports of real libraries run with no delegate, and give ONNX Runtime's results."""
+"""Default exports of real libraries run with no delegate, need no correction, and give ONNX Runtime's results."""
 
 import lightgbm
 import numpy as np
@@ -36,6 +36,7 @@ def as_arrays(outputs):
 
 
 def assert_like_onnxruntime(model, inputs, fed=None, kernel=None):
+    assert not load_graph(model).corrections
     actual = guarded_engine(model, Target.host(), kernel).run(fed or inputs)
     assert_close(as_arrays(actual), as_arrays(run_onnxruntime(model, inputs)), 1e-6)
 
