@@ -25,7 +25,7 @@ def fix_traced_batch(graph: Graph) -> int | None:
     found |= {value.shape[0] for value in graph.outputs if value.shape}
     # A Reshape may have merged the rows with tokens or heads.
     sizes = [rows for rows in range(MOST_ROWS, 1, -1) if any(isinstance(n, int) and n and n % rows == 0 for n in found)]
-    if not sizes or not mixes_rows(graph):
+    if not sizes or (_with_rows(graph, 1) and not mixes_rows(graph)):
         return None
     fitting = [(rows, fixed) for rows in sizes if (fixed := _with_rows(graph, rows)) and _gives_rows(fixed, rows)]
     rows = next((rows for rows, fixed in fitting if not mixes_rows(fixed)), None)

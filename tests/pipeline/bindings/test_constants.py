@@ -34,5 +34,5 @@ def test_a_number_of_any_type(bench, kind, number, shape, wrap):
 )
 def test_a_number_that_the_type_cannot_hold(bench, kind, number):
     save(bench, kind)
-    with pytest.raises(SpecError, match="model.constants.k does not fit"):
+    with pytest.raises(SpecError, match=r"model\.constants\.k does not fit"):
         bench.bind(ROWS, constants={"k": number})
