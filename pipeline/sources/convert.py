@@ -44,7 +44,7 @@ def with_plain_numbers(batch: pa.RecordBatch, columns: Iterable[str]) -> pa.Reco
     names = set(batch.schema.names)
     for name in dict.fromkeys(columns) if MARK.name in names else ():
         if name in names and parsed_name(name) not in names and is_text(batch.column(name).type):
-            text, marks = batch.column(name).cast(pa.string()), batch.column(MARK.name)
+            text, marks = _with_plain_signs(batch.column(name).cast(pa.string())), batch.column(MARK.name)
             for mark in marks.unique().drop_null():
                 has_mark = pc.is_in(marks, strings([mark.as_py()]))
                 try:
@@ -54,6 +54,12 @@ def with_plain_numbers(batch: pa.RecordBatch, columns: Iterable[str]) -> pa.Reco
                 text = pc.if_else(has_mark, _with_point(text, mark.as_py()), text)
             batch = batch.append_column(parsed_name(name), text)
     return batch
+
+
+def _with_plain_signs(text: pa.Array) -> pa.Array:
+    """SAP writes the minus last."""
+    text = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
+    return pc.replace_substring_regex(text, r"^\s*(\d[\d.,]*)-\s*$", r"-\1")
 
 
 def _with_point(text: pa.Array, decimal: Mark) -> pa.Array:
@@ -98,7 +104,6 @@ def _parse(text: pa.Array, type: pa.DataType, decimal: Mark) -> tuple[pa.Array, 
     distinct = text.dictionary_encode()
     spellings = distinct.dictionary
     if is_number(type):
-        _check_mark(spellings, decimal)
         spellings = _plain_numbers(spellings, decimal)
     if types.is_integer(type):
         spellings = _cast_each(spellings, pa.decimal128(38))  # takes 12.0 and 1e3 exactly, and refuses 0.5
@@ -118,7 +123,9 @@ def _empty_as_null(text: pa.Array) -> pa.Array:
 
 def _plain_numbers(text: pa.Array, decimal: Mark) -> pa.Array:
     """Respell numbers as Arrow reads them. Any known decimal mark is a point by now."""
-    for pattern, plain in (("^\N{MINUS SIGN}", "-"), ("^(?i)true$", "1"), ("^(?i)false$", "0")):
+    text = _with_plain_signs(text)
+    _check_mark(text, decimal)
+    for pattern, plain in (("^(?i)true$", "1"), ("^(?i)false$", "0")):
         text = pc.replace_substring_regex(text, pattern, plain)
     if decimal not in (".", ","):  # 1,234 could be either, and stays as it is
         return pc.replace_substring_regex(text, r"^([+-]?\d+),(\d\d?|\d{4,})$", r"\1.\2")

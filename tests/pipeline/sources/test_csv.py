@@ -42,6 +42,7 @@ def small_blocks(monkeypatch):
         pytest.param("id;age;income;note\n001;34;1.200,5;a, b\n002;51;-3,25;café\n", id="thousands-points"),
         pytest.param(CLEAN.replace("1200.5", '"1,200.5"'), id="thousands-commas"),
         pytest.param(CLEAN.replace("34", " 34.0 ").replace("51", "+5.1e1").replace("-", "\u2212"), id="spellings"),
+        pytest.param(CLEAN.replace("-3.25", "3.25-"), id="minus-last"),
         pytest.param('id, age, income, note\n001, 34, 1200.5, "a, b"\n002, 51, -3.25, café\n', id="spaced"),
         pytest.param(CLEAN.replace("\n", ",\n"), id="trailing-separator"),
         pytest.param(HEADER + (FIRST + SECOND).replace("\n", ",\n"), id="trailing-separator-below-header"),

@@ -41,6 +41,7 @@ def test_a_later_number_shows_the_mark(tmp_path, delimiter, late, first, keep):
     [
         pytest.param(column((3, "7.000"), (1, "12")), id="never-shown"),
         pytest.param(column((PAST_THE_HEAD, "12"), (1, "7.000")), id="late-doubt"),
+        pytest.param(column((1, "7.000-"), (1, "7000")), id="minus-last"),
         pytest.param(column((PAST_THE_HEAD, "7.000"), (1, "4,5"), delimiter="\t"), id="late-comma-among-tabs"),
         pytest.param(column((PAST_THE_HEAD, "7.000"), (1, "1.000,5"), delimiter=","), id="late-quoted-comma"),
         pytest.param("x\n" + "7.000\n" * PAST_THE_HEAD + "4,5\n", id="late-comma-in-one-column"),
