@@ -9,8 +9,10 @@ import time
 import psutil
 
 from batchinfer.pipeline.backlog import SHARD_SECONDS, Backlog, Chunk
+from batchinfer.pipeline.options import RunOptions
 from batchinfer.pipeline.parts import Part, Staged, Task
-from batchinfer.pipeline.scheduler import Scheduler, WorkerLostError
+from batchinfer.pipeline.patience import Patience, WorkerLostError
+from batchinfer.pipeline.scheduler import Scheduler
 from batchinfer.pipeline.sources import InputFile
 from batchinfer.pipeline.spans import Layout, Position, Span
 from batchinfer.pipeline.storage import Location
@@ -72,7 +74,7 @@ def main() -> None:
     layout, whole = Layout(dict.fromkeys(range(FILES), file)), Span(Position(0), Position(FILES))
     simulation, backlog = Simulation(layout, whole, args.actors), Backlog(layout, [whole])
     backlog.measure(SHARD_ROWS, SHARD_SECONDS)
-    scheduler = Scheduler(backlog, simulation, simulation, hang_seconds=60, log=lambda message: None)
+    scheduler = Scheduler(backlog, simulation, simulation, Patience(RunOptions()), log=lambda message: None, show=print)
 
     started = time.perf_counter()
     asyncio.run(scheduler.run())

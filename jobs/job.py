@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from ..pipeline.connection import refuse_after_fork
 from ..pipeline.errors import SpecError
 from ..pipeline.options import JobOptions
 from ..pipeline.status import Progress, Result
@@ -72,6 +73,7 @@ class Job:
         """As `run`. Cancelling the task stops the job cleanly."""
         from ..pipeline.run import run_job
 
+        refuse_after_fork()
         if limit is not None and limit < 1:
             raise SpecError(f"The limit must be 1 row or more, not {limit}.")
         return unless_rejected(await run_job(self.options, overwrite=overwrite, limit=limit, on_progress=on_progress))

@@ -31,6 +31,8 @@ class Meter:
         if self._rows_per_second > 0:
             rows_left = max(0, progress.rows_total - progress.rows_done)
             parts += [rate(self._rows_per_second), f"{duration(rows_left / self._rows_per_second)} left"]
+        if progress.computing_seconds:
+            parts.append(f"a slow row is still computing after {duration(progress.computing_seconds)}")
         return ", ".join(parts)
 
 
@@ -45,15 +47,15 @@ def show_progress() -> contextlib.AbstractContextManager[Callable[[Progress], No
 
 
 def _plain_lines() -> Callable[[Progress], None]:
-    meter, activity, said_at = Meter(), "", -math.inf
+    meter, state, said_at = Meter(), None, -math.inf
 
     def update(progress: Progress) -> None:
-        nonlocal activity, said_at
+        nonlocal state, said_at
         now = time.monotonic()
-        reading = meter.read(progress, now)
-        if progress.activity != activity or now - said_at >= LINE_SECONDS:
-            activity, said_at = progress.activity, now
-            say(f"{activity}: {reading}", err=True)
+        reading, new_state = meter.read(progress, now), (progress.activity, progress.computing_seconds > 0)
+        if new_state != state or now - said_at >= LINE_SECONDS:
+            state, said_at = new_state, now
+            say(f"{progress.activity}: {reading}", err=True)
 
     return update
 

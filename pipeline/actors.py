@@ -2,11 +2,11 @@
 
 import os
 import socket
-import traceback
 from typing import TYPE_CHECKING, Any
 
 from .errors import JobError, SpecError
-from .shipping import UserCode, versions
+from .lookout import flush_prints, memory_kills, print_to
+from .shipping import versions
 
 if TYPE_CHECKING:
     from .bindings.choosing import Stakes
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from .sources import Reader
     from .spans import Piece
     from .storage import Location
-    from .worker import Assignment
+    from .worker import Assignment, ShardScorer
 
 ONE_CPU = {
     "OMP_NUM_THREADS": "1",  # Arrow's pool follows it too
@@ -40,52 +40,69 @@ def _use_one_cpu() -> None:
 
 
 class ScoringActor:
-    def greet(self, *, with_versions: bool) -> tuple[str, dict[str, str]]:
-        """Its node's id and versions. Only plain values pass until those are known to match."""
+    _scorer: "ShardScorer | None" = None
+
+    def greet(self, *, with_versions: bool) -> tuple[str, int, int, dict[str, str]]:
+        """Its node, pid, `memory_kills` and versions. Only plain values pass until those are known to match."""
         import ray
 
-        return ray.get_runtime_context().get_node_id(), versions() if with_versions else {}
+        return ray.get_runtime_context().get_node_id(), os.getpid(), memory_kills(), versions() if with_versions else {}
 
-    def settle(self, code: UserCode, nonce: "tuple[Location, bytes]", sample: "tuple[Location, int, int]") -> Any:
+    def settle(self, printed: str, nonce: "tuple[Location, bytes]", sample: "tuple[Location, int, int]") -> Any:
         """Check that this node sees the driver's output and input, and return its CPU type."""
+        print_to(printed)
         _use_one_cpu()
         from ..runtime import Target
         from .output import read
+        from .storage import is_same_time
 
         if read(nonce[0]) != nonce[1]:
             raise _unseen(nonce[0].parent.parent)
         info = sample[0].info()
-        if (info.size, info.mtime_ns) != sample[1:]:
+        if info.size != sample[1] or not is_same_time(info.mtime_ns, sample[2]):
             raise _unseen(sample[0])
-        code.install()
         return Target.host()
 
     def open(self, assignment: "Assignment", shared: list[Any], *, with_metrics: bool) -> None:
-        """The recipe comes as a reference in a list, so that an error in unpickling it is caught here."""
+        """The code and the recipe come as references in a list, so that an error in unpickling is caught here."""
         import ray
 
-        from .worker import ShardScorer
+        from .failures import place_of, reason_for
+        from .worker import ShardScorer, explaining_errors
 
         self._counters = _counters(assignment.job) if with_metrics else {}
         try:
-            self._scorer = ShardScorer(assignment, ray.get(shared[0]))
-        except JobError:
+            with explaining_errors():
+                ray.get(shared[0]).install()
+                self._scorer = ShardScorer(assignment, ray.get(shared[1]))
+        except (JobError, MemoryError):
             raise
         except Exception as error:
-            cause = "".join(traceback.format_exception_only(error)).strip().splitlines()[-1]
-            raise SpecError(f"A worker could not load the job's steps. {cause}") from error
+            cause = (
+                str(error).strip().splitlines()[-1] if isinstance(error, ray.exceptions.RayError) else reason_for(error)
+            )
+            raise SpecError(f"A worker could not load the job's steps. {cause}{place_of(error)}") from error
+        finally:
+            flush_prints()
+
+    def waits_for_io(self) -> bool:
+        return self._scorer is not None and self._scorer.waits_for_io()
 
     def choose(self, places: "Places", stakes: "Stakes") -> "Choices":
+        assert self._scorer
         return self._scorer.choose(places, stakes)
 
     def run(self, task: "Task", first_row: int = 0, chunk: Any = None) -> "Staged":
         from .reading import rows_of
 
+        assert self._scorer
         try:
             staged = self._scorer.run(task, None if chunk is None else rows_of(task.pieces[0], first_row, chunk))
         except Exception:
             self._count(shards_failed=1)
             raise
+        finally:
+            flush_prints()
         self._count(rows_written=staged.part.rows_written, rows_rejected=staged.part.rows_rejected)
         return staged
 

@@ -3,47 +3,127 @@
 import logging
 import os
 import socket
+import sys
+import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from .errors import SpecError
+from .errors import JobError, SpecError
 from .options import RunOptions
 
 RAY_THREAD = ThreadPoolExecutor(1, "batchinfer-ray")
 """Where `connect` is entered and left. It outlives any embedded Ray, and Ray cannot take SIGTERM from it."""
 
 QUIET = {"logging_level": logging.ERROR, "log_to_driver": False}
+CENSUS_SECONDS = 0.5
+SILENCE_SECONDS = 20.0  # after 60, Ray ends the driver's process with no exception
+
+
+class Census(NamedTuple):
+    asked_at: float
+    nodes: dict[str, dict[str, Any]]
+    """Those that live, by id, as `ray.nodes` describes them."""
+    free: dict[str, float]
 
 
 @dataclass
 class Connection:
+    """Only a thread of its own asks the head for anything, since a call to a lost head never returns."""
+
     is_embedded: bool = False
-    is_alive: Callable[[], bool] = lambda: True
-    jobs: int = 0
+    has_its_processes: Callable[[], bool] = lambda: True
     closing: ExitStack = field(default_factory=ExitStack)
+    jobs: int = 0
+    census: Census = field(default_factory=lambda: Census(0.0, {}, {}))
+    _unanswered_since: float | None = None
+
+    def watch(self) -> None:
+        def ask_until_closed() -> None:
+            while not closed.wait(CENSUS_SECONDS):
+                self._unanswered_since = self._unanswered_since or time.monotonic()
+                with suppress(Exception):
+                    self.census, self._unanswered_since = _take_census(), None
+
+        self.census, closed = _take_census(), threading.Event()
+        thread = threading.Thread(target=ask_until_closed, name="batchinfer-census", daemon=True)
+        thread.start()
+        self.closing.callback(thread.join, 1)
+        self.closing.callback(closed.set)
+
+    @property
+    def is_alive(self) -> bool:
+        silence = time.monotonic() - (self._unanswered_since or time.monotonic())
+        return self.has_its_processes() and bool(self.census.nodes) and silence < SILENCE_SECONDS
+
+    def check(self) -> None:
+        if not self.is_alive:
+            lost = "The embedded Ray has died" if self.is_embedded else "The head of the Ray cluster has been lost"
+            raise JobError(f"{lost}. What is written is kept: submit again to resume.")
 
 
 _connection = Connection()
+_ray_began_in: int | None = None
 
 
 @contextmanager
 def connect(options: RunOptions, *, use_gpus: bool) -> Iterator[Connection]:
     """Use the caller's Ray if there is one, and leave it running. Else join the given cluster, or start our own."""
-    global _connection
+    global _connection, _ray_began_in
     import ray
 
-    if not _connection.jobs:
-        _connection = Connection() if ray.is_initialized() else _open(options, use_gpus)
-    _connection.jobs += 1
-    try:
-        yield _connection
-    finally:
-        _connection.jobs -= 1
+    _ray_began_in = os.getpid()
+    with ExitStack() as stack:
         if not _connection.jobs:
-            _connection.closing.close()
+            _connection = Connection() if ray.is_initialized() else _open(options, use_gpus)
+        stack.callback(_leave, _connection)
+        _connection.jobs += 1
+        if _connection.jobs == 1:
+            _connection.watch()
+        yield _connection
+
+
+def refuse_after_fork() -> None:
+    """Ray's client cannot be used, or started again, in a copy of a process that has used it. It would hang."""
+    listener = _rays_listener()
+    has_lost_its_threads = listener and sys.modules["ray"].is_initialized() and not listener.is_alive()
+    if has_lost_its_threads or _ray_began_in not in (None, os.getpid()):
+        raise SpecError(
+            "This process is a fork of one that had used Ray, and Ray does not work after a fork. "
+            'Start it with multiprocessing.get_context("spawn"), fork before the first job, or use Job.submit().'
+        )
+
+
+def _rays_listener() -> threading.Thread | None:
+    """The one sign of a Ray that the caller started, which stays after it is shut down."""
+    return getattr(getattr(sys.modules.get("ray._private.worker"), "global_worker", None), "listener_thread", None)
+
+
+def _note_callers_ray() -> None:
+    global _ray_began_in
+    _ray_began_in = _ray_began_in or (os.getpid() if _rays_listener() else None)
+
+
+if hasattr(os, "register_at_fork"):  # Windows must get as far as its own message
+    os.register_at_fork(before=_note_callers_ray)
+
+
+def _leave(connection: Connection) -> None:
+    connection.jobs -= 1
+    if not connection.jobs:
+        connection.closing.close()
+
+
+def _take_census() -> Census:
+    import ray
+
+    return Census(
+        time.monotonic(), {node["NodeID"]: node for node in ray.nodes() if node["Alive"]}, ray.available_resources()
+    )
 
 
 def _open(options: RunOptions, use_gpus: bool) -> Connection:
@@ -54,8 +134,8 @@ def _open(options: RunOptions, use_gpus: bool) -> Connection:
     address = options.address or os.environ.get("RAY_ADDRESS") or "local"
     closing = ExitStack()
     if address == "local":
-        is_alive = closing.enter_context(embedded_ray(options.workers, use_gpus=use_gpus, **QUIET))
-        return Connection(True, is_alive, closing=closing)
+        has_its_processes = closing.enter_context(embedded_ray(options.workers, use_gpus=use_gpus, **QUIET))
+        return Connection(True, has_its_processes, closing)
     try:
         parts = urlsplit(address if "://" in address else f"//{address}")
         if parts.port:  # Ray itself would keep trying for minutes

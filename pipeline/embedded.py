@@ -1,35 +1,38 @@
 """A private Ray on this machine: loopback only, authenticated, silent, and gone afterwards.
 
-Ray has no public options for most of that, so this is the one module that uses its private API.
+Ray has no public options for most of that, so this module changes parts of its private API for a while. A part that
+this version of Ray lacks is passed over. If the start then fails, Ray's functions are left alone and it is tried again.
 """
 
 import os
+import pkgutil
 import secrets
+import site
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import psutil
 import ray
-from ray._common.utils import get_default_system_temp_dir
-from ray._private import ray_constants, services
-from ray._private.node import Node
-from ray._private.utils import get_num_cpus
-from ray._raylet import AuthenticationTokenLoader, Config, GcsClient  # pyright: ignore[reportAttributeAccessIssue]
 
-# The dashboard asks the cloud's metadata address where it runs, whatever the options say. The others are only slow.
-UNWANTED_PROCESSES = ("start_api_server", "start_monitor", "start_log_monitor")
-MAX_TEMP_PATH_LENGTH = 24  # Ray adds 80 characters, and a socket's path may have 107
+from .cpus import usable_cpus
+
+CONSTANTS = "ray._private.ray_constants"
+SERVICES = "ray._private.services"
+NODE = "ray._private.node:Node"
+MAX_TEMP_PATH_LENGTH = 23  # Ray adds 80 characters, and a socket's path may have 103 on macOS
+UNFAMILIAR = (ImportError, AttributeError, TypeError)
 
 
 @contextmanager
-def lean_settings() -> Iterator[None]:
-    """Any Ray node that this process starts meanwhile is lean and private."""
+def lean_settings(*, replaces_functions: bool = True) -> Iterator[bool]:
+    """Any Ray node that this process starts meanwhile is lean and private. Gives whether it will have a dashboard."""
     environment = {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # puts every listener on loopback
         "RAY_AUTH_MODE": "token",
@@ -37,55 +40,80 @@ def lean_settings() -> Iterator[None]:
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or `uv run` makes Ray copy the folder and rebuild the environment
     }
-    constants = {"ENABLE_RAY_CLUSTER": False, "RAY_ENABLE_UV_RUN_RUNTIME_ENV": False}  # read when ray was imported
     with ExitStack() as undo:
         undo.callback(_reload_authentication)
         _set_variables(environment, undo)
-        _set_attributes(ray_constants, constants, undo)
-        _set_attributes(Node, dict.fromkeys(UNWANTED_PROCESSES, lambda *arguments, **keywords: None), undo)
+        for name in ("ENABLE_RAY_CLUSTER", "RAY_ENABLE_UV_RUN_RUNTIME_ENV"):  # read when ray was imported
+            _replace(CONSTANTS, name, lambda _: False, undo)
         _reload_authentication()
-        yield
+        unwanted = ("start_api_server", "start_monitor", "start_log_monitor") if replaces_functions else ()
+        left_out = [name for name in unwanted if _replace(NODE, name, lambda _: _do_nothing, undo)]
+        yield "start_api_server" not in left_out
 
 
 def init(address: str, **options: Any) -> None:
-    """`ray.init`, without the handler that answers a SIGTERM with a stack dump."""
+    """`ray.init`, so that it answers no SIGTERM with a stack dump, and leaves it to us to answer a lost head."""
     with ExitStack() as undo:
-        _set_attributes(ray_constants, {"RAY_DISABLE_FAILURE_SIGNAL_HANDLER": True}, undo)
+        _replace(CONSTANTS, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", lambda _: True, undo)
+        _set_variables({"RAY_gcs_rpc_server_reconnect_timeout_s": "600"}, undo)
         ray.init(address, **options)
 
 
 @contextmanager
 def embedded_ray(cpus: int | None, *, use_gpus: bool, **options: Any) -> Iterator[Callable[[], bool]]:
-    """Gives a test of whether it still runs. Linux kills Ray when the *thread* that entered this ends."""
-    temp = get_default_system_temp_dir()
+    """Gives a test of whether its processes still run. Linux kills them when the *thread* that entered this ends."""
+    options |= {"num_cpus": cpus or usable_cpus(), "num_gpus": None if use_gpus else 0, "include_dashboard": False}
+    with ExitStack() as stack:
+        try:
+            daemons = stack.enter_context(_started(options, replaces_functions=True))
+        except Exception:
+            daemons = stack.enter_context(_started(options, replaces_functions=False))
+        yield lambda: all(daemon.poll() is None for daemon in daemons)
+
+
+@contextmanager
+def _started(options: dict[str, Any], *, replaces_functions: bool) -> Iterator[list[subprocess.Popen]]:
+    temp = os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()
     folder = tempfile.mkdtemp(prefix="ray", dir=temp if len(temp) <= MAX_TEMP_PATH_LENGTH else "/tmp")
-    command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("reaper.py")), folder]
+    script, packages = Path(__file__).with_name("reaper.py"), Path(psutil.__file__).parents[1]
+    command = [sys.executable, "-I", "-S", script, folder, packages]
     reaper = subprocess.Popen(command, stdin=subprocess.PIPE, text=True, start_new_session=True)
     daemons: list[subprocess.Popen] = []
 
     def start_daemon(*arguments: Any, **keywords: Any) -> subprocess.Popen:
         """In a session of its own, by which the reaper knows its descendants, and which a Ctrl-C does not reach."""
-        daemons.append(subprocess.Popen(*arguments, **keywords, start_new_session=True))
+        daemons.append(subprocess.Popen(*arguments, **keywords | {"start_new_session": True}))
         print(daemons[-1].pid, file=reaper.stdin, flush=True)
         return daemons[-1]
 
-    with lean_settings(), ExitStack() as undo:
+    with lean_settings(replaces_functions=replaces_functions) as has_dashboard, ExitStack() as undo:
         undo.callback(reaper.communicate, "\n")
         undo.callback(ray.shutdown)
-        _set_attributes(services, {"ConsolePopen": start_daemon}, undo)
-        _set_attributes(services, {"get_node": partial(_once_registered, services.get_node)}, undo)
+        if replaces_functions:
+            _replace(SERVICES, "ConsolePopen", lambda _: start_daemon, undo)
+            _replace(SERVICES, "get_node", lambda get_node: partial(_once_registered, get_node), undo)
         _set_variables({"RAY_task_events_report_interval_ms": "0"}, undo)  # only a dashboard reads them
-        cpus, gpus = cpus or max(1, int(get_num_cpus(override_docker_cpu_warning=True))), None if use_gpus else 0
-        init("local", num_cpus=cpus, num_gpus=gpus, include_dashboard=False, _temp_dir=folder, **options)
-        yield lambda: all(daemon.poll() is None for daemon in daemons)
+        with ExitStack() as starting:
+            if has_dashboard:
+                # It asks the cloud's metadata address where it runs, whatever the options say, unless it finds this.
+                Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
+                options = options | {"runtime_env": {"env_vars": {"HOME": str(Path.home())}}}
+                _set_variables({"HOME": folder, "PYTHONUSERBASE": site.getuserbase()}, starting)
+            init("local", _temp_dir=folder, **options)
+        yield daemons
 
 
-def _once_registered(get_node: Callable[[str, str], dict], address: str, node_id: str) -> dict:
+def _once_registered(get_node: Callable[..., dict], address: str, *arguments: Any) -> dict:
     """Ray looks for its new node once a second, and so waits about twice as long as it must."""
-    client, deadline = GcsClient(address), time.monotonic() + 2
-    while not client.get_all_node_info() and time.monotonic() < deadline:
-        time.sleep(0.01)
-    return get_node(address, node_id)
+    with suppress(*UNFAMILIAR):
+        client, deadline = pkgutil.resolve_name("ray._raylet:GcsClient")(address), time.monotonic() + 2
+        while not client.get_all_node_info() and time.monotonic() < deadline:
+            time.sleep(0.01)
+    return get_node(address, *arguments)
+
+
+def _do_nothing(*arguments: Any, **keywords: Any) -> None:
+    pass
 
 
 def _set_variables(variables: dict[str, str], undo: ExitStack) -> None:
@@ -97,12 +125,17 @@ def _set_variables(variables: dict[str, str], undo: ExitStack) -> None:
         os.environ[name] = value
 
 
-def _set_attributes(owner: Any, values: dict[str, Any], undo: ExitStack) -> None:
-    for name, value in values.items():
-        undo.callback(setattr, owner, name, getattr(owner, name))
-        setattr(owner, name, value)
+def _replace(owner_name: str, name: str, change: Callable[[Any], Any], undo: ExitStack) -> bool:
+    """False if this Ray has no such thing."""
+    with suppress(*UNFAMILIAR):
+        owner = pkgutil.resolve_name(owner_name)
+        undo.callback(setattr, owner, name, value := getattr(owner, name))
+        setattr(owner, name, change(value))
+        return True
+    return False
 
 
 def _reload_authentication() -> None:
-    Config.initialize("")
-    AuthenticationTokenLoader.instance().reset_cache()
+    with suppress(*UNFAMILIAR):
+        pkgutil.resolve_name("ray._raylet:Config").initialize("")
+        pkgutil.resolve_name("ray._raylet:AuthenticationTokenLoader").instance().reset_cache()

@@ -2,9 +2,9 @@
 
 import asyncio
 import importlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Executor
-from contextlib import AbstractContextManager, ExitStack, asynccontextmanager, closing
+from contextlib import AbstractContextManager, ExitStack, aclosing, asynccontextmanager
 from typing import TypeVar
 
 from ..runtime import Target
@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 @asynccontextmanager
 async def ray_pool(
-    options: JobOptions, recipe: BoundRecipe, assignment: Assignment, sample: InputFile
+    options: JobOptions, recipe: BoundRecipe, assignment: Assignment, sample: InputFile, show: Callable[[str], None]
 ) -> AsyncIterator[Pool]:
     async def prepare(target: Target) -> PreparedRecipe:
         return await (early.pop(target, None) or asyncio.to_thread(recipe.prepare, target))
@@ -34,7 +34,8 @@ async def ray_pool(
     preparing.add_done_callback(lambda task: task.cancelled() or task.exception())  # no worker may ever ask for it
     del preparing  # the object store's copy of the weights is to be the only one
     async with entered_on(RAY_THREAD, connect(options.run, use_gpus=recipe.needs_gpu)) as connection:
-        with closing(RayPool(connection, options, assignment, sample, prepare, use_gpus=recipe.needs_gpu)) as pool:
+        pool = RayPool(connection, options, assignment, sample, prepare, show, use_gpus=recipe.needs_gpu)
+        async with aclosing(pool):
             yield pool
 
 

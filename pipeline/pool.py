@@ -2,34 +2,44 @@
 
 import asyncio
 import math
+import os
 import secrets
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import ray
-from ray import exceptions
+from ray import cloudpickle, exceptions
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from .actors import ScoringActor, StreamingActor
 from .backlog import Chunk
 from .bindings.choosing import Stakes
 from .bindings.precision import Choices
-from .connection import RAY_THREAD, Connection
+from .bindings.shipped import modules_named_by, needed_modules
+from .connection import CENSUS_SECONDS, RAY_THREAD, Connection
 from .errors import JobError, SpecError
-from .options import JobOptions
+from .lookout import Lookout, Sight, look
+from .options import JobOptions, PythonOptions
 from .parts import Staged, Task
+from .patience import Patience, WorkerDiedError, WorkerLostError
 from .sampling import Places
-from .scheduler import SLOTS, WorkerDiedError, WorkerLostError
+from .scheduler import PASSING, SLOTS
 from .shipping import UserCode, versions
 from .sources import InputFile
 from .spans import Piece
 from .worker import Assignment
 
-RESIZE_SECONDS = 1.0
-PENDING_SHARE = 0.25  # actors beyond what a cluster has room for stay pending, which makes its autoscaler add nodes
-LOADING_PATIENCE = 10  # times run.hang_seconds
+LOADING_PATIENCE = 9  # times run.hang_seconds, before a worker that is loading is overdue
+RELAY_SECONDS = 0.5
+LOOK_PATIENCE_SECONDS = 30.0  # the first look on a node starts a process there
+ANSWER_SECONDS = 3.0
+REPORTED_SECONDS = 1.0  # after which the head knows that a worker has taken its CPU
+KILLED_BY_RAY = "running low on memory"
 
 
 def _off_the_loop(call: Callable[..., Any], *arguments: Any) -> Awaitable[Any]:
@@ -37,11 +47,31 @@ def _off_the_loop(call: Callable[..., Any], *arguments: Any) -> Awaitable[Any]:
     return asyncio.wrap_future(RAY_THREAD.submit(call, *arguments))
 
 
+def _modules_in(value: Any) -> set[str]:
+    """Those that unpickling it would import."""
+    modules = set()
+
+    class Noting(cloudpickle.CloudPickler):
+        def reducer_override(self, obj: Any) -> Any:
+            modules.update(modules_named_by(obj))
+            return super().reducer_override(obj)
+
+    with Path(os.devnull).open("wb") as nowhere:
+        Noting(nowhere, protocol=5, buffer_callback=lambda buffer: None).dump(value)
+    return modules
+
+
 @dataclass(eq=False)
 class RayWorker:
     actor: Any
-    node: str | None
+    connection: Connection
     alive: "set[RayWorker]"
+    node: str | None = None
+    pid: int | None = None
+    lookout: Lookout | None = None
+    memory_deaths: int = 0
+    """On its node, before it began."""
+    placed_at: float = math.inf
 
     def __post_init__(self) -> None:
         self.alive.add(self)
@@ -53,32 +83,50 @@ class RayWorker:
     async def choose(self, places: Places, stakes: Stakes) -> Choices:
         return await self.result(self.actor.choose.remote(places, stakes))
 
+    async def cpu_seconds(self) -> float:
+        return (await self.lookout.look(self.pid)).cpu_seconds if self.lookout else 0.0
+
+    async def waits_for_io(self) -> bool:
+        with suppress(TimeoutError, exceptions.RayError):
+            return await asyncio.wait_for(self.actor.waits_for_io.remote(), ANSWER_SECONDS)
+        return False
+
     def kill(self) -> None:
         self.alive.discard(self)
-        ray.kill(self.actor)
+        if self.connection.is_alive:
+            ray.kill(self.actor)
 
     async def result(self, reference: Any) -> Any:
         """Turns Ray's errors into the scheduler's."""
         try:
             return await reference
         except exceptions.RayTaskError as error:
-            if isinstance(error.cause, JobError | OSError):
+            if isinstance(error.cause, JobError | OSError | MemoryError):
                 raise error.cause from None
             if isinstance(error.cause, exceptions.RayError):  # a chunk has gone with its node
                 raise OSError(type(error.cause).__name__) from error
             raise JobError(f"A worker failed. {type(error.cause).__name__}: {error.cause}") from error
         except exceptions.OutOfMemoryError as error:
-            raise WorkerDiedError("the worker ran out of memory") from error
+            raise MemoryError("Ray killed a worker, as its node was low on memory") from error
         except exceptions.ActorDiedError as error:
             if error.actor_init_failed:
                 cause = str(error).strip().splitlines()[-1]
                 raise SpecError(f"A node could not start a worker. Is batchinfer installed on it? {cause}") from error
-            nodes = await _off_the_loop(ray.nodes)
-            if not error.preempted and any(node["NodeID"] == self.node and node["Alive"] for node in nodes):
-                raise WorkerDiedError("the worker's process died") from error
-            raise WorkerLostError("the worker's node was lost") from error
+            raise await self._cause_of_death(error) from error
         except exceptions.RayError as error:
             raise WorkerLostError(f"the worker is out of reach ({type(error).__name__})") from error
+
+    async def _cause_of_death(self, error: exceptions.ActorDiedError) -> Exception:
+        if KILLED_BY_RAY in str(error):
+            return MemoryError("Ray killed a worker, as its node was low on memory")
+        died_at = time.monotonic()
+        while self.connection.census.asked_at < died_at:
+            await asyncio.sleep(CENSUS_SECONDS / 10)
+        if error.preempted or self.node not in self.connection.census.nodes:
+            return WorkerLostError("the worker's node was lost")
+        if self.lookout and (await self.lookout.look()).memory_kills + self.lookout.last_words > self.memory_deaths:
+            return MemoryError("a worker's process ended for want of memory")
+        return WorkerDiedError("the worker's process died")
 
 
 class RayPool:
@@ -91,6 +139,7 @@ class RayPool:
         assignment: Assignment,
         sample: InputFile,
         prepare: Callable[[Any], Awaitable[Any]],
+        show: Callable[[str], None],
         *,
         use_gpus: bool,
     ) -> None:
@@ -100,41 +149,58 @@ class RayPool:
         self._nonce = (assignment.output.new_staging_file(), secrets.token_bytes(16))
         assignment.output.write(*self._nonce, durable=False)
         self._versions = {} if connection.is_embedded else versions()
-        self._code = ray.put(UserCode.collect(options.folder))
         self._scoring_actor: Any = ray.remote(num_cpus=1, num_gpus=int(use_gpus))(ScoringActor)
         self._streaming_actor: Any = ray.remote(num_cpus=0)(StreamingActor)
         self._shared: dict[Any, asyncio.Task] = {}
         self._alive: set[RayWorker] = set()
         self._lanes: dict[int, RayWorker] = {}
-        self._capacity, self._sized_at = self._count_resource(), time.monotonic()
-        if use_gpus and not self._capacity:
+        self._look: Any = ray.remote(num_cpus=0, max_retries=0)(look)
+        self._lookouts: dict[str, Lookout] = {}
+        self._show, self._has_said_full = show, False
+        has_users_code = any(isinstance(step, PythonOptions) or step.plugins for step in options.steps)
+        if use_gpus and not self._capacity():
             raise SpecError("device: cuda needs a GPU, and Ray sees none. Use a machine that has one, or device: cpu.")
+        self._relay = asyncio.create_task(self._keep_relaying()) if has_users_code else None
 
     def size(self) -> int:
-        if not self._connection.is_alive():
-            raise JobError("The embedded Ray has died. What is written is kept: submit again to resume.")
+        """An actor with no room stays pending, which makes an autoscaler add a node. So that takes `run.workers`."""
+        self._connection.check()
+        wanted, census = self._options.run.workers, self._connection.census
         if self._connection.is_embedded:
-            return min(self._capacity, self._options.run.workers or self._capacity)
-        if time.monotonic() - self._sized_at > RESIZE_SECONDS:
-            self._capacity, self._sized_at = self._count_resource(), time.monotonic()
-        return self._options.run.workers or self._capacity + max(1, math.ceil(self._capacity * PENDING_SHARE))
+            return min(self._capacity(), wanted or self._capacity())
+        if wanted:
+            return wanted
+        placed = sum(worker.placed_at + REPORTED_SECONDS < census.asked_at for worker in self._alive)
+        room = placed + int(census.free.get(self._resource, 0))
+        if not (room or self._alive or self._lookouts or self._has_said_full):
+            self._has_said_full = True
+            self._show(
+                f"Waiting for a free {self._resource} on the cluster. Set run.workers to ask an autoscaler for more."
+            )
+        return room
 
     async def start_worker(self) -> RayWorker:
-        actor = self._scoring_actor.options(max_concurrency=SLOTS, scheduling_strategy="SPREAD").remote()
-        worker = RayWorker(actor, None, self._alive)
-        patience = LOADING_PATIENCE * self._options.run.hang_seconds
+        # The last thread answers `waits_for_io`.
+        actor = self._scoring_actor.options(max_concurrency=SLOTS + 1, scheduling_strategy="SPREAD").remote()
+        worker, patience = RayWorker(actor, self._connection, self._alive), Patience(self._options.run)
+
+        def loading(reference: Any) -> Awaitable[Any]:
+            return patience.wait(worker.result(reference), worker, LOADING_PATIENCE * patience.hang_seconds)
+
         try:
-            worker.node, found = await worker.result(actor.greet.remote(with_versions=bool(self._versions)))
+            greeting = actor.greet.remote(with_versions=bool(self._versions))
+            worker.node, worker.pid, memory_kills, found = await worker.result(greeting)
+            worker.placed_at = time.monotonic()
             self._check_versions(found)
-            settling = actor.settle.remote(self._code, self._nonce, self._sample)
-            target = await asyncio.wait_for(worker.result(settling), patience)
+            worker.lookout = lookout = await self._lookout_on(worker.node)
+            worker.memory_deaths = memory_kills + lookout.last_words
+            target = await loading(actor.settle.remote(lookout.file, self._nonce, self._sample))
             if target not in self._shared:
                 self._shared[target] = asyncio.create_task(self._share(target))
             shared = await asyncio.shield(self._shared[target])
             # The embedded Ray has no agent to collect metrics.
-            opening = actor.open.remote(self._assignment, shared, with_metrics=not self._connection.is_embedded)
-            await asyncio.wait_for(worker.result(opening), patience)
-        except (WorkerLostError, OSError):
+            await loading(actor.open.remote(self._assignment, shared, with_metrics=not self._connection.is_embedded))
+        except PASSING:
             worker.kill()
             raise
         return worker
@@ -145,27 +211,66 @@ class RayPool:
             nodes = sorted({worker.node for worker in self._alive if worker.node})
             beside = NodeAffinitySchedulingStrategy(nodes[lane % len(nodes)], soft=True) if nodes else None
             actor = self._streaming_actor.options(scheduling_strategy=beside).remote(self._assignment.reader)
-            self._lanes[lane] = RayWorker(actor, None, self._alive)
+            self._lanes[lane] = RayWorker(actor, self._connection, self._alive)
         streamer = self._lanes[lane]
         extent, batches = streamer.actor.read.options(num_returns=2).remote(piece)
         try:
             span, rows = await asyncio.wait_for(streamer.result(extent), timeout)
-        except (WorkerLostError, TimeoutError):
+        except (WorkerLostError, TimeoutError, MemoryError):
             self._lanes.pop(lane).kill()
             raise
         return Chunk(span, rows, batches)
 
-    def close(self) -> None:
-        for task in self._shared.values():
+    async def aclose(self) -> None:
+        for task in filter(None, [*self._shared.values(), self._relay]):
             task.cancel()
-        for worker in list(self._alive) if self._connection.is_alive() else ():
-            worker.kill()
+        try:
+            if self._relay and (self._connection.is_alive or self._connection.is_embedded):
+                await self._relay_prints()
+        finally:
+            for worker in list(self._alive):
+                worker.kill()
 
     async def _share(self, target: Any) -> list[Any]:
-        return [await _off_the_loop(ray.put, await self._prepare(target))]
+        recipe, folder = await self._prepare(target), self._options.folder
+        code = await asyncio.to_thread(lambda: UserCode.of(folder, *needed_modules(_modules_in(recipe), folder)))
+        return [await _off_the_loop(ray.put, each) for each in (code, recipe)]
 
-    def _count_resource(self) -> int:
-        return int(ray.cluster_resources().get(self._resource, 0))
+    async def _lookout_on(self, node: str) -> Lookout:
+        """Its file lies among Ray's logs, and goes when they do."""
+        asked_at = time.monotonic()
+        while node not in (census := self._connection.census).nodes:
+            if census.asked_at > asked_at:
+                raise WorkerLostError("the worker's node was lost")
+            await asyncio.sleep(CENSUS_SECONDS / 10)
+        logs = Path(census.nodes[node]["RayletSocketName"]).parent.with_name("logs")
+        lookout = Lookout(
+            str(logs / f"batchinfer-{secrets.token_hex(8)}.txt"),
+            partial(self._look_on, node),
+            self._show if self._relay else lambda text: None,
+        )
+        return self._lookouts.setdefault(node, lookout)
+
+    async def _look_on(self, node: str, *arguments: Any) -> Sight:
+        if self._connection.is_embedded:
+            return await asyncio.to_thread(look, *arguments)
+        there = self._look.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False))
+        try:
+            return await asyncio.wait_for(there.remote(*arguments), LOOK_PATIENCE_SECONDS)
+        except (TimeoutError, exceptions.RayError) as error:
+            raise WorkerLostError(f"the worker's node is out of reach ({type(error).__name__})") from error
+
+    async def _keep_relaying(self) -> None:
+        while True:
+            await asyncio.sleep(RELAY_SECONDS)
+            await self._relay_prints()
+
+    async def _relay_prints(self) -> None:
+        looks = [lookout.look() for node, lookout in self._lookouts.items() if node in self._connection.census.nodes]
+        await asyncio.gather(*looks, return_exceptions=True)
+
+    def _capacity(self) -> int:
+        return int(sum(node["Resources"].get(self._resource, 0) for node in self._connection.census.nodes.values()))
 
     def _check_versions(self, found: dict[str, str]) -> None:
         for name, version in self._versions.items():

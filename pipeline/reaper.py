@@ -1,4 +1,4 @@
-"""A script that outlives the driver: `python reaper.py FOLDER`.
+"""A script that outlives the driver: `python reaper.py FOLDER PACKAGES`, where PACKAGES holds psutil.
 
 It reads session ids, one a line, until a blank line or the end of its input, which also comes when the driver is
 killed. Then it kills every process in those sessions and deletes the folder. Left alone, Ray's agents wait for
@@ -11,18 +11,20 @@ import signal
 import sys
 from contextlib import suppress
 from itertools import takewhile
-from pathlib import Path
 
 
 def main() -> None:
+    sys.path.append(sys.argv[2])
+    import psutil
+
     sessions = {int(line) for line in takewhile(str.strip, sys.stdin)}
     for session in sessions:
         with suppress(OSError):
             os.killpg(session, signal.SIGKILL)
-    for process in Path("/proc").glob("[0-9]*"):  # workers lead groups of their own
+    for pid in psutil.pids():  # workers lead groups of their own
         with suppress(OSError):
-            if os.getsid(int(process.name)) in sessions:
-                os.kill(int(process.name), signal.SIGKILL)
+            if os.getsid(pid) in sessions:
+                os.kill(pid, signal.SIGKILL)
     shutil.rmtree(sys.argv[1], ignore_errors=True)
 
 

@@ -12,6 +12,7 @@ from .lock import Lock, holding
 from .options import JobOptions
 from .output import list_folder
 from .parts import Staged
+from .patience import Patience
 from .preflight import Preflight, preflight, preflight_overwrite
 from .reporter import Reporter
 from .resume import Resumption, check_folder
@@ -54,6 +55,7 @@ class _Run:
         self._tuning = Tuning(job.recipe.tolerances, start.plan.choices, self._sink.keep_choices)
         self._rows_left = start.rows_left
         self._is_counted = all(file.rows is not None for file in self._layout.files.values())
+        self._patience = Patience(options.run)
         self._scheduler: Scheduler | None = None
         self._activity = "planning"
 
@@ -105,15 +107,14 @@ class _Run:
         return await asyncio.to_thread(self._result, started)
 
     async def _score(self) -> None:
-        options, job = self._options, self._job
+        options, job, log, show = self._options, self._job, self._reporter.log, self._reporter.show
         assignment = Assignment(self._plan.job, self._plan.digest, job.output, job.reader, job.recipe.kept)
         self._activity = "starting Ray"
-        async with ray_pool(options, job.recipe, assignment, self._layout.files[self._gaps[0].start.file]) as pool:
+        sample = self._layout.files[self._gaps[0].start.file]
+        async with ray_pool(options, job.recipe, assignment, sample, show) as pool:
             backlog = Backlog(self._layout, self._gaps)
             self._tuning.plan(self._rows_left)
-            self._scheduler = Scheduler(
-                backlog, pool, self._sink, options.run.hang_seconds, self._reporter.log, self._tuning
-            )
+            self._scheduler = Scheduler(backlog, pool, self._sink, self._patience, log, show, self._tuning)
             self._activity = "scoring"
             await self._scheduler.run()
             self._activity = "finishing"
@@ -127,9 +128,8 @@ class _Run:
         activity = "waiting for workers" if self._activity == "scoring" and not workers else self._activity
         activity = "choosing a precision" if self._tuning.is_choosing else activity
         total = max(sink.rows_resumed + self._rows_left, sink.rows_done)
-        return Progress(
-            activity, sink.rows_done, total, self._is_counted, sink.rows_rejected, sink.rows_resumed, workers
-        )
+        rows = sink.rows_done, total, self._is_counted, sink.rows_rejected, sink.rows_resumed
+        return Progress(activity, *rows, workers, self._patience.computing_seconds)
 
     def _result(self, started: float) -> Result:
         sink, reporter, output = self._sink, self._reporter, self._job.output

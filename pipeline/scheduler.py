@@ -1,6 +1,7 @@
 """One asyncio loop that keeps workers busy until the backlog is empty. It knows nothing of Ray."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
@@ -13,9 +14,12 @@ from .backlog import FIRST_SECONDS, MAX_FAILURES, SHARD_SECONDS, Backlog, Chunk,
 from .bindings.choosing import MAX_SEARCH_SECONDS, Stakes
 from .bindings.precision import Choices
 from .errors import JobError
+from .failures import MAX_TRACEBACKS
 from .parts import Staged, Task
+from .patience import Patience, Watched, WorkerDiedError, WorkerLostError
 from .sampling import Places
-from .spans import Piece
+from .shortage import Ration, RowTooLargeError
+from .spans import Piece, Position
 from .tuning import Tuning
 
 SLOTS = 2  # shards that a worker holds: it reads or writes one while it scores the other
@@ -23,24 +27,18 @@ TICK_SECONDS = 0.25
 RETRY_SECONDS = 0.25  # doubled for each further failure
 STRAGGLER_SECONDS = 5.0
 SKIP_PATIENCE = 100  # times as long as a local disk would take
+PASSING = (WorkerLostError, OSError, MemoryError)  # TimeoutError is an OSError
+NEEDS_MEMORY = "No row is rejected for it, and what is written is kept. Submit again with more memory to resume."
 
 
-class WorkerLostError(Exception):
-    """The worker is gone with its node, or out of reach."""
-
-
-class WorkerDiedError(WorkerLostError):
-    """The worker's process died or hung while its node lived, so a row may be to blame."""
-
-
-class Worker(Protocol):
+class Worker(Watched, Protocol):
     async def run(self, task: Task, chunk: Chunk | None) -> Staged: ...
     async def choose(self, places: Places, stakes: Stakes) -> Choices: ...
     def kill(self) -> None: ...
 
 
 class Pool(Protocol):
-    """Its calls and its workers' raise WorkerLostError or OSError for what is worth another try, else JobError."""
+    """Its calls and its workers' raise one of PASSING for what is worth another try, else JobError."""
 
     def size(self) -> int:
         """The most workers to ask for just now."""
@@ -81,12 +79,15 @@ class Scheduler:
         backlog: Backlog,
         pool: Pool,
         sink: Publisher,
-        hang_seconds: float,
+        patience: Patience,
         log: Callable[[str], None],
+        show: Callable[[str], None],
         tuning: Tuning | None = None,
     ) -> None:
+        """`log` is told what happens, and `show` what the user should see at once."""
         self._backlog, self._pool, self._sink = backlog, pool, sink
-        self._hang_seconds, self._log = hang_seconds, log
+        self._patience, self._log, self._show = patience, log, show
+        self._ration, self._too_large, self._shown = Ration(), set[Position](), set[str]()
         self._tuning = tuning or Tuning({}, {}, lambda choices: None)
         self._slots: dict[Worker, int] = {}
         # Dicts serve as ordered sets. This one holds the workers under their number of free slots.
@@ -134,7 +135,9 @@ class Scheduler:
         self._wake.set()
 
     def _hire(self) -> None:
-        self._wanted = min(max(self._wanted, self._backlog.useful_workers()), self._pool.size())
+        self._ration.grow()
+        most = int(min(self._pool.size(), self._ration.workers))
+        self._wanted = min(max(self._wanted, self._backlog.useful_workers()), most)
         while self.workers + self._starting < self._wanted:
             self._starting += 1
             self._spawn(self._start_worker())
@@ -147,7 +150,12 @@ class Scheduler:
             self._set_slots(worker, SLOTS)
             self._failed_starts = 0
             self.most_workers = max(self.most_workers, self.workers)
-        except (WorkerLostError, OSError) as error:
+        except MemoryError as error:
+            others = self.workers + self._starting - 1
+            if not others and self._ration.workers == 1:
+                raise JobError(f"Even one worker cannot load the job's steps: {error}.\n{NEEDS_MEMORY}") from error
+            self._shrink(error, others)
+        except PASSING as error:
             self._log(f"A worker did not start: {error}")
             self._failed_starts += 1
             if self._failed_starts >= MAX_FAILURES + self._wanted and not self.workers:
@@ -159,9 +167,10 @@ class Scheduler:
     async def _let_choose(self, worker: Worker) -> None:
         """Meanwhile the other workers score in float32."""
         try:
-            async with asyncio.timeout(self._hang_seconds + 2 * MAX_SEARCH_SECONDS):
-                await self._tuning.choose(worker.choose, self._backlog.layout, max(self._pool.size(), 1))
-        except (WorkerLostError, OSError):
+            workers = max(self._pool.size(), self.workers + self._starting)
+            choosing = self._tuning.choose(worker.choose, self._backlog.layout, workers)
+            await self._patience.wait(choosing, worker, 2 * MAX_SEARCH_SECONDS)
+        except PASSING:
             worker.kill()
             raise
 
@@ -177,7 +186,7 @@ class Scheduler:
         for free in range(SLOTS, 0, -1):
             while self._having[free] and (flight := self._next_flight(idle=free == SLOTS)):
                 worker = next(iter(self._having[free]))
-                slots = free if self._backlog.must_run_alone(flight.shard) else 1
+                slots = free if self._backlog.must_run_alone(flight.shard) or self._ration.is_tight else 1
                 self._set_slots(worker, free - slots)
                 self._flights[flight] = None
                 flight.attempts += 1
@@ -201,12 +210,28 @@ class Scheduler:
         return min(max(2 * self._backlog.seconds_for(shard.rows), FIRST_SECONDS), 2 * SHARD_SECONDS)
 
     async def _attempt(self, flight: _Flight, worker: Worker, slots: int) -> None:
-        outcome = await self._run_on(worker, flight.shard)
-        if isinstance(outcome, WorkerLostError):
-            worker.kill()
-            self._set_slots(worker, None)
-        elif worker in self._slots:
-            self._set_slots(worker, self._slots[worker] + slots)
+        shard, tuning = flight.shard, self._tuning
+        pieces = list(self._backlog.layout.pieces(shard.span))
+        task = Task(
+            shard.span, pieces, self._budget(shard), self._sink.schema, shard.verdict, tuning.choices, self._ration.rows
+        )
+        is_alone = self.workers + self._starting == 1 and slots == SLOTS
+        try:
+            outcome = await self._patience.wait(worker.run(task, shard.chunk), worker, SLOTS * task.seconds)
+        except PASSING as error:
+            outcome = error
+        except JobError as error:
+            self._show_tracebacks(error)
+            raise
+        self._show_tracebacks(outcome)
+        if worker in self._slots:
+            free = self._slots[worker] + slots
+            is_spare = free == SLOTS and self.workers > self._ration.workers
+            self._set_slots(worker, None if is_spare or isinstance(outcome, WorkerLostError | MemoryError) else free)
+            if worker not in self._slots:
+                worker.kill()
+        if isinstance(outcome, MemoryError):
+            self._make_room(shard, min(task.most_rows, shard.rows), outcome, is_alone=is_alone)
         self._wake.set()
         flight.running -= 1
         if flight.settled or (isinstance(outcome, Exception) and flight.running):
@@ -217,15 +242,29 @@ class Scheduler:
         )
         del self._flights[flight]
 
-    async def _run_on(self, worker: Worker, shard: Shard) -> Staged | Exception:
-        pieces = list(self._backlog.layout.pieces(shard.span))
-        task = Task(shard.span, pieces, self._budget(shard), self._sink.schema, shard.verdict, self._tuning.choices)
-        try:
-            async with asyncio.timeout(self._hang_seconds + SLOTS * task.seconds) as deadline:
-                return await worker.run(task, shard.chunk)
-        except (WorkerLostError, OSError) as error:  # TimeoutError is an OSError
-            hung = WorkerDiedError(f"the worker hung for over {self._hang_seconds:g} s (run.hang_seconds)")
-            return hung if deadline.expired() else error  # pyright: ignore[reportPossiblyUnboundVariable]
+    def _make_room(self, shard: Shard, rows: float, error: MemoryError, *, is_alone: bool) -> None:
+        """The worker that ran out is not replaced. With nothing left to shrink, a shard gets one more try."""
+        is_one_row = isinstance(error, RowTooLargeError)
+        if is_alone and (is_one_row or rows <= 1):
+            if shard.span.start in self._too_large:
+                raise JobError(
+                    f"Even one row on one worker does not fit in memory, in {self._backlog.describe(shard.span)}: "
+                    f"{error}.\n{NEEDS_MEMORY}"
+                ) from error
+            self._too_large.add(shard.span.start)
+        self._shrink(error, self.workers + self._starting, math.inf if is_one_row else rows)
+
+    def _shrink(self, error: MemoryError, workers: int, rows_failed: float = math.inf) -> None:
+        ration = self._ration
+        ration.shrink(workers, rows_failed)
+        rows = f", and {int(ration.rows):,} rows in a batch" if ration.rows < math.inf else ""
+        self._show(f"Memory is short: {error}. Going on with at most {ration.workers:,} of the workers{rows}.")
+
+    def _show_tracebacks(self, outcome: Staged | Exception) -> None:
+        for place, text in getattr(outcome, "tracebacks", {}).items():
+            if place not in self._shown and len(self._shown) < MAX_TRACEBACKS:
+                self._shown.add(place)
+                self._show(text)
 
     async def _commit(self, shard: Shard, staged: Staged) -> None:
         # Until a precision is chosen the rate stays unknown, which keeps the float32 shards short.
@@ -239,6 +278,8 @@ class Scheduler:
         self._log(f"An attempt at {self._backlog.describe(shard.span)} failed: {cause}")
         if isinstance(cause, WorkerDiedError):
             self._backlog.add_deadly(shard, cause)
+        elif isinstance(cause, MemoryError):
+            self._backlog.add(shard, shard.span)
         else:
             await asyncio.sleep(RETRY_SECONDS * 2**shard.failures)
             self._backlog.add_failed(shard, cause)
@@ -254,9 +295,11 @@ class Scheduler:
 
     async def _read_chunk(self, lane: int, shard: Shard) -> None:
         layout = self._backlog.layout
-        timeout = self._hang_seconds + SKIP_PATIENCE * layout.skip_seconds(shard.span.start)
+        timeout = self._patience.hang_seconds + SKIP_PATIENCE * layout.skip_seconds(shard.span.start)
         try:
             self._backlog.add_chunk(shard, await self._pool.stream(lane, next(layout.pieces(shard.span)), timeout))
-        except (WorkerLostError, OSError) as error:
+        except PASSING as error:
+            if isinstance(error, MemoryError):
+                self._shrink(error, self.workers - 1)
             await self._retry(shard, OSError(f"reading ahead failed: {error}"))
         self._busy_lanes.remove(lane)

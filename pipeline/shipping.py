@@ -1,9 +1,7 @@
 """Code on other nodes: the user's own modules are sent there, and everything else must match already."""
 
 import hashlib
-import site
 import sys
-import sysconfig
 from dataclasses import dataclass
 from importlib.abc import MetaPathFinder, SourceLoader
 from importlib.machinery import ModuleSpec
@@ -17,7 +15,7 @@ MATCHING_PACKAGES = ("batchinfer", "numpy", "pyarrow", "llvmlite", "tokenizers",
 
 @dataclass(frozen=True)
 class UserCode(MetaPathFinder, SourceLoader):
-    """The driver's imported modules that no package manager installed: steps, their helpers, kernels.
+    """The modules that a job needs and no package manager installed: steps, their helpers, kernels.
 
     Once installed it comes before a node's own copies, which may be stale.
     """
@@ -29,22 +27,12 @@ class UserCode(MetaPathFinder, SourceLoader):
     """Folders that are imported as packages, though they have no `__init__.py`."""
 
     @classmethod
-    def collect(cls, folder: str) -> "UserCode":
-        installed = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
-        paths = {}
-        for name, module in list(sys.modules.items()):
-            path = getattr(module, "__dict__", {}).get("__file__") or ""
-            is_users = name.partition(".")[0] not in ("batchinfer", "__main__", "__mp_main__")
-            is_installed = path.startswith(installed) or "/site-packages/" in path
-            if is_users and not is_installed and path.endswith(".py") and Path(path).is_file():
-                paths[name] = path
-        parents = {name.rsplit(".", depth)[0] for name in paths for depth in range(1, name.count(".") + 1)}
-        namespaces = {name: list(getattr(sys.modules.get(name), "__path__", [])) for name in parents - paths.keys()}
+    def of(cls, folder: str, paths: dict[str, str], namespaces: dict[str, list[str]]) -> "UserCode":
         return cls(folder, paths, {path: Path(path).read_bytes() for path in paths.values()}, namespaces)
 
     def install(self) -> None:
         sys.meta_path.insert(0, self)
-        sys.path.append(self.folder)  # for what a step imports only as it runs
+        sys.path.append(self.folder)  # for a module whose name a step computes
 
     def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if fullname in self.namespaces:

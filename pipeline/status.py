@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 
 from .errors import SpecError
 from .lock import lock_for
-from .output import FORMAT_VERSION, Output, read
+from .output import FORMAT_VERSION, READABLE_VERSIONS, Output, read
 
 State = Literal["not started", "running", "done", "partial", "failed", "cancelled", "died"]
 """`partial` is a run that stopped at its `--limit`. Too many rejected rows count as `failed`."""
@@ -24,6 +24,8 @@ class Progress:
     rows_resumed: int = 0
     """How many of `rows_done` earlier runs did."""
     workers: int = 0
+    computing_seconds: float = 0.0
+    """How long a worker that is overdue, and busy, has been at its rows."""
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,7 @@ class Status:
             record = json.loads(read(output.job / "status.json") or "")
         except ValueError:  # missing, or cut short by a loss of power
             return cls("not started")
-        if record.pop("version", None) != FORMAT_VERSION:
+        if record.pop("version", None) not in READABLE_VERSIONS:
             return cls("not started")
         progress, result = record.pop("progress"), record.pop("result")
         return cls(progress=progress and Progress(**progress), result=result and Result(**result), **record)
@@ -93,7 +95,7 @@ def read_status(output_path: str) -> Status:
         was_held, status = lock.is_held(), Status.load(output)
         if was_held or lock.is_held():
             return status if status.state == "running" else Status("running")
-        if status.state == "done" and not output.success.info().is_file:
+        if status.state == "done" and (read(output.discarded) or not output.success.info().is_file):
             return Status("partial" if output.folder.info().type else "not started")
     except OSError as error:
         raise SpecError(f"Cannot read {output.job}: {error}") from error

@@ -67,7 +67,7 @@ class _File(NamedTuple):
 class _Finder:
     def __init__(self, folder: str, output: Output, inputs: Sequence[InputFile]) -> None:
         self._folder, self._inputs = folder, inputs
-        self._ours = [_real(output.folder), _real(output.job)]
+        self._ours = [_real(output.folder), _real(output.states)]
         self._beside = [_real(Location.parse(folder)), self._ours[0].parent]
         everyones = [_real(Location.parse(path)) for path in (tempfile.gettempdir(), _expanded("~"))]
         self._landmarks = [*self._beside, *everyones]

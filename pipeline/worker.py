@@ -1,8 +1,11 @@
 """What an actor does with a task: read, score, set bad rows aside, and stage the files. It knows nothing of Ray."""
 
+import math
 import os
 import socket
+import sys
 import time
+import traceback
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -16,18 +19,21 @@ from .bindings.choosing import Stakes, choose
 from .bindings.precision import Choices, Guards, TooNarrowError, guards_for
 from .bindings.scored import good_rows, without_rows
 from .bindings.scorer import can_blame_a_row
+from .failures import MAX_REASON_LENGTH, MAX_TRACEBACKS, place_of, reason_for, unkept_values, users_traceback
 from .output import Output
 from .parts import Part, PartWriter, Staged, Task
 from .reading import ShardRows
 from .sampling import Places, read_places
+from .shortage import RowTooLargeError, is_out_of_memory
 from .sources import Reader
 from .spans import Span
+from .storage import read_objects
 
 CALL_SHARE = 1 / 3  # of a task's time, since a shard can end early only between calls to the scorer
 CALL_GROWTH = 16
 CALL_OVERHEADS = 3  # a step that is slow to call, however few the rows, must still get more of them
 MAX_CALL_ROWS = 1 << 20
-MAX_REASON_LENGTH = 1000
+REGROWTH = 1.02  # with each call, of a batch that was halved for want of memory
 
 
 @dataclass(frozen=True)
@@ -49,18 +55,27 @@ class ShardScorer:
         self._scoring_thread = ThreadPoolExecutor(1)  # users' code need not be thread-safe
         self._scorer = self._scoring_thread.submit(recipe.open).result()
         self._call_rows = 1
+        self._fitting_rows = math.inf
         self._is_warm = False
         self._least_call_seconds = 0.0  # until a call has scored a row
 
     def choose(self, places: Places, stakes: Stakes) -> Choices:
         draw = partial(read_places, self._assignment.reader, places)
-        return self._scoring_thread.submit(choose, self._scorer, draw, stakes).result()
+        with explaining_errors():
+            return self._scoring_thread.submit(choose, self._scorer, draw, stakes).result()
+
+    def waits_for_io(self) -> bool:
+        """Whether a wait is for a store or a disk, and so the fault of no row."""
+        stacks = sys._current_frames().values()
+        running = {frame.f_code for stack in stacks for frame, _ in traceback.walk_stack(stack)}
+        return read_objects.__code__ in running or self._score.__code__ not in running
 
     def run(self, task: Task, streamed: Iterable[pa.RecordBatch] | None = None) -> Staged:
         guards, batches = guards_for(task.choices), None if streamed is None else list(streamed)
-        while True:
-            with suppress(TooNarrowError):
-                return self._attempt(task, batches, guards)
+        with explaining_errors():
+            while True:
+                with suppress(TooNarrowError):
+                    return self._attempt(task, batches, guards)
 
     def _attempt(self, task: Task, streamed: list[pa.RecordBatch] | None, guards: Guards) -> Staged:
         draft = _Draft(self._assignment, task, guards)
@@ -76,9 +91,10 @@ class ShardScorer:
         """Returns the span that it got through. A batch that raises is halved, down to a row that fails twice."""
         pending: list[tuple[pa.RecordBatch, bool]] = []  # last first; with whether it has failed alone before
         while True:
+            most = max(1, int(min(self._fitting_rows, task.most_rows, MAX_CALL_ROWS)))
             if not pending:
                 with draft.timing("read"):
-                    batch = rows.take(self._call_rows)
+                    batch = rows.take(min(self._call_rows, most))
                 if batch is None:
                     return task.span
                 pending.append((batch, False))
@@ -86,24 +102,33 @@ class ShardScorer:
             if draft.rows and draft.work_seconds > max(task.seconds, draft.opening_seconds):
                 return Span(task.span.start, rows.position_after(draft.rows))
             batch, failed_alone = pending.pop()
+            if len(batch) > most:
+                pending += [(batch[most:], False), (batch[:most], False)]
+                continue
             if task.verdict:
                 draft.reject(batch, dict.fromkeys(range(len(batch)), task.verdict))
                 continue
             try:
                 scored = self._scoring_thread.submit(self._score, batch, task, draft).result()
             except (Exception, SystemExit) as error:
-                if not can_blame_a_row(error):
+                if is_out_of_memory(error):
+                    if len(batch) == 1:
+                        row = f"row {batch['_row'][0].as_py():,} of {batch['_file'][0]}"
+                        raise RowTooLargeError(f"{row} ran out of memory ({reason_for(error)})") from None
+                    draft.batch_error, self._fitting_rows = reason_for(error), len(batch) / 2
+                    pending.append((batch, False))
+                elif not can_blame_a_row(error):
                     raise
-                reason = f"{type(error).__name__}: {error}"
-                if len(batch) > 1:
-                    draft.batch_error = reason[:MAX_REASON_LENGTH]
+                elif len(batch) > 1:
+                    draft.batch_error = reason_for(error) + place_of(error)
                     pending += [(batch[len(batch) // 2 :], False), (batch[: len(batch) // 2], False)]
                 elif failed_alone:
-                    draft.reject(batch, {0: reason})
+                    draft.reject_for(batch, error)
                 else:
                     pending.append((batch, True))
             else:
                 draft.add(batch, scored)
+                self._fitting_rows *= REGROWTH
 
     def _score(self, batch: pa.RecordBatch, task: Task, draft: "_Draft") -> Scored:
         started, preparing = time.perf_counter(), self._scorer.seconds["prepare"]
@@ -124,6 +149,20 @@ class ShardScorer:
         return scored
 
 
+@contextmanager
+def explaining_errors() -> Iterator[None]:
+    """An error's causes and frames do not reach another process, so what they tell is put into the error itself."""
+    try:
+        yield
+    except RowTooLargeError:
+        raise
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise MemoryError(f"the worker ran out of memory ({reason_for(error)})") from error
+        error.__dict__["tracebacks"] = users_traceback(error)
+        raise
+
+
 class _Draft:
     """The staged files of one attempt."""
 
@@ -133,6 +172,7 @@ class _Draft:
         self._rejected = PartWriter(assignment.output.new_staging_file())
         self._findings = Findings()
         self._first_error: str | None = None
+        self._tracebacks: dict[str, str] = {}
         self.batch_error: str | None = None
         self.seconds: dict[str, float] = dict.fromkeys(("read", "prepare", "model", "write"), 0.0)
         self.opening_seconds = 0.0
@@ -162,6 +202,12 @@ class _Draft:
             with self.timing("write"):
                 self._written.write(scored.table)
 
+    def reject_for(self, row: pa.RecordBatch, error: BaseException) -> None:
+        hidden = unkept_values(row, self._assignment.kept)
+        if len(self._tracebacks) < MAX_TRACEBACKS:
+            self._tracebacks = users_traceback(error, hidden) | self._tracebacks
+        self.reject(row, {0: reason_for(error, hidden)})
+
     def reject(self, batch: pa.RecordBatch, errors: dict[int, str]) -> None:
         reasons = [errors[row][:MAX_REASON_LENGTH].encode(errors="replace").decode() for row in sorted(errors)]
         self._first_error = self._first_error or reasons[0]
@@ -188,6 +234,7 @@ class _Draft:
             least_seconds=least_seconds,
             findings=self._findings,
             guards=self.guards,
+            tracebacks=self._tracebacks,
             worker=f"{socket.gethostname()}:{os.getpid()}",
         )
 

@@ -16,6 +16,7 @@ from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from ..errors import SpecError
+from ..failures import place_of
 from .model_files import digest
 
 _imported: dict[str, dict[str, tuple[Path, bytes]]] = {}
@@ -53,7 +54,7 @@ def _importing(what: str, folder: str) -> Iterator[None]:
         importlib.invalidate_caches()
         yield
     except Exception as error:
-        raise SpecError(f"Cannot load {what}: {type(error).__name__}: {error}") from error
+        raise SpecError(f"Cannot load {what}: {type(error).__name__}: {error}{place_of(error)}") from error
     finally:
         sys.dont_write_bytecode = writes_no_bytecode
         sys.path.remove(folder)
@@ -77,12 +78,12 @@ def digest_code(target: Any, folder: str) -> str:
 
 
 def _digest_sources(module: str, folder: str) -> str:
-    own_paths = [folder, *(path for path in sys.path if not _is_installed(path))]
+    own_paths = [folder, *(path for path in sys.path if not is_installed(path))]
     sources = {} if module == "__main__" else _own_sources(module, own_paths)
     return repr({name: digest(code) for name, (_, code) in sorted(sources.items())})
 
 
-def _is_installed(path: str) -> bool:
+def is_installed(path: str) -> bool:
     folders = (Path(prefix, name) for prefix in (sys.prefix, sys.base_prefix) for name in ("lib", "lib64", "Lib"))
     return "site-packages" in Path(path).parts or any(map(Path(path).is_relative_to, folders))
 
@@ -99,12 +100,12 @@ def _own_sources(module: str, paths: list[str]) -> dict[str, tuple[Path, bytes]]
             search = list(spec.submodule_search_locations or [])
             if name not in sources and spec.origin and spec.origin.endswith(".py"):
                 sources[name] = Path(spec.origin), Path(spec.origin).read_bytes()
-                waiting += _imports(sources[name][1], name if search else name.rpartition(".")[0])
+                waiting += imports(ast.parse(sources[name][1]), name if search else name.rpartition(".")[0])
     return sources
 
 
-def _imports(code: bytes, package: str) -> Iterator[str]:
-    for node in ast.walk(ast.parse(code)):
+def imports(code: ast.AST, package: str) -> Iterator[str]:
+    for node in ast.walk(code):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):

@@ -14,8 +14,8 @@ import pyarrow.parquet as pq
 from batchinfer.pipeline import run
 from batchinfer.pipeline.backlog import Chunk
 from batchinfer.pipeline.options import JobOptions
+from batchinfer.pipeline.patience import WorkerDiedError
 from batchinfer.pipeline.reading import Streamer, rows_of
-from batchinfer.pipeline.scheduler import WorkerDiedError
 from batchinfer.pipeline.worker import ShardScorer
 
 from . import steps
@@ -103,7 +103,7 @@ class LocalPool:
         monkeypatch.setattr(run, "ray_pool", self._open)
 
     @asynccontextmanager
-    async def _open(self, options, recipe, assignment, sample):
+    async def _open(self, options, recipe, assignment, sample, show):
         self.starts += 1
         self._recipe, self._assignment, self._streamers = recipe.prepare(), assignment, {}
         yield self
@@ -145,6 +145,12 @@ class LocalWorker:
 
     async def choose(self, places, stakes):
         return self._scorer.choose(places, stakes)
+
+    async def cpu_seconds(self):
+        return 0.0
+
+    async def waits_for_io(self):
+        return False
 
     def kill(self):
         self._is_dead = True

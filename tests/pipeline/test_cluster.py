@@ -51,7 +51,7 @@ def test_actors_follow_nodes_that_join_and_leave(cluster, address, tmp_path):
         return lambda: running.done() or len(list(tmp_path.glob("*.pid"))) >= actors
 
     with ThreadPoolExecutor() as thread:
-        running = thread.submit(submit, job(tmp_path, located, folder=str(tmp_path), run=address))
+        running = thread.submit(submit, job(tmp_path, located, folder=str(tmp_path), run=address | {"workers": 2}))
         try:
             wait_for(waiting(1))
             assert any(actor["State"] == "PENDING_CREATION" for actor in ray._private.state.actors().values())
@@ -71,12 +71,39 @@ def test_actors_follow_nodes_that_join_and_leave(cluster, address, tmp_path):
     cluster.remove_node(staying)
 
 
+def thinks_aloud(batch, seconds):
+    print("thinking about", *steps.ids(batch).to_pylist())
+    return steps.computes(batch, seconds, "holding the GIL")
+
+
+def test_a_node_tells_of_prints_and_of_work_and_no_more_is_asked_of_it_than_is_free(cluster, tmp_path, capsys):
+    ids = write_files(tmp_path, [1])
+    node = cluster.add_node(num_cpus=1)
+    ray.init(cluster.address, log_to_driver=False)
+    try:
+        occupant = ray.remote(num_cpus=1)(type("Occupant", (), {"ready": lambda self: True})).remote()
+        ray.get(occupant.ready.remote())
+        wait_for(lambda: ray.available_resources().get("CPU") == 1)
+        actors_before = set(ray._private.state.actors())
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(backlog.Backlog, "useful_workers", lambda self: 10)
+            submit(job(tmp_path, thinks_aloud, seconds=4, run={"hang_seconds": 1}))
+        assert len(set(ray._private.state.actors()) - actors_before) == 1
+    finally:
+        ray.shutdown()
+        cluster.remove_node(node)
+    assert_finished(tmp_path, ids)
+    assert capsys.readouterr().err.count("thinking about 0\n") == 1
+
+
 USER_CODE = {
     "shipped_step.py": """
         from shipped_helpers.kernels import TimesTen
         def halve(batch):
-            return {"score": [each / 2 for each in batch["score"].to_pylist()]}
+            from shipped_late import DIVISOR
+            return {"score": [each / DIVISOR for each in batch["score"].to_pylist()]}
         """,
+    "shipped_late.py": "DIVISOR = 2",
     "shipped_helpers/kernels.py": """
         from batchinfer.runtime import TUNED, Kernel, register
         @register("Mul")
@@ -93,15 +120,16 @@ def test_steps_and_kernels_reach_a_node_that_cannot_see_them(address, tmp_path, 
     (tmp_path / "shipped_helpers").mkdir()
     for name, source in USER_CODE.items():
         (tmp_path / name).write_text(textwrap.dedent(source))
-    collect = shipping.UserCode.collect
+    collect = shipping.UserCode.of
 
-    def collect_and_delete(folder):
-        code = collect(folder)
+    def collect_and_delete(folder, paths, namespaces):
+        assert set(paths) == {"shipped_step", "shipped_helpers.kernels", "shipped_late"}
+        code = collect(folder, paths, namespaces)
         for name in USER_CODE:
             (tmp_path / name).unlink()
         return code
 
-    monkeypatch.setattr(shipping.UserCode, "collect", collect_and_delete)
+    monkeypatch.setattr(shipping.UserCode, "of", collect_and_delete)
     monkeypatch.setattr(sys, "path", list(sys.path))
     options = job(tmp_path, write_model(tmp_path / "model.onnx"), run=address)
     options.steps.append(PythonOptions(python="shipped_step:halve"))

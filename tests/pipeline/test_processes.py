@@ -12,7 +12,9 @@ from pathlib import Path
 
 import psutil
 import pytest
+from ray.cluster_utils import Cluster
 
+from batchinfer.pipeline.embedded import lean_settings
 from batchinfer.pipeline.status import read_status
 
 from . import steps
@@ -34,16 +36,17 @@ class Folder:
         job = {"input": "in", "steps": [step], "output": "out", "run": {"workers": 2} | run}
         (self.path / "job.yaml").write_text(json.dumps(job))
 
-    def start(self, *arguments, command=COMMAND):
+    def start(self, *arguments, command=COMMAND, variables=()):
         environment = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
         environment |= {MARK: str(self.path), "SPT_NOENV": "1"}  # or Ray's process titles overwrite the variables
+        environment.update(variables)
         pipe = subprocess.PIPE
         return subprocess.Popen(
             [*command, *arguments], cwd=self.path, env=environment, stdout=pipe, stderr=pipe, text=True
         )
 
-    def start_until_gate(self):
-        driver = self.start()
+    def start_until_gate(self, **how):
+        driver = self.start(**how)
         wait_for(lambda: driver.poll() is not None or (self.waiting_actors() and parts(self.path)))
         assert driver.poll() is None, driver.communicate()
         return driver
@@ -127,10 +130,86 @@ def test_lost_actors_are_replaced(folder, number):
     assert_finished(folder.path, folder.ids)
 
 
-def test_the_death_of_the_embedded_node_fails_the_job(folder):
+@pytest.mark.parametrize("name", ["raylet", "gcs_server"])
+def test_the_death_of_the_embedded_node_fails_the_job(folder, name):
     driver = folder.start_until_gate()
-    next(process for process in folder.processes() if process.name() == "raylet").kill()
-    assert "submit again" in folder.finish(driver, 1)[1]
+    next(process for process in folder.processes() if process.name() == name).kill()
+    assert "The embedded Ray has died" in folder.finish(driver, 1)[1]
+
+
+def test_the_loss_of_a_clusters_head_fails_the_job(folder):
+    impatient = "from batchinfer.pipeline import connection; connection.SILENCE_SECONDS = 2; " + COMMAND[2]
+    with lean_settings():
+        cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 2})
+        try:
+            token = {name: value for name, value in os.environ.items() if name.startswith(("RAY_AUTH", "RAY_ENABLE"))}
+            command = [*COMMAND[:2], impatient, *COMMAND[3:], "--address", cluster.address]
+            driver = folder.start_until_gate(command=command, variables=token)
+            cluster.head_node.kill_gcs_server()
+            cluster.head_node.kill_raylet()
+            stdout, _ = folder.finish(driver, 1)
+        finally:
+            cluster.shutdown()
+    assert "head of the Ray cluster has been lost" in json.loads(stdout)["error"]
+    assert read_status(str(folder.path / "out")).state == "failed"
+
+
+def test_what_a_step_prints_and_raises_reaches_the_user_once_and_as_text(folder):
+    folder.write_job({"python": "my_steps:chatters"}, max_rejected=3)
+    stdout, stderr = folder.finish(folder.start())
+    assert json.loads(stdout)["rows_rejected"] == 3
+    line = Path(steps.__file__).read_text().split("raise ValueError")[0].count("\n") + 1
+    printed = ["to stdout \\x1b[2J[bold]\n", "to stderr\n", "to a logger\n", "from a child\n", "from C\n"]
+    for text in (stderr, (folder.path / "out.job" / "log").read_text()):
+        assert [text.count(each) for each in [*printed, f'my_steps.py", line {line}, in double']] == [1] * 6
+        assert "\x1b" not in text and "worker.py" not in text and ":actor_name:" not in text
+
+
+def test_a_row_that_computes_is_waited_for_and_the_progress_says_so(folder):
+    folder.write_job({"python": "my_steps:computes", "seconds": 5, "how": "in a child"}, hang_seconds=1, workers=1)
+    assert "still computing" in folder.finish(folder.start())[1]
+    assert_finished(folder.path, folder.ids)
+    assert "failed" not in (folder.path / "out.job" / "log").read_text()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs RLIMIT_AS, and GNU's C++ library")
+def test_a_process_that_aborts_for_want_of_memory_gets_smaller_batches(folder):
+    folder.write_job({"python": "my_steps:hungry", "most_rows": 15, "aborts": True})
+    assert "Memory is short" in folder.finish(folder.start())[1]
+    assert_finished(folder.path, folder.ids)
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="this system has no CPU affinity")
+def test_a_job_with_one_cpu_has_one_worker(folder):
+    folder.write_job({"python": "my_steps:double", "seconds_per_row": 0.004}, workers=None)
+    pinned = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); " + COMMAND[2]
+    assert json.loads(folder.finish(folder.start(command=[*COMMAND[:2], pinned, *COMMAND[3:]]))[0])["workers"] == 1
+
+
+UNFAMILIAR_RAY = """
+import os, psutil
+from pathlib import Path
+from batchinfer.jobs import Job
+from batchinfer.pipeline import embedded
+
+def step(batch):
+    assert Path.home() == home
+    (server,) = (each for each in psutil.Process(driver).children() if each.name() == "gcs_server")
+    assert server.environ()["RAY_AUTH_MODE"] == "token"
+    assert Path(server.environ()["HOME"], "ray_bootstrap_config.yaml").read_text() == "{}"
+    assert server.environ()["HOME"] != str(home)
+    return {"score": [2 * each for each in batch["id"].to_pylist()]}
+
+home, driver = Path.home(), os.getpid()
+embedded._once_registered = lambda: "as if Ray now called it with other arguments"
+Job(input="in", steps=[step], output="out", run={"workers": 1}).run()
+assert Path.home() == home
+"""
+
+
+def test_a_ray_whose_private_functions_have_changed_starts_without_them(folder):
+    assert folder.finish(folder.start(command=[sys.executable, "-c", UNFAMILIAR_RAY]))[0] == ""
+    assert_finished(folder.path, folder.ids)
 
 
 def test_a_row_that_kills_its_process_is_rejected(folder):
@@ -145,7 +224,7 @@ def test_a_row_that_kills_its_process_is_rejected(folder):
 NOTEBOOK = """
 import asyncio, os, signal, sys
 import psutil, ray
-from batchinfer.jobs import Job
+from batchinfer.jobs import Job, JobError
 
 def step(batch):
     sockets = psutil.Process().parent().net_connections()
@@ -165,10 +244,18 @@ before = settings()
 asyncio.run(cell())
 assert settings() == before
 assert not psutil.Process().children(recursive=True)
+
+if not os.fork():
+    try:
+        Job(input="in", steps=[step], output="forked").run()
+    except JobError as error:
+        os._exit("after a fork" not in str(error))
+    os._exit(1)
+assert os.wait()[1] == 0
 """
 
 
-def test_a_notebook_that_has_imported_ray_runs_jobs_in_turn_and_together(folder):
+def test_a_notebook_that_has_imported_ray_runs_jobs_in_turn_and_together_but_not_after_a_fork(folder):
     Path(folder.path, "notebook.py").write_text(NOTEBOOK)
     assert folder.finish(folder.start(command=[sys.executable, "notebook.py"])) == ("", "")
     assert_finished(folder.path, folder.ids)
