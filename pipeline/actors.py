@@ -5,7 +5,7 @@ import socket
 from typing import TYPE_CHECKING, Any
 
 from .errors import JobError, SpecError
-from .lookout import flush_prints, memory_kills, print_to
+from .lookout import Sight, flush_prints, look, memory_kills, print_to
 from .shipping import versions
 
 if TYPE_CHECKING:
@@ -96,8 +96,9 @@ class ScoringActor:
         from .reading import rows_of
 
         assert self._scorer
+        streamed = rows_of(task.pieces[0], first_row, chunk) if chunk is not None and task.pieces else None
         try:
-            staged = self._scorer.run(task, None if chunk is None else rows_of(task.pieces[0], first_row, chunk))
+            staged = self._scorer.run(task, streamed)
         except Exception:
             self._count(shards_failed=1)
             raise
@@ -123,6 +124,11 @@ class StreamingActor:
         """Two results: the driver fetches the first, and only passes on the second."""
         span, batches = self._streamer.read(piece)
         return (span, sum(map(len, batches))), batches
+
+
+class LookoutActor:
+    def look(self, file: str, offset: int, pid: int | None) -> Sight:
+        return look(file, offset, pid)
 
 
 def _counters(job: str) -> dict[str, Any]:

@@ -14,7 +14,9 @@ from typing import NamedTuple
 from .shortage import LAST_WORDS
 
 MAX_PRINTED_BYTES = 1 << 20  # in one look
-_RAYS_OWN = re.compile(r"^(:(job_id|task_name|actor_name):|\[\d{4}-[\d :,-]+ [IWE] \d+ \d+\] \w+\.(cc|h):).*\n?", re.M)
+_RAYS_OWN = re.compile(
+    r"^(:(job_id|task_name|actor_name):|\[\d{4}-[\d :,-]+ [IWE] \d+ \d+\] \w+\.(cc|h):(?!.*Unhandled)).*\n?", re.M
+)
 
 
 class Sight(NamedTuple):

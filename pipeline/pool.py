@@ -16,7 +16,7 @@ import ray
 from ray import cloudpickle, exceptions
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from .actors import ScoringActor, StreamingActor
+from .actors import LookoutActor, ScoringActor, StreamingActor
 from .backlog import Chunk
 from .bindings.choosing import Stakes
 from .bindings.precision import Choices
@@ -37,6 +37,7 @@ from .worker import Assignment
 LOADING_PATIENCE = 9  # times run.hang_seconds, before a worker that is loading is overdue
 RELAY_SECONDS = 0.5
 LOOK_PATIENCE_SECONDS = 30.0  # the first look on a node starts a process there
+LAST_LOOK_SECONDS = 10.0
 ANSWER_SECONDS = 3.0
 REPORTED_SECONDS = 1.0  # after which the head knows that a worker has taken its CPU
 KILLED_BY_RAY = "running low on memory"
@@ -154,13 +155,15 @@ class RayPool:
         self._shared: dict[Any, asyncio.Task] = {}
         self._alive: set[RayWorker] = set()
         self._lanes: dict[int, RayWorker] = {}
-        self._look: Any = ray.remote(num_cpus=0, max_retries=0)(look)
+        self._lookout_actor: Any = ray.remote(num_cpus=0)(LookoutActor)
+        self._posts: dict[str, RayWorker] = {}
         self._lookouts: dict[str, Lookout] = {}
         self._show, self._has_said_full = show, False
-        has_users_code = any(isinstance(step, PythonOptions) or step.plugins for step in options.steps)
+        self._relays: list[asyncio.Task] = []
+        self._ended = asyncio.Event()
+        self._has_users_code = any(isinstance(step, PythonOptions) or step.plugins for step in options.steps)
         if use_gpus and not self._capacity():
             raise SpecError("device: cuda needs a GPU, and Ray sees none. Use a machine that has one, or device: cpu.")
-        self._relay = asyncio.create_task(self._keep_relaying()) if has_users_code else None
 
     def size(self) -> int:
         """An actor with no room stays pending, which makes an autoscaler add a node. So that takes `run.workers`."""
@@ -222,12 +225,13 @@ class RayPool:
         return Chunk(span, rows, batches)
 
     async def aclose(self) -> None:
-        for task in filter(None, [*self._shared.values(), self._relay]):
-            task.cancel()
+        self._ended.set()
         try:
-            if self._relay and (self._connection.is_alive or self._connection.is_embedded):
-                await self._relay_prints()
+            if self._relays and (self._connection.is_alive or self._connection.is_embedded):
+                await asyncio.wait(self._relays, timeout=LAST_LOOK_SECONDS)
         finally:
+            for task in [*self._shared.values(), *self._relays]:
+                task.cancel()
             for worker in list(self._alive):
                 worker.kill()
 
@@ -243,31 +247,37 @@ class RayPool:
             if census.asked_at > asked_at:
                 raise WorkerLostError("the worker's node was lost")
             await asyncio.sleep(CENSUS_SECONDS / 10)
-        logs = Path(census.nodes[node]["RayletSocketName"]).parent.with_name("logs")
-        lookout = Lookout(
-            str(logs / f"batchinfer-{secrets.token_hex(8)}.txt"),
-            partial(self._look_on, node),
-            self._show if self._relay else lambda text: None,
-        )
-        return self._lookouts.setdefault(node, lookout)
+        if node not in self._lookouts:
+            logs = Path(census.nodes[node]["RayletSocketName"]).parent.with_name("logs")
+            file = str(logs / f"batchinfer-{secrets.token_hex(8)}.txt")
+            show = self._show if self._has_users_code else lambda text: None
+            self._lookouts[node] = Lookout(file, partial(self._look_on, node), show)
+            self._relays += [asyncio.create_task(self._relay(node))] if self._has_users_code else []
+        return self._lookouts[node]
 
     async def _look_on(self, node: str, *arguments: Any) -> Sight:
         if self._connection.is_embedded:
             return await asyncio.to_thread(look, *arguments)
-        there = self._look.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False))
+        if node not in self._posts:
+            there = NodeAffinitySchedulingStrategy(node, soft=False)
+            actor = self._lookout_actor.options(scheduling_strategy=there).remote()
+            self._posts[node] = RayWorker(actor, self._connection, self._alive)
         try:
-            return await asyncio.wait_for(there.remote(*arguments), LOOK_PATIENCE_SECONDS)
+            return await asyncio.wait_for(self._posts[node].actor.look.remote(*arguments), LOOK_PATIENCE_SECONDS)
         except (TimeoutError, exceptions.RayError) as error:
+            self._posts.pop(node).kill()
             raise WorkerLostError(f"the worker's node is out of reach ({type(error).__name__})") from error
 
-    async def _keep_relaying(self) -> None:
-        while True:
-            await asyncio.sleep(RELAY_SECONDS)
-            await self._relay_prints()
-
-    async def _relay_prints(self) -> None:
-        looks = [lookout.look() for node, lookout in self._lookouts.items() if node in self._connection.census.nodes]
-        await asyncio.gather(*looks, return_exceptions=True)
+    async def _relay(self, node: str) -> None:
+        """Once more when the job ends."""
+        while node in self._connection.census.nodes:
+            is_last = self._ended.is_set()
+            with suppress(WorkerLostError):
+                await self._lookouts[node].look()
+            if is_last:
+                return
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._ended.wait(), RELAY_SECONDS)
 
     def _capacity(self) -> int:
         return int(sum(node["Resources"].get(self._resource, 0) for node in self._connection.census.nodes.values()))

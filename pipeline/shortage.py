@@ -13,7 +13,7 @@ _IN_RUNTIME_ERROR = re.compile(
     rf"|Error in execution: .*({_IN_ONNX_RUNTIME})"
 )
 LAST_WORDS = re.compile(
-    r"^(\s+what\(\): +std::bad_alloc|libc\+\+abi: .*std::bad_alloc|memory allocation of \d+ bytes failed"
+    r"^((\s+what\(\):|libc\+\+abi:|\[.* Unhandled exception:) .*std::bad_alloc|memory allocation of \d+ bytes failed"
     r"|OpenBLAS.*Memory allocation|LLVM ERROR: out of memory|cannot allocate memory for thread-local data)",
     re.MULTILINE,
 )

@@ -6,6 +6,7 @@ import socket
 import sys
 import time
 import traceback
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -82,6 +83,7 @@ class ShardScorer:
         try:
             rows = ShardRows(self._assignment.reader, task.pieces, streamed)
             span = self._score_rows(task, rows, draft)
+            draft.count_blank(rows.blank_rows(draft.rows))
             return draft.stage(span, CALL_OVERHEADS * self._least_call_seconds)
         except BaseException:
             draft.discard()
@@ -201,6 +203,9 @@ class _Draft:
         if len(scored.table):
             with self.timing("write"):
                 self._written.write(scored.table)
+
+    def count_blank(self, rows: int) -> None:
+        self._findings += Findings(+Counter({("", "blank"): rows}))
 
     def reject_for(self, row: pa.RecordBatch, error: BaseException) -> None:
         hidden = unkept_values(row, self._assignment.kept)

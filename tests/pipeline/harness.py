@@ -134,8 +134,9 @@ class LocalWorker:
     async def run(self, task, chunk):
         self._pool.tasks.append(task)
         await self._pool.before(task)
+        streamed = rows_of(task.pieces[0], chunk.span.start.row, chunk.batches) if chunk and task.pieces else None
         try:
-            staged = self._scorer.run(task, chunk and rows_of(task.pieces[0], chunk.span.start.row, chunk.batches))
+            staged = self._scorer.run(task, streamed)
         except steps.Death:
             self._is_dead = True
         await self._pool.after(task)

@@ -88,7 +88,8 @@ def test_a_node_tells_of_prints_and_of_work_and_no_more_is_asked_of_it_than_is_f
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(backlog.Backlog, "useful_workers", lambda self: 10)
             submit(job(tmp_path, thinks_aloud, seconds=4, run={"hang_seconds": 1}))
-        assert len(set(ray._private.state.actors()) - actors_before) == 1
+        ours = [each for key, each in ray._private.state.actors().items() if key not in actors_before]
+        assert sorted(each["ActorClassName"] for each in ours) == ["LookoutActor", "ScoringActor"]
     finally:
         ray.shutdown()
         cluster.remove_node(node)

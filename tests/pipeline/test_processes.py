@@ -194,7 +194,8 @@ from batchinfer.pipeline import embedded
 
 def step(batch):
     assert Path.home() == home
-    (server,) = (each for each in psutil.Process(driver).children() if each.name() == "gcs_server")
+    servers = (each for each in psutil.Process(driver).children() if each.name() == "gcs_server")
+    (server,) = (each for each in servers if each.status() != psutil.STATUS_ZOMBIE)
     assert server.environ()["RAY_AUTH_MODE"] == "token"
     assert Path(server.environ()["HOME"], "ray_bootstrap_config.yaml").read_text() == "{}"
     assert server.environ()["HOME"] != str(home)
