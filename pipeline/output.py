@@ -166,7 +166,8 @@ def move(source: Location, target: Location, *, is_new: bool = False) -> None:
         with source.in_store() as (store, key):
             store.copy(key, target.path.partition("/")[2], overwrite=not is_new)
     except FileExistsError:
-        if digest_ends(source) != digest_ends(target):  # else it was this very request, sent again
+        ours, theirs = (digest_ends(file, file.info().size or 0) for file in (source, target))
+        if ours != theirs:  # else it was this very request, sent again
             raise FileExistsError(f"Another submit has written {target}.") from None
     delete(source)
 

@@ -1,11 +1,12 @@
 """Everything that can be checked without Ray and without scoring a row."""
 
 from dataclasses import dataclass
+from itertools import dropwhile
 
 from .bindings import BoundRecipe, Recipe
 from .errors import SpecError
 from .lock import holding
-from .options import JobOptions
+from .options import JobOptions, ModelOptions
 from .output import Output
 from .plan import read_discarded, save_discarded
 from .resume import check_folder
@@ -30,7 +31,10 @@ def preflight(options: JobOptions) -> Preflight:
     if named := next((file for file in dataset.files if str(file.location).startswith(inside)), None):
         raise SpecError(f"The input {named.location} lies in this job's own output. Choose another output.path.")
     bound = recipe.bind(dataset.schema)
-    reader = dataset.reader(bound.columns, bound.numbers, bound.required, keeps_all=options.output.keep is None)
+    from_python = dropwhile(lambda step: isinstance(step, ModelOptions), options.steps)
+    late = any(isinstance(step, ModelOptions) and not (step.text or step.image) for step in from_python)
+    keeps_all = options.output.keep is None
+    reader = dataset.reader(bound.columns, bound.numbers, bound.required, keeps_all, kept=bound.kept, parses_late=late)
     return Preflight(dataset, bound, reader, output)
 
 

@@ -103,7 +103,7 @@ def _has_moved(namesakes: list[tuple[Stamp, Stamp, InputFile]]) -> bool:
 def _samples(files: list[InputFile]) -> list[str]:
     def sample(file: InputFile) -> str:
         try:
-            return digest_ends(file.location)
+            return digest_ends(file.location, file.size)
         except OSError as error:
             if is_passing(error):
                 raise

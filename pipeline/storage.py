@@ -177,12 +177,18 @@ def _opened(location: Location) -> Iterator[tuple[int, Iterable[bytes]]]:
         yield info.st_size, map(file.read, [info.st_size])
 
 
-def digest_ends(location: Location) -> str:
+def digest_ends(location: Location, size: int) -> str:
     """Of a file's first and last bytes, which hold a table's header and footer."""
-    with location.fs.open_input_file(location.path) as file:
-        size = file.size()
-        length = min(size, END_BYTES)
-        return hashlib.sha256(file.read_at(length, 0) + file.read_at(length, size - length)).hexdigest()[:32]
+    length = min(size, END_BYTES)
+    if not size:
+        ends = []
+    elif location.is_local:
+        with Path(location.path).open("rb") as file:
+            ends = [os.pread(file.fileno(), length, start) for start in (0, size - length)]
+    else:
+        with location.in_store() as (store, key):
+            ends = [bytes(store.get_range(key, start=start, length=length)) for start in (0, size - length)]
+    return hashlib.sha256(b"".join(ends)).hexdigest()[:32]
 
 
 def fetch(uri: str) -> Path:
