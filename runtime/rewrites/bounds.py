@@ -15,6 +15,10 @@ from .fuse import is_per_column, normalization_of, per_column
 
 SHRINKING = ("Gelu", "HardSwish", "Relu", "Swish")
 """|f(x)| <= |x|"""
+_QUANTIZED_PRODUCT = Op(
+    "Mul", Op("Sub", Op("MatMul", "steps", "weight"), "shift"), Op("Mul", Op("DynamicRange", "x"), "scales")
+)
+"""As `lower_dynamic_quantization` writes it."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,16 @@ class Ellipsoid:
         """Each feature's usual size. None can be more than sqrt(len(u)) times that."""
         axes = np.atleast_2d(self.axes)
         return np.abs(self.centre) + np.sqrt(np.einsum("dw,dw->w", axes, axes))
+
+    def times(self, weight: np.ndarray) -> "Ellipsoid | None":
+        fits = self.axes.ndim == 1 and weight.ndim == 2
+        return Ellipsoid(self.centre @ weight, self.axes[:, None] * weight) if fits else None
+
+    def quantized(self) -> "Ellipsoid":
+        """Each feature moves by up to a 255th of the range. (a + b)^2 <= (1 + t) a^2 + (1 + 1 / t) b^2 for any t."""
+        step = (math.sqrt(2 * len(self.axes)) * np.abs(self.axes).max() + 2 * np.abs(self.centre).max()) / 255
+        t = step / np.abs(self.axes).mean()
+        return Ellipsoid(self.centre, np.sqrt((1 + t) * self.axes**2 + (1 + 1 / t) * step**2))
 
     def longest(self, columns: slice) -> float:
         """The greatest L2 norm that these features can have."""
@@ -48,15 +62,16 @@ def _ellipsoid(value: Value) -> Ellipsoid | None:
     if node.op == "LayerNormalization" and (normalization := normalization_of(node)):
         epsilon, (gain, shift) = normalization
         return Ellipsoid(shift, gain) if epsilon >= 0 else None
+    for names, _ in _QUANTIZED_PRODUCT.matches(node.output, {}):
+        inner, weight, scales = _ellipsoid(names["x"]), names["weight"].constant, names["scales"].constant
+        return None if not inner or weight is None or scales is None else inner.quantized().times(weight * scales)
     x, operand = node.input(0), node.input(1)
     if node.op in ("Add", "Mul") and operand.varies:
         x, operand = operand, x
     if operand.constant is None or node.op not in ("Add", "Dense", "MatMul", "Mul") or not (inner := _ellipsoid(x)):
         return None
     if node.op in ("Dense", "MatMul"):
-        weight = operand.constant
-        fits = inner.axes.ndim == 1 and weight.ndim == 2
-        return Ellipsoid(inner.centre @ weight, inner.axes[:, None] * weight) if fits else None
+        return inner.times(operand.constant)
     if not is_per_column(operand) or x.shape != node.output.shape:
         return None
     c = per_column(operand, len(inner.centre))

@@ -4,11 +4,11 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from ..builder import GraphBuilder
-from ..errors import ModelError
 from ..graph import Graph, Node, Value
 from ..inference import infer
 from ..operators.composite import DEFINITIONS
 from ..operators.define import operator_of
+from .driver import blaming
 
 
 def expand_composites(graph: Graph, leaving: Collection[str] = ()) -> None:
@@ -32,10 +32,8 @@ def _expand(graph: Graph, node: Node, definition: Callable[..., Any]) -> None:
             value.producer.name = node.name
         return value
 
-    try:
+    with blaming(definition, node):
         made = definition(op, *node.inputs, **node.attributes)
-    except ModelError as error:
-        raise ModelError(f"In {node}: {error}") from error
     results = made if isinstance(made, list) else [made]
     for old, new in zip(node.outputs, results, strict=False):
         graph.replace(old, new)

@@ -98,10 +98,11 @@ def test_or_gives_each_row_what_it_would_get_alone(target):
         assert_close({"y": result[None]}, run_onnxruntime(DYNAMIC, {"x": row[None]}))
 
 
-def test_a_quantized_encoder_is_packed_and_each_text_is_scaled_alone(tmp_path):
+@pytest.mark.parametrize("spelling", ["divided", "minus-10000"])
+def test_a_quantized_encoder_is_packed_and_each_text_is_scaled_alone(tmp_path, spelling):
     from onnxruntime.quantization import quantize_dynamic
 
-    model = encoder(head="mean")
+    model = encoder(spelling, "mean", normalized=True)
     model.graph.output[0].CopyFrom(onnx.helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, ["n", 24]))
     quantize_dynamic(model, tmp_path / "small.onnx", op_types_to_quantize=["MatMul"])
     graph, inputs = load_graph(tmp_path / "small.onnx"), batch(30, 4, 17)
