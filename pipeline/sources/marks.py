@@ -38,8 +38,8 @@ STOPS = {"assumed": r"[+-]?(?:\d*|\d{1,3}(?:[. ]\d{3})+),(?:\d\d?|\d{4,})|[+-]?0
 """The values that stop a job."""
 
 
-def proven_marks(cells: Iterable[str]) -> set[Literal[".", ","]]:
+def proven_marks(cells: Iterable[str]) -> set[str]:
     """Each mark under which some cell is a number, though it is none under the other."""
     text = "\n".join(cells)
-    pairs = ((".", ","), (",", "."))
+    pairs = (".,", ",.") if "," in text or re.search(r"\.\d{3}\.", text) else (".,",)
     return {mark for mark, other in pairs if re.search(rf"(?m)^(?!{NUMBER[other]}$){NUMBER[mark]}$", text)}

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
+import numpy as np
 import pyarrow as pa
 
 from ..errors import SpecError
@@ -124,7 +125,7 @@ class _BlankAllowance:
 
 
 def count_lines(block: bytes) -> int:
-    return block.count(b"\n", 0, -1) + 1
+    return int(np.count_nonzero(np.frombuffer(block, np.uint8)[:-1] == ord("\n"))) + 1  # far faster than bytes.count
 
 
 def read_block(stream: io.BufferedReader, size: int) -> bytes:

@@ -17,7 +17,7 @@ from ..format import Hints, is_pattern, loose_name
 from ..marks import EITHER, NUMBER, STOPS, Mark, proven_marks
 from ..text import Head
 from ..types import is_number
-from .csv_quotes import allows_backslash_escapes, has_backslash_escapes
+from .csv_quotes import has_backslash_escapes, has_doubled_quotes
 
 DELIMITERS = ",\t;|"
 SAMPLE_ROWS = 100
@@ -92,7 +92,7 @@ def find_layout(head: Head, options: InputOptions, hints: Hints) -> CsvLayout:
     text = head.data if head.share == 1 else head.data + b'"'  # it may end inside a field
     if escape is None and has_backslash_escapes(text, sample.delimiter):
         return find_layout(head, options.model_copy(update={"escape": "backslash"}), hints)
-    if escape is None and not allows_backslash_escapes(text, sample.delimiter):
+    if escape is None and has_doubled_quotes(text, sample.delimiter):
         escape = "doubled"
     first_line = sample.end_lines[header] if header >= 0 else 0
     cells = options.names or (sample.rows[header] if header >= 0 else [])

@@ -10,6 +10,8 @@ ADVICE = (
     "If a backslash escapes them, set input.escape to backslash."
 )
 
+MAX_LINES_WITH_QUOTES = 500_000  # in one row
+
 DOUBLED = rb'"(?:[^"]++|"")*+"'
 BACKSLASHED = rb'"(?:[^"\\]++|\\[\s\S])*+"'
 ESCAPED_FIELD = re.compile(BACKSLASHED + b"?")
@@ -17,14 +19,16 @@ ESCAPED_FIELD = re.compile(BACKSLASHED + b"?")
 
 def has_backslash_escapes(rows: bytes, delimiter: str) -> bool:
     """Whether some row is well formed only if `\\"` is a quote, as Spark writes it. `"C:\\"` is no such row."""
-    if b'\\"' not in rows:
+    if b"\\" not in rows or b'\\"' not in rows:  # one byte is found many times faster
         return False
     others = rb"(?:%b|(?!%b)[^\n]*+\n?)*+" % (_row(DOUBLED, delimiter), _row(BACKSLASHED, delimiter))
     return not re.fullmatch(others, rows)
 
 
-def allows_backslash_escapes(rows: bytes, delimiter: str) -> bool:
-    return b'"' not in rows or bool(re.fullmatch(rb'(?:%b)*+(?:[^"]*+"[^"]*+)?' % _row(BACKSLASHED, delimiter), rows))
+def has_doubled_quotes(rows: bytes, delimiter: str) -> bool:
+    """Whether some row, of those before an unfinished one, could not have been written with backslashes."""
+    could_differ = b'\\"' in rows or b'""' in rows
+    return could_differ and not re.fullmatch(rb'(?:%b)*+(?:[^"]*+"[^"]*+)?' % _row(BACKSLASHED, delimiter), rows)
 
 
 def _row(quoted_field: bytes, delimiter: str) -> bytes:
@@ -56,7 +60,7 @@ class Quotes:
         while inside:
             line = stream.read(len(stream.peek(1).partition(b'"')[0])) + read_line(stream)
             extra_bytes += len(line)
-            if not line or extra_bytes > MAX_ROW_BYTES:
+            if not line or extra_bytes > MAX_ROW_BYTES or len(pieces) > MAX_LINES_WITH_QUOTES:
                 self.check(b"".join(pieces))
                 raise ValueError(f"a quote is never closed. {ADVICE}")
             pieces.append(self._plain(b'"' + line)[1:])

@@ -63,9 +63,10 @@ def test_endless_nothing_is_refused_by_a_limit(tmp_path, name, start, filler):
         read(endless(tmp_path / name, start, filler), wanted, [])
 
 
-def test_endless_blank_lines_in_a_quote_are_refused(tmp_path):
+@pytest.mark.parametrize("filler", [b"\n", b'""\n'])
+def test_endless_blank_lines_in_a_quote_are_refused(tmp_path, filler):
     with pytest.raises(UnreadableFileError, match="not closed"):
-        read(endless(tmp_path / "a.csv.zst", b'id,t\na,"', b"\n"), {"t": None})
+        read(endless(tmp_path / "a.csv.zst", b'id,t\na,"', filler), {"t": None})
 
 
 def test_a_whole_sheet_of_blank_rows_is_within_the_limit(tmp_path):

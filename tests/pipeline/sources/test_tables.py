@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from functools import partial
 
 import pyarrow as pa
 import pytest
@@ -9,6 +10,7 @@ import pytest
 from batchinfer.pipeline.errors import SpecError
 from batchinfer.pipeline.storage import Location
 
+from ..s3 import put
 from .helpers import dataset, read, write
 
 ROWS = pa.table({"n": [1, 2, 3], "day": ["mon", "mon", "tue"]})
@@ -74,6 +76,25 @@ def test_folders_named_data_and_metadata_make_no_table(tmp_path, placed):
     write(tmp_path / "metadata" / "a.parquet.metadata.json", "{}")
     root = placed()
     assert read(root / "data").num_rows == read(root, format="parquet").num_rows == 3
+
+
+def test_a_store_is_asked_about_the_folders_above_the_input_only_and_may_refuse(tmp_path, s3_bucket, s3_proxy):
+    content, asked = write(tmp_path / "a.parquet", ROWS).read_bytes(), []
+    for day in range(10):
+        put(f"{s3_bucket}/team/in/day={day}/a.parquet", content)
+
+    def deny_markers(request, answer):
+        if any(name in request.path for name in ("_delta_log", ".hoodie", "metadata")):
+            asked.append(request.path)
+            return answer
+        return None
+
+    s3_proxy.fault = partial(deny_markers, answer=(403, "AccessDenied"))
+    assert len(dataset(f"{s3_bucket}/team/in").files) == 10
+    assert len(asked) == 3 * 2
+    s3_proxy.fault = partial(deny_markers, answer=(400, "ExpiredToken"))
+    with pytest.raises(SpecError, match="Cannot tell whether"):
+        dataset(f"{s3_bucket}/team/in")
 
 
 def test_saved_hugging_face_splits_are_read_without_their_leftovers(tmp_path, placed):
