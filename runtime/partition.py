@@ -7,7 +7,7 @@ from .graph import ABSENT, Graph, Node, Value
 from .jit.target import Target
 from .kernel import DELEGATE, scores
 from .kernels.delegate import loads
-from .operators.define import OURS, operator_of
+from .operators.define import OURS
 from .rewrites.lower import lowered_nodes
 
 WORTH_A_HAND_OVER = ("Attention", "Conv", "Forest", "Gemm", "MatMul")
@@ -21,7 +21,7 @@ def delegate_runs(graph: Graph, target: Target, device: str, *, everything: bool
     chosen = possible if everything else _worth_delegating(graph, possible, target)
     if not chosen:
         return
-    possible -= _refused(possible)
+    possible -= _refused(possible, target)
     chosen &= possible
     if device == "cpu":
         avoid_saturation(graph, chosen, target)
@@ -42,14 +42,16 @@ def _worth_delegating(graph: Graph, possible: set[Node], target: Target) -> set[
     return possible if chosen and not any(map(_repays_hand_overs, set(nodes) - chosen)) else chosen
 
 
-def _refused(nodes: set[Node]) -> set[Node]:
-    """Those that have a reference, and that ONNX Runtime will not load. One of each kind is tried, with no weights."""
+def _refused(nodes: set[Node], target: Target) -> set[Node]:
+    """Those that we can run, and that ONNX Runtime will not load. One of each kind is tried, with no weights."""
     from .formats.onnx_export import export_alone
 
     kinds = defaultdict(list)
-    for node in filter(operator_of, nodes):
+    for node in (node for node in nodes if scores(node, target)):
         texts = [(name, given if isinstance(given, str) else None) for name, given in node.attributes.items()]
-        kinds[node.op, node.opset, *texts, *(str(x.dtype) for x in (*node.inputs, *node.outputs))].append(node)
+        kinds[node.domain, node.op, node.opset, *texts, *(str(x.dtype) for x in (*node.inputs, *node.outputs))].append(
+            node
+        )
     return {node for alike in kinds.values() if not loads(export_alone(alike[0])) for node in alike}
 
 

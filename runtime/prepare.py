@@ -120,7 +120,7 @@ def _offers(node: Node, target: Target, tuned: bool) -> dict[type[Kernel], int]:
     if not offers:
         inputs = ", ".join(str(value) for value in node.inputs if value is not ABSENT)
         raise ModelError(f"No kernel takes {node} at opset {node.opset} with inputs ({inputs}).")
-    plain = {kernel: score for kernel, score in offers.items() if issubclass(kernel, Reference)}
+    plain = {kernel: offers[kernel] for kernel in offers if Reference in kernel.__mro__}
     return offers if tuned else plain or offers
 
 

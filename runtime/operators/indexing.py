@@ -37,7 +37,9 @@ def _parts(size: Size, split: Any, outputs: int) -> list[Any]:
         each = (
             size // outputs if isinstance(size, Dim) and size.factor % outputs == 0 else (size + outputs - 1) // outputs
         )
-        return [each] * (outputs - 1) + [size - each * (outputs - 1)]
+        if isinstance(last := size - each * (outputs - 1), int) and last < 0:
+            raise ValueError(f"a size of {size} does not split into {outputs} parts")
+        return [each] * (outputs - 1) + [last]
     parts = contents(split)
     if len(parts) != outputs or differ(sum(parts), size):
         raise ValueError(f"{parts} does not split a size of {size} into {outputs} parts")

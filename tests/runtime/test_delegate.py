@@ -4,7 +4,19 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from batchinfer.runtime import Engine, GraphBuilder, ModelError, Target, load_graph, prepare, stages
+from batchinfer.runtime import (
+    TUNED,
+    Engine,
+    GraphBuilder,
+    Kernel,
+    ModelError,
+    Target,
+    load_graph,
+    prepare,
+    register,
+    stages,
+    unregister,
+)
 
 from .helpers import assert_close, floats, model_from, ops_of, run_onnxruntime
 
@@ -79,6 +91,21 @@ def test_a_reference_runs_what_onnx_runtime_has_no_kernel_for(optimize):
     text = "g (int16[n] x) => (float[n] y) { s = Neg(x) m = PRelu(s, x) f = Cast<to = 1>(m) y = Atan(f) }"
     engine, x = Engine(prepare(load_graph(model_from(text)), optimize=optimize)), np.int16([3, -2])
     assert_close(engine.run({"x": x}), {"y": np.arctan(np.float32([-9, 2]))})
+
+
+def test_the_plain_path_keeps_a_users_kernel_for_an_operator_that_nothing_else_runs():
+    @register("Twice")
+    class Twice(Kernel):
+        score = classmethod(lambda *_: TUNED)
+
+        def run(self, call):
+            call.outputs = [2 * call.inputs[0]]
+
+    try:
+        engine = Engine(prepare(load_graph(graph("a = Atan(x) y = Twice(a)")), optimize=False))
+    finally:
+        unregister(Twice)
+    assert_close(engine.run(X), {"y": 2 * np.arctan(X["x"])})
 
 
 def test_the_plain_path_has_no_machine_code():
