@@ -20,7 +20,7 @@ kept_or_not = pytest.mark.parametrize("keep", [None, ["id"]], ids=["kept", "only
 
 
 def save(path, cities, type=None):
-    table = pa.table({"id": list(map(str, range(len(cities)))), "city": pa.array(cities, type)})
+    table = pa.table({"id": list(map(str, range(len(cities)))), "city": pa.array(cities, pa.string()).cast(type)})
     if path.suffix == ".parquet":
         return write(path, table, row_group_size=3)
     if path.suffix == ".jsonl":

@@ -1,0 +1,41 @@
+"""What a whole job makes of a text file's blank rows, decimal mark and bad values."""
+
+import pytest
+
+from batchinfer.pipeline.options import JobOptions
+
+from .harness import LocalPool, job, parts, rejected_rows, rows, submit, write_model
+from .sources.helpers import write
+
+
+def unchanged(batch):
+    return batch
+
+
+def test_blank_rows_are_counted_in_the_findings(tmp_path, monkeypatch):
+    LocalPool(monkeypatch)
+    write(tmp_path / "in" / "a.csv", "id,note\n\n1,a\n,\n2,b\n\n")
+    write(tmp_path / "in" / "b.csv", "id,note\n3,c\n  \n")
+    result = submit(job(tmp_path))
+    assert (result.rows_written, result.findings) == (3, ["the input: 4 rows skipped for being blank"])
+
+
+def chain(folder, *steps, keep=None):
+    places = {"input": {"path": str(folder / "in")}, "output": {"path": str(folder / "out"), "keep": keep}}
+    return JobOptions(**places, steps=steps, run={"max_rejected": 1}, folder=str(folder))
+
+
+def test_each_files_decimal_mark_holds_behind_a_python_step(tmp_path, monkeypatch):
+    LocalPool(monkeypatch)
+    write(tmp_path / "in" / "a.csv", "id;note\n7.250;a\n0,125;b\n")
+    write(tmp_path / "in" / "b.csv", "id,note\n7.250,a\n0.5,b\n")
+    submit(chain(tmp_path, {"python": unchanged}, write_model(tmp_path / "m.onnx")))
+    assert [row["score"] for row in rows(parts(tmp_path))] == [14500, 0.25, 14.5, 1]
+
+
+@pytest.mark.parametrize(("keep", "shown"), [(["note", "id"], "'secret'"), (["note"], "the value")])
+def test_a_reason_quotes_a_value_only_if_it_is_kept(tmp_path, monkeypatch, keep, shown):
+    LocalPool(monkeypatch)
+    write(tmp_path / "in" / "a.csv", "id,note\n1,a\nsecret,b\n")
+    submit(chain(tmp_path, write_model(tmp_path / "m.onnx"), {"python": unchanged}, keep=keep))
+    assert [row["_error"] for row in rejected_rows(tmp_path)] == [f"column 'id': {shown} does not fit float"]
