@@ -48,7 +48,7 @@ def _off_the_loop(call: Callable[..., Any], *arguments: Any) -> Awaitable[Any]:
     return asyncio.wrap_future(RAY_THREAD.submit(call, *arguments))
 
 
-def _modules_in(value: Any) -> set[str]:
+def modules_in(value: Any) -> set[str]:
     """Those that unpickling it would import."""
     modules = set()
 
@@ -237,7 +237,7 @@ class RayPool:
 
     async def _share(self, target: Any) -> list[Any]:
         recipe, folder = await self._prepare(target), self._options.folder
-        code = await asyncio.to_thread(lambda: UserCode.of(folder, *needed_modules(_modules_in(recipe), folder)))
+        code = await asyncio.to_thread(lambda: UserCode.of(folder, *needed_modules(modules_in(recipe), folder)))
         return [await _off_the_loop(ray.put, each) for each in (code, recipe)]
 
     async def _lookout_on(self, node: str) -> Lookout:

@@ -12,10 +12,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from batchinfer.pipeline import backlog, scheduler, sink
+from batchinfer.pipeline import backlog, lock, scheduler
 from batchinfer.pipeline import parts as parts_module
 from batchinfer.pipeline.errors import JobError
-from batchinfer.pipeline.scheduler import WorkerLostError
+from batchinfer.pipeline.patience import WorkerLostError
 from batchinfer.pipeline.status import read_status
 
 from . import steps
@@ -90,6 +90,44 @@ def test_rejected_rows_say_where_and_why(tmp_path):
     assert (read_status(result.output).state, read_status(result.output).exit_code) == ("failed", 3)
 
 
+class Leaky:
+    def __call__(self, batch):
+        for row in batch.to_pylist():
+            if row["id"] == 1:
+                try:
+                    return {}[row["card"]]
+                except KeyError:
+                    raise ValueError(f"{row['name']} has {row['note']!r:.40} and {row['nested']}") from int(row["note"])
+        return steps.double(batch)
+
+
+@pytest.mark.parametrize("step", [Leaky, lambda batch: {}[batch["card"][0].as_py()]], ids=["text", "number"])
+def test_no_column_that_is_not_kept_is_quoted_beside_the_output(tmp_path, step):
+    notes = ["fine", "a diagnosis,\nwhich goes on " * 20]
+    (tmp_path / "in").mkdir()
+    table = {"id": [0, 1], "name": ["Ann Kept"] * 2, "card": [5500123412340000, 4111111111111111], "note": notes}
+    pq.write_table(pa.table(table | {"nested": [[{"pin": "9876"}]] * 2}), tmp_path / "in" / "a.parquet")
+    options = job(tmp_path, step)
+    submit(options.model_copy(update={"output": options.output.model_copy(update={"keep": ["id", "name"]})}))
+    told = str(rejected_rows(tmp_path)) + "".join(
+        (tmp_path / "out.job" / f).read_text() for f in ("log", "status.json")
+    )
+    assert "KeyError: <card>" in told
+    assert not [secret for secret in ("41111111", "diagnosis", "goes on", "9876") if secret in told]
+
+
+def unreachable(batch):
+    raise ConnectionError("no answer")
+
+
+def test_the_place_of_an_error_that_rejects_no_row_is_shown_once(tmp_path, capsys):
+    write_files(tmp_path, [10])
+    with pytest.raises(JobError, match="no answer"):
+        submit(job(tmp_path, unreachable))
+    line = unreachable.__code__.co_firstlineno + 1
+    assert capsys.readouterr().err.count(f'test_bad_rows.py", line {line}, in unreachable') == 1
+
+
 def test_a_null_is_rejected_and_counted(tmp_path):
     write_ids(tmp_path / "in" / "a.parquet", [1, None, 3])
     result = submit(job(tmp_path, write_model(tmp_path / "model.onnx")))
@@ -156,7 +194,7 @@ def test_other_trouble_never_rejects_a_row(tmp_path, pool, error):
     assert_finished(tmp_path, ids)
 
 
-@pytest.mark.parametrize(("module", "name"), [(parts_module, "sync"), (sink, "move")], ids=["staging", "publishing"])
+@pytest.mark.parametrize(("module", "name"), [(parts_module, "sync"), (lock, "move")], ids=["staging", "publishing"])
 def test_a_full_disk_fails_the_job_and_it_resumes(tmp_path, monkeypatch, module, name):
     ids = write_files(tmp_path, [100] * 5)
     change, calls = getattr(module, name), count()

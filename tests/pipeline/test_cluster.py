@@ -10,7 +10,7 @@ import pytest
 import ray
 from ray.cluster_utils import Cluster
 
-from batchinfer.pipeline import backlog, pool, shipping
+from batchinfer.pipeline import backlog, pool, scheduler, shipping
 from batchinfer.pipeline.embedded import lean_settings
 from batchinfer.pipeline.errors import SpecError
 from batchinfer.pipeline.options import PythonOptions
@@ -44,7 +44,8 @@ def located(batch, folder):
     return steps.gated(batch, folder, after=0) | {"node": [ray.get_runtime_context().get_node_id()] * len(batch)}
 
 
-def test_actors_follow_nodes_that_join_and_leave(cluster, address, tmp_path):
+def test_actors_follow_nodes_that_join_and_leave(cluster, address, tmp_path, monkeypatch):
+    monkeypatch.setattr(scheduler, "STRAGGLER_SECONDS", 600)  # or one node may take over all the rows
     ids = write_files(tmp_path, [100] * 6)
 
     def waiting(actors):
@@ -143,7 +144,7 @@ def test_steps_and_kernels_reach_a_node_that_cannot_see_them(address, tmp_path, 
 
 def test_the_callers_ray_is_used_and_left_running_and_a_large_file_is_streamed(cluster, tmp_path, monkeypatch):
     ids = write_files(tmp_path, [30_000], ".csv")
-    monkeypatch.setattr(backlog, "MAX_SKIP_SECONDS", 0)
+    monkeypatch.setattr(backlog, "MAX_UNCUT_BYTES", 0)
     monkeypatch.setattr(backlog.Backlog, "_shard_rows", lambda self, workers: 5000)
     ray.init(cluster.address, log_to_driver=False)
     try:

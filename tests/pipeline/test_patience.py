@@ -1,0 +1,74 @@
+"""Which overdue workers are waited for, and what a lookout sees."""
+
+import asyncio
+import time
+
+import pytest
+
+from batchinfer.pipeline import lookout
+from batchinfer.pipeline.options import RunOptions
+from batchinfer.pipeline.patience import Patience, WorkerDiedError, WorkerLostError
+from batchinfer.pipeline.worker import ShardScorer
+
+from . import steps
+from .harness import LocalPool, job, submit, write_files
+
+
+class Overdue:
+    def __init__(self, cpu_share, waits=False):
+        self._cpu_share, self._waits = cpu_share, waits
+
+    async def cpu_seconds(self):
+        return self._cpu_share * time.monotonic()
+
+    async def waits_for_io(self):
+        return self._waits
+
+
+@pytest.mark.parametrize(
+    ("worker", "kind", "cause"),
+    [
+        pytest.param(Overdue(0), WorkerDiedError, "hung", id="stuck"),
+        pytest.param(Overdue(1), WorkerDiedError, "computed for over 0.1 s", id="spinning"),
+        pytest.param(Overdue(0, waits=True), WorkerLostError, "a disk or a store", id="stalled-store-blames-no-row"),
+    ],
+)
+def test_patience_runs_out(worker, kind, cause):
+    patience = Patience(RunOptions(hang_seconds=0.02, compute_seconds=0.1))
+    with pytest.raises(WorkerLostError, match=cause) as caught:
+        asyncio.run(patience.wait(asyncio.sleep(600), worker, 0))
+    assert type(caught.value) is kind and not patience.computing_seconds
+
+
+def test_a_busy_worker_outlasts_hang_seconds():
+    patience = Patience(RunOptions(hang_seconds=0.01))
+
+    async def work():
+        while patience.computing_seconds < 0.1:
+            await asyncio.sleep(0.01)
+        return "scored"
+
+    assert asyncio.run(patience.wait(work(), Overdue(0.5), 0)) == "scored"
+
+
+def test_a_worker_waits_for_io_only_outside_its_steps(tmp_path, monkeypatch):
+    pool, answers = LocalPool(monkeypatch, workers=1), set()
+
+    def ask(where):
+        answers.add((where, ShardScorer.waits_for_io(ShardScorer)))
+
+    async def before(task):
+        ask("outside")
+
+    pool.before = before
+    write_files(tmp_path, [1])
+    submit(job(tmp_path, lambda batch: ask("inside") or steps.double(batch)))
+    assert answers == {("outside", True), ("inside", False)}
+
+
+def test_of_a_flood_of_prints_the_start_and_the_end_are_seen(tmp_path, monkeypatch):
+    monkeypatch.setattr(lookout, "MAX_PRINTED_BYTES", 8)
+    file = tmp_path / "printed"
+    file.write_bytes(b"seen|ab\xffd" + b"x" * 1000 + b"wxyz")
+    assert lookout.look(str(file), 5, None)[:2] == ("ab\\xffd\n[1,000 bytes left out]\nwxyz", 1013)
+    assert lookout.look(str(file), 1007, None)[:2] == ("xxwxyz", 1013)
