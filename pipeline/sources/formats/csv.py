@@ -45,7 +45,7 @@ class Csv(TextFormat):
         files = [replace(file, layout=layout) for file, layout in zip(files, layouts, strict=True)]
         for file in files:
             cell, column = file.layout.doubt or ("", "")
-            if "," in cell or (cell and file.layout.decimal == "unknown"):
+            if (cell and file.layout.decimal == "unknown") or ("," in cell and file.layout.decimal == "assumed"):
                 raise DecimalMarkError(
                     f"{file.location} has {cell!r} in the column {column!r}, where the mark may be a decimal one or "
                     'stand between thousands. Set input.decimal to the decimal mark, "." or ",".'
@@ -54,7 +54,7 @@ class Csv(TextFormat):
 
     def corrections(self, files: Sequence[InputFile], request: Request) -> dict[str, str]:
         found = {}
-        if any(file.layout.has_numbers and file.layout.is_comma_late for file in files):
+        if any(file.layout.was_misread for file in files):
             found["decimal comma"] = "one that later rows or other files show now makes 2.155 read as 2155"
         if not self.options.escape and any(file.layout.escape == "backslash" for file in files):
             found["backslash escapes"] = 'in a quoted field, \\" is now read as a quote'
@@ -130,9 +130,8 @@ class Parser:
             return block.count(b"\n") + block.count(b"\r") - block.count(b"\r\n") + (block[-1:] not in b"\r\n")
         skipped = count()
         parse = {"ignore_empty_lines": False, "invalid_row_handler": lambda row: (next(skipped), "skip")[1]}
-        return self._arrow(block.decode(errors="replace").encode(), self._columns[:1], {}, **parse).num_rows + next(
-            skipped
-        )
+        batch = self._arrow(block.decode(errors="replace").encode(), self._columns[:1], {}, **parse)
+        return batch.num_rows + next(skipped)
 
     def _parse_untidy(self, block: bytes) -> Chunk:
         """Drop the empty rows, and give a malformed one its place, with nulls and an error."""

@@ -37,13 +37,20 @@ class CsvLayout:
     offset: int
     """Where the rows start, in bytes of UTF-8."""
     first_line: int
+    is_whole: bool
+    """Whether the first lines are all of the file."""
     has_numbers: bool
     """Whether the job is known to take any of its columns as numbers."""
     decimal: Mark
     doubt: tuple[str, str] | None = None
-    """A number that the mark in doubt could change, and its column."""
+    """A number that depends on the mark, and its column."""
     is_comma_late: bool = False
     """Whether the first rows alone would not show a decimal comma."""
+
+    @property
+    def was_misread(self) -> bool:
+        """Whether format 1, which went by the first rows, may have taken a thousands mark for a point."""
+        return self.has_numbers and self.is_comma_late and (self.doubt is not None or not self.is_whole)
 
 
 class Ambiguous(SpecError):
@@ -109,6 +116,7 @@ def find_layout(head: Head, options: InputOptions, hints: Hints) -> CsvLayout:
         names=names,
         offset=sum(map(len, lines[:first_line])),
         first_line=first_line + 1,
+        is_whole=head.share == 1,
         has_numbers=bool(numeric),
         decimal=options.decimal,
     )
@@ -255,7 +263,7 @@ def _with_decimal(layout: CsvLayout, sample: Sample, first_row: int, numeric: se
     if proven == {"."}:
         return replace(layout, decimal="." if has_commas or any("," in cell for cell in cells) else None)
     if proven == {","}:
-        return replace(layout, decimal=",", is_comma_late=not is_evident)
+        return replace(layout, decimal=",", is_comma_late=not is_evident, doubt=first_doubt(cells))
     is_open = proven or layout.delimiter == ";"  # which programs choose where the comma is taken
     return replace(layout, decimal="unknown" if is_open else "assumed", doubt=first_doubt(cells))
 
@@ -272,7 +280,7 @@ def reconcile_layouts(layouts: list[CsvLayout]) -> Iterator[CsvLayout]:
         if layout.escape is None and layout.delimiter in escaping:
             layout = replace(layout, escape="backslash")
         if layout.decimal in STOPS and len(shown) == 1:
-            layout = replace(layout, decimal=next(iter(shown)), is_comma_late="," in shown, doubt=None)
+            layout = replace(layout, decimal=next(iter(shown)), is_comma_late="," in shown)
         elif layout.decimal in STOPS and has_commas:
             layout = replace(layout, decimal="unknown")
         yield layout

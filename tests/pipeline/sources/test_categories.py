@@ -20,7 +20,9 @@ kept_or_not = pytest.mark.parametrize("keep", [None, ["id"]], ids=["kept", "only
 
 
 def save(path, cities, type=None):
-    table = pa.table({"id": list(map(str, range(len(cities)))), "city": pa.array(cities, pa.string()).cast(type)})
+    plain = pa.array(cities, pa.string())
+    column = (plain.dictionary_encode() if pa.types.is_dictionary(type) else plain).cast(type)
+    table = pa.table({"id": list(map(str, range(len(cities)))), "city": column})
     if path.suffix == ".parquet":
         return write(path, table, row_group_size=3)
     if path.suffix == ".jsonl":

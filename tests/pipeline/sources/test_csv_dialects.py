@@ -61,6 +61,12 @@ def test_three_decimals_are_decimals_where_nothing_suggests_a_comma(tmp_path, de
     assert parsed(read(write(tmp_path / "a.csv", column((2, "7.250"), delimiter=delimiter)), X), "x") == [7.25] * 2
 
 
+def test_a_late_comma_corrects_nothing_where_no_number_depends_on_it(tmp_path):
+    data = dataset(write(tmp_path / "a.csv", column((500, "7"), (1, "4,5"))), X)
+    data.reader([], X, X)
+    assert not data.corrections
+
+
 def test_a_file_takes_its_mark_from_those_with_its_delimiter(tmp_path):
     write(tmp_path / "a.csv", column((1, "7.250")))
     write(tmp_path / "b.csv", column((1, "0.5")))
