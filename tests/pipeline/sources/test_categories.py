@@ -20,8 +20,8 @@ kept_or_not = pytest.mark.parametrize("keep", [None, ["id"]], ids=["kept", "only
 
 
 def save(path, cities, type=None):
-    plain = pa.array(cities, pa.string())
-    column = (plain.dictionary_encode() if pa.types.is_dictionary(type) else plain).cast(type)
+    is_encoded = isinstance(type, pa.DictionaryType)
+    column = pa.array(cities, type.value_type).dictionary_encode().cast(type) if is_encoded else pa.array(cities, type)
     table = pa.table({"id": list(map(str, range(len(cities)))), "city": column})
     if path.suffix == ".parquet":
         return write(path, table, row_group_size=3)
