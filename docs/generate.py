@@ -7,12 +7,12 @@ from pathlib import Path
 import onnx.defs
 
 from batchinfer.jobs.schema import job_schema
-from batchinfer.runtime.kernel import _registered
-from batchinfer.runtime.kernels.reference import View
-from batchinfer.runtime.kernels.tuned import TunedKernel
+from batchinfer.runtime.backends.cpu.kernels.tuned import TunedKernel
+from batchinfer.runtime.backends.reference.kernels import View
+from batchinfer.runtime.compile.rewrites.lower import LOWER, MOVE_CHANNELS
+from batchinfer.runtime.execute.kernel import _registered
 from batchinfer.runtime.operators.composite import DEFINITIONS
 from batchinfer.runtime.operators.define import OPERATORS, OURS
-from batchinfer.runtime.rewrites.lower import LOWER, MOVE_CHANNELS
 
 INTRODUCTION = """\
 # Operators

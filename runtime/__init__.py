@@ -1,21 +1,21 @@
 """Tensors to tensors: import a model, rewrite it, pick kernels by score, plan memory, run."""
 
-from .builder import GraphBuilder
-from .describe import describe
-from .dims import Dim
+from .compile.prepare import load_graph, prepare
+from .compile.rewrites.dynamic_quantization import lower_dynamic_quantization
+from .editing.builder import GraphBuilder
 from .engine import Engine
 from .errors import ModelError, RunError
-from .graph import Graph, Node, Quantization, Value
-from .jit.target import Target
-from .kernel import CAN_DO, DELEGATE, GLUE, TUNED, Call, Kernel, register, unregister
+from .execute.kernel import CAN_DO, DELEGATE, GLUE, TUNED, Call, Kernel, register, unregister
+from .execute.program import PRECISIONS, PreparedModel
+from .execute.target import Target
+from .inspect.describe import describe
+from .inspect.neighbours import mixes_rows
+from .inspect.profiling import count_operations, make_up_inputs, profile
+from .inspect.traced_batch import fix_traced_batch
+from .inspect.verify import verify
+from .ir.dims import Dim
+from .ir.graph import Graph, Node, Quantization, Value
 from .operators.define import reference
-from .prepare import load_graph, prepare
-from .profiling import count_operations, make_up_inputs, profile
-from .program import PRECISIONS, PreparedModel
-from .rewrites.dynamic_quantization import lower_dynamic_quantization
-from .rows import mixes_rows
-from .traced_batch import fix_traced_batch
-from .verify import verify
 
 __all__ = [
     "CAN_DO", "DELEGATE", "GLUE", "PRECISIONS", "TUNED", "Call", "Dim", "Engine", "Graph", "GraphBuilder", "Kernel",

@@ -11,7 +11,7 @@ from typing import Any
 from google.protobuf.message import DecodeError, Message
 
 from ...runtime import Graph, ModelError, load_graph
-from ...runtime.formats.onnx_messages import messages
+from ...runtime.ir.onnx_messages import messages
 from ..errors import SpecError
 from ..hub import is_cached, pin
 from ..options import ModelOptions

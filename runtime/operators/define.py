@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ..dims import Shape, UnknownError
-from ..graph import ABSENT, Node, Value
+from ..ir.dims import Shape, UnknownError
+from ..ir.graph import ABSENT, Node, Value
 
 F = TypeVar("F", bound=Callable[..., Any])
 Rule = Callable[..., Value | list[Value]]

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..graph import Quantization
+from ..ir.graph import Quantization
 
 BYTES = frozenset(map(np.dtype, ("int8", "uint8")))
 

@@ -16,10 +16,10 @@ from batchinfer.runtime import (
     unregister,
     verify,
 )
-from batchinfer.runtime.plan import ByImage
+from batchinfer.runtime.execute.plan import ByImage
 
 from ..runtime.encoders import DEPTH, HEADS, batch, encoder
-from ..runtime.helpers import floats, model_from
+from ..runtime.harness import floats, model_from
 from .conftest import command, save_model
 
 CONVOLUTIONS = model_from(

@@ -21,7 +21,7 @@ from batchinfer.pipeline.sampling import read_places, spread_places
 from batchinfer.pipeline.scheduler import WorkerDiedError
 from batchinfer.pipeline.spans import Layout
 from batchinfer.runtime import Target
-from batchinfer.runtime.kernels.narrow import is_faster
+from batchinfer.runtime.backends.cpu.kernels.products.narrow import is_faster
 
 from .harness import LocalPool, LocalWorker, job, submit, write_files
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .helpers import floats, model_from
+from .harness import floats, model_from
 
 WIDTH, HEADS, DEPTH, POSITIONS = 24, 3, 8, 80
 CONSTANTS = {

@@ -13,11 +13,11 @@ import onnx
 
 from batchinfer.runtime import Engine, ModelError, RunError
 
+from .backends.cpu.test_images import NETWORKS, network
+from .compile.test_quantized import DYNAMIC, ROWS
 from .encoders import batch, encoder
-from .helpers import floats
+from .harness import floats
 from .test_engine import INPUTS, MLP
-from .test_images import NETWORKS, network
-from .test_quantized import DYNAMIC, ROWS
 
 NUMBERS = [0, 1, -1, 2, 3, 7, -5, 1000, 2**31, -(2**31), 2**62]
 EXTRAS = {"pads": [0, 0, 1, 2, 0, 0, 0, 1], "scales": np.float32([1, 1, 2, 1.5]), "far": [99], "last": [-1], "two": [2]}

@@ -7,7 +7,7 @@ import pytest
 
 from batchinfer.runtime import Engine, ModelError, RunError
 
-from .helpers import floats, model_from
+from .harness import floats, model_from
 
 
 def test_mutated_models_give_a_result_or_a_clear_error():

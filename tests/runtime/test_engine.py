@@ -12,7 +12,7 @@ import pytest
 
 from batchinfer.runtime import Engine, ModelError, RunError, Target, describe, load_graph, prepare, profile
 
-from .helpers import assert_close, floats, model_from, run_onnxruntime
+from .harness import assert_close, floats, model_from, run_onnxruntime
 
 MLP = model_from(
     """g (float[n, 40] x, float[n, 8] extra) => (float[n, 8] y, float[n, 8] logits) {

@@ -1,0 +1,1 @@
+"""What a graph does with rows, read from the graph without running it."""

@@ -1,0 +1,113 @@
+"""Compile a function, carry it to another process, and call it."""
+
+import ctypes
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any, Literal
+
+import numpy as np
+
+from ....debug import dump
+from ....execute.memory import ALIGNMENT, Weight
+from ....execute.target import Target
+from ....execute.threads import Threads
+
+
+@dataclass(frozen=True)
+class Argument:
+    kind: Literal["counter", "workspace", "input", "output", "size", "constant"]
+    dtype: np.dtype | None = None
+    weight: Weight | None = None
+
+
+class MachineCode:
+    """Pickles as an object file with its constants, so that actors compile nothing."""
+
+    def __init__(self, llvm_ir: str, target: Target, arguments: list[Argument], shares_tasks: bool) -> None:
+        self.object_file = _compile(llvm_ir, target)
+        self.target, self.arguments, self.shares_tasks = target, arguments, shares_tasks
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_loaded"}
+
+    @cached_property
+    def _loaded(self) -> tuple[Any, list[int], list[tuple[int, Any, bool]], struct.Struct]:
+        words = [id(argument.weight.array) if argument.weight else 0 for argument in self.arguments]
+        passed = [
+            (at, argument.dtype, argument.kind == "output")
+            for at, argument in enumerate(self.arguments)
+            if argument.kind in ("input", "output", "size")
+        ]
+        return _load(self.object_file, self.target), words, passed, struct.Struct(f"{len(words)}q")
+
+    def __call__(self, operands: Sequence[Any], workspace: np.ndarray, threads: Threads) -> None:
+        """Each thread gets an equal part of the workspace."""
+        function, words, passed, layout = self._loaded
+        words = words.copy()
+        for (at, dtype, is_written), operand in zip(passed, operands, strict=True):
+            if dtype is None:
+                words[at] = operand
+            elif (
+                isinstance(operand, np.ndarray)
+                and operand.dtype == dtype
+                and (flags := operand.flags).c_contiguous
+                and (flags.writeable or not is_written)
+            ):
+                words[at] = id(operand)
+            else:
+                raise ValueError(f"it needs a contiguous array of {dtype}")
+        threads.claimed_tasks[0] = 0
+        words[:2] = id(threads.claimed_tasks), id(workspace)
+        if threads.count == 1 or not self.shares_tasks:
+            function(layout.pack(*words))
+        else:
+            each_bytes = workspace.size // threads.count // ALIGNMENT * ALIGNMENT
+            parts = [workspace[thread * each_bytes :] for thread in range(threads.count)]
+            threads.each(lambda thread: function(layout.pack(words[0], id(parts[thread]), *words[2:])))
+
+
+def _machine(target: Target) -> Any:
+    from llvmlite import binding
+
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    binding.initialize_native_asmparser()
+    features = ",".join(f"+{feature}" for feature in sorted(target.features))
+    return binding.Target.from_triple(target.triple).create_target_machine("", features, opt=2, jit=True)
+
+
+@lru_cache(maxsize=512)
+def _compile(llvm_ir: str, target: Target) -> bytes:
+    """Layers of one shape have the same IR, since their weights are arguments, and so compile once."""
+    from llvmlite import binding
+
+    machine, module = _machine(target), binding.parse_assembly(llvm_ir)
+    module.triple, module.data_layout = target.triple, str(machine.target_data)
+    module.verify()
+    # The loops are already vectorised and unrolled as they should be, so a few passes do what a full pipeline would.
+    passes = binding.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_loop_rotate_pass()
+    passes.run(module, binding.create_pass_builder(machine, binding.create_pipeline_tuning_options()))
+    dump("kernel.ll", lambda: str(module))
+    dump("kernel.s", lambda: machine.emit_assembly(module.clone()))
+    return machine.emit_object(module)
+
+
+@lru_cache(maxsize=512)
+def _load(object_file: bytes, target: Target) -> Any:
+    from llvmlite import binding
+
+    host = Target.host()
+    if target.triple != host.triple or not target.features <= host.features:
+        raise ValueError(f"this code was prepared for another type of CPU ({target}, where this one is {host})")
+    engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _machine(target))
+    engine.add_object_file(binding.ObjectFileRef.from_data(object_file))
+    engine.finalize_object()
+    function: Any = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(engine.get_function_address("kernel"))
+    function.engine = engine  # the code lives as long as its engine
+    return function

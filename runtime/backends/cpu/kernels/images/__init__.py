@@ -1,0 +1,1 @@
+"""Kernels on channels-last images."""

@@ -1,0 +1,185 @@
+"""3x3 convolution by Winograd's F(4x4, 3x3): 36 products for 16 outputs, where the direct way takes 144.
+
+It is polynomial multiplication by evaluation at 0, +-A, +-B and infinity (Lavin and Gray, 2015). Each output then
+rounds as the largest pixel of its tile does, even one outside its window, so an uneven tile is done the direct way.
+"""
+
+import math
+import operator
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from .....execute.kernel import TUNED, Call, register
+from .....execute.memory import round_up
+from .....execute.target import Target
+from .....ir.dims import Shape
+from .....ir.graph import Node
+from .....operators.define import shape_of
+from .....operators.networks.fused import with_operands
+from ...jit.math import across_lanes
+from ...jit.values import Expr, Index, Pointer, fma, maximum, minimum
+from ..compact import filled
+from ..products.dense import epilogue
+from ..products.product import Panel, Store, into, multiply, pack, panel_vectors, panels, rows_of
+from ..products.weights import CACHED_WEIGHT_BYTES, PackedWeight, even_blocks
+from ..tuned import NodeFunction
+from .sliding import Geometry, SlidingKernel, planar_weight, split_index
+
+Transform = Callable[[Sequence[Expr]], list[Expr]]
+
+A, B = 0.625, 1.5  # near 1 and exact in binary, these round less than the textbook 1 and 2
+LEAST_CHANNELS = 16  # below it, the transforms cost more than the products save
+SKEW = 16  # floats between the 36 matrices, so that they do not compete for the same cache sets
+MOST_UNEVEN = 64  # a tile's L2 norm over its weakest pixel's: 6 if all are alike, and up to 16 in ResNet-50
+
+
+def _transform_weights(weight: np.ndarray) -> np.ndarray:
+    """[3, 3, depth, width] -> [36, depth, width]"""
+    points = (0, A, -A, B, -B)
+    rows = [[p**k / math.prod(p - q for q in points if q != p) for k in range(3)] for p in points] + [[0, 0, 1]]
+    return np.tensordot(np.kron(rows, rows).astype(np.float32), weight.reshape(9, *weight.shape[2:]), 1)
+
+
+def _transform_input(d: Sequence[Expr]) -> list[Expr]:
+    first, last = (fma(d[i], A * A * B * B, fma(d[i + 2], -A * A - B * B, d[i + 4])) for i in (0, 1))
+    pairs = []
+    for point, other in ((A, B), (B, A)):
+        even, odd = fma(d[2], -other * other, d[4]), fma(d[1], -other * other, d[3])
+        pairs += [fma(odd, point, even), fma(odd, -point, even)]
+    return [first, *pairs, last]
+
+
+def _transform_output(m: Sequence[Expr]) -> list[Expr]:
+    a_even, a_odd, b_even, b_odd = m[1] + m[2], m[1] - m[2], m[3] + m[4], m[3] - m[4]
+    return [
+        m[0] + a_even + b_even,
+        fma(a_odd, A, b_odd * B),
+        fma(a_even, A**2, b_even * B**2),
+        fma(a_odd, A**3, fma(b_odd, B**3, m[5])),
+    ]
+
+
+def _down_columns(transform: Transform, tile: list[Pointer], mask: Expr | None) -> list[Sequence[Expr]]:
+    """The rows of a 6x6 tile, after the transform of each column."""
+    return list(zip(*(transform([each.load(0, mask) for each in tile[j::6]]) for j in range(6)), strict=True))
+
+
+def _channel_sizes(weight: np.ndarray) -> np.ndarray:
+    """How much each input channel counts, whatever the units of the output channels."""
+    squares = np.einsum("ijdw,ijdw->dw", weight, weight)
+    return np.sqrt((squares / np.maximum(squares.sum(axis=0), np.finfo(np.float32).tiny)).mean(axis=1))
+
+
+def _is_even(x: Pointer, g: Geometry, image: Expr, top: Expr, left: Expr, sizes: Pointer, depth: int) -> Expr:
+    """Whether no pixel of a tile is far weaker than the whole, and none is NaN or near overflow."""
+    f = x.f
+    total, least = f.variable(0.0), f.variable(math.inf)
+    for row in f.range(maximum(top, 0), minimum(top + 6, g.height)):
+        for column in f.range(maximum(left, 0), minimum(left + 6, g.width)):
+            pixel, squares = x + ((image * g.height + row) * g.width + column) * depth, f.variable(0.0)
+            for channel, mask in f.vectors(depth):
+                scaled = pixel.load(channel, mask) * sizes.load(channel, mask)
+                squares.set(fma(scaled, scaled, squares.value))
+            own = across_lanes(operator.add, squares.value)
+            total.set(total.value + own)
+            least.set(minimum(own, least.value))
+    return ((total.value / MOST_UNEVEN**2 <= least.value) & (total.value < math.inf)).lane(0)
+
+
+def _convolve_directly(
+    x: Pointer, g: Geometry, image: Expr, top: Expr, left: Expr, packed: PackedWeight, zeros: Pointer, store: Store
+) -> None:
+    """The tile whose first output pixel is at `top` and `left`."""
+    f, depth = x.f, packed.depth // 9
+    tall, wide = minimum(g.out_height - top, 4), minimum(g.out_width - left, 4)
+
+    def taps(pixels: list[Expr]) -> Iterator[tuple[list[Pointer], int]]:
+        for tap in f.range(0, 9):
+            row, column = top - g.top + tap // 3, left - g.left + tap % 3
+            yield [g.pixel(x, depth, image, row + at // wide, column + at % wide, zeros) for at in pixels], depth
+
+    def write(at: Expr, column: Index, sums: Expr, mask: Expr | None) -> None:
+        store.write((image * g.out_height + top + at // wide) * g.out_width + left + at % wide, column, sums, mask)
+
+    packed.multiply(tall * wide, taps, Store(write), f.workspace)
+
+
+@register("WindowConv")
+class WinogradConv(SlidingKernel):
+    @classmethod
+    def score(cls, node: Node, target: Target) -> int:
+        window, (layer,) = node.attributes["window"], node.attributes["layers"]
+        is_plain = {*window.strides, *window.dilations, node.attributes["groups"]} == {1}
+        fits = is_plain and window.kernel == (3, 3) and layer.zero_point is None  # products of bytes are to be exact
+        return TUNED + 10 if fits and min(shape_of(node.inputs[1])[2:]) >= LEAST_CHANNELS else 0
+
+    # for each block of 4x4 tiles, which may span images:
+    #     inputs[36][tile][channel] = the transform of each tile's 6x6 input pixels
+    #     for each panel of output channels:
+    #         for each of the 36: products[36][tile][channel] = inputs times that panel of the transformed weights
+    #         transform each tile's products back, and store its pixels through the epilogue
+    #     compute each uneven tile again
+    def emit(self, f: NodeFunction, node: Node) -> None:
+        ((layer, _, extras, _),) = with_operands(node.attributes["layers"], node.inputs[1:])
+        weight = planar_weight(node)
+        depth, width, panel_width = *weight.shape[2:], panel_vectors(f.target) * f.lanes
+        packed = f.constant(pack(_transform_weights(weight).reshape(36 * depth, width), f.target))
+        self.block_tiles = 24 if 4 * weight.nbytes <= 8 * CACHED_WEIGHT_BYTES else 72
+        input_step, product_step = (self.block_tiles * round_up(n, f.lanes) + SKEW for n in (depth, panel_width))
+        self.floats = 36 * (input_step + product_step)
+        inputs, products, stride = f.workspace, f.workspace + 36 * input_step, round_up(depth, f.lanes)
+        x = f.input(node.inputs[0])
+        zeros = filled(x, depth, 0)
+        store = epilogue(f, layer, extras, f.outputs[0], width, 0)
+        direct = PackedWeight(x, weight.reshape(1, 9 * depth, width), depth, "float32")
+        sizes, is_even = f.constant(_channel_sizes(weight.astype(np.float32))), f.stack(bool, self.block_tiles)
+
+        g, block_tiles = Geometry.declare(f), f.size()
+        tiles_down, tiles_across = (g.out_height + 3) // 4, (g.out_width + 3) // 4
+        total = g.images * tiles_down * tiles_across
+        for block in f.tasks((total + block_tiles - 1) // block_tiles):
+            first = block * block_tiles
+            tiles = minimum(total - first, block_tiles)
+            for tile in f.range(0, tiles):
+                image, down, across = split_index(first + tile, tiles_down, tiles_across)
+                top, left = down * 4 - g.top, across * 4 - g.left
+                is_even[tile] = _is_even(x, g, image, top, left, sizes, depth)
+                pixels = [g.pixel(x, depth, image, top + i, left + j, zeros) for i in range(6) for j in range(6)]
+                for channel, mask in f.vectors(depth):
+                    rows = _down_columns(_transform_input, [pixel + channel for pixel in pixels], mask)
+                    for i, row in enumerate(rows):
+                        for j, vector in enumerate(_transform_input(row)):
+                            (inputs + tile * stride + channel).store((6 * i + j) * input_step, vector)
+
+            for panel in panels(f, width):
+                panel_floats = len(panel.masks) * f.lanes
+                for at in f.range(0, 36):
+                    right = packed + panel.column * (36 * depth) + at * (depth * panel_floats)
+                    whole = Panel(0, [None] * len(panel.masks))
+                    left, product = rows_of(inputs + at * input_step, stride, depth), products + at * product_step
+                    multiply(f, tiles, left, right, whole, into(product, panel_width), stream_depth=depth)
+                for tile in f.range(0, tiles):
+                    image, down, across = split_index(first + tile, tiles_down, tiles_across)
+                    corner = (image * g.out_height + down * 4) * g.out_width + across * 4
+                    for channel, mask in f.vectors(panel_floats if panel.masks[-1] is None else width % panel_width):
+                        source = products + tile * panel_width + channel
+                        sums = [source + at * product_step for at in range(36)]
+                        for i, row in enumerate(_down_columns(_transform_output, sums, None)):
+                            with f.when(down * 4 + i < g.out_height):
+                                for j, vector in enumerate(_transform_output(row)):
+                                    with f.when(across * 4 + j < g.out_width):
+                                        store.write(corner + g.out_width * i + j, panel.column + channel, vector, mask)
+
+            for tile in f.range(0, tiles):
+                with f.when(~is_even[tile]):
+                    image, down, across = split_index(first + tile, tiles_down, tiles_across)
+                    _convolve_directly(x, g, image, down * 4, across * 4, direct, zeros, store)
+
+    def sizes(self, call: Call, x: Shape, *_: object) -> list[int]:
+        geometry = self.geometry(x)
+        tiles = x[0] * math.ceil(geometry[3] / 4) * math.ceil(geometry[4] / 4)
+        return [*geometry, even_blocks(tiles, self.block_tiles, call.threads.count)]
+
+    def workspace_floats(self, *sizes: int) -> int:
+        return self.floats

@@ -1,0 +1,1 @@
+"""The matrix-product loop nest, and the kernels that are built on it."""

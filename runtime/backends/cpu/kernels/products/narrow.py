@@ -1,0 +1,192 @@
+"""Products in int16 and int8. A 32-bit word holds two or four values, and one instruction multiplies and adds them all.
+
+The depth is cut into blocks. Each block of each row has its own scale, so a row never depends on its batch, and each
+column of the weight has one. A block is `depth` words and one more: a row's holds its scale, and the weight's holds
+what the sums start from.
+"""
+
+import math
+import operator
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from .....execute.target import Target
+from ...jit.function import Function
+from ...jit.math import ROUNDER, across_lanes, signs_of_infinities
+from ...jit.values import Expr, Index, Pointer, fma, intrinsic, maximum, minimum
+from .product import Arithmetic, Sums, Tile, in_turn
+
+INT16_NORM = 46_000
+"""Two blocks with this L2 norm, and up to 0.5 * sqrt(length) more from rounding, have a product under 2^31."""
+SMALLEST = 1e-30  # a block smaller than this is scaled as if it were this large, so that its scale stays finite
+INFINITY_BITS = 0x7F800000
+
+
+@dataclass(frozen=True)
+class Format:
+    dtype: np.dtype
+    longest_block: int
+    offset: int
+    """Added to the left operand, since the instruction wants it unsigned."""
+    instruction: str
+
+    @property
+    def per_word(self) -> int:
+        return 4 // self.dtype.itemsize
+
+    @property
+    def largest(self) -> int:
+        return np.iinfo(self.dtype).max
+
+    def as_words(self, integers: np.ndarray, zero_point: int) -> np.ndarray:
+        """[blocks, depth, width] -> their words. Each block ends in what takes the zero point out of its sums."""
+        blocks, depth, width = integers.shape
+        words = np.empty((blocks, depth // self.per_word + 1, width), np.int32)
+        values = words[:, :-1].view(self.dtype)
+        for at in range(self.per_word):
+            values[..., at :: self.per_word] = integers[:, at :: self.per_word]
+        words[:, -1] = -zero_point * integers.sum(axis=1, dtype=np.int32) if zero_point else 0
+        return words.reshape(-1, width)
+
+    def accumulate(self, left: Expr, right: Expr, total: Expr) -> Expr:
+        f = total.f
+        if not _has_vnni(f.target):
+            return total + f.assembly("vpmaddwd $2, $1, $0", "=v,v,v", left, right)
+        encoding = "" if f.target.name == "avx512" else "{vex} "
+        return f.assembly(f"{encoding}{self.instruction} $3, $2, $0", "=v,0,v,v", total, left, right)
+
+
+FORMATS = {
+    "int16": Format(np.dtype(np.int16), 128, 0, "vpdpwssd"),
+    "int8": Format(np.dtype(np.int8), 256, 128, "vpdpbusd"),
+}
+
+
+def _has_vnni(target: Target) -> bool:
+    return ("avx512vnni" if target.name == "avx512" else "avxvnni") in target.features
+
+
+def is_faster(precision: str, target: Target) -> bool:
+    """Without VNNI, the only int8 instruction saturates, and avoiding that makes it no faster than int16."""
+    return target.name != "generic" and (precision == "int16" or _has_vnni(target))
+
+
+class InWords(Arithmetic):
+    """Each block is summed apart, exactly, then scaled and added to the float sums."""
+
+    format: Format
+    panel_extra = row_extra = 1
+
+    def sum_block(self, tile: Tile, starts: list[Pointer], weights: Pointer) -> Sums:
+        exact = [[tile.f.variable(start) for start in tile.columns(weights, self.depth)] for _ in starts]
+        tile.sweep(starts, weights, self.depth, exact, self.format.accumulate)
+        return exact
+
+    def add(self, tile: Tile, starts: list[Pointer], weights: Pointer, depth: Index) -> None:
+        exact = self.sum_block(tile, [start.view(np.int32) for start in starts], weights)
+        for start, totals, blocks in zip(starts, tile.sums, exact, strict=True):
+            for total, block in zip(totals, blocks, strict=True):
+                total.set(fma(block.value.to(np.float32), start[depth], total.value))
+
+
+class Blocks(InWords):
+    """Float rows and weights, narrowed. Each stretch of the depth is cut into equal blocks."""
+
+    largest_weight = largest_value = 0
+    """If less than the format's largest."""
+
+    def __init__(self, precision: str, weight: np.ndarray, stretch: int, lanes: int) -> None:
+        self.format, self.stretch = FORMATS[precision], stretch
+        self.size = math.ceil(stretch / math.ceil(stretch / self.format.longest_block) / lanes) * lanes
+        self.count, self.depth = math.ceil(stretch / self.size), self.size // self.format.per_word
+        self.weight, self.scales = self._narrowed(weight.astype(np.float32, copy=False))
+
+    def _narrowed(self, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        form, width = self.format, weight.shape[1]
+        padding = [(0, 0), (0, self.count * self.size - self.stretch), (0, 0)]
+        blocks = np.pad(weight.reshape(-1, self.stretch, width), padding).reshape(-1, self.size, width)
+        peaks = np.maximum(np.maximum(blocks.max(axis=(0, 1)), -blocks.min(axis=(0, 1))), np.float32(SMALLEST))
+        blocks /= peaks
+        norms = np.sqrt(np.einsum("bdw,bdw->bw", blocks, blocks).max(axis=0))
+        largest = self.largest_weight or form.largest
+        steps = np.float32(INT16_NORM) / np.maximum(norms, np.float32(INT16_NORM / largest))
+        integers = np.rint(np.multiply(blocks, steps, blocks), blocks).astype(form.dtype)
+
+        return form.as_words(integers, form.offset), peaks / steps
+
+    def prepare_row(self, f: Function, stretches: Iterable[tuple[list[Pointer], Index]], out: Pointer) -> None:
+        whole, done = self.stretch // self.size, f.variable(0)
+
+        def narrow_next(x: Pointer, length: int) -> None:
+            self._narrow_block(f, x, length, out + done.value)
+            done.set(done.value + self.depth + self.row_extra)
+
+        for (start,), _ in stretches:
+            for block in f.range(0, whole):
+                narrow_next(start + block * self.size, self.size)
+            if whole < self.count:
+                narrow_next(start + whole * self.size, self.stretch % self.size)
+
+    def _narrow_block(self, f: Function, x: Pointer, length: int, out: Pointer) -> None:
+        form = self.format
+        vectors = [x.load(i, f.first(length - i)) for i in range(0, self.size, f.lanes)]
+        # As integers, magnitudes keep their order, and NaN is above infinity.
+        peak_bits = across_lanes(maximum, _tree(maximum, [abs(vector).view(np.int32) for vector in vectors]))
+        peak = maximum(SMALLEST, peak_bits.view(np.float32))
+        unit, steps = 1.0 / peak, f.vector(self.largest_value or form.largest)
+        if form.dtype == np.int16:
+            squares = _tree(operator.add, [(scaled := vector * unit) * scaled for vector in vectors])
+            steps = minimum(INT16_NORM / intrinsic("sqrt", across_lanes(operator.add, squares)), steps)
+
+        def store(values: list[Expr], scale: Expr) -> None:
+            for i, value in enumerate(values):
+                out.view(form.dtype).store(i * f.lanes, value.view(np.int32).to(form.dtype))
+            out[self.depth] = scale.lane(0)
+
+        rounder, factor = ROUNDER + form.offset, unit * steps
+        store([fma(vector, factor, rounder) for vector in vectors], peak / steps)
+        with f.when(peak_bits.lane(0) >= INFINITY_BITS):
+            store([signs_of_infinities(vector) + rounder for vector in vectors], peak)
+
+
+class PairedBlocks(Blocks):
+    """int16, with half of each block multiplied as `paired` explains. The sums wrap, but end exact.
+
+    A value plus a weight fits int16; values get more of the range, since they have the outliers.
+    A row's block also ends in its own term.
+    """
+
+    largest_value, largest_weight = 19_767, 13_000
+    vectors, height, row_extra = 2, 8, 2
+
+    def __init__(self, weight: np.ndarray, stretch: int, lanes: int) -> None:
+        super().__init__("int16", weight, stretch, lanes)
+        self.quarter, blocks = self.depth // 4, self.weight.reshape(-1, self.depth + 1, weight.shape[1])
+        first, second = (blocks[:, at : at + self.quarter].view(np.int16) for at in (0, self.quarter))
+        terms = np.einsum("bdw,bdw->bw", first, second, dtype=np.int32)
+        blocks[:, :-1], blocks[:, -1] = in_turn(blocks[:, :-1], self.quarter, 4), -terms[:, ::2] - terms[:, 1::2]
+
+    def _narrow_block(self, f: Function, x: Pointer, length: int, out: Pointer) -> None:
+        super()._narrow_block(f, x, length, out)
+        words = out.view(np.int32)
+        products = f.literal(0, f.floats.of(np.int32))
+        for i in range(0, self.quarter, f.lanes):
+            first, second = (words.load(at + i, f.first(self.quarter - i)) for at in (0, self.quarter))
+            products = self.format.accumulate(first, second, products)
+        words[self.depth + 1] = -across_lanes(operator.add, products).lane(0)
+
+    def sum_block(self, tile: Tile, starts: list[Pointer], weights: Pointer) -> Sums:
+        def add(a: Expr, b: Expr) -> Expr:
+            return (a.view(np.int16) + b.view(np.int16)).view(np.int32)
+
+        terms = tile.columns(weights, self.depth)
+        exact = [[tile.f.variable(term + start[self.depth + 1]) for term in terms] for start in starts]
+        tile.sweep_in_pairs(starts, weights, self.quarter, 4, exact, self.format.accumulate, add)
+        return exact
+
+
+def _tree(combine: Callable[[Expr, Expr], Expr], vectors: list[Expr]) -> Expr:
+    half = len(vectors) // 2
+    return combine(_tree(combine, vectors[:half]), _tree(combine, vectors[half:])) if half else vectors[0]

@@ -1,0 +1,126 @@
+"""float32 products faster than the CPU's multiply rate, where it has adders beside its multipliers, as AMD's Zen does.
+
+    x0 w0 + x1 w1 = (x0 + w1)(x1 + w0) - x0 x1 - w0 w1                                          (Winograd, 1968)
+
+The last two terms belong to a row alone and to a column alone, so two products cost one multiply-add and two adds. Of
+every three products, two go that way and one the plain way, which keeps both kinds of unit busy.
+
+The sums round as x + w does, so the rows, the columns and the depth are each scaled to a like size, by powers of two.
+Still, a large feature disturbs every column, even one that gives it no weight. So this is only for rows whose features
+the graph bounds, and only if no column's own terms are much smaller than the sums that it would round.
+"""
+
+import operator
+from collections.abc import Iterable
+
+import numpy as np
+
+from .....execute.target import Target
+from ...jit.function import Function
+from ...jit.math import Total, across_lanes
+from ...jit.values import Index, Pointer, fma, intrinsic, maximum
+from .product import Arithmetic, Tile, in_turn
+
+LEAST_DEPTH, LEAST_WIDTH = 96, 64
+"""Below these, scaling the rows costs more than the adders save."""
+MOST_UNEVEN = 16
+"""The size at which a column's sums round, over its median term. Normal weights on even features give 1.5."""
+EXPONENT_BITS = 0x7F800000
+
+
+def _nearest_power_of_two(x: np.ndarray) -> np.ndarray:
+    return ((x * np.float32(2**0.5)).view(np.int32) & EXPONENT_BITS).view(np.float32)
+
+
+def _sizes(weight: np.ndarray, along: str) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's or column's size, and its reciprocal. Both are 0 for one of zeros."""
+    squares = np.einsum(f"dw,dw->{along}", weight, weight)
+    sizes = _nearest_power_of_two(np.sqrt(squares * np.float32(len(squares) / weight.size)))
+    return sizes, np.divide(1, sizes, where=sizes != 0, out=np.zeros_like(sizes))
+
+
+def _is_even(features: np.ndarray, weight: np.ndarray) -> bool:
+    """Both are scaled: the weight's columns have a size of 1, and `prepare_row` gives a row the size found here."""
+    row_size = np.sqrt(features.max()) * np.sqrt(features.mean())
+    is_large = np.abs(weight) * features[:, None] >= row_size / MOST_UNEVEN
+    return bool(np.isfinite(row_size) and (2 * np.count_nonzero(is_large, axis=0) >= len(weight)).all())
+
+
+class Paired(Arithmetic):
+    """In each group of three vectors of the depth, the first is paired with the second.
+
+    After its depth, a row holds its scale and its own term, and a panel holds the columns' terms.
+    """
+
+    vectors, height, panel_extra, row_extra = 2, 12, 1, 16
+
+    @staticmethod
+    def of(f: Function, weight: np.ndarray, sizes: np.ndarray) -> "Paired | None":
+        depth, width = weight.shape
+        if not has_spare_adders(f.target) or depth < LEAST_DEPTH or width < LEAST_WIDTH:
+            return None
+        magnitudes = np.abs(weight, dtype=np.float32)
+        if not magnitudes.max() < 1e15 or ((magnitudes < 1e-15) & (magnitudes > 0)).all(axis=0).any():
+            return None
+        paired = Paired(f, weight, sizes)
+        return paired if paired.is_even else None
+
+    def __init__(self, f: Function, weight: np.ndarray, sizes: np.ndarray) -> None:
+        self.depth, lanes = len(weight), f.lanes
+        weight = weight.astype(np.float32)
+        first, inverse = _sizes(weight, "w")
+        weight *= inverse
+        # Mixed signs keep a row's own term small when all its values are positive, as after a Relu.
+        signs = np.random.default_rng(0).choice(np.array([-1, 1], np.float32), self.depth)
+        factors, inverse = _sizes(weight, "d")
+        weight *= (inverse * signs)[:, None]
+        second, inverse = _sizes(weight, "w")
+        weight *= inverse
+        self.is_even = _is_even(sizes * factors, weight[:, second != 0])
+
+        self.groups = self.depth // (3 * lanes)
+        grouped = weight[: self.groups * 3 * lanes].reshape(self.groups, 3, lanes, -1)
+        terms = np.einsum("glw,glw->gw", grouped[:, 0], grouped[:, 1]).sum(axis=0)
+        turned = in_turn(weight[: self.groups * 3 * lanes], lanes, 3)
+        self.weight, self.scales = np.vstack([turned, weight[len(turned) :], -terms]), first * second
+        self.factors = factors * signs
+
+    def prepare_row(self, f: Function, stretches: Iterable[tuple[list[Pointer], Index]], out: Pointer) -> None:
+        factors, peak, total = f.constant(self.factors), Total(f, maximum), Total(f, operator.add)
+        for (start,), _ in stretches:  # of which a dense layer has one
+            for i, mask in f.vectors(self.depth, Total.CHAINS):
+                x = start.load(i, mask) * factors.load(i, mask)
+                peak.add(abs(x))
+                total.add(abs(x))
+                out.store(i, x, mask)
+        # The root of the largest times the mean is at least the root mean square, and cannot overflow.
+        size = intrinsic("sqrt", peak.value) * intrinsic("sqrt", total.value * (1 / self.depth))
+        scale = (size.view(np.int32) & EXPONENT_BITS).view(np.float32)
+        inverse, term = (0x7F000000 - scale.view(np.int32)).view(np.float32), f.variable(0.0)
+        grouped = self.groups * 3 * f.lanes
+        for i in f.range(0, grouped, 3 * f.lanes):
+            vectors = [out.load(i + k * f.lanes) * inverse for k in range(3)]
+            term.set(fma(vectors[0], vectors[1], term.value))
+            for k, vector in enumerate(vectors):
+                out.store(i + k * f.lanes, vector)
+        for i, mask in f.vectors(self.depth - grouped):
+            out.store(grouped + i, out.load(grouped + i, mask) * inverse, mask)
+        out[self.depth], out[self.depth + 1] = scale.lane(0), across_lanes(operator.add, term.value).lane(0)
+
+    def add(self, tile: Tile, starts: list[Pointer], weights: Pointer, depth: Index) -> None:
+        f, grouped = tile.f, self.groups * 3 * tile.f.lanes
+        for row in tile.sums:
+            for total, term in zip(row, tile.columns(weights, self.depth), strict=True):
+                total.set(term)
+        for first in f.range(0, grouped, 3 * f.lanes):
+            group = [start + first for start in starts]
+            tile.sweep_in_pairs(group, weights + first * tile.width, f.lanes, 3, tile.sums, fma, operator.add)
+        if grouped < self.depth:
+            tile.sweep([start + grouped for start in starts], weights + grouped * tile.width, self.depth - grouped)
+        for start, row in zip(starts, tile.sums, strict=True):
+            for total in row:
+                total.set((total.value - start[self.depth + 1]) * start[self.depth])
+
+
+def has_spare_adders(target: Target) -> bool:
+    return target.name == "avx512" and "sse4a" in target.features  # which only AMD has

@@ -1,0 +1,202 @@
+"""The one matrix-product loop nest. Kernels tell it where the operands are, and what to do with each result."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .....execute.memory import aligned_empty, round_up
+from .....execute.target import Target
+from ...jit.function import Function
+from ...jit.values import Expr, Index, Pointer, Variable, fma, maximum, minimum
+
+Left = Callable[[list[Expr]], Iterable[tuple[list[Pointer], Index]]]
+"""Given a tile's rows: for each stretch of the depth, where it starts in each row, and its length."""
+Sums = list[list[Variable]]
+
+FETCHED_PANEL_BYTES = 16 << 10
+ROW_MULTIPLE = 24
+"""Whole tiles of every height fit this many rows."""
+
+
+def panel_vectors(target: Target) -> int:
+    """With six rows, the sums fill three quarters of the registers."""
+    return target.registers // 8
+
+
+def pack(weight: np.ndarray, target: Target, vectors: int | None = None) -> np.ndarray:
+    """[..., depth, width] as panels of columns, each [depth, its columns] and padded to whole vectors."""
+    *leading, depth, width = weight.shape
+    step, padded = (vectors or panel_vectors(target)) * target.lanes, round_up(width, target.lanes)
+    packed = aligned_empty((*leading, depth * padded), weight.dtype)
+    for start in range(0, width, step):
+        stop = min(start + step, padded)
+        panel = packed[..., start * depth : stop * depth].reshape(*leading, depth, stop - start, copy=False)
+        panel[..., : width - start], panel[..., width - start :] = weight[..., start:stop], 0
+    return packed
+
+
+@dataclass(frozen=True)
+class Store:
+    """What becomes of the sums. It may get the last row more than once."""
+
+    write: Callable[[Expr, Index, Expr, Expr | None], None]
+    """Takes a row, a column, the vector of sums that starts there, and its mask."""
+    touches: Callable[[Expr, Index], list[Pointer]] = lambda row, column: []
+    """Memory that `write` will need, to be fetched while the sums are made. Tiles jump about too much for the CPU."""
+
+
+@dataclass(frozen=True)
+class Panel:
+    column: Index
+    masks: list[Expr | None]
+    """One for each vector of columns."""
+
+
+def panels(f: Function, width: Index, vectors: int | None = None) -> Iterator[Panel]:
+    """A loop over the panels. The last is narrower if the width is known, and masked if not."""
+    vectors = vectors or panel_vectors(f.target)
+    step = vectors * f.lanes
+    if isinstance(width, Expr):
+        for column in f.range(0, width, step):
+            yield Panel(column, [f.first(minimum(width - column, step) - j) for j in range(0, step, f.lanes)])
+        return
+    whole = width // step * step
+    for column in f.range(0, whole, step) if whole else ():
+        yield Panel(column, [None] * vectors)
+    if whole < width:
+        yield Panel(whole, [f.first(width - column) for column in range(whole, width, f.lanes)])
+
+
+def rows_of(matrix: Pointer, stride: Index, depth: Index) -> Left:
+    return lambda rows: [([matrix + row * stride for row in rows], depth)]
+
+
+class Tile:
+    """A few rows by a panel's columns, whose sums stay in registers."""
+
+    def __init__(self, f: Function, height: int, vectors: int, fetch_next: Callable[[int], None]) -> None:
+        self.f, self.width, self._fetch_next = f, vectors * f.lanes, fetch_next
+        self.sums = [[f.variable(0.0) for _ in range(vectors)] for _ in range(height)]
+
+    def columns(self, weights: Pointer, d: Index) -> list[Expr]:
+        return [weights.load(d * self.width + j) for j in range(0, self.width, self.f.lanes)]
+
+    def turns(self, count: Index, stride: int = 1) -> Iterator[Expr]:
+        """The innermost loop. Each turn takes `stride` of the depth."""
+        for turn in self.f.range(0, count):
+            yield turn
+            self._fetch_next(stride)
+
+    def sweep(
+        self, starts: list[Pointer], weights: Pointer, depth: Index, totals: Sums | None = None, accumulate: Any = fma
+    ) -> None:
+        """totals[i][j] += starts[i][d] * weights[d][vector j], for each d in order."""
+        for d in self.turns(depth):
+            columns = self.columns(weights, d)
+            for start, row in zip(starts, totals or self.sums, strict=True):
+                element = start[d].splat(self.f.lanes)
+                for column, total in zip(columns, row, strict=True):
+                    total.set(accumulate(element, column, total.value))
+
+    def sweep_in_pairs(
+        self, starts: list[Pointer], weights: Pointer, turns: int, ways: int, totals: Sums, accumulate: Any, add: Any
+    ) -> None:
+        """A depth of `ways` parts, whose first two are multiplied as `paired` explains. The weights are `in_turn`."""
+        for turn in self.turns(turns, ways):
+            columns = [self.columns(weights, ways * turn + k) for k in range(ways)]
+            for start, row in zip(starts, totals, strict=True):
+                x0, x1, *xs = (start[turn + k * turns].splat(self.f.lanes) for k in range(ways))
+                for total, w0, w1, *ws in zip(row, *columns, strict=True):
+                    value = accumulate(add(x0, w1), add(x1, w0), total.value)
+                    for x, w in zip(xs, ws, strict=True):
+                        value = accumulate(x, w, value)
+                    total.set(value)
+
+
+def in_turn(weight: np.ndarray, turns: int, ways: int) -> np.ndarray:
+    """[..., ways * turns, width], in the order in which `sweep_in_pairs` reads it."""
+    return weight.reshape(-1, ways, turns, weight.shape[-1]).swapaxes(1, 2).reshape(weight.shape)
+
+
+class Arithmetic:
+    """How a tile multiplies. This one is plain float32; the others recast the weight, and each row before its use."""
+
+    vectors: int | None = None
+    height: int | None = None
+    """Of a whole tile, if not the usual."""
+    panel_extra = row_extra = 0
+    """What follows each stretch of the depth, in the weight and in a prepared row."""
+    weight: np.ndarray
+    scales: np.ndarray | None = None
+    """What each column of the result is to be multiplied by."""
+    depth: int
+    """Of a prepared stretch."""
+
+    def prepare_row(self, f: Function, stretches: Iterable[tuple[list[Pointer], Index]], out: Pointer) -> None:
+        raise NotImplementedError
+
+    def add(self, tile: Tile, starts: list[Pointer], weights: Pointer, depth: Index) -> None:
+        tile.sweep(starts, weights, depth)
+
+
+PLAIN = Arithmetic()
+
+
+# for each tile of rows:                          (past the last row, a tile repeats it)
+#     sums[i][j] = 0
+#     for d in the depth, in order:               (so that a row's result is the same in any tile)
+#         sums[i][j] += left[row + i][d] * panel[d][vector j]
+#     store each of sums
+def multiply(
+    f: Function,
+    rows: Expr,
+    left: Left,
+    right: Pointer,
+    panel: Panel,
+    store: Store,
+    arithmetic: Arithmetic = PLAIN,
+    stream_depth: int = 0,
+) -> None:
+    """All the rows times one packed panel, which starts at `right`.
+
+    stream_depth: the panel's depth, if another follows it in memory. That one is fetched while this one is used.
+    """
+    vectors = len(panel.masks)
+    height, width = arithmetic.height or min(8, f.target.registers * 3 // 4 // vectors), vectors * f.lanes
+    fetched, pace = f.variable(stream_depth * width), (rows + width * height - 1) // maximum(rows, 1)
+
+    def fetch_next(stride: int) -> None:
+        if stream_depth * width * 4 >= FETCHED_PANEL_BYTES:
+            right.prefetch(fetched.value)
+            fetched.set(fetched.value + steps[stride])
+
+    steps = {stride: minimum(pace * stride, 16) for stride in (1, 3, 4)}
+    for first in f.range(0, rows, height):
+        indices = [first, *(minimum(first + i, rows - 1) for i in range(1, height))]
+        for index in indices:
+            for line in store.touches(index, panel.column):
+                for at in range(0, width, 64 // line.dtype.itemsize):
+                    line.prefetch(at)
+        tile, done = Tile(f, height, vectors, fetch_next), f.variable(0)
+        for starts, depth in left(indices):
+            arithmetic.add(tile, starts, right + done.value * width, depth)
+            done.set(done.value + depth + arithmetic.panel_extra)
+        for index, row in zip(indices, tile.sums, strict=True):
+            for j, (total, mask) in enumerate(zip(row, panel.masks, strict=True)):
+                store.write(index, panel.column + j * f.lanes, total.value, mask)
+
+
+def into(matrix: Pointer, stride: Index) -> Store:
+    return Store(lambda row, column, sums, mask: matrix.store(row * stride + column, sums, mask))
+
+
+def copy_panel(f: Function, matrix: Pointer, stride: Index, depth: Index, panel: Panel, packed: Pointer) -> Pointer:
+    """Pack a panel of a matrix that is only known at run time."""
+    for d in f.range(0, depth):
+        for j, mask in enumerate(panel.masks):
+            packed.store(
+                (d * len(panel.masks) + j) * f.lanes, matrix.load(d * stride + panel.column + j * f.lanes, mask)
+            )
+    return packed

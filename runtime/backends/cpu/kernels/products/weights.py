@@ -1,0 +1,96 @@
+"""A product with a constant weight, in any precision: what dense layers and convolutions have in common."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from .....execute.memory import round_up
+from ...jit.values import Expr, Index, Pointer
+from ..compact import Compact, as_floats
+from .integers import WholeRow
+from .narrow import Blocks, PairedBlocks
+from .paired import Paired, has_spare_adders
+from .product import PLAIN, ROW_MULTIPLE, Arithmetic, Left, Store, multiply, pack, panels
+
+CACHED_WEIGHT_BYTES = 512 << 10
+LEAST_NARROWED = 48
+"""With less depth or width than this, narrowing the rows costs more than the product saves."""
+
+
+def block_rows_for(weight_bytes: int) -> int:
+    """Weights that must stream from memory are used for many rows on each pass."""
+    return 48 if weight_bytes <= CACHED_WEIGHT_BYTES else 240
+
+
+def even_blocks(rows: int, largest: int, threads: int) -> int:
+    """A block size that gives each thread the same work, in whole tiles."""
+    blocks = round_up(math.ceil(rows / largest), threads)
+    return round_up(math.ceil(rows / blocks), ROW_MULTIPLE) if rows else 1
+
+
+def can_narrow(weight: np.ndarray) -> bool:
+    return min(weight.shape[-2:]) >= LEAST_NARROWED and bool(np.isfinite(weight).all())
+
+
+class PackedWeight:
+    """[groups, depth, width]. The left operand is read through pointers like `x`, in stretches of one length."""
+
+    def __init__(
+        self, x: Pointer, weight: np.ndarray, stretch: int, precision: str, sizes: np.ndarray | None = None
+    ) -> None:
+        f = self.f = x.f
+        how = self.arithmetic = _arithmetic_for(x, weight, stretch, precision, sizes) or PLAIN
+        weight = weight if how is PLAIN else how.weight[None]
+        _, self.depth, self.width = weight.shape
+        self.packed = as_floats(f.constant(pack(weight, f.target, how.vectors)))
+        self.scales = None if how.scales is None else f.constant(how.scales)
+        stretches = 0 if how is PLAIN else self.depth // (how.depth + how.panel_extra)
+        self.row_floats = stretches and stretches * (how.depth + how.row_extra)
+        """Of scratch, for each row."""
+
+    def multiply(self, rows: Expr, left: Left, store: Store, scratch: Pointer, group: Index = 0) -> None:
+        f, how = self.f, self.arithmetic
+        if how is not PLAIN:
+            left = self._prepared(rows, left, scratch)
+        if self.scales:
+            store = replace(store, write=partial(_rescaled, self.scales, store))
+        weights = self.packed + group * (self.depth * round_up(self.width, f.lanes))
+        for panel in panels(f, self.width, how.vectors):
+            multiply(f, rows, left, weights + panel.column * self.depth, panel, store, how, stream_depth=self.depth)
+
+    def _prepared(self, rows: Expr, left: Left, scratch: Pointer) -> Left:
+        """The rows are prepared while they are in cache, once for all the panels."""
+        f, how, stride = self.f, self.arithmetic, self.row_floats
+        for row in f.range(0, rows):
+            how.prepare_row(f, left([row]), scratch + row * stride)
+        for row in f.range(rows, (rows + ROW_MULTIPLE - 1) // ROW_MULTIPLE * ROW_MULTIPLE):  # tiles repeat the last
+            for i, mask in f.vectors(stride):
+                scratch.store(row * stride + i, scratch.load((rows - 1) * stride + i, mask), mask)
+
+        def stretches(tile: list[Expr]) -> Iterator[tuple[list[Pointer], Index]]:
+            for at in f.range(0, stride, how.depth + how.row_extra):
+                first = scratch + tile[0] * stride + at
+                yield [first + i * stride for i in range(len(tile))], how.depth
+
+        return stretches
+
+
+def _arithmetic_for(
+    x: Pointer, weight: np.ndarray, stretch: int, precision: str, sizes: np.ndarray | None
+) -> Arithmetic | None:
+    if len(weight) > 1:
+        return None
+    if isinstance(x, Compact):
+        return WholeRow.of(weight[0], x.dtype, x.zero_point, x.f.target)
+    if precision != "float32" and can_narrow(weight):
+        if precision == "int16" and has_spare_adders(x.f.target):
+            return PairedBlocks(weight[0], stretch, x.f.lanes)
+        return Blocks(precision, weight[0], stretch, x.f.lanes)
+    return Paired.of(x.f, weight[0], sizes) if weight.dtype == np.float32 and sizes is not None else None
+
+
+def _rescaled(scales: Pointer, store: Store, row: Expr, column: Index, sums: Expr, mask: Expr | None) -> None:
+    store.write(row, column, sums * scales.load(column, mask), mask)

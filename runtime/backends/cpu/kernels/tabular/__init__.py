@@ -1,0 +1,1 @@
+"""Kernels for forests, and for matrices with short rows."""

@@ -1,0 +1,124 @@
+"""What the forest kernels share: turning a block of rows into keys, and their totals into the output."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .....errors import ModelError
+from .....execute.kernel import Call
+from .....execute.memory import round_up
+from .....execute.target import Target
+from .....ir.graph import Node
+from .....operators.define import shape_of
+from .....operators.tabular.forest import AGGREGATES, Forest
+from ...jit.function import Function
+from ...jit.values import Expr, Index, Pointer, maximum, minimum, where
+from ..tuned import NodeFunction, TunedKernel
+from ..vectors.layout import transpose_square
+from .columns import blocks
+
+COMBINE: dict[str, Callable[[Expr, Expr], Expr]] = {"SUM": operator.add, "MIN": minimum, "MAX": maximum}
+Tiles = Callable[[Index], Pointer]
+"""The keys of the tile that has this row of the block."""
+
+
+def forest_of(node: Node) -> Forest:
+    try:
+        forest, width = node.attributes["read"](), shape_of(node.inputs[0])[1]
+        if isinstance(width, int):
+            _check_width(width, forest.width)
+    except KeyError as error:
+        raise ModelError(f"The trees of node {node.name!r} are invalid: {error} is missing or unknown") from error
+    except (LookupError, MemoryError, ValueError) as error:
+        raise ModelError(f"The trees of node {node.name!r} are invalid: {error}") from error
+    return forest
+
+
+def _check_width(width: int, needed: int) -> None:
+    if width < needed:
+        raise ValueError(f"a split reads feature {needed - 1}, but a row has only {width}")
+
+
+def counted(f: Function, rows: np.ndarray, dtype: Any) -> tuple[Pointer, Expr]:
+    """A table and its length. Neither is part of the code, so that forests of one kind compile once."""
+    return f.constant(np.ascontiguousarray(rows, dtype)), f.index(f.constant(np.array([len(rows)]))[0])
+
+
+class ForestKernel(TunedKernel):
+    """Keys lie in the workspace as [tile, column, row of the tile]. A tile may end in rows of leftover memory."""
+
+    tile_rows: int
+    block_rows: int
+    """At most. A multiple of `tile_rows`."""
+    spare_columns = 0
+    """Before the forest's own, for the kernel to fill."""
+    unsigned_keys = False
+
+    def __init__(self, node: Node, target: Target) -> None:
+        super().__init__(node, target)
+        self.keywords = {"targets": node.attributes["targets"]}  # the rest would keep the model's attributes alive
+
+    def choose_blocks(self, forest: Forest, target: Target, row_bytes: int) -> None:
+        raise NotImplementedError
+
+    def emit_block(self, f: Function, forest: Forest, tile_of: Tiles, totals: Pointer, rows: Expr) -> None:
+        """Combine every tree's leaves into `totals`."""
+        raise NotImplementedError
+
+    def total_at(self, row: Expr, target: Expr) -> Expr:
+        raise NotImplementedError
+
+    # for each block of rows:
+    #     for each vector of rows: transpose their features, and make each column's keys
+    #     combine the trees into the block's totals, and copy those out
+    def emit(self, f: NodeFunction, node: Node) -> None:
+        forest, x, out = forest_of(node), f.input(node.inputs[0]), f.outputs[0]
+        self.width, self.targets, self.floats_each = forest.width, forest.targets, x.dtype.itemsize // 4
+        self.columns = self.spare_columns + len(forest.features)
+        self.strip = round_up(self.width, f.lanes) * f.lanes
+        self.choose_blocks(forest, f.target, self.columns * x.dtype.itemsize)
+
+        total, width, block_rows = f.size(), f.size(), f.size()
+        shape = f.constant(np.array([self.columns, self.width]))
+        columns, used_width = shape[0], shape[1]
+        totals = f.workspace.view(x.dtype)
+        keys = (totals + block_rows * self.targets).view(forest.thresholds.dtype)
+        strip = (keys + block_rows * columns).view(x.dtype)
+
+        def tile_of(row: Index) -> Pointer:
+            return keys + row // self.tile_rows * self.tile_rows * columns
+
+        for first, rows in blocks(f, total, block_rows):
+            for row in f.range(0, rows, f.lanes):
+                for start in f.range(0, used_width, f.lanes):
+                    square = transpose_square(f, x + (first + row) * width + start, width, rows - row, width - start)
+                    for at, feature in enumerate(square):
+                        strip.store((start + at) * f.lanes, feature)
+                self._make_keys(f, forest, strip, tile_of(row) + row % self.tile_rows)
+            for at in f.range(0, block_rows * self.targets, f.lanes):
+                totals.store(at, f.literal(AGGREGATES[forest.aggregate][1], f.floats.of(x.dtype)))
+            self.emit_block(f, forest, tile_of, totals, rows)
+            for target in f.range(0, self.targets):
+                for row in f.range(0, rows):
+                    out[(first + row) * self.targets + target] = totals[self.total_at(row, target)]
+
+    def _make_keys(self, f: Function, forest: Forest, strip: Pointer, keys: Pointer) -> None:
+        """As `keys_of` does."""
+        limits, nan_keys = np.iinfo(keys.dtype), f.constant(forest.nan_keys)
+        features, count = counted(f, forest.features, np.int64)
+        for column in f.range(0, count):
+            x = strip.load(features[column] * f.lanes)
+            bits = (x + 0.0).view(keys.dtype)
+            key = where(x <= np.inf, bits ^ ((bits >> limits.bits - 1) & limits.max), nan_keys[column])
+            keys.store((column + self.spare_columns) * self.tile_rows, key ^ limits.min if self.unsigned_keys else key)
+
+    def sizes(self, call: Call, *shapes: tuple[int, ...]) -> tuple[int, int, int]:
+        ((rows, width),) = shapes
+        _check_width(width, self.width)
+        count = round_up(-(-max(rows, 1) // self.block_rows), call.threads.count)
+        return rows, width, round_up(-(-max(rows, 1) // count), self.tile_rows)
+
+    def workspace_floats(self, *sizes: int) -> int:
+        return (sizes[-1] * (self.targets + self.columns) + self.strip) * self.floats_each

@@ -1,0 +1,1 @@
+"""Kernels that sweep over a tensor, a vector at a time."""

@@ -1,0 +1,97 @@
+"""Softmax and LayerNormalization along the last axis."""
+
+import math
+import operator
+from collections.abc import Callable
+
+import numpy as np
+
+from .....execute.kernel import TUNED, Call, all_float32, register
+from .....execute.target import Target
+from .....ir.graph import ABSENT, Node
+from .....operators.define import operator_of
+from ...jit.function import Function
+from ...jit.math import Total, across_lanes, exp_of_negative
+from ...jit.values import Expr, Index, Pointer, fma, intrinsic, maximum, minimum, where
+from ..tuned import NodeFunction, TunedKernel
+
+ROWS_PER_TASK = 64
+
+
+def exponentiate_row(f: Function, load: Callable[[Index, Expr | None], Expr], out: Pointer, width: Index) -> Expr:
+    """out = exp(x - max(x)), where `load` gives the vectors of x. Returns the sum of `out`, in every lane."""
+    largest, total = f.variable(float(np.finfo(np.float32).min)), f.variable(0.0)
+    for i, mask in f.vectors(width):
+        x = load(i, mask)
+        largest.set(maximum(x if mask is None else where(mask, x, -math.inf), largest.value))
+        out.store(i, x, mask)
+    shift = across_lanes(maximum, largest.value)
+    for i, mask in f.vectors(width):
+        weights = exp_of_negative(out.load(i, mask, -math.inf) - shift)
+        total.set(total.value + weights)
+        out.store(i, weights, mask)
+    return across_lanes(operator.add, total.value)
+
+
+def normalize_row(
+    f: Function, x: Pointer, out: Pointer, width: int, scale: Pointer, bias: Pointer | None = None, *, epsilon: float
+) -> None:
+    """The variance is taken about the mean, in a second pass, so that a large mean costs no precision."""
+    total, squares = Total(f, operator.add), Total(f, operator.add)
+    for i, mask in f.vectors(width, Total.CHAINS):
+        total.add(x.load(i, mask))
+    mean = total.value / float(width)
+    for i, mask in f.vectors(width, Total.CHAINS):
+        centred = x.load(i, mask) - mean
+        squares.add(centred * centred if mask is None else where(mask, centred * centred, 0.0))
+    factor = 1.0 / intrinsic("sqrt", fma(squares.value, 1 / width, epsilon))
+    for i, mask in f.vectors(width, Total.CHAINS):
+        shift = 0.0 if bias is None else bias.load(i, mask)
+        out.store(i, fma((x.load(i, mask) - mean) * factor, scale.load(i, mask), shift), mask)
+
+
+def acts_on_last_axis(node: Node) -> bool:
+    default = 1 if node.op == "Softmax" and node.opset < 13 else -1
+    rank = node.inputs[0].rank
+    return bool(rank) and node.attributes.get("axis", default) in (-1, rank - 1)
+
+
+class RowKernel(TunedKernel):
+    def emit(self, f: NodeFunction, node: Node) -> None:
+        rows, width = f.size(), f.size()
+        for task in f.tasks((rows + ROWS_PER_TASK - 1) // ROWS_PER_TASK):
+            for row in f.range(task * ROWS_PER_TASK, minimum((task + 1) * ROWS_PER_TASK, rows)):
+                self.emit_row(f, node, f.input(node.inputs[0]) + row * width, f.outputs[0] + row * width, width)
+
+    def emit_row(self, f: NodeFunction, node: Node, x: Pointer, out: Pointer, width: Expr) -> None:
+        raise NotImplementedError
+
+    def sizes(self, call: Call, x: tuple[int, ...], *_: object) -> tuple[int, int]:
+        return math.prod(x[:-1]), x[-1]
+
+
+@register("Softmax")
+class RowSoftmax(RowKernel):
+    @classmethod
+    def score(cls, node: Node, target: Target) -> int:
+        return TUNED if operator_of(node) and all_float32(*node.inputs) and acts_on_last_axis(node) else 0
+
+    def emit_row(self, f: NodeFunction, node: Node, x: Pointer, out: Pointer, width: Expr) -> None:
+        share = 1.0 / exponentiate_row(f, x.load, out, width)
+        for i, mask in f.vectors(width):
+            out.store(i, out.load(i, mask) * share, mask)
+
+
+@register("LayerNormalization")
+class RowLayerNormalization(RowKernel):
+    @classmethod
+    def score(cls, node: Node, target: Target) -> int:
+        x, *affine = (value for value in node.inputs if value is not ABSENT)
+        if not (operator_of(node) and all_float32(x, *affine) and acts_on_last_axis(node) and x.shape):
+            return 0
+        return TUNED if isinstance(x.shape[-1], int) and all(each.shape == x.shape[-1:] for each in affine) else 0
+
+    def emit_row(self, f: NodeFunction, node: Node, x: Pointer, out: Pointer, width: Expr) -> None:
+        affine = [value for value in node.inputs[1:] if value is not ABSENT]
+        (known_width,) = affine[0].shape  # type: ignore[misc]
+        normalize_row(f, x, out, known_width, *map(f.input, affine), epsilon=node.attributes.get("epsilon", 1e-5))

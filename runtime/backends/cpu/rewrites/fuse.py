@@ -1,0 +1,118 @@
+"""Rewrites that save sweeps over memory, by doing more to each vector while it is in a register."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ....editing.driver import Declined, Op, Replacement, rewrite
+from ....execute.kernel import all_float32
+from ....ir.graph import ABSENT, Node, Value
+from ....operators.define import operator_of, shape_of
+from ....operators.networks.formula import Formula
+from ....operators.networks.fused import Layer
+from ..kernels.vectors.lanewise import LANEWISE, is_lanewise
+from ..kernels.vectors.normalization import acts_on_last_axis
+
+LONGEST_CHAIN = 48
+
+
+@rewrite(Op("MatMul", "x", "weight"))
+def pack_matmul(x: Value, weight: Value) -> Replacement:
+    """x @ constant -> Dense, whose weight is packed once."""
+    if weight.constant is None or not all_float32(x, weight):
+        return None
+    if weight.rank != 2:
+        return Declined("the weight is not a matrix")
+    return Op("Dense", x, weight, layers=(Layer(),))
+
+
+@rewrite(Op("Add", "x", "bias"))
+def fuse_bias(node: Node, x: Value, bias: Value) -> Replacement:
+    """Done before chains form, so that a bias is fused even where the rest of its chain cannot be."""
+    return _extend_epilogue(*Formula.of([node]), x, node) if bias.constant is not None and is_lanewise(node) else None
+
+
+@rewrite(Op("|".join(LANEWISE)))
+def fuse_elementwise(node: Node) -> Replacement:
+    """A node, and all the elementwise nodes that only it depends on -> one Elementwise."""
+    if not is_lanewise(node):
+        return None
+    chain = [node]
+    for member in chain:
+        for value in member.inputs:
+            inner = value.producer
+            is_only_ours = not value.kept and set(value.consumers) <= set(chain)
+            is_as_large = value.shape == node.output.shape  # what is broadcast is cheaper to compute once, apart
+            if inner and inner not in chain and is_lanewise(inner) and is_only_ours and is_as_large:
+                chain += [inner] if len(chain) < LONGEST_CHAIN else []
+    formula, inputs = Formula.of(chain[::-1])
+    return Op("Elementwise", *inputs, formula=formula, dtype=node.output.dtype)
+
+
+@rewrite(Op("Elementwise"))
+def fuse_epilogue(node: Node) -> Replacement:
+    """formula(product, ...) -> the product, with the formula applied as its sums are stored."""
+    outcomes = [_extend_epilogue(node.attributes["formula"], node.inputs, value, node) for value in node.inputs]
+    return max(outcomes, key=lambda outcome: (isinstance(outcome, Op), outcome is not None))
+
+
+def _extend_epilogue(formula: Formula, inputs: list[Value], product: Value, node: Node) -> Replacement:
+    producer = product.made_by("Dense", "WindowConv")
+    if not producer or not product.is_private or not all_float32(product):
+        return None
+    *earlier, last = producer.attributes["layers"]
+    shape, extras = shape_of(product), [value for value in inputs if value is not product]
+    if last.epsilon is not None or node.output.shape != shape:
+        return None
+    for extra in extras:
+        if not (is_per_column(extra) if extra.constant is not None else extra.shape in (shape, (*shape[:-1], 1))):
+            return Declined(f"{extra} is not a constant for each column, and does not have the product's rows")
+    operands = [x if x.constant is None else per_column(x, shape[-1]) for x in extras]
+    epilogue = last.epilogue.then(formula, formula.inputs[inputs.index(product)])
+    layers = (*earlier, replace(last, epilogue=epilogue, dtype=node.output.dtype))
+    return Op(producer.op, *producer.inputs, *operands, **producer.attributes | {"layers": layers})
+
+
+def is_per_column(value: Value) -> bool:
+    return value.constant is not None and value.constant.size == (1, *value.constant.shape)[-1]
+
+
+def per_column(value: Value, width: int) -> np.ndarray:
+    given = np.float32(0) if value.constant is None else value.constant
+    return np.broadcast_to(np.ravel(given), width)
+
+
+@rewrite(Op("LayerNormalization", "x"))
+def fuse_normalization(node: Node, x: Value) -> Replacement:
+    """LayerNormalization(product) -> the product, with each block of rows normalised while it is in cache."""
+    producer, normalization = x.made_by("Dense"), normalization_of(node)
+    if not (producer and x.is_private and normalization):
+        return None
+    (*earlier, last), (epsilon, affine) = producer.attributes["layers"], normalization
+    if last.epsilon is not None:
+        return None
+    layers = (*earlier, replace(last, epsilon=epsilon))
+    return Op(producer.op, *producer.inputs, *affine, **producer.attributes | {"layers": layers})
+
+
+def normalization_of(node: Node) -> tuple[float, list[np.ndarray]] | None:
+    x, *affine = node.input(0), node.input(1), node.input(2)
+    if not (operator_of(node) and all_float32(x) and acts_on_last_axis(node) and isinstance(shape_of(x)[-1], int)):
+        return None
+    if not all(value is ABSENT or is_per_column(value) for value in affine):
+        return None
+    return node.attributes.get("epsilon", 1e-5), [per_column(value, shape_of(x)[-1]) for value in affine]
+
+
+@rewrite(Op("Dense", "x"))
+def chain_layers(node: Node, x: Value) -> Replacement:
+    """Dense(Dense(x)) or Dense(LayerNormalization(x)) -> one Dense, so that what is between never leaves the cache."""
+    inner, layers = x.made_by("Dense", "LayerNormalization"), node.attributes["layers"]
+    if inner is None or x.kept or len(x.consumers) > 1:
+        return None
+    if inner.op == "Dense":
+        return Op("Dense", *inner.inputs, *node.inputs[1:], layers=inner.attributes["layers"] + layers)
+    if normalization := normalization_of(inner):
+        epsilon, affine = normalization
+        return Op("Dense", inner.inputs[0], None, *affine, *node.inputs[1:], layers=(Layer(epsilon=epsilon), *layers))
+    return None

@@ -1,0 +1,152 @@
+"""Move transposes toward the outputs, so that those around one layer cancel those around the next."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ....editing.builder import GraphBuilder
+from ....editing.driver import Op, Replacement, Rewrite, rewrite
+from ....ir.graph import ABSENT, Graph, Node, Value
+from ....operators.define import axis_of, operator_of, shape_of
+from ....operators.tensors.reduction import reduced_axes
+from ....operators.tensors.reshaping import permutation
+from ..kernels.vectors.lanewise import LANEWISE, is_lanewise
+
+
+def transposed_source(value: Value, order: list[int]) -> Any:
+    """What gives `value` when transposed by `order`, if that costs nothing to have."""
+    if value is ABSENT or (value.scalar is not None and value.rank == 0):
+        return value
+    rank, back = len(order), np.argsort(order).tolist()
+    if value.constant is not None:
+        return value.constant.reshape((1,) * (rank - value.constant.ndim) + value.constant.shape).transpose(back)
+    if value.rank != rank:
+        return None
+    if (inner := value.made_by("Transpose")) and permutation(inner) == order:
+        return inner.inputs[0]
+    return Op("Transpose", value, perm=back) if _moves_nothing(value, back) else None
+
+
+def _moves_nothing(x: Value, order: list[int]) -> bool:
+    moved = [axis for axis in order if shape_of(x)[axis] != 1]
+    return moved == sorted(moved)
+
+
+def _transposed_sources(node: Node, values: list[Value]) -> tuple[list[int], list[Any]] | None:
+    """An order, and operands such that the node's own are their transposes. Each try moves a transpose later."""
+    for inner in (x.made_by("Transpose") for x in values if x.rank is not None and x.rank == node.output.rank):
+        if inner and (not _moves_nothing(inner.inputs[0], permutation(inner)) or _alone(inner, values)):
+            sources = [transposed_source(value, permutation(inner)) for value in values]
+            if all(source is not None for source in sources):
+                return permutation(inner), sources
+    return None
+
+
+def _alone(transpose: Node, values: list[Value]) -> bool:
+    """A free transpose sinks only if that makes no new one, or two of them would chase each other for ever."""
+    others = (value.made_by("Transpose") for value in values if value.varies)
+    return all(other and permutation(other) == permutation(transpose) for other in others)
+
+
+@rewrite(Op("|".join([*LANEWISE, "Concat"])))
+def sink_through_elementwise(node: Node) -> Replacement:
+    """f(Transpose(a), Transpose(b), constant) -> Transpose(f(a, b, constant')), and Concat likewise."""
+    joins = node.op == "Concat" and operator_of(node) is not None
+    if not (joins or is_lanewise(node)) or not (found := _transposed_sources(node, node.inputs)):
+        return None
+    order, sources = found
+    attributes = {"axis": order[axis_of(node.attributes["axis"], len(order))]} if joins else node.attributes
+    return Op("Transpose", Op(node.op, *sources, **attributes), perm=order)
+
+
+def _sinks(ops: str) -> Callable[[Callable[[Node, Value, list[int]], Replacement]], Rewrite]:
+    """Define a rewrite of f(Transpose(x)), which is given f's node, x and the order."""
+
+    def define(function: Callable[[Node, Value, list[int]], Replacement]) -> Rewrite:
+        def rule(node: Node, x: Value) -> Replacement:
+            transpose = node.inputs[0].producer
+            return function(node, x, permutation(transpose)) if transpose and operator_of(node) and x.rank else None
+
+        rule.__name__ = function.__name__
+        return rewrite(Op(ops, Op("Transpose", "x")), duplicates=True)(rule)
+
+    return define
+
+
+@_sinks("ReduceMax|ReduceMean")
+def sink_through_reduction(node: Node, x: Value, order: list[int]) -> Replacement:
+    axes = reduced_axes(len(order), node.ints("axes", 1), node.attributes.get("noop_with_empty_axes", 0))
+    if node.input(1).varies or not axes:
+        return None
+    reduced = Op("Transpose", Op(node.op, x, [order[axis] for axis in axes]), perm=order)
+    return reduced if node.attributes.get("keepdims", 1) else Op("Squeeze", reduced, axes)
+
+
+@_sinks("Pad")
+def sink_through_pad(node: Node, x: Value, order: list[int]) -> Replacement:
+    if node.input(3).varies:
+        return None
+    pads, value = node.attributes.get("pads", node.input(1)), node.attributes.get("value", node.input(2))
+    axes = [order[axis] for axis in node.ints("axes", 3) or range(len(order))]
+    return Op("Transpose", Op("Pad", x, pads, value, axes, mode=node.attributes.get("mode", "constant")), perm=order)
+
+
+@_sinks("Slice")
+def sink_through_slice(node: Node, x: Value, order: list[int]) -> Replacement:
+    starts, ends = node.attributes.get("starts", node.input(1)), node.attributes.get("ends", node.input(2))
+    if node.input(3).varies or not starts.shape or not isinstance(starts.shape[0], int):
+        return None
+    axes = [order[axis] for axis in node.ints("axes", 3) or range(starts.shape[0])]
+    return Op("Transpose", Op("Slice", x, starts, ends, axes, *node.inputs[4:]), perm=order)
+
+
+@_sinks("Resize")
+def sink_through_resize(node: Node, x: Value, order: list[int]) -> Replacement:
+    factors = [
+        None if each is ABSENT or each.shape == (0,) else Op("Gather", each, np.argsort(order))
+        for each in node.inputs[2:]
+    ]
+    return Op("Transpose", Op("Resize", x, None, *factors[: 2 if factors[-1] else 1], **node.attributes), perm=order)
+
+
+@_sinks("Reshape")
+def sink_through_flattening(node: Node, x: Value, order: list[int]) -> Replacement:
+    """[n, c, h, w] -> [n, c, h * w] on a transpose -> the transpose of [n, h * w, c], as a patch embedding wants."""
+    if order != [0, 3, 1, 2]:
+        return None
+    images, height, width, channels = shape_of(x)
+    if node.output.shape != (images, channels, height * width) or not isinstance(channels, int):
+        return None
+    return Op("Transpose", Op("Reshape", x, [0, -1, channels]), perm=[0, 2, 1])
+
+
+@rewrite(Op("Transpose", "x"))
+def view_free_transpose(node: Node, x: Value) -> Replacement:
+    """A transpose that moves only axes of size 1 -> a view."""
+    if x.shape is None or not _moves_nothing(x, permutation(node)):
+        return None
+    before, after = ([axis for axis, size in enumerate(shape_of(y)) if size == 1] for y in (x, node.output))
+    return Op("Unsqueeze", Op("Squeeze", x, before), after) if before else None
+
+
+@rewrite(Op("Split", Op("Transpose", "x")), duplicates=True)
+def sink_through_split(graph: Graph, node: Node, x: Value) -> Replacement:
+    """Split(Transpose(x)) -> the transposes of the parts of Split(x)."""
+    if operator_of(node) is None or x.shape is None or not node.inputs[0].producer:
+        return None
+    order = permutation(node.inputs[0].producer)
+    attributes = node.attributes | {"axis": order[axis_of(node.attributes.get("axis", 0), len(order))]}
+    parts = GraphBuilder(graph).ops("Split", x, *node.inputs[1:], outputs=len(node.outputs), **attributes)
+    return [Op("Transpose", part, perm=order) for part in parts]
+
+
+SINK = (
+    sink_through_elementwise,
+    sink_through_reduction,
+    sink_through_pad,
+    sink_through_slice,
+    sink_through_resize,
+    sink_through_flattening,
+    sink_through_split,
+)

@@ -1,0 +1,62 @@
+"""From a run of nodes back to an ONNX model, for the delegate."""
+
+from dataclasses import replace
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from ...ir.graph import ABSENT, Node, Value
+from ...ir.onnx_types import write_node, write_type
+from ...operators.define import NUMBERS
+
+INLINE_ELEMENTS = 1024
+IR_VERSION = 11
+
+
+def export_onnx(nodes: list[Node], inputs: list[Value], outputs: list[Value]) -> tuple[bytes, dict[str, np.ndarray]]:
+    """The model, and the large weights that it leaves out so that they can be shared."""
+    constants = {x.name: x.constant for node in nodes for x in node.inputs if x.constant is not None}
+    large = {
+        name: array for name, array in constants.items() if array.size > INLINE_ELEMENTS and array.dtype in NUMBERS
+    }
+    graph = helper.make_graph(
+        _with_captured_names(nodes),
+        "delegated",
+        [onnx.ValueInfoProto(name=value.name, type=write_type(value)) for value in inputs],
+        [onnx.ValueInfoProto(name=value.name) for value in outputs],
+        [
+            _placeholder(name, array) if name in large else numpy_helper.from_array(array, name)
+            for name, array in constants.items()
+        ],
+    )
+    opsets = {"": 17, "ai.onnx.ml": 3} | {node.domain: node.opset for node in nodes}
+    imports = [helper.make_opsetid(domain, version) for domain, version in opsets.items()]
+    return helper.make_model(graph, opset_imports=imports, ir_version=IR_VERSION).SerializeToString(), large
+
+
+def export_alone(node: Node) -> bytes:
+    """A model of this node, which takes every operand as an input."""
+    twins = {x: Value(x.dtype, name=x.name) for x in node.inputs if x is not ABSENT}
+    outputs = [Value(name=y.name) for y in node.outputs]
+    alone = replace(node, inputs=[twins.get(x, x) for x in node.inputs], outputs=outputs)
+    return export_onnx([alone], list(twins.values()), outputs)[0]
+
+
+def _with_captured_names(nodes: list[Node]) -> list[onnx.NodeProto]:
+    """Subgraphs read outer values by name, and a value may have been replaced by one with another name."""
+    protos, restored = [], set()
+    for node in nodes:
+        for name, value in zip(reversed(node.captured), reversed(node.inputs), strict=False):
+            if name != value.name and name not in restored:
+                restored.add(name)
+                protos.append(helper.make_node("Identity", [value.name], [name]))
+        protos.append(write_node(node))
+    return protos
+
+
+def _placeholder(name: str, array: np.ndarray) -> onnx.TensorProto:
+    tensor = onnx.TensorProto(name=name, dims=array.shape, data_type=helper.np_dtype_to_tensor_dtype(array.dtype))
+    tensor.data_location = onnx.TensorProto.EXTERNAL
+    tensor.external_data.add(key="location", value="in-memory")
+    return tensor

@@ -1,0 +1,1 @@
+"""Any operator that has a NumPy definition."""

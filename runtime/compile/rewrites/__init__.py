@@ -1,0 +1,1 @@
+"""Rewrites toward the canonical form, which every back end wants."""

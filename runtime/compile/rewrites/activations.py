@@ -1,0 +1,92 @@
+"""Recognise activations and LayerNormalization, however an exporter has spelled them out."""
+
+import numpy as np
+
+from ...backends.cpu.kernels.vectors.lanewise import is_lanewise
+from ...backends.cpu.kernels.vectors.normalization import acts_on_last_axis
+from ...backends.cpu.rewrites.fuse import is_per_column, per_column
+from ...editing.driver import Declined, Op, Replacement, rewrite
+from ...execute.kernel import all_float32
+from ...ir.graph import ABSENT, Node, Value
+from ...operators.define import axes_of, operator_of, shape_of
+from ...operators.networks.formula import Formula
+from ...operators.networks.fused import evaluate
+from ...operators.tensors.elementwise import gelu, swish
+
+ARITHMETIC, CURVES = ("Add", "Sub", "Mul", "Div", "Neg"), ("Erf", "Tanh", "Sigmoid", "Exp")
+MOST_NODES = 12
+POINTS = np.concatenate([np.linspace(-9, 9, 73), np.geomspace(1e2, 1e12, 6), -np.geomspace(1e2, 1e12, 6)])
+with np.errstate(over="ignore"):
+    ACTIVATIONS = [
+        ("Gelu", {}, gelu(POINTS)),
+        ("Gelu", {"approximate": "tanh"}, gelu(POINTS, approximate="tanh")),
+        ("Swish", {}, swish(POINTS)),
+    ]
+
+
+@rewrite(Op("Mul|Div|Add"))
+def recognize_activation(node: Node) -> Replacement:
+    """A few smooth operators on one tensor -> the activation that they equal.
+
+    A formula this short, with no branch in it, that agrees with an activation at all of POINTS is that activation.
+    """
+    nodes = [node]
+    while len(nodes) <= MOST_NODES and all(map(is_lanewise, nodes)):
+        formula, inputs = Formula.of(nodes[::-1])
+        if len(inputs) == 1 and any(each.op in CURVES for each in nodes) and all_float32(*inputs):
+            with np.errstate(all="ignore"):
+                values = evaluate(formula, [POINTS])
+            for op, attributes, expected in ACTIVATIONS:
+                if np.allclose(values, expected, rtol=3e-7, atol=1e-7):
+                    return Op(op, inputs[0], **attributes)
+        inner = (x.made_by(*ARITHMETIC, *CURVES) for x in inputs if not x.kept and set(x.consumers) <= set(nodes))
+        if (producer := next(filter(None, inner), None)) is None:
+            break
+        nodes.append(producer)
+    return None
+
+
+_CENTRED = Op("Sub", "x", Op("ReduceMean", "x"))
+
+
+@rewrite(
+    Op("Div", "centred", Op("Sqrt", Op("Add", "variance", "epsilon"))),
+    Op("Mul", "centred", Op("Reciprocal", Op("Sqrt", Op("Add", "variance", "epsilon")))),
+    Op("Mul", "centred", Op("Div", 1, Op("Sqrt", Op("Add", "variance", "epsilon")))),
+    Op("Mul", "centred", Op("Pow", Op("Add", "variance", "epsilon"), -0.5)),
+)
+def recognize_layer_normalization(centred: Value, variance: Value, epsilon: Value) -> Replacement:
+    """(x - mean) / sqrt(mean((x - mean)^2) + epsilon) -> LayerNormalization. Its scale and bias are folded in next."""
+    is_variance = any(Op("ReduceMean", Op("Mul", "centred", "centred")).matches(variance, {"centred": centred}))
+    names, (_, mean) = next(_CENTRED.matches(centred, {}), ({}, (None, None)))
+    if not (is_variance and mean and variance.producer and epsilon.scalar is not None and all_float32(centred)):
+        return None
+    x, rank = names["x"], len(shape_of(centred))
+    axes = [axes_of(each.ints("axes", 1) or [], rank) for each in (mean, variance.producer)]
+    if axes[0] != axes[1] or len(axes[0]) != 1 or mean.output.rank != rank or variance.rank != rank:
+        return Declined("the mean and the variance are not over one and the same axis")
+    ((axis,), _) = axes
+    if not isinstance(width := shape_of(x)[axis], int) or (epsilon.rank or 0) > rank:
+        return Declined("the width is not fixed")
+    order = [*range(axis), *range(axis + 1, rank), axis]
+    normalized = Op(
+        "LayerNormalization", Op("Transpose", x, perm=order), np.ones(width, np.float32), epsilon=epsilon.scalar
+    )
+    return Op("Transpose", normalized, perm=np.argsort(order))
+
+
+@rewrite(Op("Mul|Add", "normalized", "operand"))
+def fold_into_normalization(node: Node, normalized: Value, operand: Value) -> Replacement:
+    """LayerNormalization(x, scale, bias) * c, or + c -> the same with another scale and bias."""
+    inner = normalized.made_by("LayerNormalization")
+    if not (
+        inner and normalized.is_private and operator_of(inner) and acts_on_last_axis(inner) and all_float32(operand)
+    ):
+        return None
+    (x, scale, *_), bias, width = inner.inputs, inner.input(2), shape_of(normalized)[-1]
+    affine = all(is_per_column(value) for value in (scale, bias, operand) if value is not ABSENT)
+    if not affine or node.output.shape != normalized.shape or not isinstance(width, int):
+        return None
+    gain, shift, c = (per_column(value, width) for value in (scale, bias, operand))
+    gain, shift = (gain * c, shift * c) if node.op == "Mul" else (gain, shift + c)
+    return Op("LayerNormalization", x, gain, shift, **inner.attributes)

@@ -1,0 +1,154 @@
+"""Recognise attention by what it computes."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ...backends.cpu.kernels.vectors.normalization import acts_on_last_axis
+from ...editing.driver import Declined, Op, Replacement, rewrite
+from ...execute.kernel import all_float32
+from ...ir.dims import Shape
+from ...ir.graph import Node, Value
+from ...operators.define import shape_of
+from ...operators.networks.attention import Heads
+from .heads import by_head, is_same_order, origins, scaled, split_from
+
+MOST_STEPS = 6  # between the product and the softmax
+
+
+@dataclass(frozen=True)
+class Scores:
+    """product * scale, then each of the biases"""
+
+    product: Node
+    scale: float = 1.0
+    biases: tuple[Value | Op, ...] = ()
+    fills: dict[int, float] = field(default_factory=dict)
+    grouping: frozenset[Shape] = frozenset()
+    """The leading axes of the scores, wherever a bias that may differ along them was added."""
+
+
+@rewrite(Op("Reshape"))
+def recognize_attention(node: Node) -> Replacement:
+    """merge_heads(softmax(split(q) @ split(k)^T * scale + biases) @ split(v)) -> FusedAttention on q, k and v."""
+    *_, merging = [None, *origins(node.output)]
+    context = merging and merging.source.made_by("MatMul")
+    if not (merging and context and node.output.rank == 3 and isinstance(found := _attention(context), tuple)):
+        return None
+    (q, k, v), scores, heads = found
+    rows, _, width = shape_of(node.output)
+    if not isinstance(width, int) or not width or width % heads.value_depth or merging.scale != 1:
+        return None
+    count, example = width // heads.value_depth, merging.numbered()
+    if not (example and is_same_order(example[0], by_head(example[1], count)) and scores.grouping <= {(rows, count)}):
+        return None
+    splits = list(filter(None, [split_from(q, count), split_from(k, count, transposed=True), split_from(v, count)]))
+    if len(splits) < 3 or splits[2][0].scale != 1:
+        return None
+    sources, offsets = [origin.source for origin, _ in splits], tuple(offset for _, offset in splits)
+    if any(shape_of(x)[0] != rows for x in sources) or shape_of(sources[0])[1] != shape_of(node.output)[1]:
+        return None
+    heads = replace(heads, count=count, scale=heads.scale * splits[0][0].scale * splits[1][0].scale, offsets=offsets)
+    return Op("FusedAttention", *sources, None, None, *scores.biases, heads=heads)
+
+
+@rewrite(Op("MatMul"))
+def recognize_attention_by_head(node: Node) -> Replacement:
+    """The same where the heads come about another way, as with rotary positions. The transposes put here then sink."""
+    if not isinstance(found := _attention(node), tuple):
+        return found
+    (q, k, v), scores, heads = found
+    leading = shape_of(q)[:-2]
+    count = leading[1] if len(leading) == 2 else 1
+    if any(shape_of(x)[:-2] != leading for x in (k, v)) or len(leading) not in (1, 2) or not isinstance(count, int):
+        return Declined("the queries, keys and values may differ in their rows or heads")
+    if not scores.grouping <= ({leading} if len(leading) == 2 else set()):
+        return Declined("a bias is added while the rows and heads are grouped another way")
+    heads = replace(heads, count=count)
+    if len(leading) == 1:
+        return Op("FusedAttention", q, Op("Transpose", k, perm=[0, 2, 1]), v, None, None, *scores.biases, heads=heads)
+    orders = [0, 2, 1, 3], [0, 3, 1, 2], [0, 2, 1, 3]
+    merged = (
+        Op("Reshape", Op("Transpose", x, perm=order), [0, 0, count * depth])
+        for x, order, depth in zip((q, k, v), orders, heads.depths, strict=True)
+    )
+    context = Op("FusedAttention", *merged, None, None, *scores.biases, heads=heads)
+    return Op("Transpose", Op("Reshape", context, [0, 0, count, heads.value_depth]), perm=[0, 2, 1, 3])
+
+
+def _attention(context: Node) -> tuple[list[Value], Scores, Heads] | Declined | None:
+    """If the node is softmax(scores) @ v: the queries, transposed keys and values, the scores, and one head."""
+    softmax, zeroes = _softmax(context.inputs[0]) if all_float32(*context.inputs) else (None, "nothing")
+    if softmax is None:
+        return None
+    scores = _scores(softmax.inputs[0])
+    if scores is None or not (softmax.op == "SoftmaxOrZero" or acts_on_last_axis(softmax)):
+        return Declined("the softmax is not over the keys of scaled and biased products")
+    operands = [*scores.product.inputs, context.inputs[1]]
+    depths = [shape_of(x)[-1] for x in operands[::2]]
+    if any(len(shape_of(x)) < 3 for x in operands) or not all(isinstance(size, int) and size for size in depths):
+        return Declined("the size of a head is not fixed")
+    return operands, scores, Heads(1, depths[0], depths[1], scores.scale, zeroes=zeroes, fills=scores.fills)
+
+
+def _unreshaped(value: Value) -> Value:
+    """Scores are reshaped between [rows, heads, queries, keys] and [rows * heads, queries, keys]."""
+    while (node := value.made_by("Reshape")) and (node.inputs[0].shape or ())[-2:] == shape_of(value)[-2:]:
+        value = node.inputs[0]
+    return value
+
+
+def _softmax(weights: Value) -> tuple[Node | None, Any]:
+    weights = _unreshaped(weights)
+    for names, _ in Op("Where", Op("IsNaN", "weights"), 0, "weights").matches(weights, {}):
+        return names["weights"].made_by("Softmax"), "NaN rows"
+    softmax = weights.made_by("Softmax", "SoftmaxOrZero")
+    return softmax, "masked rows" if softmax and softmax.op == "SoftmaxOrZero" else "nothing"
+
+
+def _scores(value: Value, steps: int = 0) -> Scores | None:
+    if value.shape is None or steps == MOST_STEPS:
+        return None
+    value = _unreshaped(value)
+    if product := value.made_by("MatMul"):
+        return Scores(product) if all_float32(*product.inputs) else None
+    if scaling := scaled(value):
+        inner = _scores(scaling[0], steps + 1)
+        return replace(inner, scale=inner.scale * scaling[1]) if inner and not inner.biases else None
+    for before, operand, bias, fill in _biasings(value):
+        # Whatever the bias would enlarge by broadcasting in some run, the kernel refuses in that run.
+        fits = operand.rank is not None and before.rank == value.rank
+        fits = fits and all(old != 1 or new == 1 for old, new in zip(shape_of(before), shape_of(value), strict=True))
+        if fits and (inner := _scores(before, steps + 1)):
+            grouping = {shape_of(before)[:-2]} if len(shape_of(operand)) > 2 else set()
+            fills = inner.fills | ({} if fill is None else {len(inner.biases): fill})
+            return replace(inner, biases=(*inner.biases, bias), fills=fills, grouping=inner.grouping | grouping)
+    return None
+
+
+def _biasings(value: Value) -> list[tuple[Value, Value, Value | Op, float | None]]:
+    """The ways to read the value as biased scores: the scores, the operand that gives the bias, the bias, its fill."""
+    if node := value.made_by("Add"):
+        return [(scores, bias, _unexpanded(bias), None) for scores, bias in (node.inputs, node.inputs[::-1])]
+    if node := value.made_by("Where"):
+        condition, yes, no = node.inputs
+        if yes.scalar is not None:
+            return [(no, condition, _unexpanded(condition), yes.scalar)]
+        if no.scalar is not None:
+            return [(yes, condition, Op("Not", _unexpanded(condition)), no.scalar)]
+    return []
+
+
+def _unexpanded(bias: Value) -> Value:
+    """The kernel broadcasts for itself."""
+    while node := bias.made_by("Expand"):
+        bias = node.inputs[0]
+    return bias
+
+
+@rewrite(Op("Where", "condition", "a", "b"))
+def choose_before_expanding(condition: Value, a: Value, b: Value) -> Replacement:
+    """Where(Expand(c), constant, constant) -> Expand(Where(c, ...)), so that attention can drop the Expand."""
+    expand = condition.made_by("Expand")
+    if expand and a.scalar is not None and b.scalar is not None:
+        return Op("Expand", Op("Where", expand.inputs[0], a, b), expand.inputs[1])
+    return None

@@ -1,0 +1,66 @@
+"""float16 models are computed in float32, so that no activation overflows. Their weights are stored as float16."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ...editing.builder import GraphBuilder
+from ...editing.driver import blaming
+from ...ir.graph import Graph, Node, Value
+from ...operators.define import OURS
+from ...operators.networks.fused import with_operands
+from ...operators.tensors.elementwise import FLOAT, FLOAT16
+
+TYPED_OTHERWISE = {"BitCast", "CastLike", "DequantizeLinear", "QuantizeLinear", "dtype", "output_datatype"}
+"""Operators and attributes."""
+
+
+def widen_halves(graph: Graph) -> bool:
+    """Make nodes read and write float32 in place of float16. Returns whether there were any.
+
+    Each float16 tensor lives on as a Cast, for the caller and for any node that cannot change.
+    """
+    build, wide = GraphBuilder(graph), {}
+    nodes = [node for node in graph.nodes if _can_widen(node)]
+    for node in nodes:
+        with blaming(widen_halves, node):
+            for at, x in enumerate(node.inputs):
+                if x.dtype == np.float16:
+                    node.inputs[at] = wide[x] = wide.get(x) or build.op("Cast", x, to=FLOAT)
+                    x.consumers.remove(node)
+                    wide[x].consumers.append(node)
+            for at, y in enumerate(node.outputs):
+                if y.dtype == np.float16:
+                    node.outputs[at] = wide[y] = graph.add(Value(np.dtype(np.float32), y.shape, producer=node), y.name)
+                    node.attributes = _widened_attributes(node)
+                    Node("Cast", [wide[y]], [y], {"to": FLOAT16}, y.name)
+    for half in wide:
+        graph.discard(half)
+    return bool(nodes)
+
+
+def _can_widen(node: Node) -> bool:
+    """Whether it has float16 tensors, and its outputs' types would follow its inputs'."""
+    if node.pinned or node.domain not in ("", OURS) or TYPED_OTHERWISE & {node.op, *node.attributes}:
+        return False
+    if node.op == "Cast" and {reader.op for reader in node.output.consumers} <= {"Cast"}:
+        return node.inputs[0].dtype == np.float16 != node.output.dtype  # one that is only there to round still does
+    known = all(y.dtype is not None for y in node.outputs) and all(x.onnx_type is None for x in node.inputs)
+    has_subgraph = any(hasattr(given, "node") for given in node.attributes.values())
+    return known and not has_subgraph and any(x.dtype == np.float16 for x in (*node.inputs, *node.outputs))
+
+
+def _widened_attributes(node: Node) -> dict:
+    if node.op == "ConstantOfShape":
+        return {"value": node.attributes["value"].astype(np.float32)}
+    return {"to": FLOAT} if node.op == "Cast" else node.attributes
+
+
+def store_halves(graph: Graph) -> None:
+    """Go back to float16 for each weight that is not changed by it. Kernels convert in registers."""
+    for node in graph.nodes:
+        for _, weight, _, _ in with_operands(node.attributes.get("layers", ()), node.inputs[1:]):
+            if weight.constant is None:
+                continue
+            if np.array_equal(halved := weight.constant.astype(np.float16), weight.constant):
+                node.inputs[node.inputs.index(weight)] = replace(weight, dtype=halved.dtype, constant=halved)

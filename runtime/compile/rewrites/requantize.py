@@ -1,0 +1,83 @@
+"""Shorten the arithmetic between one quantized product and the next, which would cost as much as the products.
+
+These merge scales, as every runtime's quantized kernels do. A result that lay on a tie may then round the other way.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ...backends.cpu.kernels.vectors.lanewise import is_lanewise
+from ...backends.cpu.rewrites.transposes import transposed_source
+from ...editing.driver import Op, Replacement, rewrite
+from ...ir.graph import Node, Value
+from ...operators.quantization import BYTES
+from ...operators.tensors.elementwise import CODES, FLOAT
+from ...operators.tensors.reshaping import permutation
+
+
+def centred(q: Any, zero_point: Any) -> Op:
+    """Bytes as floats, less their zero point."""
+    return Op("Sub", *(Op("Cast", each, to=FLOAT) for each in (q, zero_point)))
+
+
+def clipped_to(dtype: np.dtype, whole: Op) -> Op:
+    """Whole floats as bytes."""
+    limits = np.iinfo(dtype)
+    return Op("Cast", Op("Clip", whole, np.float32(limits.min), np.float32(limits.max)), to=CODES[dtype])
+
+
+@rewrite(Op("Round", Op("Div", "x", "scale")))
+def merge_scales(x: Value, scale: Value) -> Replacement:
+    """round((a s + b t + c) / u) -> round(a (s / u) + b (t / u) + c / u)."""
+    divided = _divided(x, np.float32(scale.scalar)) if scale.scalar and scale.scalar > 0 and not scale.rank else None
+    return divided and Op("Round", divided)
+
+
+def _divided(x: Value, by: np.float32) -> Op | None:
+    node = x.made_by("Add", "Clip", "Mul", "Relu")
+    if not node or not x.is_private or not is_lanewise(node) or node.attributes:
+        return None
+    if node.op == "Mul":
+        steps, factor = sorted(node.inputs, key=lambda value: not value.varies)
+        return Op("Mul", steps, factor.constant / by) if factor.constant is not None and _is_whole(steps) else None
+    inputs = [_divided(v, by) if v.varies else v if v.constant is None else v.constant / by for v in node.inputs]
+    return None if any(each is None for each in inputs) else Op(node.op, *inputs)
+
+
+def _is_whole(x: Value) -> bool:
+    """Whether it is bytes less a zero point, or a product of such."""
+    node = x.made_by("Cast", "Conv", "Gemm", "MatMul", "Sub")
+    return bool(node and (node.inputs[0].dtype in BYTES or _is_whole(node.inputs[0])))
+
+
+@rewrite(
+    Op("Sub", Op("Cast", Op("Cast", Op("Clip", Op("Add", Op("Round", "x"), "zero"), "low", "high"))), "zero_again")
+)
+def skip_bytes(node: Node, x: Value, zero: Value, low: Value, high: Value, zero_again: Value) -> Replacement:
+    """float(bytes(clip(round(x) + z))) - z -> clip(round(x)), unless a product would read the bytes."""
+    known = None not in (zero.scalar, low.scalar, high.scalar) and zero.scalar == zero_again.scalar
+    if not known or x.shape != node.output.shape or any(reader.op != "Mul" for reader in node.output.consumers):
+        return None
+    narrowing = node.inputs[0].producer and node.inputs[0].producer.inputs[0].producer
+    if not narrowing or not is_lanewise(narrowing) or narrowing.output.dtype not in BYTES or zero.scalar % 1:
+        return None
+    return Op("Clip", Op("Round", x), *(np.float32(bound.scalar - zero.scalar) for bound in (low, high)))
+
+
+@rewrite(Op("Transpose", "x"))
+def transpose_before_quantizing(node: Node, x: Value) -> Replacement:
+    """Transpose(f(x)) -> f(Transpose(x)), where f goes through bytes, so that a network's first product reads those."""
+    chain, order = [], permutation(node) if x.shape is not None else []
+    while (inner := x.producer) and x.is_private and is_lanewise(inner) and inner.inputs[0].shape == x.shape:
+        if any(value.varies for value in inner.inputs[1:]):
+            break
+        chain.append(inner)
+        x = inner.inputs[0]
+    feeds_product = any(reader.op in ("MatMul", "WindowConv") for reader in node.output.consumers)
+    if not feeds_product or x.dtype != np.float32 or not any(each.output.dtype in BYTES for each in chain):
+        return None
+    moved, back = Op("Transpose", x, perm=order), np.argsort(order).tolist()
+    for each in reversed(chain):
+        moved = Op(each.op, moved, *(transposed_source(value, back) for value in each.inputs[1:]), **each.attributes)
+    return moved

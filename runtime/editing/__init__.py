@@ -1,0 +1,1 @@
+"""Changing a graph: adding nodes with their types inferred, and replacing patterns."""

@@ -1,0 +1,153 @@
+"""Patterns, and the driver that applies rewrites."""
+
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from ..debug import dump, is_switched_off
+from ..ir.constants import LimitError
+from ..ir.graph import Graph, Node, Value
+from .builder import GraphBuilder
+
+COMMUTATIVE = ("Add", "Mul")
+
+
+class Op:
+    """A tree of operators: a pattern to match, or a replacement to build.
+
+    In a pattern, a string names whatever is there, a number matches an equal constant, and `a|b` is either operator.
+    """
+
+    def __init__(self, op: str, /, *inputs: Any, **attributes: Any) -> None:
+        self.op, self.inputs, self.attributes = op, inputs, attributes
+
+    def matches(self, value: Value, found: dict[str, Value]) -> Iterator[tuple[dict[str, Value], list[Node]]]:
+        """Each way to read the value as this pattern: what the names stand for, and the nodes matched."""
+        node = value.made_by(*self.op.split("|"))
+        if node is None or len(node.inputs) < len(self.inputs):
+            return
+        for inputs in [node.inputs, node.inputs[::-1]] if node.op in COMMUTATIVE else [node.inputs]:
+            for names, nodes in _match_all(self.inputs, inputs, found):
+                yield names, [node, *nodes]
+
+    def build(self, builder: GraphBuilder, built: "dict[Op, Value]") -> Value:
+        """An Op that stands in several places is built once."""
+        if self not in built:
+            inputs = [each.build(builder, built) if isinstance(each, Op) else each for each in self.inputs]
+            built[self] = builder.op(self.op, *inputs, **self.attributes)
+        return built[self]
+
+
+def _match_all(
+    patterns: Sequence[Any], values: Sequence[Value], found: dict[str, Value]
+) -> Iterator[tuple[dict[str, Value], list[Node]]]:
+    if not patterns:
+        yield found, []
+        return
+    pattern, value = patterns[0], values[0]
+    if isinstance(pattern, Op):
+        firsts = pattern.matches(value, found)
+    elif isinstance(pattern, str):
+        firsts = [(found | {pattern: value}, [])] if found.get(pattern, value) is value else []
+    else:
+        firsts = [(found, [])] if value.scalar == pattern else []
+    for names, nodes in firsts:
+        for all_names, more_nodes in _match_all(patterns[1:], values[1:], names):
+            yield all_names, nodes + more_nodes
+
+
+@contextmanager
+def blaming(rule: Callable[..., Any], node: Node) -> Iterator[None]:
+    """Rewrites take a valid graph for granted, so on one, whatever they raise is our bug."""
+    try:
+        yield
+    except (LimitError, MemoryError):
+        raise
+    except Exception as error:
+        raise RuntimeError(f"Rewrite {rule.__name__} crashed at {node}: {type(error).__name__}: {error}") from error
+
+
+@dataclass(frozen=True)
+class Declined:
+    """A near miss, which `inspect` reports."""
+
+    reason: str
+
+
+Replacement = Op | Value | list[Op] | Declined | None
+"""A list has an Op for each of a node's outputs."""
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    patterns: Sequence[Op]
+    function: Callable[..., Replacement]
+    parameters: frozenset[str]
+    duplicates: bool
+
+    def replacement(self, node: Node, graph: Graph) -> Replacement:
+        outcome = None
+        for pattern in self.patterns:
+            for names, nodes in pattern.matches(node.output, {}):
+                offered = names | {"node": node, "graph": graph}
+                arguments = {name: offered[name] for name in self.parameters & offered.keys()}
+                with blaming(self.function, node):
+                    outcome = self.function(**arguments) or outcome
+                if isinstance(outcome, Op | Value | list):
+                    inner = (value for each in nodes[1:] for value in each.outputs)
+                    shared = [value for value in inner if value.kept or not set(value.consumers) <= set(nodes)]
+                    if self.duplicates or not shared:
+                        return outcome
+                    outcome = Declined(f"{shared[0].name!r} is also read elsewhere")
+        return outcome
+
+
+def rewrite(*patterns: Op, duplicates: bool = False) -> Callable[[Callable[..., Replacement]], Rewrite]:
+    """Define a rewrite. It takes the values that the pattern names, and may also ask for `node` and `graph`.
+
+    It does not apply where an inner result is read elsewhere, unless it says that `duplicates` of that work are fine.
+    """
+    return lambda function: Rewrite(patterns, function, frozenset(inspect.signature(function).parameters), duplicates)
+
+
+def apply(graph: Graph, *rewrites: Rewrite, forwards: bool = False) -> list[str]:
+    """Apply these rewrites, from the outputs backwards unless `forwards`, until none fits. Returns the near misses."""
+    active = [rule for rule in rewrites if not is_switched_off(rule.function.__name__)]
+    by_op: dict[str, list[Rewrite]] = {}
+    for rule in active:
+        for op in {op for pattern in rule.patterns for op in pattern.op.split("|")}:
+            by_op.setdefault(op, []).append(rule)
+    while True:
+        declined: list[str] = []
+        nodes = graph.nodes if forwards else graph.nodes[::-1]
+        changes = [_apply_first(by_op.get(node.op, ()), node, graph, declined) for node in nodes]
+        if not any(changes):
+            dump(f"{rewrites[0].function.__name__}.txt", lambda: str(graph))
+            return declined
+
+
+def _apply_first(rewrites: Sequence[Rewrite], node: Node, graph: Graph, declined: list[str]) -> bool:
+    for rule in rewrites if node.inputs else ():  # a node that was replaced has given up its inputs
+        outcome = rule.replacement(node, graph)
+        if isinstance(outcome, Declined):
+            declined.append(f"{rule.function.__name__} at {node}: {outcome.reason}")
+        elif outcome is not None:
+            with blaming(rule.function, node):
+                for old, new in zip(node.outputs, outcome if isinstance(outcome, list) else [outcome], strict=False):
+                    graph.replace(old, _build(graph, new, node, old) if isinstance(new, Op) else new)
+            return True
+    return False
+
+
+def _build(graph: Graph, tree: Op, node: Node, old: Value) -> Value:
+    """The new nodes take the old one's name, so that errors and `inspect` point into the user's model."""
+    built: dict[Op, Value] = {}
+    new = tree.build(GraphBuilder(graph), built)
+    for value in built.values():
+        if value.producer:
+            value.producer.name = node.name
+    if new.producer:
+        new.name, new.quantization = old.name, new.quantization or old.quantization
+    return new

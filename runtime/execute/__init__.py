@@ -1,0 +1,1 @@
+"""Running a prepared model: kernels, plans, memory and threads."""

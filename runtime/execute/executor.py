@@ -1,0 +1,230 @@
+"""Run a prepared model."""
+
+import sys
+from collections import OrderedDict
+from collections.abc import Callable, Mapping
+from copy import copy
+from dataclasses import replace
+from typing import Any, NoReturn, Self
+
+import numpy as np
+
+from ..backends.cpu.kernels.vectors.layout import RowMajorCopier
+from ..errors import ModelError, RunError
+from ..ir.graph import Value
+from .inputs import check_shared_sizes, checked
+from .kernel import Call
+from .memory import Workspace, allocate
+from .plan import ByImage, Plan, Planner, failure, size_bytes, type_of_data
+from .program import PreparedModel, Step
+from .threads import Threads
+
+Callback = Callable[[str, list[Any], list[Any]], None]
+"""Takes a node's name, inputs and outputs. The arrays last only for the call, and may be one image of a batch."""
+
+PLANS_CACHED = 128
+
+
+class Executor:
+    """All of an Engine but the loading of a model."""
+
+    def __init__(self, model: PreparedModel, threads: int = 1) -> None:
+        self.model = model
+        self.before_node: Callback | None = None
+        self.after_node: Callback | None = None
+        self._threads = Threads(threads)
+        self._steps = [replace(step, kernel=copy(step.kernel)) for step in model.steps]
+        self._scratch = Workspace()
+        self._workspaces = [Workspace(None if step.kernel.owns_workspace else self._scratch) for step in self._steps]
+        self._arena = allocate(0, "the arena")
+        self._planner = Planner(model, self._steps, threads)
+        self._plans: OrderedDict[Any, Plan] = OrderedDict()
+        self._constants: list[Any] = [None] * len(model.types)
+        self._bound: dict[int, Any] = {}
+        self._copiers = {slot: RowMajorCopier(model.transposer) for slot in model.inputs.values()}
+        self._result_buffers: dict[int, np.ndarray] = {}
+        self._results: dict[str, Any] | None = None
+        self._is_closed = False
+        for slot, weight in model.weights.items():
+            self._constants[slot] = weight.array
+        for step in self._steps:
+            try:
+                step.kernel.init(self._threads)
+            except Exception as error:
+                raise ModelError(f"Cannot initialise {step}: {error}") from error
+
+    @property
+    def inputs(self) -> list[Value]:
+        return [self.model.types[slot] for slot in self.model.inputs.values()]
+
+    @property
+    def outputs(self) -> list[Value]:
+        return [replace(self.model.types[slot], name=name) for name, slot in self.model.outputs.items()]
+
+    @property
+    def arena_bytes(self) -> int:
+        return self._arena.size
+
+    @property
+    def scratch_bytes(self) -> int:
+        return self._scratch.buffer.size
+
+    def bind(self, key: int | str, data: Any) -> None:
+        """Borrow an input: each later run reads what the array holds then. Strings may be an Arrow array."""
+        slot = self.model.inputs[_name(key, self.model.inputs, "input")]
+        self._bound[slot] = checked(data, self.model.types[slot])
+
+    def run(self, inputs: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """Run on these inputs, or on those that are bound. The outputs are the caller's.
+
+        If memory runs out, the RunError has a MemoryError as its cause.
+        """
+        self._results = None
+        if self._is_closed:
+            raise RunError("This engine has been closed.")
+        if not isinstance(inputs, Mapping | None):
+            raise RunError(f"Expected a dict with the inputs {list(self.model.inputs)}, not {type(inputs).__name__}.")
+        bound, self._bound = self._bound, dict(self._bound)
+        try:
+            for name, data in (inputs or {}).items():
+                self.bind(name, data)
+            return self._run()
+        except MemoryError as error:
+            raise RunError(str(error)) from error
+        finally:
+            self._bound = bound
+
+    def output(self, key: int | str) -> Any:
+        return self.tensor(_name(key, self.model.outputs, "output"))
+
+    def tensor(self, name: str) -> Any:
+        """An output of the last run, or a tensor that was named in `keep`."""
+        if name not in self.model.kept:
+            raise RunError(
+                f"Tensor {name!r} was not kept, so its memory may have been reused. Load with keep=[{name!r}]."
+            )
+        if self._results is None:
+            raise RunError(f"There is no {name!r} to read until a run has succeeded.")
+        return self._results[name]
+
+    def close(self) -> None:
+        """Release every kernel and workspace."""
+        for step, workspace in zip(self._steps, self._workspaces, strict=True):
+            step.kernel.release()
+            workspace.release()
+        self._scratch.release()
+        self._plans.clear()
+        self._threads.close()
+        self._is_closed = True
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __reduce_ex__(self, _: Any) -> NoReturn:
+        raise TypeError("An Engine cannot be copied or pickled. Share `engine.model`, and make an Engine from it.")
+
+    def _run(self) -> dict[str, Any]:
+        if len(self._bound) < len(self.model.inputs):
+            missing = [self.model.types[slot] for slot in self.model.inputs.values() if slot not in self._bound]
+            raise RunError(f"Expected input {' and '.join(map(str, missing))}, which is not bound.")
+        tensors, plan, arrived = self._constants.copy(), None, list(self.model.inputs.values())
+        for slot, data in self._bound.items():
+            tensors[slot] = self._copiers[slot].contiguous(data, self._threads)
+        with np.errstate(all="ignore"):
+            while plan is None or plan.stop < len(self._steps):
+                plan = self._plan(plan, {slot: tensors[slot] for slot in arrived})
+                for slot, array in plan.views.items():
+                    tensors[slot] = array
+                for each in plan.calls:
+                    if isinstance(each, ByImage):
+                        self._execute_by_image(each, tensors)
+                    else:
+                        self._execute(each.step, each.call, tensors)
+                arrived = plan.unknown
+        self._results = self._collect(tensors)
+        return {name: self._results[name] for name in self.model.outputs}
+
+    def _plan(self, before: Plan | None, arrived: dict[int, Any]) -> Plan:
+        key = before, *((getattr(data, "shape", None), getattr(data, "dtype", None)) for data in arrived.values())
+        if key in self._plans:
+            self._plans.move_to_end(key)
+            return self._plans[key]
+        if before is None:
+            check_shared_sizes((self.model.types[slot], data) for slot, data in arrived.items())
+        plan = self._planner.plan(before, arrived, self._resize)
+        if plan.arena_bytes > self._arena.size:
+            self._arena = allocate(plan.arena_bytes, "the arena")
+            for other in self._plans.values():
+                other.attach(self._arena)
+        plan.attach(self._arena)
+        self._plans[key] = plan
+        if len(self._plans) > max(PLANS_CACHED, 2 * len(self._steps)):
+            self._plans.popitem(last=False)
+        return plan
+
+    def _resize(self, at: int, inputs: list[Value], outputs: list[Value]) -> Call:
+        kernel, call = self._steps[at].kernel, Call(inputs, outputs, self._workspaces[at], self._threads)
+        kernel.reshape(call)
+        call.workspace.reserve(call.workspace_bytes, f"kernel {type(kernel).__name__}")
+        return call
+
+    def _execute_by_image(self, run: ByImage, tensors: list[Any]) -> None:
+        for image in range(run.images):
+            own = tensors.copy()
+            for slot in run.whole:
+                own[slot] = tensors[slot][image : image + 1]
+            for _, step, call in run.calls:
+                self._execute(step, call, own)
+
+    def _execute(self, step: Step, call: Call, tensors: list[Any]) -> None:
+        """Pre-process, run, post-process."""
+        inputs = call.inputs = [tensors[slot] for slot in step.inputs]
+        call.outputs = [tensors[slot] for slot in step.outputs]
+        try:
+            for at, kind in enumerate(call.output_types):
+                if call.outputs[at] is None and not step.kernel.aliases_input:
+                    call.outputs[at] = self._result_buffer(step.outputs[at], kind)
+            if self.before_node:
+                self.before_node(step.name, inputs, call.outputs)
+            if not call.is_empty or step.kernel.aliases_input:
+                step.kernel.run(call)
+            if self.after_node:
+                self.after_node(step.name, inputs, call.outputs)
+            for slot, output in zip(step.outputs, call.outputs, strict=True):
+                tensors[slot] = output
+        except Exception as error:
+            raise failure(step, call.input_types, error) from error
+        finally:
+            call.inputs = call.outputs = []
+        for slot in step.last_reads:
+            tensors[slot] = None
+
+    def _result_buffer(self, slot: int, kind: Value) -> np.ndarray:
+        """Memory for a tensor that the caller gets. The last run's is used again once the caller has let go of it."""
+        buffer, needed = self._result_buffers.get(slot), size_bytes(kind)
+        # The two references to the allocation are the buffer's and the call's own.
+        if buffer is None or not needed <= buffer.size <= 2 * needed or sys.getrefcount(buffer.base) > 2:
+            buffer = self._result_buffers[slot] = allocate(needed, f"output {self.model.types[slot].name!r}")
+        return buffer[:needed].view(kind.dtype).reshape(kind.shape)  # type: ignore[arg-type]
+
+    def _collect(self, tensors: list[Any]) -> dict[str, Any]:
+        """Copy whatever would share memory with an input, a constant or another result."""
+        results, owners = {}, set()
+        for name, slot in self.model.kept.items():
+            data, owner = tensors[slot], self._planner.owners[slot]
+            is_own = isinstance(data, np.ndarray) and data.flags.writeable and owner not in owners
+            results[name] = data if is_own or type_of_data(data).dtype is None else np.array(data)
+            owners.add(owner)
+        return results
+
+
+def _name(key: int | str, names: Mapping[str, int], kind: str) -> str:
+    if key in names:
+        return str(key)
+    if isinstance(key, int | np.integer) and 0 <= key < len(names):
+        return list(names)[key]
+    listed = ", ".join(f"{at} {name!r}" for at, name in enumerate(names))
+    raise RunError(f"The model has no {kind} {key!r}. Its {len(names)} {kind}s are: {listed}.")

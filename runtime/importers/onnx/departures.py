@@ -1,0 +1,148 @@
+"""Where ONNX Runtime departs from ONNX's specification.
+
+A graph is mended as it is imported, so that every way of running it agrees. Most such nodes have a reference that is
+right, and are just kept from the delegate.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from ...editing.builder import GraphBuilder
+from ...execute.target import Target
+from ...ir.dims import Dim
+from ...ir.graph import ABSENT, Graph, Node
+from ...operators.define import ML, operator_of
+from ...operators.tabular.encoders import label_table
+from ...operators.tabular.forest import MEMBER, NEQ
+from ...operators.tabular.scores import TRANSFORMS, transformed
+from ...operators.tabular.tree_attributes import Attributes, listed
+
+CORRECTIONS = {
+    "post_transform": "a model's post_transform now applies to one score too, and PROBIT is exact",
+    "base values": "a tree model's base values are now added to every score",
+    "two classes": "a classifier of two classes now gives its own labels, and the one with the higher score",
+    "class with no weight": "a class that no leaf weighs now scores 0, and can win",
+    "missing value": "NaN now takes the route that a BRANCH_NEQ split states",
+    "label keys": "a LabelEncoder now matches NaN, and takes the last of equal keys",
+}
+"""The departures that version 0.1 shared."""
+
+
+def mend_departures(graph: Graph) -> None:
+    for node in graph.all_nodes:
+        found = list(_departures(node)) if node.domain == ML else []
+        graph.corrections |= {name: CORRECTIONS[name] for name in found if name in CORRECTIONS}
+        if found and node.op.startswith("SVM"):
+            _mend_support_vectors(graph, node)
+        elif found or _is_mishandled(node):
+            if node.op.startswith(("Tree", "Linear")) and node.inputs[0].shape is None:
+                node.inputs[0].shape = (Dim.unknown(), Dim.unknown())
+            node.delegable = operator_of(node) is None
+
+
+def _is_mishandled(node: Node) -> bool:
+    """It pads for a dilated window as for a dense one, and changes case by a locale that few machines have."""
+    is_dilated = any(step != 1 for step in np.ravel(node.attributes.get("dilations", 1)))
+    return node.op == "StringNormalizer" or (is_dilated and str(node.attributes.get("auto_pad")).startswith("SAME"))
+
+
+def _departures(node: Node) -> Iterator[str]:
+    given, transform = node.attributes, node.attributes.get("post_transform", "NONE")
+    transform = transform if isinstance(transform, str) else list(TRANSFORMS)[transform]
+    is_lone = "Classifier" not in node.op and given.get("n_targets", given.get("targets", 1)) == 1
+    if (transform == "PROBIT" and node.op != "SVMClassifier") or (transform != "NONE" and is_lone):
+        yield "post_transform"
+    if node.op.startswith("TreeEnsemble"):
+        yield from _in_splits(given)
+    base = listed(given, "base_values", float)
+    labels = next((each for name, each in given.items() if name.startswith("classlabels") and len(each)), ())
+    match node.op, len(labels):
+        case "ZipMap" | "TreeEnsembleClassifier" | "LinearClassifier", 0:
+            raise ValueError(f"{node} has no class labels")
+        case "TreeEnsembleRegressor", _ if base.any():
+            is_sum = given.get("aggregate_function", "SUM") in ("SUM", "AVERAGE")
+            if not (is_lone and is_sum) and not _weighs_all(given, "target", given["n_targets"]):
+                yield "base values"
+        case "TreeEnsembleClassifier", 2:
+            yield from _in_two_classes(given, list(labels), base, transform)
+        case "TreeEnsembleClassifier", classes if classes > 2 and not len(base):
+            if (listed(given, "class_weights", float) < 0).any() and not _weighs_all(given, "class", classes):
+                yield "class with no weight"
+        case "LinearClassifier", 2 if len(given.get("intercepts", ())) == 1 and transform not in ("LOGISTIC", "PROBIT"):
+            yield "two classes"
+        case "SVMClassifier", 2 if len(given.get("vectors_per_class", ())) and not len(given.get("prob_a", ())):
+            if transform == "NONE" and len(node.outputs) == 2:
+                yield "two classes"
+        case "LabelEncoder", _ if node.opset > 1:
+            keys = label_table(given).keys
+            if len(set(keys.tolist())) < len(keys) or (node.opset < 4 and (keys != keys).any()):
+                yield "label keys"
+
+
+def _in_splits(given: Attributes) -> Iterator[str]:
+    modes = given.get("nodes_modes", [])
+    if isinstance(modes, list):
+        unequal = np.array(modes) == "BRANCH_NEQ" if "BRANCH_NEQ" in modes else np.empty(0, bool)
+    else:
+        unequal = modes == NEQ
+        if (modes == MEMBER).any():
+            yield "fraction in a set"
+    routes = listed(given, "nodes_missing_value_tracks_true", bool)
+    if unequal.any() and not (len(routes) and routes[unequal].all()):
+        yield "missing value"
+
+
+def _in_two_classes(given: Attributes, labels: list, base: np.ndarray, transform: str) -> Iterator[str]:
+    """It is right where class 0 alone has weights, or where both do as CatBoost's do with no bias."""
+    ids, weights = listed(given, "class_ids", np.int64), listed(given, "class_weights", float)
+    if len(base) == 2 or (len(base) and ids.any()):
+        yield "base values"
+    if not ids.any():
+        if transform.startswith("SOFTMAX") or (transform == "LOGISTIC" and (weights >= 0).all()):
+            yield "two classes"
+        return
+    are_opposite = np.array_equal(ids, np.resize([0, 1], len(ids) // 2 * 2)) and np.allclose(
+        weights[::2], -weights[1::2]
+    )
+    if not are_opposite or (labels != [0, 1] and not isinstance(labels[0], str)):
+        yield "two classes"
+
+
+def _weighs_all(given: Attributes, prefix: str, targets: int) -> bool:
+    """Whether each target has a tree that weighs it at every leaf."""
+    is_leaf = np.fromiter(map("LEAF".__eq__, given["nodes_modes"]), bool)
+    trees, leaves = np.unique(listed(given, "nodes_treeids", np.int64)[is_leaf], return_counts=True)
+    owners = np.searchsorted(trees[:-1], listed(given, f"{prefix}_treeids", np.int64))
+    pairs, weighed = np.unique(listed(given, f"{prefix}_ids", np.int64) * len(trees) + owners, return_counts=True)
+    return len(np.unique(pairs[weighed >= leaves[pairs % len(trees)]] // len(trees))) == targets
+
+
+def _mend_support_vectors(graph: Graph, node: Node) -> None:
+    """It ignores a regressor's post_transform, and puts each of two classes' scores under the other."""
+    build, result = GraphBuilder(graph), node.outputs[-1]
+    scores = node.outputs[-1] = graph.add(replace(result, consumers=[]), result.name)
+    if node.op == "SVMClassifier":
+        graph.redefine(result, build.op("Neg", scores))
+    else:
+        graph.redefine(result, transformed(build.op, scores, node.attributes.pop("post_transform")))
+
+
+WEIGHT_INPUTS = {"MatMulInteger": (1, 3), "ConvInteger": (1, 3), "QLinearMatMul": (3, 5), "QLinearConv": (3, 5)}
+"""The positions of the weights, and of their zero point."""
+
+
+def avoid_saturation(graph: Graph, delegated: Iterable[Node], target: Target) -> None:
+    """On x86 without VNNI, its sums of uint8 times int8 saturate at 16 bits. Those of uint8 times uint8 do not."""
+    if not target.triple.startswith("x86") or target.features & {"avx512vnni", "avxvnni"}:
+        return
+    for node in delegated:
+        places = WEIGHT_INPUTS.get(node.op)
+        if not places or (node.inputs[0].dtype, node.inputs[places[0]].dtype) != (np.uint8, np.int8):
+            continue
+        if not any(node.input(at).varies for at in places):
+            node.inputs += [ABSENT] * (places[1] + 1 - len(node.inputs))
+            for at in places:
+                signed = np.int8(0) if node.inputs[at].constant is None else node.inputs[at].constant
+                node.inputs[at] = GraphBuilder(graph).constant(np.asarray(signed).view(np.uint8) ^ np.uint8(128))

@@ -1,0 +1,230 @@
+"""From an ONNX model to a Graph."""
+
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from ...editing.inference import infer
+from ...errors import ModelError
+from ...ir.dims import Dim
+from ...ir.graph import ABSENT, Graph, Node, Value
+from ...ir.onnx_messages import array_of, messages, read_type
+from .departures import mend_departures
+from .skl2onnx import mend_skl2onnx, take_over_imputers
+
+AttributeProto = messages.AttributeProto
+
+WITH_SIDE_OUTPUTS = ("Dropout", "LayerNormalization", "MaxPool")
+"""Exporters name their optional outputs even when nothing reads them."""
+
+
+def import_onnx(source: os.PathLike | str | bytes | messages.ModelProto) -> Graph:
+    path = Path(source) if isinstance(source, str | os.PathLike) else None
+    try:
+        data: Any = path.read_bytes() if path else source
+        model = (
+            messages.ModelProto.FromString(bytes(data)) if isinstance(data, bytes | bytearray | memoryview) else data
+        )
+        del data
+        if not isinstance(model, messages.ModelProto):
+            raise TypeError(f"it is a {type(model).__name__}, not a path, bytes or a ModelProto")
+        if not model.graph.output:
+            raise ValueError("it has no outputs")
+        weight_files = _load_external_data(model, path)
+        graph = _import(_inlined(model))
+    except OSError as error:
+        raise ModelError(f"Cannot read {error.filename or path}: {error.strerror or error}") from error
+    except (DecodeError, LookupError, TypeError, ValueError, RuntimeError) as error:
+        raise ModelError(f"{path or 'The model'} is not a valid ONNX model: {error}") from error
+    graph.files = [path, *weight_files] if path else []
+    return graph
+
+
+def _tensors(graph: messages.GraphProto | messages.FunctionProto) -> Iterator[messages.TensorProto]:
+    yield from getattr(graph, "initializer", ())
+    for attribute in (attribute for node in graph.node for attribute in node.attribute):
+        yield from [attribute.t] if attribute.HasField("t") else _tensors(attribute.g)
+
+
+def _load_external_data(model: messages.ModelProto, path: Path | None) -> list[Path]:
+    tensors = (tensor for graph in (model.graph, *model.functions) for tensor in _tensors(graph))
+    outside = [tensor for tensor in tensors if tensor.data_location == messages.TensorProto.EXTERNAL]
+    if not outside:
+        return []
+    if path is None:
+        raise ValueError("its weights are in other files, so it must be loaded by its path")
+    from onnx import checker, external_data_helper
+
+    names = sorted({entry.value for tensor in outside for entry in tensor.external_data if entry.key == "location"})
+    try:
+        external_data_helper.load_external_data_for_model(model, str(path.parent))
+    except checker.ValidationError as error:  # for a file that is missing, or outside the model's folder
+        raise ValueError(error) from error
+    return [path.parent / name for name in names]
+
+
+def _inlined(model: messages.ModelProto) -> messages.ModelProto:
+    if not model.functions:
+        return model
+    from onnx import defs, inliner
+
+    original, model = model, messages.ModelProto()
+    model.CopyFrom(original)
+    take_over_imputers(model)
+    # To convert a function to the model's opset takes types that few exports state, and is seldom needed.
+    versions = {entry.domain: entry.version for entry in model.opset_import}
+    for function in model.functions:
+        for entry in function.opset_import:
+            older, newer = sorted([entry.version, versions.get(entry.domain, entry.version)])
+            ops = {node.op_type for node in _nodes(function) if node.domain == entry.domain}
+            if all(
+                defs.has(op, newer, entry.domain) and defs.get_schema(op, newer, entry.domain).since_version <= older
+                for op in ops
+            ):
+                entry.version = versions.get(entry.domain, entry.version)
+    return inliner.inline_local_functions(model, convert_version=True)
+
+
+def _nodes(graph: messages.GraphProto | messages.FunctionProto) -> Iterator[messages.NodeProto]:
+    for node in graph.node:
+        yield node
+        for attribute in node.attribute:
+            yield from _nodes(attribute.g)
+
+
+def _import(model: messages.ModelProto) -> Graph:
+    graph, proto = Graph(), model.graph
+    opsets = {_domain(entry.domain): entry.version for entry in model.opset_import}
+    declared = {info.name: read_type(info.type) for info in (*proto.value_info, *proto.output)}
+    for tensor in proto.initializer:
+        graph.add(Value.of(array_of(tensor)), tensor.name)
+    for sparse in proto.sparse_initializer:
+        graph.add(Value.of(_dense(sparse, sparse.values.name, graph)), sparse.values.name)
+    graph.inputs = [graph.add(_input(info), info.name) for info in proto.input if info.name not in graph.values]
+
+    nodes = list(_in_order(proto, set(graph.values)))
+    read = {name for node, captured in nodes for name in (*node.input, *captured)} | {y.name for y in proto.output}
+    for node, captured in nodes:
+        attributes = {attribute.name: _attribute(attribute, node, graph) for attribute in node.attribute}
+        if node.op_type == "Constant":
+            (given,) = attributes.values()
+            dtype = {"value_float": np.float32, "value_string": object, "value_strings": object}.get(*attributes)
+            graph.add(Value.of(np.asarray(given, dtype)), node.output[0])
+            continue
+        inputs = [graph.values[name] if name else ABSENT for name in (*_trimmed(node.input), *captured)]
+        only_first = node.op_type in WITH_SIDE_OUTPUTS and read.isdisjoint(node.output[1:])
+        hints = [(name, declared.get(name, Value())) for name in _trimmed(node.output)[: 1 if only_first else None]]
+        outputs = [graph.add(Value(hint.dtype, onnx_type=hint.onnx_type), name or "unused") for name, hint in hints]
+        domain = _domain(node.domain)
+        name, opset = node.name or outputs[0].name, opsets.get(domain, 1)
+        infer(Node(node.op_type, inputs, outputs, attributes, name, domain, opset, captured), graph.budget)
+
+    if model.producer_name == "skl2onnx":
+        mend_skl2onnx(graph)
+    mend_departures(graph)
+    for info in proto.output:
+        if info.name not in graph.values:
+            raise ValueError(f"nothing computes its output {info.name!r}")
+        graph.outputs.append(graph.values[info.name])
+        _fill_in_shape(graph.outputs[-1], declared[info.name])
+    return graph
+
+
+def _domain(name: str) -> str:
+    return "" if name == "ai.onnx" else name
+
+
+def _trimmed(names: Any) -> list[str]:
+    names = list(names)
+    while names and not names[-1]:
+        names.pop()
+    return names
+
+
+def _input(info: messages.ValueInfoProto) -> Value:
+    """Exporters reuse names for sizes that differ, so only integer inputs (ids and masks) share theirs."""
+    value = read_type(info.type)
+    if value.shape is not None:
+        shares = value.dtype is not None and value.dtype.kind in "iub"
+        value.shape = tuple(
+            size
+            if not isinstance(size, Dim) or (shares and str(size).isidentifier() and value.shape.count(size) == 1)
+            else Dim.named(f"{info.name}[{axis}]")
+            for axis, size in enumerate(value.shape)
+        )
+    return value
+
+
+def _fill_in_shape(value: Value, declared: Value) -> None:
+    """Declared shapes are often wrong about the batch, so they only stand in for what cannot be inferred."""
+    if value.shape is None and declared.shape:
+        value.shape = (
+            Dim.unknown(),
+            *(size if isinstance(size, int) else Dim.unknown() for size in declared.shape[1:]),
+        )
+
+
+def _in_order(proto: messages.GraphProto, known: set[str]) -> Iterator[tuple[messages.NodeProto, tuple[str, ...]]]:
+    """Each node, with the outer names that its subgraphs read, once its inputs exist. Not all exporters sort them."""
+    waiting = [(node, tuple(sorted(_captured(node)))) for node in proto.node]
+    known.add("")
+    while waiting:
+        blocked = []
+        for node, captured in waiting:
+            if known.issuperset((*node.input, *captured)):
+                if twice := known.intersection(node.output) - {""}:
+                    raise ValueError(f"{min(twice)!r} is computed twice")
+                known.update(node.output)
+                yield node, captured
+            else:
+                blocked.append((node, captured))
+        if len(blocked) == len(waiting):
+            node, captured = blocked[0]
+            name = min({*node.input, *captured} - known)
+            raise ValueError(f"a {node.op_type} node reads {name!r}, which is missing or part of a cycle")
+        waiting = blocked
+
+
+def _captured(node: messages.NodeProto) -> set[str]:
+    names = set()
+    for graph in (attribute.g for attribute in node.attribute if attribute.type == AttributeProto.GRAPH):
+        read = {name for inner in graph.node for name in (*inner.input, *_captured(inner))}
+        own = {each.name for each in (*graph.input, *graph.initializer)} | {
+            n for inner in graph.node for n in inner.output
+        }
+        names |= (read | {output.name for output in graph.output}) - own - {""}
+    return names
+
+
+def _attribute(attribute: AttributeProto, node: messages.NodeProto, graph: Graph) -> Any:
+    match attribute.type:
+        case AttributeProto.INTS:
+            return np.array(attribute.ints, np.int64)
+        case AttributeProto.FLOATS:
+            return np.array(attribute.floats, np.float32)
+        case AttributeProto.STRING:
+            return attribute.s.decode()
+        case AttributeProto.STRINGS:
+            return list(map(bytes.decode, attribute.strings))
+        case AttributeProto.TENSOR:
+            return array_of(attribute.t)
+        case AttributeProto.SPARSE_TENSOR:
+            return _dense(attribute.sparse_tensor, node.output[0], graph)
+        case AttributeProto.INT | AttributeProto.FLOAT:
+            return attribute.i if attribute.type == AttributeProto.INT else attribute.f
+    from onnx import helper
+
+    return helper.get_attribute_value(attribute)
+
+
+def _dense(sparse: messages.SparseTensorProto, name: str, graph: Graph) -> np.ndarray:
+    values, indices = array_of(sparse.values), array_of(sparse.indices)
+    graph.budget.spend(name, abs(math.prod(sparse.dims)) * values.itemsize, f"sparse tensor {name!r}")
+    array = np.zeros(tuple(sparse.dims), values.dtype)
+    array.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), array.shape)] = values
+    return array

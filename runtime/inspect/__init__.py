@@ -1,0 +1,1 @@
+"""Finding out about a model by running it."""

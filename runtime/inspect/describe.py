@@ -1,0 +1,61 @@
+"""What `batchinfer inspect` prints: inputs, outputs, kernels and the memory plan."""
+
+from ..errors import RunError
+from ..execute.kernel import Call
+from ..execute.memory import Workspace
+from ..execute.plan import Planner
+from ..execute.program import PreparedModel, Step
+from ..execute.threads import Threads
+from ..ir.dims import Dim
+from ..ir.graph import Value
+
+EXAMPLE_SIZE = 64
+
+
+def describe(model: PreparedModel) -> str:
+    sections = {
+        "Inputs": [str(model.types[slot]) for slot in model.inputs.values()],
+        "Outputs": [f"{name}: {str(model.types[slot]).rpartition(': ')[2]}" for name, slot in model.outputs.items()],
+        f"Nodes, with each kernel's score on {model.target}": _table([_row(step) for step in model.steps]),
+        "Rewrites that were declined": model.declined,
+        "Memory": _memory(model),
+    }
+    return "\n\n".join("\n  ".join([title, *lines]) for title, lines in sections.items() if lines)
+
+
+def _row(step: Step) -> list[str]:
+    (kernel, score), *others = step.scores.items()
+    beaten = f" over {', '.join(f'{name} {each}' for name, each in others)}" if others else ""
+    return [step.name[-48:], step.op, f"{kernel} {score}{beaten}", step.detail]
+
+
+def _table(rows: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def _memory(model: PreparedModel) -> list[str]:
+    """Plans without running, with every size that the model leaves open set to an example."""
+    scratch = [0]
+
+    def resize(at: int, inputs: list[Value], outputs: list[Value]) -> Call:
+        call = Call(inputs, outputs, Workspace(), Threads(1))
+        model.steps[at].kernel.reshape(call)
+        scratch.append(call.workspace_bytes)
+        return call
+
+    def example(slot: int) -> Value:
+        kind = model.types[slot]
+        return Value(kind.dtype, kind.shape and tuple(EXAMPLE_SIZE if isinstance(n, Dim) else n for n in kind.shape))
+
+    planner, plan, arrived, arena_bytes = Planner(model, model.steps), None, model.inputs.values(), 0
+    weights = f"weights: {model.weight_bytes:,} bytes, shared by the engines on a machine"
+    try:
+        while plan is None or plan.stop < len(model.steps):
+            plan = planner.plan(plan, {slot: example(slot) for slot in arrived}, resize)
+            arena_bytes = max(arena_bytes, plan.arena_bytes)
+            arrived = plan.unknown
+    except RunError:
+        return [weights, "arena and scratch: depend on the inputs' sizes"]
+    sizes = f"with every open size at {EXAMPLE_SIZE}"
+    return [weights, f"arena: {arena_bytes:,} bytes {sizes}", f"scratch: {max(scratch):,} bytes for each thread"]

@@ -1,0 +1,1 @@
+"""The graph and its sizes, and how ONNX's messages spell them."""

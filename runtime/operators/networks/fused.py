@@ -1,0 +1,90 @@
+"""Operators that rewrites make out of several others."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ...ir.dims import Shape, broadcast, differ, show
+from ...ir.graph import Value
+from ..define import OURS, latest, reference, shape_of
+from .formula import Formula
+from .linear import product
+from .normalization import layer_normalization
+
+T = TypeVar("T")
+JUST_THE_PRODUCT = Formula(("product",))
+
+
+def evaluate(formula: Formula, inputs: Sequence[np.ndarray]) -> np.ndarray:
+    return formula.evaluate(inputs, lambda op: latest(op).compute, np.float32)
+
+
+def _elementwise(*inputs: Value, formula: Formula, dtype: np.dtype) -> Value:
+    return Value(dtype, broadcast(*map(shape_of, inputs)))
+
+
+@reference("Elementwise", _elementwise, domain=OURS, glue=False)
+def elementwise(*inputs: np.ndarray, formula: Formula, dtype: np.dtype) -> np.ndarray:
+    return evaluate(formula, inputs)
+
+
+@dataclass(frozen=True)
+class Layer:
+    """What follows a product with a constant weight: a formula of the product, then perhaps a LayerNormalization.
+
+    Its operands are the weight, the formula's other inputs, and the normalisation's scale and bias. Each input of the
+    formula is a constant with a value for each column, or has the product's rows. A first layer may leave out its
+    weight, and only normalise.
+    """
+
+    epilogue: Formula = JUST_THE_PRODUCT
+    epsilon: float | None = None
+    zero_point: int | None = None
+    """If given, the layer's input is bytes, and this is taken from them."""
+    dtype: Any = np.dtype(np.float32)  # noqa: RUF009
+    """Of its result."""
+    sizes: np.ndarray | None = field(default=None, compare=False)
+    """Of its input's features, if the graph bounds them."""
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, [str(self.epilogue), "" if self.epsilon is None else "LayerNormalization"]))
+
+
+def with_operands(layers: Sequence[Layer], operands: Sequence[T]) -> Iterator[tuple[Layer, T, list[T], list[T]]]:
+    """Each layer with its weight, its epilogue's operands, and its normalisation's."""
+    rest = iter(operands)
+    for layer in layers:
+        weight, *extras = (next(rest) for _ in layer.epilogue.inputs)
+        yield layer, weight, extras, [] if layer.epsilon is None else [next(rest), next(rest)]
+
+
+def check_epilogue(shape: Shape, extras: Sequence[Value]) -> None:
+    for extra in extras:
+        by_rows = extra.rank == len(shape) and not any(map(differ, shape_of(extra)[:-1], shape))
+        if extra.shape != shape[-1:] and not (by_rows and shape_of(extra)[-1] in (1, shape[-1])):
+            raise ValueError(f"{show(extra.shape)} does not fit a product of shape {show(shape)}")
+
+
+def centred(layer: Layer, x: np.ndarray) -> np.ndarray:
+    return x if layer.zero_point is None else x.astype(np.float32) - layer.zero_point
+
+
+def finish(layer: Layer, x: np.ndarray, extras: Sequence[np.ndarray], affine: Sequence[np.ndarray]) -> np.ndarray:
+    x = evaluate(layer.epilogue, [x, *extras])
+    return x if layer.epsilon is None else layer_normalization(x, *affine, epsilon=layer.epsilon)
+
+
+def _dense(x: Value, *operands: Value, layers: Sequence[Layer]) -> Value:
+    for layer, weight, extras, _ in with_operands(layers, operands):
+        x = Value(layer.dtype, product(Value(weight.dtype, x.shape), weight).shape if weight else x.shape)
+        check_epilogue(shape_of(x), extras)
+    return x
+
+
+@reference("Dense", _dense, domain=OURS, glue=False)
+def dense(x: np.ndarray, *operands: Any, layers: Sequence[Layer]) -> np.ndarray:
+    for layer, weight, extras, affine in with_operands(layers, operands):
+        x = finish(layer, x if weight is None else centred(layer, x) @ weight, extras, affine)
+    return x

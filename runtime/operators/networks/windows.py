@@ -1,0 +1,207 @@
+"""Convolution and pooling: operators that slide a window over one or two spatial axes.
+
+ONNX puts channels first. Our kernels want them last, so a rewrite turns these into the `Window...` operators below.
+"""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from ...ir.dims import Dim, Shape, Size, differ, show
+from ...ir.graph import Node, Value
+from ..composite import Apply, Tensor, composite
+from ..define import FLOATS, OURS, reference, shape_of
+from ..quantization import BYTES
+from .fused import Layer, centred, check_epilogue, finish, with_operands
+
+WINDOW_ATTRIBUTES = ("auto_pad", "dilations", "kernel_shape", "pads", "strides")
+
+
+@dataclass(frozen=True)
+class Window:
+    """Each field has an entry for each spatial axis; `pads` has those before, then those after."""
+
+    kernel: tuple[int, ...]
+    strides: tuple[int, ...]
+    dilations: tuple[int, ...]
+    pads: tuple[int, ...]
+    auto_pad: str = "NOTSET"
+    ceil_mode: int = 0
+
+    @staticmethod
+    def of(kernel: Any, attributes: dict[str, Any]) -> "Window":
+        def listed(name: str, default: list[int]) -> tuple[int, ...]:
+            given = tuple(map(int, attributes.get(name, default)))
+            if len(given) != len(default) or min(given) < (name != "pads"):
+                raise ValueError(f"{name} of {list(given)} do not fit a window of {list(kernel)}")
+            return given
+
+        ones, auto_pad = [1] * len(kernel), attributes.get("auto_pad") or "NOTSET"
+        pads = listed("pads", [0, 0] * len(kernel)) if auto_pad == "NOTSET" else (0, 0) * len(kernel)
+        sizes = listed("kernel_shape", list(kernel))
+        if sizes != tuple(kernel) or auto_pad not in ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"):
+            raise ValueError(f"kernel_shape {list(sizes)} or auto_pad {auto_pad!r} is wrong")
+        return Window(
+            sizes, listed("strides", ones), listed("dilations", ones), pads, auto_pad, attributes.get("ceil_mode", 0)
+        )
+
+    def span(self, axis: int) -> int:
+        return (self.kernel[axis] - 1) * self.dilations[axis] + 1
+
+    def output(self, sizes: Shape) -> Shape:
+        if len(sizes) != len(self.kernel):
+            raise ValueError(f"a window of {list(self.kernel)} does not fit sizes of {show(sizes)}")
+        return tuple(map(self._positions, range(len(sizes)), sizes))
+
+    def _positions(self, axis: int, size: Size) -> Size:
+        stride, before, after = self.strides[axis], *self.pads[axis :: len(self.kernel)]
+        if self.auto_pad.startswith("SAME"):
+            return (size + (stride - 1)) // stride
+        positions = (size + (before + after - self.span(axis) + stride + (stride - 1) * self.ceil_mode)) // stride
+        if isinstance(positions, Dim) or isinstance(size, Dim):
+            return Dim.named(f"(ceil{positions},{before})") if self.ceil_mode else positions
+        if positions < 1:
+            raise ValueError(f"a size of {size} is smaller than the window's {self.span(axis)}")
+        return positions - (self.ceil_mode and (positions - 1) * stride >= size + before)  # none starts in the padding
+
+    def padding(self, sizes: Shape) -> list[tuple[int, int]]:
+        if not self.auto_pad.startswith("SAME"):
+            return list(zip(self.pads[: len(sizes)], self.pads[len(sizes) :], strict=True))
+        spans = zip(self.output(sizes), self.strides, map(self.span, range(len(sizes))), sizes, strict=True)
+        totals = [max((positions - 1) * stride + span - size, 0) for positions, stride, span, size in spans]
+        return [(total // 2, total - total // 2)[:: 1 if self.auto_pad == "SAME_UPPER" else -1] for total in totals]  # type: ignore[misc]
+
+    def taps(
+        self, x: np.ndarray, fill: float, beyond: float | None = None
+    ) -> Iterator[tuple[tuple[int, ...], np.ndarray]]:
+        """For each place in the window, what it sees at every position. `x` is [n, *sizes, channels].
+
+        The padding holds `fill`. With `ceil_mode`, a window can reach `beyond` it.
+        """
+        sizes = x.shape[1:-1]
+        x = np.pad(x, [(0, 0), *self.padding(sizes), (0, 0)], constant_values=fill)
+        x = np.pad(
+            x,
+            [(0, 0), *((0, stride) for stride in self.strides), (0, 0)],
+            constant_values=fill if beyond is None else beyond,
+        )
+        for tap in itertools.product(*map(range, self.kernel)):
+            steps = zip(tap, self.dilations, self.strides, self.output(sizes), strict=True)
+            yield tap, x[:, *(slice(at * gap, at * gap + n * stride, stride) for at, gap, stride, n in steps)]
+
+
+def _convolved(x: Value, *operands: Value, window: Window, groups: int, layers: Sequence[Layer]) -> Value:
+    ((_, weight, extras, _),) = with_operands(layers, operands)
+    (rows, *sizes, channels), (*_, depth, width) = shape_of(x), shape_of(weight)
+    if differ(channels, depth * groups) or groups < 1 or width % groups:
+        raise ValueError(f"{channels} channels do not fit a weight for {groups} groups of {depth}")
+    shape = (rows, *window.output(tuple(sizes)), width)
+    check_epilogue(shape, extras)
+    return Value(layers[0].dtype, shape)
+
+
+@reference("WindowConv", _convolved, domain=OURS, glue=False)
+def window_conv(x: np.ndarray, *operands: Any, window: Window, groups: int, layers: Sequence[Layer]) -> np.ndarray:
+    """The weight is [*kernel, channels of a group, output channels]."""
+    ((layer, weight, extras, affine),) = with_operands(layers, operands)
+    x, by_group = centred(layer, x), weight.reshape(*weight.shape[:-1], groups, -1)
+    products = (
+        np.einsum("...gc,cgm->...gm", seen.reshape(*seen.shape[:-1], groups, -1), by_group[tap])
+        for tap, seen in window.taps(x, 0)
+    )
+    total: Any = sum(products)
+    return finish(layer, total.reshape(*total.shape[:-2], -1), extras, affine)
+
+
+Pooling = Literal["max", "mean", "mean with padding"]
+
+
+def _pooled(x: Value, *, window: Window, pooling: Pooling) -> Value:
+    rows, *sizes, channels = shape_of(x)
+    return Value(x.dtype, (rows, *window.output(tuple(sizes)), channels))
+
+
+@reference("WindowPool", _pooled, domain=OURS, glue=False)
+def window_pool(x: np.ndarray, *, window: Window, pooling: Pooling) -> np.ndarray:
+    if pooling == "max":
+        return np.maximum.reduce([seen for _, seen in window.taps(x, -np.inf)])
+    counts = sum(seen for _, seen in window.taps(np.ones_like(x), pooling != "mean", 0))
+    return sum(seen for _, seen in window.taps(x, 0)) / counts  # type: ignore[return-value]
+
+
+def channels_last(x: Value) -> Value:
+    rows, channels, *sizes = shape_of(x)
+    return Value(x.dtype, (rows, *sizes, channels))
+
+
+def channels_first(x: Value) -> Value:
+    rows, *sizes, channels = shape_of(x)
+    return Value(x.dtype, (rows, channels, *sizes))
+
+
+def window_weight(weight: np.ndarray) -> np.ndarray:
+    return weight.transpose(*range(2, weight.ndim), 1, 0)
+
+
+def _conv(x: Value, weight: Value, bias: Value | None = None, *, group: int = 1, **attributes: Any) -> Value:
+    width, depth, *kernel = shape_of(weight)
+    if bias and any(map(differ, shape_of(bias), (width,))):
+        raise ValueError(f"a bias of {show(bias.shape)} does not fit {width} channels")
+    moved, window = Value(weight.dtype, (*kernel, depth, width)), Window.of(kernel, attributes)
+    return channels_first(
+        _convolved(channels_last(x), moved, window=window, groups=group, layers=[Layer(dtype=x.dtype)])
+    )
+
+
+def _has_fixed_weight_shape(node: Node) -> bool:
+    return all(isinstance(size, int) for size in node.inputs[1].shape or [None])
+
+
+@reference(
+    "Conv",
+    _conv,
+    types=FLOATS,
+    glue=False,
+    when=_has_fixed_weight_shape,
+    attributes=WINDOW_ATTRIBUTES,
+)
+def conv(x: np.ndarray, weight: np.ndarray, bias: Any = None, *, group: int = 1, **attributes: Any) -> np.ndarray:
+    window = Window.of(weight.shape[2:], attributes)
+    y = window_conv(np.moveaxis(x, 1, -1), window_weight(weight), window=window, groups=group, layers=[Layer()])
+    return np.moveaxis(y if bias is None else y + bias, -1, 1)
+
+
+def pooling_of(op: str, attributes: dict[str, Any]) -> dict[str, Any]:
+    pooling = "max" if op == "MaxPool" else "mean with padding" if attributes.get("count_include_pad") else "mean"
+    return {"window": Window.of(attributes["kernel_shape"], attributes), "pooling": pooling}
+
+
+def _define_pool(op: str, own_attribute: str) -> None:
+    def rule(x: Value, **attributes: Any) -> Value:
+        return channels_first(_pooled(channels_last(x), **pooling_of(op, attributes)))
+
+    known = (own_attribute, "ceil_mode", *WINDOW_ATTRIBUTES)
+
+    @reference(
+        op, rule, types=FLOATS | BYTES, glue=False, when=lambda node: node.inputs[0].rank in (3, 4), attributes=known
+    )
+    def pool(x: np.ndarray, **attributes: Any) -> np.ndarray:
+        pixels = np.moveaxis(x, 1, -1).astype(np.promote_types(x.dtype, np.float32))
+        return np.moveaxis(window_pool(pixels, **pooling_of(op, attributes)), -1, 1)
+
+
+_define_pool("MaxPool", "storage_order")  # which orders only the indices, an output that is not covered
+_define_pool("AveragePool", "count_include_pad")
+
+
+def _define_global_pool(op: str, reduction: str) -> None:
+    @composite(op, domain="", types=FLOATS, when=lambda node: len(shape_of(node.inputs[0])) > 2)
+    def pool(apply: Apply, x: Tensor) -> Tensor:
+        return apply(reduction, x, list(range(2, len(x.shape))))
+
+
+_define_global_pool("GlobalAveragePool", "ReduceMean")
+_define_global_pool("GlobalMaxPool", "ReduceMax")

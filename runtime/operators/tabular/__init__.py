@@ -1,0 +1,1 @@
+"""The operators of tabular models: encoders, linear models and trees."""

@@ -1,0 +1,1 @@
+"""Arithmetic on tensors, and ways to rearrange them."""

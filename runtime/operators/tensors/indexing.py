@@ -1,0 +1,153 @@
+"""Operators that pick elements out of tensors, or join tensors."""
+
+from typing import Any
+
+import numpy as np
+
+from ...ir.dims import Dim, Shape, Size, UnknownError, differ, show, smaller
+from ...ir.graph import Value
+from ..define import axes_of, axis_of, contents, reference, shape_of
+
+TO_THE_END = 2**31 - 1  # exporters write this, or more, for an open-ended slice
+
+
+def with_size(shape: Shape, axis: int, *sizes: Size) -> Shape:
+    axis = axis_of(axis, len(shape))
+    return (*shape[:axis], *sizes, *shape[axis + 1 :])
+
+
+def _joined(*xs: Value, axis: int) -> Value:
+    shapes = [shape_of(x) for x in xs]
+    rests = [with_size(shape, axis, 0) for shape in shapes]
+    if any(len(rest) != len(rests[0]) or any(map(differ, rest, rests[0])) for rest in rests):
+        raise ValueError(f"{' and '.join(map(show, shapes))} cannot be joined along axis {axis}")
+    if len({x.dtype for x in xs}) > 1:
+        raise ValueError(f"its inputs have different types: {', '.join(str(x.dtype) for x in xs)}")
+    agreed = tuple(min(sizes, key=lambda size: isinstance(size, Dim)) for sizes in zip(*rests, strict=True))
+    return Value(xs[0].dtype, with_size(agreed, axis, sum(shape[axis] for shape in shapes)))
+
+
+@reference("Concat", _joined, since=4, moves=True)
+def concat(*xs: np.ndarray, axis: int, out: Any = None) -> np.ndarray:
+    return np.concatenate(xs, axis, out)
+
+
+def _parts(size: Size, split: Any, outputs: int) -> list[Any]:
+    if split is None:
+        each = (
+            size // outputs if isinstance(size, Dim) and size.factor % outputs == 0 else (size + outputs - 1) // outputs
+        )
+        if isinstance(last := size - each * (outputs - 1), int) and last < 0:
+            raise ValueError(f"a size of {size} does not split into {outputs} parts")
+        return [each] * (outputs - 1) + [last]
+    parts = contents(split)
+    if len(parts) != outputs or differ(sum(parts), size):
+        raise ValueError(f"{parts} does not split a size of {size} into {outputs} parts")
+    return parts
+
+
+def _split(x: Value, split: Any = None, *, axis: int = 0, num_outputs: int = 0, outputs: int) -> list[Value]:
+    shape = shape_of(x)
+    return [Value(x.dtype, with_size(shape, axis, n)) for n in _parts(shape[axis_of(axis, len(shape))], split, outputs)]
+
+
+@reference("Split", _split, since=2, moves=True, outputs=None)
+def split(x: np.ndarray, split: Any = None, *, axis: int = 0, num_outputs: int = 0, outputs: int) -> list[np.ndarray]:
+    return np.split(x, np.cumsum(_parts(x.shape[axis], split, outputs))[:-1], axis)
+
+
+def slices(rank: int, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> list[slice]:
+    starts, ends = contents(starts), contents(ends)
+    axes = range(len(starts)) if axes is None else axes_of(axes, rank)
+    steps = [1] * len(starts) if steps is None else contents(steps)
+    chosen = {axis: slice(*bounds) for axis, *bounds in zip(axes, starts, ends, steps, strict=True)}
+    return [chosen.get(axis, slice(0, TO_THE_END, 1)) for axis in range(rank)]
+
+
+def _clamped(part: slice, size: int) -> slice:
+    """Going backwards from before the first element, ONNX starts at the first, where Python gives nothing."""
+    return slice(max(part.start, -size), part.stop, part.step)
+
+
+def _length(part: slice, size: Size) -> Size:
+    if not any(isinstance(each, Dim) for each in (size, part.start, part.stop, part.step)):
+        assert isinstance(size, int)
+        return len(range(size)[_clamped(part, size)])
+    if (part.start, part.step) == (0, 1):
+        if isinstance(part.stop, Dim):
+            return smaller(part.stop, size)
+        if part.stop >= 0:
+            return size if part.stop >= TO_THE_END else smaller(size, part.stop)
+    return Dim.named(f"({size})[{part.start}:{part.stop}:{part.step}]")
+
+
+def _sliced(x: Value, *bounds: Any, **attributes: Any) -> Value:
+    shape = shape_of(x)
+    return Value(x.dtype, tuple(map(_length, slices(len(shape), *bounds, **attributes), shape)))
+
+
+@reference("Slice", _sliced, moves=True)
+def slice_(x: np.ndarray, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> np.ndarray:
+    return x[tuple(map(_clamped, slices(x.ndim, starts, ends, axes, steps), x.shape))]
+
+
+@reference("Gather", lambda x, at, *, axis=0: Value(x.dtype, with_size(x.shape, axis, *at.shape)), moves=True)
+def gather(x: np.ndarray, indices: np.ndarray, *, axis: int = 0, out: Any = None) -> np.ndarray:
+    if out is not None and indices.size > 64 and -x.shape[axis] <= indices.min() and indices.max() < x.shape[axis]:
+        return np.take(x, indices, axis, out, "wrap")  # which, unlike "raise", needs no buffer
+    return np.take(x, indices, axis)
+
+
+@reference("GatherElements", lambda x, at, *, axis=0: Value(x.dtype, at.shape), moves=True)
+def gather_elements(x: np.ndarray, indices: np.ndarray, *, axis: int = 0) -> np.ndarray:
+    where: list[Any] = list(np.indices(indices.shape, sparse=True))
+    where[axis] = indices
+    return x[tuple(where)]
+
+
+def _gathered_nd(x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
+    *leading, depth = shape_of(indices)
+    if isinstance(depth, Dim):
+        raise UnknownError
+    return Value(x.dtype, (*leading, *shape_of(x)[batch_dims + depth :]))
+
+
+@reference("GatherND", _gathered_nd, moves=True)
+def gather_nd(x: np.ndarray, indices: np.ndarray, *, batch_dims: int = 0) -> np.ndarray:
+    batch = np.indices(indices.shape[:-1], sparse=True)[:batch_dims]
+    return x[(*batch, *np.moveaxis(indices, -1, 0))]
+
+
+def margins(rank: int, pads: Any, axes: Any = None) -> list[tuple[Any, Any]]:
+    """What Pad adds before and after, on each axis."""
+    pads, axes = contents(pads), range(rank) if axes is None else axes_of(axes, rank)
+    chosen = {axis: tuple(pair) for axis, *pair in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True)}
+    return [chosen.get(axis, (0, 0)) for axis in range(rank)]
+
+
+def _padded(x: Value, pads: Any, value: Any = None, axes: Any = None, *, mode: str = "constant") -> Value:
+    shape = shape_of(x)
+    return Value(
+        x.dtype, tuple(size + (a + b) for size, (a, b) in zip(shape, margins(len(shape), pads, axes), strict=True))
+    )
+
+
+@reference("Pad", _padded, since=2)
+def pad(x: np.ndarray, pads: Any, value: Any = None, axes: Any = None, *, mode: Any = "constant") -> np.ndarray:
+    pairs = margins(x.ndim, pads, axes)
+    if mode != "constant":
+        return np.pad(_cropped(x, pairs), np.maximum(pairs, 0), mode)
+    # A margin may crop past the far end, into the padding on that side.
+    kept = [(a + min(size + b, 0), b + min(size + a, 0)) for size, (a, b) in zip(x.shape, pairs, strict=True)]
+    return np.pad(_cropped(x, pairs), np.maximum(kept, 0), constant_values=0 if value is None else np.ravel(value)[0])
+
+
+def _cropped(x: np.ndarray, pairs: list[tuple[int, int]]) -> np.ndarray:
+    return x[tuple(slice(max(-a, 0), max(size + b, 0)) for size, (a, b) in zip(x.shape, pairs, strict=True))]
+
+
+@reference(
+    "NonZero", lambda x: Value(np.dtype("int64"), (len(x.shape), Dim.unknown())), when=lambda n: bool(n.inputs[0].rank)
+)
+def non_zero(x: np.ndarray) -> np.ndarray:
+    return np.array(np.nonzero(x), np.int64)

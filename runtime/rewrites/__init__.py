@@ -1,1 +1,0 @@
-"""Graph rewrites. `runtime/stages.py` has the order in which they run."""
