@@ -9,7 +9,6 @@ from math import prod
 import pyarrow as pa
 
 from ..pipeline.bindings.arrays import is_bytes, is_list, is_text
-from ..pipeline.bindings.graphs import sizes
 from ..pipeline.bindings.matching import namesake, not_found
 from ..pipeline.bindings.model_files import find_beside, load_model
 from ..pipeline.bindings.nested import Shape, can_fit, shape_of
@@ -20,7 +19,7 @@ from ..pipeline.errors import SpecError
 from ..pipeline.hub import pin
 from ..pipeline.options import InputOptions, TextOptions
 from ..pipeline.sources import open_dataset
-from ..runtime import Value
+from ..runtime import Value, sizes
 from .sample import read_sample
 
 SAMPLE_ROWS = 64

@@ -1,5 +1,7 @@
 """Tensors to tensors: import a model, rewrite it, pick kernels by score, plan memory, run."""
 
+from .analysis.lineage import Feature, trace_features
+from .analysis.values import floats_behind, is_discrete, is_shaped_by_data, ops_behind, sizes, widest_row
 from .compile.prepare import load_graph, prepare
 from .compile.rewrites.dynamic_quantization import lower_dynamic_quantization
 from .editing.builder import GraphBuilder
@@ -18,8 +20,9 @@ from .ir.graph import Graph, Node, Quantization, Value
 from .operators.define import reference
 
 __all__ = [
-    "CAN_DO", "DELEGATE", "GLUE", "PRECISIONS", "TUNED", "Call", "Dim", "Engine", "Graph", "GraphBuilder", "Kernel",
-    "ModelError", "Node", "PreparedModel", "Quantization", "RunError", "Target", "Value", "count_operations",
-    "describe", "fix_traced_batch", "load_graph", "lower_dynamic_quantization", "make_up_inputs", "mixes_rows",
-    "prepare", "profile", "reference", "register", "unregister", "verify",
+    "CAN_DO", "DELEGATE", "GLUE", "PRECISIONS", "TUNED", "Call", "Dim", "Engine", "Feature", "Graph", "GraphBuilder",
+    "Kernel", "ModelError", "Node", "PreparedModel", "Quantization", "RunError", "Target", "Value", "count_operations",
+    "describe", "fix_traced_batch", "floats_behind", "is_discrete", "is_shaped_by_data", "load_graph",
+    "lower_dynamic_quantization", "make_up_inputs", "mixes_rows", "ops_behind", "prepare", "profile", "reference",
+    "register", "sizes", "trace_features", "unregister", "verify", "widest_row",
 ]  # fmt: skip

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from ...runtime import Feature
 from ..sources.arrays import strings
 from .arrays import from_numpy, null_rows
 from .findings import MAX_EXAMPLES, Unseen
-from .lineage import Feature
 from .scored import Notes
 
 MAX_SHOWN_CHARACTERS = 80

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from ...runtime import Feature
 from ..sources import parsed_name
 from .arrays import NO_ROWS, decoded, is_list, is_text, null_rows, to_numpy
 from .calls import Loaded, Rows, Tensors
 from .categories import note_unseen
-from .lineage import Feature
 from .nested import Shape, fit, flatten, shape_of, show
 from .numbers import filled, to_numbers, valid_only
 from .scored import Notes

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ...runtime import Graph, GraphBuilder, Value
+from ...runtime import Graph, GraphBuilder, Value, sizes
 from ..errors import SpecError
-from .graphs import sizes
 
 
 def fix_constants(graph: Graph, constants: Mapping[str, Any]) -> None:

@@ -7,11 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ...runtime import Graph, GraphBuilder, Value
+from ...runtime import Graph, GraphBuilder, Value, sizes
 from ..errors import SpecError
 from ..options import ImageOptions
 from ..storage import fetch
-from .graphs import sizes
 from .images import ImageFeed, Transform
 from .matching import listed
 from .model_files import find_beside, read_config

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from ...runtime import (
     PRECISIONS,
+    Feature,
     Graph,
     GraphBuilder,
     ModelError,
@@ -19,6 +20,9 @@ from ...runtime import (
     lower_dynamic_quantization,
     mixes_rows,
     prepare,
+    sizes,
+    trace_features,
+    widest_row,
 )
 from ..errors import SpecError
 from ..options import ModelOptions, OutputColumnOptions
@@ -26,10 +30,8 @@ from .arrays import arrow_type
 from .calls import MAX_CALL_ROWS
 from .columns import Port
 from .constants import fix_constants
-from .graphs import sizes, widest_row
 from .image_setup import set_up_image
 from .inputs import Inputs, typed_constants
-from .lineage import Feature, trace_features
 from .matching import listed, not_found
 from .model_files import digest, digest_files, load_model, with_files_pinned
 from .model_runner import PreparedModelStep

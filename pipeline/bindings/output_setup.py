@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ...runtime import Dim, Graph, GraphBuilder, Node, Value
+from ...runtime import Dim, Graph, GraphBuilder, Node, Value, floats_behind, is_discrete, ops_behind, sizes
 from ..errors import SpecError
 from ..options import Operation, OutputColumnOptions, TopK
 from ..storage import fetch
 from .arrays import from_numpy
-from .graphs import floats_behind, is_discrete, ops_behind, sizes
 from .matching import not_found
 from .model_files import read_json, read_text
 from .outputs import OutputColumn

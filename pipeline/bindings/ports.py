@@ -6,10 +6,10 @@ from math import prod
 import numpy as np
 import pyarrow as pa
 
+from ...runtime import Feature
 from ..errors import SpecError
 from .arrays import arrow_type, is_bytes, is_list, is_text, value_type
 from .columns import ColumnFeed, Port, TensorFeed
-from .lineage import Feature
 from .matching import expand, listed, matches, namesake
 from .nested import can_fit, shape_of, show
 from .numbers import holds_numbers

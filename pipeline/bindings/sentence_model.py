@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ...runtime import Graph, GraphBuilder, Value
+from ...runtime import Graph, GraphBuilder, Value, sizes
 from ..errors import SpecError
 from ..options import Operation, TextOptions
 from ..storage import fetch, fetch_if_present
-from .graphs import sizes
 from .model_files import digest, find_beside, locate_beside, read_config, read_json, reading
 from .pooling import MODES, Pooler
 

@@ -7,11 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ...runtime import Graph, Value
+from ...runtime import Graph, Value, ops_behind, sizes
 from ..errors import SpecError
 from ..options import TextOptions
 from ..storage import fetch
-from .graphs import ops_behind, sizes
 from .matching import listed
 from .model_files import digest, find_beside, read_config, read_text, reading
 from .sentence_model import SentenceModel

@@ -1,1 +1,1 @@
-"""What a graph does with rows, read from the graph without running it."""
+"""What a graph does with rows, nulls and categories, read from the graph without running it."""

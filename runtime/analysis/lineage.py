@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ...runtime import Graph, Node, Value
+from ..ir.graph import Graph, Node, Value
 
 OTHER = -1
 """In a shadow: not a feature."""

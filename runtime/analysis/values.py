@@ -1,21 +1,25 @@
-"""Questions that bindings ask of a graph."""
+"""What a graph's tensors are like: how large, whether discrete, and what decides them."""
 
 from math import prod
 
-from ...runtime import Graph, Value
-from .nested import Shape
+from ..ir.graph import Graph, Value
 
 DISCRETE = ("TopK", "Hardmax", "Round", "Floor", "Ceil", "Sign", "OneHot", "Binarizer")
 MOVES = ("Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Flatten")
 
 
-def sizes(value: Value) -> Shape | None:
+def sizes(value: Value) -> tuple[int | None, ...] | None:
     """The shape, with None for each size that is not fixed."""
     return None if value.shape is None else tuple(size if isinstance(size, int) else None for size in value.shape)
 
 
 def ops_behind(value: Value) -> set[str]:
     return {node.op for node in Graph(outputs=[value]).nodes}
+
+
+def is_shaped_by_data(value: Value) -> bool:
+    """Whether its shape may depend on the inputs' values, and not on their shapes alone."""
+    return bool(ops_behind(value) & {"NonZero", "NonMaxSuppression", "Compress", "Unique", "StringSplit"})
 
 
 def floats_behind(value: Value) -> list[Value]:
