@@ -56,6 +56,7 @@ def init(address: str, **options: Any) -> None:
     with ExitStack() as undo:
         _replace(CONSTANTS, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", lambda _: True, undo)
         _set_variables({"RAY_gcs_rpc_server_reconnect_timeout_s": "600"}, undo)
+        _set_variables({"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}, undo)  # or older versions warn of its default
         ray.init(address, **options)
 
 

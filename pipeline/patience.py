@@ -10,7 +10,7 @@ from .options import RunOptions
 
 T = TypeVar("T")
 
-BUSY_SHARE = 0.04  # of one CPU. An idle worker's own threads use under a quarter of it.
+BUSY_SHARE = 0.05  # of one CPU. Ray's own threads in an idle worker use about 0.01.
 LOOK_SECONDS = 2.0
 IO_PATIENCE = 10  # times run.hang_seconds
 

@@ -199,10 +199,10 @@ def test_a_full_disk_fails_the_job_and_it_resumes(tmp_path, monkeypatch, module,
     ids = write_files(tmp_path, [100] * 5)
     change, calls = getattr(module, name), count()
 
-    def change_until_full(*files):
-        if next(calls) >= 2:
+    def change_until_full(*files, **how):
+        if not files[-1].name.endswith(".json") and next(calls) >= 2:
             raise OSError(errno.ENOSPC, "No space left on device")
-        change(*files)
+        change(*files, **how)
 
     monkeypatch.setattr(module, name, change_until_full)
     with pytest.raises(JobError, match="No space left") as caught:

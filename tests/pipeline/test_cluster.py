@@ -174,7 +174,7 @@ def test_a_version_mismatch_fails_at_once(address, tmp_path, monkeypatch):
         submit(job(tmp_path, run=address))
 
 
-def test_cuda_never_falls_back_to_the_cpu(cluster, address, tmp_path):
+def test_cuda_without_a_gpu_is_refused(cluster, address, tmp_path):
     import onnxruntime
 
     if "CUDAExecutionProvider" in onnxruntime.get_available_providers():

@@ -179,6 +179,13 @@ def test_a_process_that_aborts_for_want_of_memory_gets_smaller_batches(folder):
     assert_finished(folder.path, folder.ids)
 
 
+def test_a_machine_that_ray_finds_full_fails_the_job_and_rejects_no_row(folder):
+    always_full = {"RAY_memory_usage_threshold": "0.001", "RAY_memory_monitor_refresh_ms": "100"}
+    stderr = folder.finish(folder.start("--workers", "1", variables=always_full), 1)[1]
+    assert "low on memory" in stderr and "Submit again with more memory" in stderr
+    assert not rejected_rows(folder.path)
+
+
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="this system has no CPU affinity")
 def test_a_job_with_one_cpu_has_one_worker(folder):
     folder.write_job({"python": "my_steps:double", "seconds_per_row": 0.004}, workers=None)
