@@ -2,7 +2,9 @@
 
 from math import prod
 
+from ..ir.dims import Dim
 from ..ir.graph import Graph, Value
+from ..operators.define import operator_of
 
 DISCRETE = ("TopK", "Hardmax", "Round", "Floor", "Ceil", "Sign", "OneHot", "Binarizer")
 MOVES = ("Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Flatten")
@@ -49,3 +51,11 @@ def widest_row(graph: Graph) -> int:
     values = [*graph.inputs, *(value for node in graph.nodes for value in node.outputs)]
     shapes = [shape for value in values if (shape := sizes(value)) and None in shape]
     return max((prod(size or 1 for size in shape) for shape in shapes), default=1)
+
+
+def columns_of(value: Value) -> list[Value] | None:
+    """What a Concat along the last axis has joined, if their widths are known."""
+    node = value.made_by("Concat")
+    if not (node and operator_of(node) and value.shape and node.attributes["axis"] in (-1, len(value.shape) - 1)):
+        return None
+    return node.inputs if all(x.shape and not isinstance(x.shape[-1], Dim) for x in node.inputs) else None

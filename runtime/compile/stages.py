@@ -4,6 +4,7 @@ from .. import backends
 from ..backends.cpu import kernels  # noqa: F401
 from ..backends.cpu.rewrites.bounds import bound_features
 from ..backends.cpu.rewrites.channels_last import MOVE_CHANNELS
+from ..backends.cpu.rewrites.columns import join_columns
 from ..backends.cpu.rewrites.fuse import (
     chain_layers,
     fuse_bias,
@@ -12,23 +13,31 @@ from ..backends.cpu.rewrites.fuse import (
     fuse_normalization,
     pack_matmul,
 )
+from ..backends.cpu.rewrites.operands import read_bytes, store_halves, transpose_before_quantizing
 from ..backends.cpu.rewrites.packing import pack_tokens
 from ..backends.cpu.rewrites.transposes import SINK, view_free_transpose
 from ..backends.reference import encoders  # noqa: F401
 from ..editing.driver import apply
-from ..editing.simplify import SIMPLIFY, absorb_padding, drop_identity, merge_duplicates, merge_transposes
+from ..editing.simplify import (
+    SIMPLIFY,
+    absorb_padding,
+    drop_identity,
+    fold_into_normalization,
+    merge_duplicates,
+    merge_transposes,
+)
 from ..execute.kernel import scores
 from ..execute.target import Target
 from ..ir.graph import Graph
 from .partition import delegate_runs
-from .rewrites.activations import fold_into_normalization, recognize_activation, recognize_layer_normalization
+from .rewrites.activations import recognize_activation, recognize_layer_normalization
 from .rewrites.attention import choose_before_expanding, recognize_attention, recognize_attention_by_head
 from .rewrites.composites import expand_composites
 from .rewrites.dynamic_quantization import lower_dynamic_quantization
 from .rewrites.first_token import take_first_token_early
-from .rewrites.halves import store_halves, widen_halves
+from .rewrites.halves import widen_halves
 from .rewrites.lower import LOWER
-from .rewrites.ml import impute_in_table, join_columns, look_up_at_source, pick_columns
+from .rewrites.ml import impute_in_table, look_up_at_source, pick_columns
 from .rewrites.projections import merge_projections
 from .rewrites.quantized import (
     drop_requantization,
@@ -36,10 +45,9 @@ from .rewrites.quantized import (
     multiply_as_floats,
     multiply_integers,
     pool_bytes_as_floats,
-    read_bytes,
     transpose_quantized_weight,
 )
-from .rewrites.requantize import merge_scales, skip_bytes, transpose_before_quantizing
+from .rewrites.requantize import merge_scales, skip_bytes
 
 
 def optimize_graph(graph: Graph, target: Target, delegate_device: str | None, optimize: bool) -> list[str]:

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ..execute.kernel import all_float32
 from ..ir.dims import Dim
 from ..ir.graph import ABSENT, Node, Value
-from ..operators.define import operator_of
+from ..operators.define import all_float32, operator_of
+from ..operators.networks.normalization import is_per_column, normalization_of, per_column
 from ..operators.tensors.indexing import margins
 from ..operators.tensors.reshaping import permutation
 from .driver import Op, Replacement, rewrite
@@ -100,6 +100,20 @@ def absorb_padding(node: Node, x: Value) -> Replacement:
         return None
     pads = np.transpose(pairs[2:]).ravel() + given.get("pads", 0)
     return Op("Conv", x, *node.inputs[1:], **given | {"pads": pads, "auto_pad": "NOTSET"})
+
+
+@rewrite(Op("Mul|Add", "normalized", "operand"))
+def fold_into_normalization(node: Node, normalized: Value, operand: Value) -> Replacement:
+    """LayerNormalization(x, scale, bias) * c, or + c -> the same with another scale and bias."""
+    inner = normalized.made_by("LayerNormalization")
+    if not (inner and normalized.is_private and all_float32(operand) and is_per_column(operand)):
+        return None
+    if node.output.shape != normalized.shape or not (normalization := normalization_of(inner)):
+        return None
+    _, (gain, shift) = normalization
+    c = per_column(operand, len(gain))
+    gain, shift = (gain * c, shift * c) if node.op == "Mul" else (gain, shift + c)
+    return Op("LayerNormalization", inner.inputs[0], gain, shift, **inner.attributes)
 
 
 SIMPLIFY = (

@@ -4,8 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, TypeVar
 
-import numpy as np
-
 from ..ir.dims import UnknownError
 from ..ir.graph import Node, Value
 from ..operators.define import operator_of
@@ -116,7 +114,3 @@ def scores(node: Node, target: Target) -> dict[type[Kernel], int]:
     """The kernels that take this node, best first. The first registered wins a tie."""
     offers = {kernel: kernel.score(node, target) for op, kernel in _registered if op in (node.op, ANY_OPERATOR)}
     return {kernel: score for kernel, score in sorted(offers.items(), key=lambda offer: -offer[1]) if score > 0}
-
-
-def all_float32(*values: Value) -> bool:
-    return all(value.dtype == np.float32 and value.shape is not None for value in values)

@@ -164,3 +164,7 @@ def axes_of(axes: Value | np.ndarray | list, rank: int) -> list[int]:
 
 def like_input(x: Value, *_: Any, **__: Any) -> Value:
     return Value(x.dtype, x.shape)
+
+
+def all_float32(*values: Value) -> bool:
+    return all(value.dtype == np.float32 and value.shape is not None for value in values)

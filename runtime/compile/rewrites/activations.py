@@ -3,12 +3,9 @@
 import numpy as np
 
 from ...backends.cpu.kernels.vectors.lanewise import is_lanewise
-from ...backends.cpu.kernels.vectors.normalization import acts_on_last_axis
-from ...backends.cpu.rewrites.fuse import is_per_column, per_column
 from ...editing.driver import Declined, Op, Replacement, rewrite
-from ...execute.kernel import all_float32
-from ...ir.graph import ABSENT, Node, Value
-from ...operators.define import axes_of, operator_of, shape_of
+from ...ir.graph import Node, Value
+from ...operators.define import all_float32, axes_of, shape_of
 from ...operators.networks.formula import Formula
 from ...operators.networks.fused import evaluate
 from ...operators.tensors.elementwise import gelu, swish
@@ -73,20 +70,3 @@ def recognize_layer_normalization(centred: Value, variance: Value, epsilon: Valu
         "LayerNormalization", Op("Transpose", x, perm=order), np.ones(width, np.float32), epsilon=epsilon.scalar
     )
     return Op("Transpose", normalized, perm=np.argsort(order))
-
-
-@rewrite(Op("Mul|Add", "normalized", "operand"))
-def fold_into_normalization(node: Node, normalized: Value, operand: Value) -> Replacement:
-    """LayerNormalization(x, scale, bias) * c, or + c -> the same with another scale and bias."""
-    inner = normalized.made_by("LayerNormalization")
-    if not (
-        inner and normalized.is_private and operator_of(inner) and acts_on_last_axis(inner) and all_float32(operand)
-    ):
-        return None
-    (x, scale, *_), bias, width = inner.inputs, inner.input(2), shape_of(normalized)[-1]
-    affine = all(is_per_column(value) for value in (scale, bias, operand) if value is not ABSENT)
-    if not affine or node.output.shape != normalized.shape or not isinstance(width, int):
-        return None
-    gain, shift, c = (per_column(value, width) for value in (scale, bias, operand))
-    gain, shift = (gain * c, shift * c) if node.op == "Mul" else (gain, shift + c)
-    return Op("LayerNormalization", x, gain, shift, **inner.attributes)

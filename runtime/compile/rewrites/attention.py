@@ -3,13 +3,12 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ...backends.cpu.kernels.vectors.normalization import acts_on_last_axis
 from ...editing.driver import Declined, Op, Replacement, rewrite
-from ...execute.kernel import all_float32
 from ...ir.dims import Shape
 from ...ir.graph import Node, Value
-from ...operators.define import shape_of
+from ...operators.define import all_float32, shape_of
 from ...operators.networks.attention import Heads
+from ...operators.networks.normalization import acts_on_last_axis
 from .heads import by_head, is_same_order, origins, scaled, split_from
 
 MOST_STEPS = 6  # between the product and the softmax

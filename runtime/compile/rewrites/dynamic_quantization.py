@@ -4,10 +4,9 @@ import numpy as np
 
 from ...editing.builder import GraphBuilder
 from ...editing.driver import Op, blaming
-from ...execute.kernel import all_float32
 from ...ir.dims import differ
 from ...ir.graph import ABSENT, Graph, Node, Value
-from ...operators.define import shape_of
+from ...operators.define import all_float32, shape_of
 from .requantize import centred, clipped_to
 
 _PRODUCT = Op("Mul", Op("Cast", Op("MatMulInteger", "q", "weight", "zero_point")), Op("Mul", "scale", "scales"))

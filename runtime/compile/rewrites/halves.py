@@ -1,14 +1,11 @@
 """float16 models are computed in float32, so that no activation overflows. Their weights are stored as float16."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from ...editing.builder import GraphBuilder
 from ...editing.driver import blaming
 from ...ir.graph import Graph, Node, Value
 from ...operators.define import OURS
-from ...operators.networks.fused import with_operands
 from ...operators.tensors.elementwise import FLOAT, FLOAT16
 
 TYPED_OTHERWISE = {"BitCast", "CastLike", "DequantizeLinear", "QuantizeLinear", "dtype", "output_datatype"}
@@ -54,13 +51,3 @@ def _widened_attributes(node: Node) -> dict:
     if node.op == "ConstantOfShape":
         return {"value": node.attributes["value"].astype(np.float32)}
     return {"to": FLOAT} if node.op == "Cast" else node.attributes
-
-
-def store_halves(graph: Graph) -> None:
-    """Go back to float16 for each weight that is not changed by it. Kernels convert in registers."""
-    for node in graph.nodes:
-        for _, weight, _, _ in with_operands(node.attributes.get("layers", ()), node.inputs[1:]):
-            if weight.constant is None:
-                continue
-            if np.array_equal(halved := weight.constant.astype(np.float16), weight.constant):
-                node.inputs[node.inputs.index(weight)] = replace(weight, dtype=halved.dtype, constant=halved)

@@ -6,10 +6,9 @@ import numpy as np
 
 from ...backends.cpu.rewrites.channels_last import MOVE_CHANNELS
 from ...editing.driver import Op, Replacement, rewrite
-from ...execute.kernel import all_float32
 from ...ir.dims import differ
 from ...ir.graph import ABSENT, Graph, Node, Value
-from ...operators.define import operator_of, shape_of
+from ...operators.define import all_float32, operator_of, shape_of
 from ...operators.tensors.elementwise import FLOAT
 
 

@@ -1,34 +1,20 @@
-"""Rewrites for tabular models: each string column is read once, and each matrix of features is written once."""
-
-from collections.abc import Iterator
+"""Rewrites for tabular models: each string column is read once."""
 
 import numpy as np
 
+from ...analysis.values import columns_of
 from ...editing.driver import Op, Replacement, rewrite
-from ...ir.dims import Dim
 from ...ir.graph import Node, Value
-from ...operators.define import FLOATS, INTEGERS, contents, operator_of, shape_of
-from ...operators.tabular.encoders import Part, Table, lookup
+from ...operators.define import contents, operator_of, shape_of
+from ...operators.tabular.encoders import Table, lookup
 from ...operators.tensors.indexing import slices
 from ...operators.tensors.reshaping import VIEWS
-
-JOINED_TYPES = (FLOATS | INTEGERS) - {np.dtype(np.float16)}
-MOST_PARTS = 256
-"""Each has its own loop in the machine code."""
-
-
-def _columns_of(value: Value) -> list[Value] | None:
-    """What a Concat along the last axis has joined, if their widths are known."""
-    node = value.made_by("Concat")
-    if not (node and operator_of(node) and value.shape and node.attributes["axis"] in (-1, len(value.shape) - 1)):
-        return None
-    return node.inputs if all(x.shape and not isinstance(x.shape[-1], Dim) for x in node.inputs) else None
 
 
 @rewrite(Op("Gather|Slice", "x"))
 def pick_columns(node: Node, x: Value) -> Replacement:
     """Some of the single columns that make up x -> those columns."""
-    columns, operands = _columns_of(x) or [x], node.inputs[1:]
+    columns, operands = columns_of(x) or [x], node.inputs[1:]
     if x.rank != 2 or any(shape_of(each)[1] != 1 for each in columns) or not operator_of(node):
         return None
     if node.output.rank not in (1, 2) or any(each.constant is None for each in operands):
@@ -68,31 +54,3 @@ def impute_in_table(node: Node, flags: Value, fill: Value, x: Value) -> Replacem
     keys = np.concatenate([missing.keys, table.keys])
     at = table.positions(np.where(lookup(keys, table=missing), fill.scalar, keys))
     return Op("Lookup", x, table=Table(keys[at >= 0], table.values[at[at >= 0]], table.default))
-
-
-@rewrite(Op("Concat|Reshape|Flatten|Squeeze"))
-def join_columns(node: Node) -> Replacement:
-    """Nested Concats of columns and one-hot vectors -> one JoinColumns."""
-    matrix = node.output
-    if matrix.rank != 2 or matrix.dtype not in JOINED_TYPES or isinstance(shape_of(matrix)[1], Dim):
-        return None
-    found = list(_parts(matrix, is_whole=True))
-    inputs, parts = [x for x, _ in found], [part for _, part in found]
-    if len(parts) > MOST_PARTS or any(x.quantization or 0 in shape_of(x) for x in inputs):
-        return None
-    return Op("JoinColumns", *inputs, parts=parts) if len(parts) > 1 or parts[0].one_hot else None
-
-
-def _parts(value: Value, *, is_whole: bool = False) -> Iterator[tuple[Value, Part]]:
-    width, node = shape_of(value)[-1], value.producer
-    if node and value.made_by("Indicators"):
-        yield node.inputs[0], Part(width, one_hot=True)
-    elif not (is_whole or value.is_private):
-        yield value, Part(width)
-    elif node and value.made_by(*VIEWS) and operator_of(node) and (node.inputs[0].shape or ())[-1:] == (width,):
-        yield from _parts(node.inputs[0])
-    elif columns := _columns_of(value):
-        for x in columns:
-            yield from _parts(x)
-    else:
-        yield value, Part(width)

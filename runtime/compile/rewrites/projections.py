@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ...backends.cpu.rewrites.fuse import is_per_column, per_column
 from ...editing.driver import Op, Replacement, rewrite
 from ...ir.graph import ABSENT, Node, Value
 from ...operators.networks.attention import Heads
+from ...operators.networks.normalization import is_per_column, per_column
 
 
 @rewrite(Op("FusedAttention"))

@@ -3,8 +3,6 @@
 Everything else in a quantized graph becomes float arithmetic between Casts, and fuses as any other does.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
 from ...editing.driver import Op, Replacement, rewrite
@@ -88,27 +86,6 @@ def pool_bytes_as_floats(node: Node, q: Value) -> Replacement:
     if q.dtype is None or q.dtype not in BYTES or len(node.outputs) > 1 or q.rank not in (3, 4):
         return None
     return clipped_to(q.dtype, Op("MaxPool", Op("Cast", q, to=FLOAT), **node.attributes))
-
-
-@rewrite(
-    Op("Dense|WindowConv", Op("Sub", Op("Cast", "q"), "zero_point")),
-    Op("Dense|WindowConv", Op("Cast", "q")),
-    duplicates=True,
-)
-def read_bytes(node: Node, q: Value, zero_point: Value | None = None) -> Replacement:
-    """product(float(q) - z) -> a product that reads the bytes itself."""
-    z, (first, *rest) = 0 if zero_point is None else zero_point.scalar, node.attributes["layers"]
-    limits = np.iinfo(q.dtype) if q.dtype in BYTES else None
-    if not limits or q.shape != node.inputs[0].shape or z not in range(limits.min, limits.max + 1):
-        return None
-    layers = (replace(first, zero_point=int(z)), *rest)
-    window = node.attributes.get("window")
-    if not window or not any(window.pads) or shape_of(node.inputs[1])[-2] not in range(2, 16):
-        return Op(node.op, q, *node.inputs[1:], **node.attributes | {"layers": layers})
-    # With so few channels, a tap is too short to copy alone. Without padding, a row of the window is one stretch.
-    pads = np.pad(np.reshape(window.pads, (2, -1)), [(0, 0), (1, 1)]).ravel()
-    attributes = node.attributes | {"layers": layers, "window": replace(window, pads=(0,) * len(window.pads))}
-    return Op(node.op, Op("Pad", q, pads, np.array(z, q.dtype)), *node.inputs[1:], **attributes)
 
 
 @rewrite(Op("QuantizeLinear", Op("Relu|LeakyRelu", Op("DequantizeLinear", "q"))))

@@ -8,12 +8,10 @@ from typing import Any
 import numpy as np
 
 from ...backends.cpu.kernels.vectors.lanewise import is_lanewise
-from ...backends.cpu.rewrites.transposes import transposed_source
 from ...editing.driver import Op, Replacement, rewrite
 from ...ir.graph import Node, Value
 from ...operators.quantization import BYTES
 from ...operators.tensors.elementwise import CODES, FLOAT
-from ...operators.tensors.reshaping import permutation
 
 
 def centred(q: Any, zero_point: Any) -> Op:
@@ -63,21 +61,3 @@ def skip_bytes(node: Node, x: Value, zero: Value, low: Value, high: Value, zero_
     if not narrowing or not is_lanewise(narrowing) or narrowing.output.dtype not in BYTES or zero.scalar % 1:
         return None
     return Op("Clip", Op("Round", x), *(np.float32(bound.scalar - zero.scalar) for bound in (low, high)))
-
-
-@rewrite(Op("Transpose", "x"))
-def transpose_before_quantizing(node: Node, x: Value) -> Replacement:
-    """Transpose(f(x)) -> f(Transpose(x)), where f goes through bytes, so that a network's first product reads those."""
-    chain, order = [], permutation(node) if x.shape is not None else []
-    while (inner := x.producer) and x.is_private and is_lanewise(inner) and inner.inputs[0].shape == x.shape:
-        if any(value.varies for value in inner.inputs[1:]):
-            break
-        chain.append(inner)
-        x = inner.inputs[0]
-    feeds_product = any(reader.op in ("MatMul", "WindowConv") for reader in node.output.consumers)
-    if not feeds_product or x.dtype != np.float32 or not any(each.output.dtype in BYTES for each in chain):
-        return None
-    moved, back = Op("Transpose", x, perm=order), np.argsort(order).tolist()
-    for each in reversed(chain):
-        moved = Op(each.op, moved, *(transposed_source(value, back) for value in each.inputs[1:]), **each.attributes)
-    return moved

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from ...ir.dims import broadcast, show
-from ...ir.graph import Value
-from ..define import FLOATS, axis_of, like_input, reference, shape_of
+from ...ir.graph import ABSENT, Node, Value
+from ..define import FLOATS, all_float32, axis_of, like_input, operator_of, reference, shape_of
 from ..tensors.reshaping import flattened
 
 
@@ -62,3 +62,28 @@ def layer_normalization(
 def lp_normalization(x: np.ndarray, *, axis: int = -1, p: int = 2) -> np.ndarray:
     norm = np.linalg.norm(x, p, axis, keepdims=True)
     return np.where(norm == 0, 0, x / norm)
+
+
+def is_per_column(value: Value) -> bool:
+    return value.constant is not None and value.constant.size == (1, *value.constant.shape)[-1]
+
+
+def per_column(value: Value, width: int) -> np.ndarray:
+    given = np.float32(0) if value.constant is None else value.constant
+    return np.broadcast_to(np.ravel(given), width)
+
+
+def acts_on_last_axis(node: Node) -> bool:
+    default = 1 if node.op == "Softmax" and node.opset < 13 else -1
+    rank = node.inputs[0].rank
+    return bool(rank) and node.attributes.get("axis", default) in (-1, rank - 1)
+
+
+def normalization_of(node: Node) -> tuple[float, list[np.ndarray]] | None:
+    """Of a LayerNormalization of float32 columns by constants: its epsilon, and each column's scale and bias."""
+    x, *affine = node.input(0), node.input(1), node.input(2)
+    if not (operator_of(node) and all_float32(x) and acts_on_last_axis(node) and isinstance(shape_of(x)[-1], int)):
+        return None
+    if not all(value is ABSENT or is_per_column(value) for value in affine):
+        return None
+    return node.attributes.get("epsilon", 1e-5), [per_column(value, shape_of(x)[-1]) for value in affine]

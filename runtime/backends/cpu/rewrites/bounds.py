@@ -10,8 +10,8 @@ from ....ir.graph import Node, Value
 from ....operators.define import operator_of, shape_of
 from ....operators.networks.attention import Heads
 from ....operators.networks.fused import Layer
+from ....operators.networks.normalization import is_per_column, normalization_of, per_column
 from ....operators.tensors.reshaping import VIEWS, permutation
-from .fuse import is_per_column, normalization_of, per_column
 
 SHRINKING = ("Gelu", "HardSwish", "Relu", "Swish")
 """|f(x)| <= |x|"""

@@ -4,9 +4,8 @@ Each convolution and pooling is wrapped in transposes. `transposes` then makes t
 """
 
 from ....editing.driver import Op, Replacement, rewrite
-from ....execute.kernel import all_float32
 from ....ir.graph import ABSENT, Node, Value
-from ....operators.define import operator_of, shape_of
+from ....operators.define import all_float32, operator_of, shape_of
 from ....operators.networks.fused import Layer
 from ....operators.networks.windows import Window, pooling_of, window_weight
 from ..kernels.images.channelwise import WIDEST

@@ -2,16 +2,13 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from ....editing.driver import Declined, Op, Replacement, rewrite
-from ....execute.kernel import all_float32
-from ....ir.graph import ABSENT, Node, Value
-from ....operators.define import operator_of, shape_of
+from ....ir.graph import Node, Value
+from ....operators.define import all_float32, shape_of
 from ....operators.networks.formula import Formula
 from ....operators.networks.fused import Layer
+from ....operators.networks.normalization import is_per_column, normalization_of, per_column
 from ..kernels.vectors.lanewise import LANEWISE, is_lanewise
-from ..kernels.vectors.normalization import acts_on_last_axis
 
 LONGEST_CHAIN = 48
 
@@ -73,15 +70,6 @@ def _extend_epilogue(formula: Formula, inputs: list[Value], product: Value, node
     return Op(producer.op, *producer.inputs, *operands, **producer.attributes | {"layers": layers})
 
 
-def is_per_column(value: Value) -> bool:
-    return value.constant is not None and value.constant.size == (1, *value.constant.shape)[-1]
-
-
-def per_column(value: Value, width: int) -> np.ndarray:
-    given = np.float32(0) if value.constant is None else value.constant
-    return np.broadcast_to(np.ravel(given), width)
-
-
 @rewrite(Op("LayerNormalization", "x"))
 def fuse_normalization(node: Node, x: Value) -> Replacement:
     """LayerNormalization(product) -> the product, with each block of rows normalised while it is in cache."""
@@ -93,15 +81,6 @@ def fuse_normalization(node: Node, x: Value) -> Replacement:
         return None
     layers = (*earlier, replace(last, epsilon=epsilon))
     return Op(producer.op, *producer.inputs, *affine, **producer.attributes | {"layers": layers})
-
-
-def normalization_of(node: Node) -> tuple[float, list[np.ndarray]] | None:
-    x, *affine = node.input(0), node.input(1), node.input(2)
-    if not (operator_of(node) and all_float32(x) and acts_on_last_axis(node) and isinstance(shape_of(x)[-1], int)):
-        return None
-    if not all(value is ABSENT or is_per_column(value) for value in affine):
-        return None
-    return node.attributes.get("epsilon", 1e-5), [per_column(value, shape_of(x)[-1]) for value in affine]
 
 
 @rewrite(Op("Dense", "x"))

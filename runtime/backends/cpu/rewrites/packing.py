@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ....compile.rewrites.first_token import along_last_axis, is_tokenwise, takes_first_token
+from ....analysis.tokens import along_last_axis, is_tokenwise, takes_first_token
 from ....debug import is_switched_off
 from ....editing.builder import GraphBuilder
 from ....editing.driver import blaming

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from .....execute.kernel import TUNED, Call, all_float32, register
+from .....execute.kernel import TUNED, Call, register
 from .....execute.target import Target
 from .....ir.dims import Shape
 from .....ir.graph import ABSENT, Node
-from .....operators.define import operator_of, shape_of
+from .....operators.define import all_float32, operator_of, shape_of
 from .....operators.networks.resize import samples
 from .....operators.tensors.reduction import reduced_axes
 from ...jit.values import fma, minimum

@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 
-from .....execute.kernel import TUNED, Call, all_float32, register
+from .....execute.kernel import TUNED, Call, register
 from .....execute.target import Target
 from .....ir.graph import Node
+from .....operators.define import all_float32
 from ...jit.values import minimum
 from ..tuned import NodeFunction, TunedKernel
 from .product import copy_panel, into, multiply, panel_vectors, panels, rows_of

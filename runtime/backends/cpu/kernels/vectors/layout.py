@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from .....execute.kernel import TUNED, Call, all_float32, register
+from .....execute.kernel import TUNED, Call, register
 from .....execute.memory import Workspace
 from .....execute.target import Target
 from .....execute.threads import Threads
 from .....ir.dims import Shape
 from .....ir.graph import Node
-from .....operators.define import operator_of
+from .....operators.define import all_float32, operator_of
 from .....operators.tensors.reshaping import permutation
 from ...jit.function import Function
 from ...jit.machine_code import MachineCode

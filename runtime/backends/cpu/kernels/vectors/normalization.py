@@ -6,10 +6,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .....execute.kernel import TUNED, Call, all_float32, register
+from .....execute.kernel import TUNED, Call, register
 from .....execute.target import Target
 from .....ir.graph import ABSENT, Node
-from .....operators.define import operator_of
+from .....operators.define import all_float32, operator_of
+from .....operators.networks.normalization import acts_on_last_axis
 from ...jit.function import Function
 from ...jit.math import Total, across_lanes, exp_of_negative
 from ...jit.values import Expr, Index, Pointer, fma, intrinsic, maximum, minimum, where
@@ -48,12 +49,6 @@ def normalize_row(
     for i, mask in f.vectors(width, Total.CHAINS):
         shift = 0.0 if bias is None else bias.load(i, mask)
         out.store(i, fma((x.load(i, mask) - mean) * factor, scale.load(i, mask), shift), mask)
-
-
-def acts_on_last_axis(node: Node) -> bool:
-    default = 1 if node.op == "Softmax" and node.opset < 13 else -1
-    rank = node.inputs[0].rank
-    return bool(rank) and node.attributes.get("axis", default) in (-1, rank - 1)
 
 
 class RowKernel(TunedKernel):
