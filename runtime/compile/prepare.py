@@ -21,8 +21,8 @@ from ..execute.memory import Weight
 from ..execute.program import PRECISIONS, PreparedModel, Step, type_of
 from ..execute.target import Target
 from ..execute.threads import Threads
+from ..ir.dtypes import FLOAT, FLOAT16
 from ..ir.graph import ABSENT, Graph, Node, Value
-from ..operators.tensors.elementwise import FLOAT, FLOAT16
 from .partition import delegate_runs
 from .rewrites.halves import widen_halves
 from .stages import optimize_graph

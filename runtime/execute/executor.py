@@ -9,10 +9,9 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 
-from ..backends.cpu.kernels.vectors.layout import RowMajorCopier
 from ..errors import ModelError, RunError
 from ..ir.graph import Value
-from .inputs import check_shared_sizes, checked
+from .inputs import RowMajorCopier, check_shared_sizes, checked
 from .kernel import Call
 from .memory import Workspace, allocate
 from .plan import ByImage, Plan, Planner, failure, size_bytes, type_of_data

@@ -1,4 +1,4 @@
-"""Check what a caller binds against what the model declares, before any kernel sees it."""
+"""Check what a caller binds against what the model declares, and lay it out as kernels take it."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -8,7 +8,10 @@ import numpy as np
 from ..errors import RunError
 from ..ir.dims import Dim, differ, show
 from ..ir.graph import Value
+from .memory import Workspace
+from .program import Transposer
 from .strings import ArrowStrings
+from .threads import Threads
 
 
 def checked(data: Any, declared: Value) -> Any:
@@ -34,3 +37,22 @@ def check_shared_sizes(bound: Iterable[tuple[Value, Any]]) -> None:
         for name, size in zip(declared.shape or (), getattr(data, "shape", ()), strict=False):
             if isinstance(name, Dim) and (first := seen.setdefault(name, (size, declared)))[0] != size:
                 raise RunError(f"Size {name} is {first[0]} in input {first[1]}, but {size} in input {declared}.")
+
+
+class RowMajorCopier:
+    """Tables arrive column by column, so a column-major matrix is the case that must be fast."""
+
+    def __init__(self, transpose: Transposer | None) -> None:
+        self.transpose, self.memory = transpose, Workspace()
+
+    def contiguous(self, data: Any, threads: Threads) -> Any:
+        if not isinstance(data, np.ndarray) or data.flags.c_contiguous:
+            return data
+        if self.transpose and data.ndim == 2 and data.dtype == np.float32 and data.flags.f_contiguous:
+            self.memory.reserve(data.nbytes, "a copy of an input")
+            copy = self.memory.buffer[: data.nbytes].view(np.float32).reshape(data.shape)
+            self.transpose([data.T, copy, 1, *data.shape], self.memory.buffer, threads)
+        else:
+            copy = np.ascontiguousarray(data)
+        copy.flags.writeable = False
+        return copy

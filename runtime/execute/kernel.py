@@ -52,6 +52,8 @@ class Kernel:
     """It took what it needs from constant inputs when it was constructed, so `call.inputs` may hold None for them."""
     owns_workspace: ClassVar[bool] = False
     """Its workspace keeps its contents between runs."""
+    runs_reference: ClassVar[bool] = False
+    """It runs its operator's reference, so a plan may compute a small output ahead of the runs."""
     float16: ClassVar[bool] = False
     """Its float32 inputs and outputs become float16."""
 

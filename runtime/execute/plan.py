@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..backends.reference.kernels import Reference
 from ..errors import RunError
 from ..ir.dims import Dim, UnknownError, show
 from ..ir.graph import ABSENT, Value
@@ -173,11 +172,12 @@ def _infer(step: Step, inputs: list[Value]) -> list[Value]:
 def _evaluate(step: Step, inputs: list[Value], outputs: list[Value]) -> list[np.ndarray] | None:
     if outputs[0].constant is not None:
         return [outputs[0].constant]
-    if not isinstance(step.kernel, Reference) or any(x.constant is None for x in inputs if x is not ABSENT):
+    operator = step.kernel.operator if step.kernel.runs_reference else None
+    if operator is None or any(x.constant is None for x in inputs if x is not ABSENT):
         return None
     if any(math.prod(shape_of(output)) > STATIC_ELEMENTS for output in outputs):
         return None
-    arrays = step.kernel.compute([value.constant for value in inputs])
+    arrays = operator.run([value.constant for value in inputs], step.kernel.keywords)
     return [np.array(array, output.dtype, order="C") for array, output in zip(arrays, outputs, strict=False)]
 
 

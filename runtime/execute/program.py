@@ -1,10 +1,9 @@
 """A prepared model: the small program that engines run, with its weights."""
 
 import pickle
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
-from ..backends.cpu.jit.machine_code import MachineCode
 from ..ir.graph import Node, Value
 from .kernel import Kernel
 from .memory import Weight
@@ -15,6 +14,9 @@ PRECISIONS = ("float32", "int16", "int8")
 
 NO_SLOT = 0
 """Tensors are numbered by slot. This one holds None, for an optional input that was left out."""
+
+Transposer = Callable[..., None]
+"""Takes `[source, out, matrices, rows, columns]`, a workspace and the threads."""
 
 
 @dataclass
@@ -55,7 +57,7 @@ class PreparedModel:
     outputs: dict[str, int]
     kept: dict[str, int]
     """The outputs, and the other tensors that were asked for."""
-    transposer: MachineCode | None
+    transposer: Transposer | None
     """For inputs that arrive column-major."""
     declined: list[str]
     """Rewrites that nearly applied, and why they did not."""

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..operators.tensors.elementwise import DTYPES
 from .dims import Dim
+from .dtypes import DTYPES
 from .graph import Value
 
 if TYPE_CHECKING:

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from ..ir.dtypes import CODES
 from ..ir.graph import Node, Value
 from .define import ML, F, latest, reference
-from .tensors.elementwise import CODES
 
 Apply = Callable[..., Any]
 """`op(name, *inputs, **attributes)` applies an operator: to arrays, to their types, or to the values of a graph."""

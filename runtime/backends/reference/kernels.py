@@ -14,6 +14,8 @@ from ...operators.tensors.reshaping import VIEWS
 
 @register(ANY_OPERATOR)
 class Reference(Kernel):
+    runs_reference = True
+
     @classmethod
     def score(cls, node: Node, target: Target) -> int:
         operator = operator_of(node)

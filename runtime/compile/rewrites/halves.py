@@ -4,9 +4,9 @@ import numpy as np
 
 from ...editing.builder import GraphBuilder
 from ...editing.driver import blaming
+from ...ir.dtypes import FLOAT, FLOAT16
 from ...ir.graph import Graph, Node, Value
 from ...operators.define import OURS
-from ...operators.tensors.elementwise import FLOAT, FLOAT16
 
 TYPED_OTHERWISE = {"BitCast", "CastLike", "DequantizeLinear", "QuantizeLinear", "dtype", "output_datatype"}
 """Operators and attributes."""

@@ -7,9 +7,9 @@ import numpy as np
 from ...backends.cpu.rewrites.channels_last import MOVE_CHANNELS
 from ...editing.driver import Op, Replacement, rewrite
 from ...ir.dims import differ
+from ...ir.dtypes import FLOAT
 from ...ir.graph import ABSENT, Graph, Node, Value
 from ...operators.define import all_float32, operator_of, shape_of
-from ...operators.tensors.elementwise import FLOAT
 
 
 @rewrite(Op("Gemm", "a", "b"))

@@ -6,10 +6,10 @@ Everything else in a quantized graph becomes float arithmetic between Casts, and
 import numpy as np
 
 from ...editing.driver import Op, Replacement, rewrite
+from ...ir.dtypes import FLOAT
 from ...ir.graph import ABSENT, Node, Quantization, Value
 from ...operators.define import axis_of, operator_of, shape_of
 from ...operators.quantization import BYTES
-from ...operators.tensors.elementwise import FLOAT
 from ...operators.tensors.reshaping import permutation
 from .requantize import centred, clipped_to
 

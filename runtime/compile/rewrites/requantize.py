@@ -9,9 +9,9 @@ import numpy as np
 
 from ...backends.cpu.kernels.vectors.lanewise import is_lanewise
 from ...editing.driver import Op, Replacement, rewrite
+from ...ir.dtypes import CODES, FLOAT
 from ...ir.graph import Node, Value
 from ...operators.quantization import BYTES
-from ...operators.tensors.elementwise import CODES, FLOAT
 
 
 def centred(q: Any, zero_point: Any) -> Op:

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from ...ir.dtypes import DTYPES
 from ...ir.graph import ABSENT, Node, Value
 from ..composite import Apply, Tensor, cast, composite
 from ..define import OURS, axis_of, reference, shape_of
 from ..quantization import BYTES
-from ..tensors.elementwise import DTYPES
 from .windows import WINDOW_ATTRIBUTES
 
 MICROSOFT = "com.microsoft"

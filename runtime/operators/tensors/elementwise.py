@@ -7,19 +7,12 @@ from typing import Any
 import numpy as np
 
 from ...ir.dims import Dim, broadcast
+from ...ir.dtypes import DTYPES
 from ...ir.graph import ABSENT, Node, Value
 from ..define import ANY, FLOATS, INTEGERS, NUMBERS, like_input, reference, shape_of
 from ..quantization import BYTES
 
 BOOL = np.dtype(bool)
-# ONNX's numbers for the types that NumPy has.
-DTYPES = {
-    code: np.dtype(name)
-    for code, name in enumerate("- f4 u1 i1 u2 i2 i4 i8 - ? f2 f8 u4 u8".split())  # noqa: SIM905
-    if name != "-"
-}
-CODES = {dtype: code for code, dtype in DTYPES.items()}
-FLOAT, FLOAT16 = CODES[np.dtype(np.float32)], CODES[np.dtype(np.float16)]
 
 
 def broadcasts(*operands: Value | None, **_: Any) -> Value:

@@ -1,6 +1,5 @@
 """One kernel's function while it is being written: its arguments, loops and branches."""
 
-import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,22 +9,18 @@ import numpy as np
 from ....execute.memory import Weight
 from ....execute.target import Target
 from .machine_code import Argument, MachineCode
-from .values import INDEX, INT32, Expr, Index, Operand, Pointer, Type, Variable
+from .values import INDEX, INT32, Emitter, Expr, Index, Operand, Pointer, Type, Variable
 
 
-class Function:
+class Function(Emitter):
     """`f.range` makes a loop in the machine code, where Python's own `range` unrolls one.
 
     Arrays and sizes are passed to the compiled code in the order in which they are declared here.
     """
 
     def __init__(self, target: Target) -> None:
-        self.target, self.lanes = target, target.lanes
-        self.floats = Type(np.dtype(np.float32), self.lanes)
+        super().__init__(target)
         self._entry: list[str] = []
-        self._body: list[str] = []
-        self._declared: dict[str, str] = {}
-        self._serial = itertools.count()
         self._arguments: list[Argument] = []
         self._shares_tasks = False
         self._claimed_tasks = self._next_argument(Argument("counter"), np.int64)
@@ -51,17 +46,6 @@ class Function:
         slot = self.assign(f"getelementptr i64, ptr %arguments, i64 {len(self._arguments)}", self._entry)
         self._arguments.append(argument)
         return self.assign(f"load {kind}, ptr {slot}", self._entry)
-
-    def literal(self, number: Any, kind: Type) -> Expr:
-        return Expr(self, kind, kind.literal(number))
-
-    def vector(self, number: float) -> Expr:
-        return self.literal(number, self.floats)
-
-    def index(self, value: Index) -> Expr:
-        if not isinstance(value, Expr):
-            return self.literal(value, INDEX)
-        return value if value.type == INDEX else value.to(np.int64)
 
     def variable(self, initial: Operand) -> Variable:
         """A Python int starts an index, and a float a vector."""
@@ -134,31 +118,6 @@ class Function:
         self.write(f"br {condition}, label %{then}, label %{done}\n{then}:")
         yield
         self.write(f"br label %{done}\n{done}:")
-
-    def call(self, name: str, result: Type | None, *operands: Expr | Pointer | str) -> Any:
-        """Call an LLVM intrinsic."""
-        types = ", ".join(
-            str(each.type) if isinstance(each, Expr) else str(each).rpartition(" ")[0] for each in operands
-        )
-        self._declared[name] = f"declare {result or 'void'} @{name}({types})"
-        instruction = f"call {result or 'void'} @{name}({', '.join(map(str, operands))})"
-        return self.emit(result, instruction) if result else self.write(instruction)
-
-    def assembly(self, instruction: str, constraints: str, *operands: Expr) -> Expr:
-        """One instruction that LLVM would otherwise split or cannot name. Its result is like its first operand."""
-        kind = operands[0].type
-        return self.emit(kind, f'call {kind} asm "{instruction}", "{constraints}"({", ".join(map(str, operands))})')
-
-    def emit(self, kind: Type, instruction: str) -> Expr:
-        return Expr(self, kind, self.assign(instruction))
-
-    def assign(self, instruction: str, block: list[str] | None = None) -> str:
-        name = f"%v{next(self._serial)}"
-        (self._body if block is None else block).append(f"{name} = {instruction}")
-        return name
-
-    def write(self, instruction: str) -> None:
-        self._body.append(instruction)
 
     def _label(self) -> str:
         return f"block{next(self._serial)}"

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from .function import Function
+from ....execute.target import Target
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,53 @@ class Type:
 INDEX, INT32 = Type(np.dtype("int64")), Type(np.dtype("int32"))
 
 
+class Emitter:
+    """A list of instructions that values add to. `Function` gives it arguments, loops and branches."""
+
+    def __init__(self, target: Target) -> None:
+        self.target, self.lanes = target, target.lanes
+        self.floats = Type(np.dtype(np.float32), self.lanes)
+        self._body: list[str] = []
+        self._declared: dict[str, str] = {}
+        self._serial = itertools.count()
+
+    def literal(self, number: Any, kind: Type) -> Expr:
+        return Expr(self, kind, kind.literal(number))
+
+    def vector(self, number: float) -> Expr:
+        return self.literal(number, self.floats)
+
+    def index(self, value: Index) -> Expr:
+        if not isinstance(value, Expr):
+            return self.literal(value, INDEX)
+        return value if value.type == INDEX else value.to(np.int64)
+
+    def call(self, name: str, result: Type | None, *operands: Expr | Pointer | str) -> Any:
+        """Call an LLVM intrinsic."""
+        types = ", ".join(
+            str(each.type) if isinstance(each, Expr) else str(each).rpartition(" ")[0] for each in operands
+        )
+        self._declared[name] = f"declare {result or 'void'} @{name}({types})"
+        instruction = f"call {result or 'void'} @{name}({', '.join(map(str, operands))})"
+        return self.emit(result, instruction) if result else self.write(instruction)
+
+    def assembly(self, instruction: str, constraints: str, *operands: Expr) -> Expr:
+        """One instruction that LLVM would otherwise split or cannot name. Its result is like its first operand."""
+        kind = operands[0].type
+        return self.emit(kind, f'call {kind} asm "{instruction}", "{constraints}"({", ".join(map(str, operands))})')
+
+    def emit(self, kind: Type, instruction: str) -> Expr:
+        return Expr(self, kind, self.assign(instruction))
+
+    def assign(self, instruction: str, block: list[str] | None = None) -> str:
+        name = f"%v{next(self._serial)}"
+        (self._body if block is None else block).append(f"{name} = {instruction}")
+        return name
+
+    def write(self, instruction: str) -> None:
+        self._body.append(instruction)
+
+
 def _arithmetic(on_floats: str, on_signed: str, on_unsigned: str = "", *, swap: bool = False) -> Any:
     def operator(self: Expr, other: Operand) -> Expr:
         a, b = unify(other, self) if swap else unify(self, other)
@@ -72,7 +119,7 @@ class Expr:
     As in NumPy, a comparison with NaN is false, except for `!=`.
     """
 
-    f: Function
+    f: Emitter
     type: Type
     name: str
 
@@ -185,7 +232,7 @@ def fma(a: Operand, b: Operand, c: Operand) -> Expr:
 class Pointer:
     """`p[i]` is one element, `p.load(i)` a vector, and `p + i` another pointer. Masked-off lanes touch no memory."""
 
-    f: Function
+    f: Emitter
     dtype: np.dtype
     name: str
 
@@ -253,7 +300,7 @@ class Pointer:
 class Variable:
     """A value that changes from one turn of a loop to the next. LLVM keeps it in a register."""
 
-    f: Function
+    f: Emitter
     type: Type
     slot: str
 

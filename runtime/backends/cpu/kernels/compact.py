@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ..jit.function import Function
 from ..jit.values import Expr, Index, Pointer
 
 
@@ -31,6 +32,6 @@ def as_floats(pointer: Pointer, zero_point: int | None = None) -> Pointer:
     return Compact(pointer.f, pointer.dtype, pointer.name, zero_point or 0)
 
 
-def filled(like: Pointer, count: int, value: float) -> Pointer:
+def filled(f: Function, like: Pointer, count: int, value: float) -> Pointer:
     """Constant memory that reads as `value` through a pointer of this kind."""
-    return like.f.constant(np.full(count, value + getattr(like, "zero_point", 0), like.dtype))
+    return f.constant(np.full(count, value + getattr(like, "zero_point", 0), like.dtype))

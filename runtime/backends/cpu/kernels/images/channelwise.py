@@ -34,7 +34,7 @@ def _slide(f: NodeFunction, node: Node, x: Pointer, g: Geometry, fill: float, ta
     window, channels = planar(node.attributes["window"]), shape_of(node.output)[-1]
     (tall, wide), (_, stride), (_, gap) = window.kernel, window.strides, window.dilations
     columns = sorted({at * stride + tap * gap for at in range(RUN) for tap in range(wide)})
-    outside = filled(x, channels, fill)
+    outside = filled(f, x, channels, fill)
     table = f.stack(np.int64, tall * len(columns))
     for line in f.tasks(g.images * g.out_height):
         image, down = split_index(line, g.out_height)

@@ -42,8 +42,8 @@ class DirectConv(SlidingKernel):
             wide, stretch = 1, wide * stretch  # a row of the window is one stretch of memory
         self.taps, self.block_rows = tall * wide, block_rows_for(weight.nbytes)
         x = f.input(node.inputs[0], layer.zero_point)
-        packed = PackedWeight(x, weight.reshape(-1, groups, group_width).swapaxes(0, 1), stretch, node.precision)
-        zeros, self.row_floats = filled(x, stretch, 0), 3 + self.taps + packed.row_floats
+        packed = PackedWeight(f, x, weight.reshape(-1, groups, group_width).swapaxes(0, 1), stretch, node.precision)
+        zeros, self.row_floats = filled(f, x, stretch, 0), 3 + self.taps + packed.row_floats
 
         g, block_rows = Geometry.declare(f), f.size()
         total, span = g.images * g.out_height * g.out_width, block_rows + f.lanes

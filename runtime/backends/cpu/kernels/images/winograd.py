@@ -17,6 +17,7 @@ from .....ir.dims import Shape
 from .....ir.graph import Node
 from .....operators.define import shape_of
 from .....operators.networks.fused import with_operands
+from ...jit.function import Function
 from ...jit.math import across_lanes
 from ...jit.values import Expr, Index, Pointer, fma, maximum, minimum
 from ..compact import filled
@@ -71,9 +72,10 @@ def _channel_sizes(weight: np.ndarray) -> np.ndarray:
     return np.sqrt((squares / np.maximum(squares.sum(axis=0), np.finfo(np.float32).tiny)).mean(axis=1))
 
 
-def _is_even(x: Pointer, g: Geometry, image: Expr, top: Expr, left: Expr, sizes: Pointer, depth: int) -> Expr:
+def _is_even(
+    f: Function, x: Pointer, g: Geometry, image: Expr, top: Expr, left: Expr, sizes: Pointer, depth: int
+) -> Expr:
     """Whether no pixel of a tile is far weaker than the whole, and none is NaN or near overflow."""
-    f = x.f
     total, least = f.variable(0.0), f.variable(math.inf)
     for row in f.range(maximum(top, 0), minimum(top + 6, g.height)):
         for column in f.range(maximum(left, 0), minimum(left + 6, g.width)):
@@ -91,7 +93,7 @@ def _convolve_directly(
     x: Pointer, g: Geometry, image: Expr, top: Expr, left: Expr, packed: PackedWeight, zeros: Pointer, store: Store
 ) -> None:
     """The tile whose first output pixel is at `top` and `left`."""
-    f, depth = x.f, packed.depth // 9
+    f, depth = packed.f, packed.depth // 9
     tall, wide = minimum(g.out_height - top, 4), minimum(g.out_width - left, 4)
 
     def taps(pixels: list[Expr]) -> Iterator[tuple[list[Pointer], int]]:
@@ -130,9 +132,9 @@ class WinogradConv(SlidingKernel):
         self.floats = 36 * (input_step + product_step)
         inputs, products, stride = f.workspace, f.workspace + 36 * input_step, round_up(depth, f.lanes)
         x = f.input(node.inputs[0])
-        zeros = filled(x, depth, 0)
+        zeros = filled(f, x, depth, 0)
         store = epilogue(f, layer, extras, f.outputs[0], width, 0)
-        direct = PackedWeight(x, weight.reshape(1, 9 * depth, width), depth, "float32")
+        direct = PackedWeight(f, x, weight.reshape(1, 9 * depth, width), depth, "float32")
         sizes, is_even = f.constant(_channel_sizes(weight.astype(np.float32))), f.stack(bool, self.block_tiles)
 
         g, block_tiles = Geometry.declare(f), f.size()
@@ -144,7 +146,7 @@ class WinogradConv(SlidingKernel):
             for tile in f.range(0, tiles):
                 image, down, across = split_index(first + tile, tiles_down, tiles_across)
                 top, left = down * 4 - g.top, across * 4 - g.left
-                is_even[tile] = _is_even(x, g, image, top, left, sizes, depth)
+                is_even[tile] = _is_even(f, x, g, image, top, left, sizes, depth)
                 pixels = [g.pixel(x, depth, image, top + i, left + j, zeros) for i in range(6) for j in range(6)]
                 for channel, mask in f.vectors(depth):
                     rows = _down_columns(_transform_input, [pixel + channel for pixel in pixels], mask)

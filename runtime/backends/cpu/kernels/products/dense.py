@@ -94,7 +94,7 @@ class PackedDense(TunedKernel):
                 out = f.outputs[0] + first * width if at == len(layers) - 1 else spare.view(layer.dtype)
                 if (matrix := weight.constant) is not None:
                     x = as_floats(x, layer.zero_point)
-                    packed = PackedWeight(x, matrix[None], depth, node.precision, layer.sizes)
+                    packed = PackedWeight(f, x, matrix[None], depth, node.precision, layer.sizes)
                     store = epilogue(f, layer, extras, out, width, first)
                     packed.multiply(rows, rows_of(x, depth, depth), store, f.workspace + block_rows * hidden)
                     x, self.row_floats = out, max(self.row_floats, hidden + packed.row_floats)

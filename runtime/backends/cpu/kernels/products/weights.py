@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from .....execute.memory import round_up
+from ...jit.function import Function
 from ...jit.values import Expr, Index, Pointer
 from ..compact import Compact, as_floats
 from .integers import WholeRow
@@ -39,10 +40,10 @@ class PackedWeight:
     """[groups, depth, width]. The left operand is read through pointers like `x`, in stretches of one length."""
 
     def __init__(
-        self, x: Pointer, weight: np.ndarray, stretch: int, precision: str, sizes: np.ndarray | None = None
+        self, f: Function, x: Pointer, weight: np.ndarray, stretch: int, precision: str, sizes: np.ndarray | None = None
     ) -> None:
-        f = self.f = x.f
-        how = self.arithmetic = _arithmetic_for(x, weight, stretch, precision, sizes) or PLAIN
+        self.f = f
+        how = self.arithmetic = _arithmetic_for(f, x, weight, stretch, precision, sizes) or PLAIN
         weight = weight if how is PLAIN else how.weight[None]
         _, self.depth, self.width = weight.shape
         self.packed = as_floats(f.constant(pack(weight, f.target, how.vectors)))
@@ -79,17 +80,17 @@ class PackedWeight:
 
 
 def _arithmetic_for(
-    x: Pointer, weight: np.ndarray, stretch: int, precision: str, sizes: np.ndarray | None
+    f: Function, x: Pointer, weight: np.ndarray, stretch: int, precision: str, sizes: np.ndarray | None
 ) -> Arithmetic | None:
     if len(weight) > 1:
         return None
     if isinstance(x, Compact):
-        return WholeRow.of(weight[0], x.dtype, x.zero_point, x.f.target)
+        return WholeRow.of(weight[0], x.dtype, x.zero_point, f.target)
     if precision != "float32" and can_narrow(weight):
-        if precision == "int16" and has_spare_adders(x.f.target):
-            return PairedBlocks(weight[0], stretch, x.f.lanes)
-        return Blocks(precision, weight[0], stretch, x.f.lanes)
-    return Paired.of(x.f, weight[0], sizes) if weight.dtype == np.float32 and sizes is not None else None
+        if precision == "int16" and has_spare_adders(f.target):
+            return PairedBlocks(weight[0], stretch, f.lanes)
+        return Blocks(precision, weight[0], stretch, f.lanes)
+    return Paired.of(f, weight[0], sizes) if weight.dtype == np.float32 and sizes is not None else None
 
 
 def _rescaled(scales: Pointer, store: Store, row: Expr, column: Index, sums: Expr, mask: Expr | None) -> None:

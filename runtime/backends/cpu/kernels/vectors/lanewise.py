@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from .....ir.dtypes import DTYPES
 from .....ir.graph import ABSENT, Node, Value
 from .....operators.define import INTEGERS, operator_of
 from .....operators.networks.formula import Formula
 from .....operators.quantization import BYTES
-from .....operators.tensors.elementwise import DTYPES
 from ...jit import math
 from ...jit.function import Function
 from ...jit.values import Expr, fma, intrinsic, maximum, minimum, where

@@ -7,9 +7,7 @@ from typing import Any
 import numpy as np
 
 from .....execute.kernel import TUNED, Call, register
-from .....execute.memory import Workspace
 from .....execute.target import Target
-from .....execute.threads import Threads
 from .....ir.dims import Shape
 from .....ir.graph import Node
 from .....operators.define import all_float32, operator_of
@@ -72,22 +70,3 @@ def transposer(target: Target) -> MachineCode:
     f = Function(target)
     _emit_transpose(f, f.array(np.float32), f.array(np.float32, written=True))
     return f.compile()
-
-
-class RowMajorCopier:
-    """Tables arrive column by column, so a column-major matrix is the case that must be fast."""
-
-    def __init__(self, transpose: MachineCode | None) -> None:
-        self.transpose, self.memory = transpose, Workspace()
-
-    def contiguous(self, data: Any, threads: Threads) -> Any:
-        if not isinstance(data, np.ndarray) or data.flags.c_contiguous:
-            return data
-        if self.transpose and data.ndim == 2 and data.dtype == np.float32 and data.flags.f_contiguous:
-            self.memory.reserve(data.nbytes, "a copy of an input")
-            copy = self.memory.buffer[: data.nbytes].view(np.float32).reshape(data.shape)
-            self.transpose([data.T, copy, 1, *data.shape], self.memory.buffer, threads)
-        else:
-            copy = np.ascontiguousarray(data)
-        copy.flags.writeable = False
-        return copy
