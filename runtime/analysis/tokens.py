@@ -2,8 +2,8 @@
 
 from ..backends.cpu.kernels.vectors.lanewise import is_lanewise
 from ..ir.graph import ABSENT, Node
-from ..operators.define import operator_of, shape_of
-from ..operators.networks.normalization import acts_on_last_axis, is_per_column
+from ..operators.define import acts_on_last_axis, operator_of, shape_of
+from ..operators.networks.normalization import is_per_column
 
 
 def is_tokenwise(node: Node) -> bool:

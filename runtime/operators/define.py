@@ -3,6 +3,7 @@
 import inspect
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any, TypeVar
@@ -11,6 +12,7 @@ import numpy as np
 
 from ..ir.dims import Shape, UnknownError
 from ..ir.graph import ABSENT, Node, Value
+from .traits import Traits
 
 F = TypeVar("F", bound=Callable[..., Any])
 Rule = Callable[..., Value | list[Value]]
@@ -35,6 +37,7 @@ class Operator:
     when: Callable[[Node], bool] | None
     attributes: tuple[str, ...]
     folds: bool
+    traits: Traits
 
     @cached_property
     def parameters(self) -> set[str]:
@@ -75,6 +78,8 @@ class Operator:
 
 
 OPERATORS: defaultdict[tuple[str, str], list[Operator]] = defaultdict(list)
+_WITHOUT_REFERENCE: dict[tuple[str, str], Traits] = {}
+NO_TRAITS = Traits()
 
 
 def _built_in(key: tuple[str, str], since: int) -> Operator:
@@ -94,6 +99,7 @@ def reference(
     when: Callable[[Node], bool] | None = None,
     attributes: tuple[str, ...] = (),
     folds: bool = True,
+    **traits: Any,
 ) -> Callable[[F], F]:
     """Define an operator from opset `since` on. Inputs are positional, attributes are keywords.
 
@@ -107,23 +113,54 @@ def reference(
     when: which nodes it covers, if not all.
     attributes: those that it takes through `**keywords`.
     folds: whether it is computed at import if its inputs are constants.
+    traits: any of the fields of `Traits`.
     """
+
+    types, stated = ANY if moves else types, Traits(**traits)
 
     def define(compute: F) -> F:
         versions = OPERATORS[domain, op]
-        versions.append(
-            Operator(compute, rule, since, ANY if moves else types, glue, moves, outputs, when, attributes, folds)
-        )
+        versions.append(Operator(compute, rule, since, types, glue, moves, outputs, when, attributes, folds, stated))
         versions.sort(key=lambda operator: -operator.since)
         return compute
 
     return define
 
 
+def state(*ops: str, **traits: Any) -> None:
+    """Give the traits of operators of ONNX's that have no reference."""
+    _WITHOUT_REFERENCE.update({("", op): Traits(**traits) for op in ops})
+
+
 def operator_of(node: Node) -> Operator | None:
     """The definition that covers this node."""
     found = next((each for each in OPERATORS.get((node.domain, node.op), ()) if each.since <= node.opset), None)
     return found if found and found.covers(node) else None
+
+
+def traits_of(node: Node) -> Traits:
+    """What its operator states, whether or not the reference covers this node."""
+    if versions := OPERATORS.get((node.domain, node.op)):
+        return next((each for each in versions if each.since <= node.opset), versions[-1]).traits
+    return _WITHOUT_REFERENCE.get((node.domain, node.op), NO_TRAITS)
+
+
+def trusted(node: Node | None) -> Traits:
+    """What a rewrite may rely on: nothing, unless the reference covers the node and no user's kernel has won it."""
+    operator = node and not node.pinned and operator_of(node)
+    return operator.traits if operator else NO_TRAITS
+
+
+def axes_along(node: Node) -> set[int] | None:
+    """The axes of its first input that the node works along, if it says so and they are known."""
+    axes, rank = traits_of(node).axes, node.input(0).rank
+    with suppress(UnknownError, TypeError, ValueError):  # if they are invalid, running it says so
+        return None if axes is None or rank is None else {axis_of(axis, rank) for axis in axes(node)}
+    return None
+
+
+def acts_on_last_axis(node: Node) -> bool:
+    return axes_along(node) == {(node.inputs[0].rank or 0) - 1}
 
 
 def latest(op: str) -> Operator:
@@ -137,14 +174,19 @@ def shape_of(value: Value) -> Shape:
     return value.shape
 
 
-def contents(operand: Value | np.ndarray | list) -> list[Any]:
+def contents(given: Value | np.ndarray | list) -> list[Any]:
     """The elements of a small operand, be it an attribute, an array, a constant or a tensor of symbolic sizes."""
-    if isinstance(operand, Value):
-        known = operand.constant if operand.constant is not None else operand.symbolic
+    if isinstance(given, Value):
+        known = given.constant if given.constant is not None else given.symbolic
         if known is None:
             raise UnknownError
-        operand = known
-    return np.ravel(operand).tolist()
+        given = known
+    return np.ravel(given).tolist()
+
+
+def operand(node: Node, name: str, index: int) -> Any:
+    """What is an attribute in older opsets and an input in newer ones, as a rule gets it: None if it is left out."""
+    return node.attributes.get(name, None if node.input(index) is ABSENT else node.inputs[index])
 
 
 def axis_of(axis: int, rank: int) -> int:

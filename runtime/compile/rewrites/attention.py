@@ -6,9 +6,8 @@ from typing import Any
 from ...editing.driver import Declined, Op, Replacement, rewrite
 from ...ir.dims import Shape
 from ...ir.graph import Node, Value
-from ...operators.define import all_float32, shape_of
+from ...operators.define import acts_on_last_axis, all_float32, shape_of
 from ...operators.networks.attention import Heads
-from ...operators.networks.normalization import acts_on_last_axis
 from .heads import by_head, is_same_order, origins, scaled, split_from
 
 MOST_STEPS = 6  # between the product and the softmax

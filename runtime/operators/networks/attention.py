@@ -11,11 +11,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ...ir.dims import Dim, broadcast, differ, show
+from ...ir.dims import Dim, Size, broadcast, differ, show
 from ...ir.graph import Value
 from ..define import FLOATS, OURS, like_input, reference, shape_of
 from ..tensors.elementwise import BOOL
 from ..tensors.reshaping import INT64
+from ..traits import along_axis
 from .normalization import softmax
 
 HIDDEN_BY = 104
@@ -24,7 +25,7 @@ LARGEST_SCORE = 1e30
 """Assumed where the graph proves no less. Then only a mask near the lowest float hides a key."""
 
 
-@reference("SoftmaxOrZero", like_input, domain=OURS, types=FLOATS)
+@reference("SoftmaxOrZero", like_input, domain=OURS, types=FLOATS, axes=along_axis(-1), mixes=True)
 def softmax_or_zero(x: np.ndarray) -> np.ndarray:
     return np.where(np.isneginf(x).all(axis=-1, keepdims=True), 0, softmax(x))
 
@@ -58,7 +59,18 @@ def _attended(q: Value, k: Value, v: Value, q_starts: Any, k_starts: Any, *biase
     return Value(q.dtype, (*shape_of(q)[:-1], heads.count * heads.value_depth))
 
 
-@reference("FusedAttention", _attended, domain=OURS, glue=False)
+def _operations(
+    y: Value, q: Value, k: Value, v: Value, q_starts: Value, k_starts: Value, *_: Value, heads: Heads
+) -> Size:
+    def lengths(x: Value, starts: Value) -> Any:
+        return shape_of(x)[1] if starts.constant is None else np.diff(starts.constant)
+
+    pairs = lengths(q, q_starts) * lengths(k, k_starts)
+    total = int(pairs.sum()) if isinstance(pairs, np.ndarray) else shape_of(q)[0] * pairs
+    return 2 * heads.count * (heads.depth + heads.value_depth) * total
+
+
+@reference("FusedAttention", _attended, domain=OURS, glue=False, heavy=True, operations=_operations)
 def fused_attention(
     q: np.ndarray, k: np.ndarray, v: np.ndarray, q_starts: Any, k_starts: Any, *biases: np.ndarray, heads: Heads
 ) -> np.ndarray:
@@ -122,7 +134,11 @@ def row_starts(x: np.ndarray, *masks: np.ndarray) -> np.ndarray:
     return np.cumulative_sum((marked * np.arange(1, length + 1)).max(axis=1, initial=0), include_initial=True)
 
 
-@reference("Pack", lambda x, starts, *, tokens: Value(x.dtype, (tokens, *x.shape[2:])), domain=OURS)
+def _packed(x: Value, starts: Value, *, tokens: Dim) -> Value:
+    return Value(x.dtype, (tokens, *shape_of(x)[2:]))
+
+
+@reference("Pack", _packed, domain=OURS, picks=True, axes=lambda _: (0, 1))
 def pack(x: np.ndarray, starts: np.ndarray, *, tokens: Dim) -> np.ndarray:
     return x[np.arange(x.shape[1]) < np.diff(starts)[:, None]]
 

@@ -37,18 +37,18 @@ class Multiplier:
         return np.floor(x * self.factor + (0.5 + np.sign(x) * self.nudge))
 
 
-@reference("FloorMulAdd", broadcasts, domain=OURS, types=FLOATS)
+@reference("FloorMulAdd", broadcasts, domain=OURS, types=FLOATS, elementwise=True)
 def floor_mul_add(x: np.ndarray, high: np.ndarray, low: np.ndarray, offset: np.ndarray) -> np.ndarray:
     """The factor is in two parts, since it has more bits than a float32."""
     return np.floor(x * (np.float64(high) + low) + offset).astype(np.float32)
 
 
-@reference("FixedPointAdd", broadcasts, domain=OURS, types=FLOATS)
+@reference("FixedPointAdd", broadcasts, domain=OURS, types=FLOATS, elementwise=True)
 def fixed_point_add(a: np.ndarray, b: np.ndarray, *, left: Multiplier, right: Multiplier, total: Multiplier) -> Any:
     """One operator, since the terms have more bits than a float32."""
     return total.times(left.times(a.astype(float)) + right.times(b.astype(float))).astype(np.float32)
 
 
-@reference("RoundHalfAway", like_input, domain=OURS, types=FLOATS)
+@reference("RoundHalfAway", like_input, domain=OURS, types=FLOATS, elementwise=True)
 def round_half_away(x: np.ndarray) -> np.ndarray:
     return np.trunc(x + np.copysign(0.5, x, dtype=float)).astype(np.float32)

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ...ir.dims import Shape, broadcast, differ, show
+from ...ir.dims import Shape, Size, broadcast, count, differ, show
 from ...ir.graph import Value
 from ..define import OURS, latest, reference, shape_of
 from .formula import Formula
@@ -25,7 +25,7 @@ def _elementwise(*inputs: Value, formula: Formula, dtype: np.dtype) -> Value:
     return Value(dtype, broadcast(*map(shape_of, inputs)))
 
 
-@reference("Elementwise", _elementwise, domain=OURS, glue=False)
+@reference("Elementwise", _elementwise, domain=OURS, glue=False, elementwise=True)
 def elementwise(*inputs: np.ndarray, formula: Formula, dtype: np.dtype) -> np.ndarray:
     return evaluate(formula, inputs)
 
@@ -83,7 +83,12 @@ def _dense(x: Value, *operands: Value, layers: Sequence[Layer]) -> Value:
     return x
 
 
-@reference("Dense", _dense, domain=OURS, glue=False)
+def layer_operations(y: Value, x: Value, *operands: Value, layers: Sequence[Layer], **_: Any) -> Size:
+    weights = (count(weight.shape) for _, weight, _, _ in with_operands(layers, operands) if weight.shape)
+    return 2 * count(shape_of(y)[:-1]) * sum(weights)
+
+
+@reference("Dense", _dense, domain=OURS, glue=False, heavy=True, operations=layer_operations)
 def dense(x: np.ndarray, *operands: Any, layers: Sequence[Layer]) -> np.ndarray:
     for layer, weight, extras, affine in with_operands(layers, operands):
         x = finish(layer, x if weight is None else centred(layer, x) @ weight, extras, affine)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ...ir.dims import broadcast, differ, show
+from ...ir.dims import Size, broadcast, count, differ, show
 from ...ir.graph import Value
 from ..define import reference, shape_of
 
@@ -16,7 +16,11 @@ def product(a: Value, b: Value) -> Value:
     return Value(a.dtype, (*broadcast(left[:-2], right[:-2]), *left[-2:-1], *right[1:][-1:]))
 
 
-@reference("MatMul", product, glue=False)
+def _operations(y: Value, a: Value, *_: Value, transA: int = 0, **__: float) -> Size:
+    return 2 * count(shape_of(y)) * shape_of(a)[0 if transA else -1]
+
+
+@reference("MatMul", product, glue=False, row_wise=True, heavy=True, operations=_operations)
 def matmul(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return a @ b
 
@@ -28,7 +32,7 @@ def _gemm(a: Value, b: Value, c: Value | None = None, *, transA: int = 0, transB
     return product(left, right)
 
 
-@reference("Gemm", _gemm, since=7, glue=False)
+@reference("Gemm", _gemm, since=7, glue=False, row_wise=True, heavy=True, operations=_operations)
 def gemm(
     a: np.ndarray, b: np.ndarray, c: Any = None, *, alpha: float = 1, beta: float = 1, transA: int = 0, transB: int = 0
 ) -> np.ndarray:

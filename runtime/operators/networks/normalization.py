@@ -7,18 +7,19 @@ import numpy as np
 
 from ...ir.dims import broadcast, show
 from ...ir.graph import ABSENT, Node, Value
-from ..define import FLOATS, all_float32, axis_of, like_input, operator_of, reference, shape_of
+from ..define import FLOATS, acts_on_last_axis, all_float32, axis_of, like_input, operator_of, reference, shape_of
 from ..tensors.reshaping import flattened
+from ..traits import along_axis, from_axis
 
 
-@reference("Softmax", like_input, since=13, types=FLOATS)
+@reference("Softmax", like_input, since=13, types=FLOATS, axes=along_axis(-1), mixes=True)
 def softmax(x: np.ndarray, *, axis: int = -1) -> np.ndarray:
     # The shift keeps exp() finite and cancels in the division; `initial` allows an empty axis.
     weights = np.exp(x - x.max(axis=axis, keepdims=True, initial=-np.inf))
     return weights / weights.sum(axis=axis, keepdims=True)
 
 
-@reference("LogSoftmax", like_input, since=13, types=FLOATS)
+@reference("LogSoftmax", like_input, since=13, types=FLOATS, axes=along_axis(-1), mixes=True)
 def log_softmax(x: np.ndarray, *, axis: int = -1) -> np.ndarray:
     shifted = x - x.max(axis=axis, keepdims=True, initial=-np.inf)
     # The sum is 1 plus the rest, and log1p keeps a rest that is too small to add to 1.
@@ -29,7 +30,7 @@ def log_softmax(x: np.ndarray, *, axis: int = -1) -> np.ndarray:
 def _define_flattening(op: str, along_one_axis: Callable[..., np.ndarray]) -> None:
     """Before opset 13, these work on all the axes from `axis` on, as one."""
 
-    @reference(op, like_input, types=FLOATS)
+    @reference(op, like_input, types=FLOATS, axes=from_axis(1), mixes=True)
     def flattening(x: np.ndarray, *, axis: int = 1) -> np.ndarray:
         shape: Any = flattened(x.shape, axis=axis)
         return along_one_axis(x.reshape(shape)).reshape(x.shape)
@@ -46,8 +47,12 @@ def _normalized(x: Value, *affine: Value | None, **_: Any) -> Value:
     return Value(x.dtype, shape)
 
 
+def _in_float32(node: Node) -> bool:
+    return node.attributes.get("stash_type", 1) == 1
+
+
 @reference(
-    "LayerNormalization", _normalized, types=FLOATS, glue=False, when=lambda n: n.attributes.get("stash_type", 1) == 1
+    "LayerNormalization", _normalized, types=FLOATS, glue=False, when=_in_float32, axes=from_axis(-1), mixes=True
 )
 def layer_normalization(
     x: np.ndarray, scale: np.ndarray, bias: Any = None, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
@@ -58,7 +63,7 @@ def layer_normalization(
     return scaled if bias is None else scaled + bias
 
 
-@reference("LpNormalization", like_input, types=FLOATS)
+@reference("LpNormalization", like_input, types=FLOATS, axes=along_axis(-1), mixes=True)
 def lp_normalization(x: np.ndarray, *, axis: int = -1, p: int = 2) -> np.ndarray:
     norm = np.linalg.norm(x, p, axis, keepdims=True)
     return np.where(norm == 0, 0, x / norm)
@@ -71,12 +76,6 @@ def is_per_column(value: Value) -> bool:
 def per_column(value: Value, width: int) -> np.ndarray:
     given = np.float32(0) if value.constant is None else value.constant
     return np.broadcast_to(np.ravel(given), width)
-
-
-def acts_on_last_axis(node: Node) -> bool:
-    default = 1 if node.op == "Softmax" and node.opset < 13 else -1
-    rank = node.inputs[0].rank
-    return bool(rank) and node.attributes.get("axis", default) in (-1, rank - 1)
 
 
 def normalization_of(node: Node) -> tuple[float, list[np.ndarray]] | None:

@@ -33,7 +33,7 @@ def _is_per_tensor_or_axis(node: Node) -> bool:
 
 @composite(
     "DequantizeLinear", domain="", types=BYTES | {np.dtype(np.int32)}, when=_is_per_tensor_or_axis, folds=False,
-    attributes=["block_size", "output_dtype"],
+    attributes=["block_size", "output_dtype"], row_wise=True, own_types=True,
 )  # fmt: skip
 def dequantize_linear(
     op: Apply, q: Tensor, scale: Tensor, zero_point: Any = None, *, axis: int = 1, **_: int
@@ -46,7 +46,7 @@ def dequantize_linear(
 
 @composite(
     "QuantizeLinear", domain="", types=frozenset([FLOAT32]), when=_is_per_tensor_or_axis,
-    attributes=["block_size", "precision", "saturate"],
+    attributes=["block_size", "precision", "saturate"], row_wise=True, own_types=True,
 )  # fmt: skip
 def quantize_linear(
     op: Apply, x: Tensor, scale: Tensor, zero_point: Any = None, *, axis: int = 1, output_dtype: int = 0, **_: int
@@ -67,14 +67,14 @@ def _with_bias(op: Apply, bias: Any, x_scale: Tensor, weight_scale: Tensor) -> l
     return [] if bias is None else [op("Mul", cast(op, bias, FLOAT32), op("Mul", x_scale, weight_scale))]
 
 
-@composite("QLinearConv", domain="", when=_has_float32_scales, attributes=["group", *WINDOW_ATTRIBUTES])
+@composite("QLinearConv", domain="", when=_has_float32_scales, attributes=["group", *WINDOW_ATTRIBUTES], row_wise=True)
 def qlinear_conv(op: Apply, *inputs: Tensor, **attributes: Any) -> Tensor:
     x, weight, result, bias = inputs[:3], inputs[3:6], inputs[6:8], (*inputs[8:], None)[0]
     real = op("DequantizeLinear", *x), op("DequantizeLinear", *weight, axis=0), *_with_bias(op, bias, x[1], weight[1])
     return op("QuantizeLinear", op("Conv", *real, **attributes), *result)
 
 
-@composite("QLinearMatMul", domain="", when=_has_float32_scales)
+@composite("QLinearMatMul", domain="", when=_has_float32_scales, row_wise=True)
 def qlinear_matmul(op: Apply, *inputs: Tensor) -> Tensor:
     a, b = op("DequantizeLinear", *inputs[:3], axis=0), op("DequantizeLinear", *inputs[3:6], axis=-1)
     return op("QuantizeLinear", op("MatMul", a, b), *inputs[6:], axis=0)

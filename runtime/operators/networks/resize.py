@@ -93,6 +93,7 @@ def _resized(x: Value, roi: Any = None, scales: Any = None, sizes: Any = None, *
     since=11,
     when=_is_covered,
     attributes=("mode", "nearest_mode", "coordinate_transformation_mode", *UNUSED, *OFF),
+    row_wise=True,
 )
 def resize(x: np.ndarray, roi: Any = None, scales: Any = None, sizes: Any = None, **attributes: Any) -> np.ndarray:
     for axis, along in reversed(list(enumerate(samples(x.shape, scales, sizes, attributes)))):
@@ -107,8 +108,8 @@ def _enlarges_by_constants(node: Node) -> bool:
     return min(node.ints("scales", 1) or [0]) >= 1 and node.attributes.get("mode", "nearest") in ("nearest", "linear")
 
 
-@composite("Upsample", domain="", since=7, types=FLOATS, when=_enlarges_by_constants)
-@composite("Resize", domain="", since=10, types=FLOATS, when=_enlarges_by_constants)
+@composite("Upsample", domain="", since=7, types=FLOATS, when=_enlarges_by_constants, row_wise=True)
+@composite("Resize", domain="", since=10, types=FLOATS, when=_enlarges_by_constants, row_wise=True)
 def upsample(op: Apply, x: Tensor, factors: Any = None, *, mode: str = "nearest", scales: Any = None) -> Tensor:
     """Resize as it was before opset 11."""
     given = {"mode": mode, "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}

@@ -10,12 +10,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ...ir.dims import Dim, Shape, Size, differ, show
+from ...ir.dims import Dim, Shape, Size, count, differ, show
 from ...ir.graph import Node, Value
 from ..composite import Apply, Tensor, composite
 from ..define import FLOATS, OURS, reference, shape_of
 from ..quantization import BYTES
-from .fused import Layer, centred, check_epilogue, finish, with_operands
+from .fused import Layer, centred, check_epilogue, finish, layer_operations, with_operands
 
 WINDOW_ATTRIBUTES = ("auto_pad", "dilations", "kernel_shape", "pads", "strides")
 
@@ -103,7 +103,7 @@ def _convolved(x: Value, *operands: Value, window: Window, groups: int, layers: 
     return Value(layers[0].dtype, shape)
 
 
-@reference("WindowConv", _convolved, domain=OURS, glue=False)
+@reference("WindowConv", _convolved, domain=OURS, glue=False, heavy=True, operations=layer_operations)
 def window_conv(x: np.ndarray, *operands: Any, window: Window, groups: int, layers: Sequence[Layer]) -> np.ndarray:
     """The weight is [*kernel, channels of a group, output channels]."""
     ((layer, weight, extras, affine),) = with_operands(layers, operands)
@@ -167,6 +167,9 @@ def _has_fixed_weight_shape(node: Node) -> bool:
     glue=False,
     when=_has_fixed_weight_shape,
     attributes=WINDOW_ATTRIBUTES,
+    row_wise=True,
+    heavy=True,
+    operations=lambda y, x, weight, *_, **__: 2 * count(y.shape) * count(weight.shape[1:]),
 )
 def conv(x: np.ndarray, weight: np.ndarray, bias: Any = None, *, group: int = 1, **attributes: Any) -> np.ndarray:
     window = Window.of(weight.shape[2:], attributes)
@@ -179,15 +182,17 @@ def pooling_of(op: str, attributes: dict[str, Any]) -> dict[str, Any]:
     return {"window": Window.of(attributes["kernel_shape"], attributes), "pooling": pooling}
 
 
+def has_pixels(node: Node) -> bool:
+    return node.inputs[0].rank in (3, 4)
+
+
 def _define_pool(op: str, own_attribute: str) -> None:
     def rule(x: Value, **attributes: Any) -> Value:
         return channels_first(_pooled(channels_last(x), **pooling_of(op, attributes)))
 
     known = (own_attribute, "ceil_mode", *WINDOW_ATTRIBUTES)
 
-    @reference(
-        op, rule, types=FLOATS | BYTES, glue=False, when=lambda node: node.inputs[0].rank in (3, 4), attributes=known
-    )
+    @reference(op, rule, types=FLOATS | BYTES, glue=False, when=has_pixels, attributes=known, row_wise=True)
     def pool(x: np.ndarray, **attributes: Any) -> np.ndarray:
         pixels = np.moveaxis(x, 1, -1).astype(np.promote_types(x.dtype, np.float32))
         return np.moveaxis(window_pool(pixels, **pooling_of(op, attributes)), -1, 1)
@@ -198,7 +203,7 @@ _define_pool("AveragePool", "count_include_pad")
 
 
 def _define_global_pool(op: str, reduction: str) -> None:
-    @composite(op, domain="", types=FLOATS, when=lambda node: len(shape_of(node.inputs[0])) > 2)
+    @composite(op, domain="", types=FLOATS, when=lambda node: len(shape_of(node.inputs[0])) > 2, row_wise=True)
     def pool(apply: Apply, x: Tensor) -> Tensor:
         return apply(reduction, x, list(range(2, len(x.shape))))
 

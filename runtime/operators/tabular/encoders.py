@@ -77,7 +77,7 @@ def _array(given: Any) -> np.ndarray:
     return np.array(given, object) if len(given) and isinstance(given[0], str) else np.asarray(given)
 
 
-@composite("OneHotEncoder", types=ANY)
+@composite("OneHotEncoder", types=ANY, encodes=True)
 def one_hot_encoder(op: Apply, x: Tensor, *, cats_int64s: Any = (), cats_strings: Any = (), zeros: int = 1) -> Tensor:
     keys = _array(cats_strings if x.dtype == object else cats_int64s)
     table = Table(keys[::-1], np.arange(len(keys), dtype=np.int32)[::-1], -1 if zeros else None)  # the last counts
@@ -85,7 +85,7 @@ def one_hot_encoder(op: Apply, x: Tensor, *, cats_int64s: Any = (), cats_strings
     return op("Indicators", codes, width=len(keys))
 
 
-@composite("CategoryMapper", types=ANY)
+@composite("CategoryMapper", types=ANY, encodes=True)
 def category_mapper(
     op: Apply,
     x: Tensor,
@@ -100,7 +100,7 @@ def category_mapper(
     return op("Lookup", x, table=table)
 
 
-@composite("LabelEncoder", types=ANY, attributes=["default_int64", "default_string"])
+@composite("LabelEncoder", types=ANY, attributes=["default_int64", "default_string"], encodes=True)
 def label_encoder_1(op: Apply, x: Tensor, *, classes_strings: Any, **defaults: Any) -> Tensor:
     return category_mapper(op, x, cats_int64s=np.arange(len(classes_strings)), cats_strings=classes_strings, **defaults)
 
@@ -117,7 +117,7 @@ def label_table(given: dict[str, Any]) -> Table:
     return Table(lists["keys"][::-1], lists["values"][::-1], default)  # the last counts
 
 
-@composite("LabelEncoder", since=2, types=ANY, attributes=_LISTS + _DEFAULTS)
+@composite("LabelEncoder", since=2, types=ANY, attributes=_LISTS + _DEFAULTS, encodes=True)
 def label_encoder(op: Apply, x: Tensor, **given: Any) -> Tensor:
     return op("Lookup", x, table=label_table(given))
 

@@ -21,7 +21,7 @@ def _per_feature(values: Any, x: Tensor) -> np.ndarray:
     return np.asarray(values, x.dtype)
 
 
-@composite("Scaler", when=_is_rows)
+@composite("Scaler", when=_is_rows, passes_nan=True)
 def scaler(op: Apply, x: Tensor, *, offset: Any = (0,), scale: Any = (1,)) -> Tensor:
     x = x if x.dtype == np.float64 else cast(op, x, np.float32)
     return cast(op, op("Mul", op("Sub", x, _per_feature(offset, x)), _per_feature(scale, x)), np.float32)
@@ -58,7 +58,7 @@ def impute_column(column: np.ndarray, x: np.ndarray, distances: np.ndarray, *ope
     return filled
 
 
-@reference("Binarizer", like_input, domain=ML)
+@reference("Binarizer", like_input, domain=ML, elementwise=True, discrete=True)
 def binarizer(x: np.ndarray, *, threshold: float = 0) -> np.ndarray:
     if np.isnan(x).any():
         raise ValueError("NaN is neither above nor below the threshold")

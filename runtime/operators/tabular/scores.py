@@ -26,7 +26,7 @@ def softmax_zero(x: np.ndarray) -> np.ndarray:
     return weights / weights.sum(axis=-1, keepdims=True)
 
 
-@reference("Probit", like_input, domain=OURS, types=FLOATS)
+@reference("Probit", like_input, domain=OURS, types=FLOATS, elementwise=True)
 def probit(p: np.ndarray) -> np.ndarray:
     quantiles = np.select([p == 0, p == 1], [-np.inf, np.inf], np.nan)
     inside = (p > 0) & (p < 1)

@@ -18,6 +18,7 @@ from .tree_attributes import Attributes, listed, read_by_ids, read_by_positions
 Reader = Callable[[], Forest]
 """Reading is put off, because a model's shapes are inferred several times before it is prepared."""
 
+_ensemble = partial(composite, routes_nan=True)
 _SPLITS = ["featureids", "modes", "hitrates", "truenodeids", "falsenodeids", "missing_value_tracks_true"]
 _BY_IDS = [*_SPLITS, "treeids", "nodeids", "values", "values_as_tensor", "hitrates_as_tensor"]
 _WEIGHTS = ["treeids", "nodeids", "ids", "weights", "weights_as_tensor"]
@@ -35,7 +36,7 @@ def _combined(x: Value, *, targets: int, **_: Any) -> Value:
     return Value(x.dtype, (shape_of(x)[0], targets))
 
 
-@reference("Forest", _combined, domain=OURS, types=FLOATS, glue=False)
+@reference("Forest", _combined, domain=OURS, types=FLOATS, glue=False, heavy=True)
 def forest(x: np.ndarray, *, read: Reader, targets: int) -> np.ndarray:
     """Each row's leaves, combined in the order of the trees."""
     trees = read()
@@ -79,7 +80,7 @@ def _plus_base(op: Apply, totals: Tensor, base: np.ndarray) -> Tensor:
     return op("Add", totals, base if len(base) else np.zeros((), totals.dtype))  # which also turns -0.0 into 0.0
 
 
-@composite("TreeEnsembleRegressor", attributes=_attributes_by_ids("target"))
+@_ensemble("TreeEnsembleRegressor", attributes=_attributes_by_ids("target"))
 def tree_ensemble_regressor(
     op: Apply, x: Tensor, *, n_targets: int, aggregate_function: str = "SUM", post_transform: str = "NONE", **given: Any
 ) -> Tensor:
@@ -89,7 +90,7 @@ def tree_ensemble_regressor(
     return transformed(op, cast(op, scores, np.float32), post_transform)
 
 
-@composite(
+@_ensemble(
     "TreeEnsemble",
     since=5,
     types=FLOATS,
@@ -105,7 +106,7 @@ def tree_ensemble(
     return cast(op, transformed(op, scores, transform), x.dtype)
 
 
-@composite("TreeEnsembleClassifier", attributes=_attributes_by_ids("class"), outputs=2, when=has_several_classes)
+@_ensemble("TreeEnsembleClassifier", attributes=_attributes_by_ids("class"), outputs=2, when=has_several_classes)
 def tree_ensemble_classifier(
     op: Apply,
     x: Tensor,

@@ -5,8 +5,10 @@ from typing import Any
 import numpy as np
 
 from ...ir.dims import Dim, Shape, Size, UnknownError, differ, show, smaller
-from ...ir.graph import Value
-from ..define import axes_of, axis_of, contents, reference, shape_of
+from ...ir.graph import Node, Value
+from ..define import axes_of, axis_of, contents, operand, reference, shape_of
+from ..traits import along_axis
+from .reshaping import INT64
 
 TO_THE_END = 2**31 - 1  # exporters write this, or more, for an open-ended slice
 
@@ -27,7 +29,7 @@ def _joined(*xs: Value, axis: int) -> Value:
     return Value(xs[0].dtype, with_size(agreed, axis, sum(shape[axis] for shape in shapes)))
 
 
-@reference("Concat", _joined, since=4, moves=True)
+@reference("Concat", _joined, since=4, moves=True, joins=True, axes=along_axis(1), on_sizes=True)
 def concat(*xs: np.ndarray, axis: int, out: Any = None) -> np.ndarray:
     return np.concatenate(xs, axis, out)
 
@@ -51,7 +53,7 @@ def _split(x: Value, split: Any = None, *, axis: int = 0, num_outputs: int = 0, 
     return [Value(x.dtype, with_size(shape, axis, n)) for n in _parts(shape[axis_of(axis, len(shape))], split, outputs)]
 
 
-@reference("Split", _split, since=2, moves=True, outputs=None)
+@reference("Split", _split, since=2, moves=True, outputs=None, picks=True, axes=along_axis(0))
 def split(x: np.ndarray, split: Any = None, *, axis: int = 0, num_outputs: int = 0, outputs: int) -> list[np.ndarray]:
     return np.split(x, np.cumsum(_parts(x.shape[axis], split, outputs))[:-1], axis)
 
@@ -86,19 +88,23 @@ def _sliced(x: Value, *bounds: Any, **attributes: Any) -> Value:
     return Value(x.dtype, tuple(map(_length, slices(len(shape), *bounds, **attributes), shape)))
 
 
-@reference("Slice", _sliced, moves=True)
+@reference("Slice", _sliced, moves=True, picks=True, row_wise=True)
 def slice_(x: np.ndarray, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> np.ndarray:
     return x[tuple(map(_clamped, slices(x.ndim, starts, ends, axes, steps), x.shape))]
 
 
-@reference("Gather", lambda x, at, *, axis=0: Value(x.dtype, with_size(x.shape, axis, *at.shape)), moves=True)
+def _gathered(x: Value, indices: Value, *, axis: int = 0) -> Value:
+    return Value(x.dtype, with_size(shape_of(x), axis, *shape_of(indices)))
+
+
+@reference("Gather", _gathered, moves=True, picks=True, axes=along_axis(0))
 def gather(x: np.ndarray, indices: np.ndarray, *, axis: int = 0, out: Any = None) -> np.ndarray:
     if out is not None and indices.size > 64 and -x.shape[axis] <= indices.min() and indices.max() < x.shape[axis]:
         return np.take(x, indices, axis, out, "wrap")  # which, unlike "raise", needs no buffer
     return np.take(x, indices, axis)
 
 
-@reference("GatherElements", lambda x, at, *, axis=0: Value(x.dtype, at.shape), moves=True)
+@reference("GatherElements", lambda x, at, *, axis=0: Value(x.dtype, at.shape), moves=True, picks=True)
 def gather_elements(x: np.ndarray, indices: np.ndarray, *, axis: int = 0) -> np.ndarray:
     where: list[Any] = list(np.indices(indices.shape, sparse=True))
     where[axis] = indices
@@ -112,7 +118,7 @@ def _gathered_nd(x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
     return Value(x.dtype, (*leading, *shape_of(x)[batch_dims + depth :]))
 
 
-@reference("GatherND", _gathered_nd, moves=True)
+@reference("GatherND", _gathered_nd, moves=True, picks=True)
 def gather_nd(x: np.ndarray, indices: np.ndarray, *, batch_dims: int = 0) -> np.ndarray:
     batch = np.indices(indices.shape[:-1], sparse=True)[:batch_dims]
     return x[(*batch, *np.moveaxis(indices, -1, 0))]
@@ -132,7 +138,12 @@ def _padded(x: Value, pads: Any, value: Any = None, axes: Any = None, *, mode: s
     )
 
 
-@reference("Pad", _padded, since=2)
+def _padded_axes(node: Node) -> list[int]:
+    pairs = margins(len(shape_of(node.inputs[0])), operand(node, "pads", 1), operand(node, "axes", 3))
+    return [axis for axis, pair in enumerate(pairs) if pair != (0, 0)]
+
+
+@reference("Pad", _padded, since=2, axes=_padded_axes)
 def pad(x: np.ndarray, pads: Any, value: Any = None, axes: Any = None, *, mode: Any = "constant") -> np.ndarray:
     pairs = margins(x.ndim, pads, axes)
     if mode != "constant":
@@ -146,8 +157,10 @@ def _cropped(x: np.ndarray, pairs: list[tuple[int, int]]) -> np.ndarray:
     return x[tuple(slice(max(-a, 0), max(size + b, 0)) for size, (a, b) in zip(x.shape, pairs, strict=True))]
 
 
-@reference(
-    "NonZero", lambda x: Value(np.dtype("int64"), (len(x.shape), Dim.unknown())), when=lambda n: bool(n.inputs[0].rank)
-)
+def _found(x: Value) -> Value:
+    return Value(INT64, (len(shape_of(x)), Dim.unknown()))
+
+
+@reference("NonZero", _found, when=lambda node: bool(node.inputs[0].rank), shaped_by_data=True)
 def non_zero(x: np.ndarray) -> np.ndarray:
     return np.array(np.nonzero(x), np.int64)

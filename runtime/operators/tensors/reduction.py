@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from ...ir.dims import Shape
-from ...ir.graph import Value
-from ..define import FLOATS, NUMBERS, axes_of, axis_of, contents, like_input, reference, shape_of
+from ...ir.graph import Node, Value
+from ..define import FLOATS, NUMBERS, axes_of, axis_of, contents, like_input, operand, reference, shape_of
+from ..traits import along_axis
 from .indexing import with_size
 from .reshaping import INT64
 
@@ -15,6 +16,11 @@ from .reshaping import INT64
 def reduced_axes(rank: int, axes: Any, noop_with_empty_axes: int = 0) -> tuple[int, ...]:
     given = [] if axes is None else axes_of(axes, rank)
     return tuple(given if given or noop_with_empty_axes else range(rank))
+
+
+def reduction_axes(node: Node) -> tuple[int, ...]:
+    rank = len(shape_of(node.inputs[0]))
+    return reduced_axes(rank, operand(node, "axes", 1), node.attributes.get("noop_with_empty_axes", 0))
 
 
 def _without(shape: Shape, axes: tuple[int, ...], keepdims: int) -> Shape:
@@ -27,7 +33,7 @@ def _reduced(x: Value, axes: Any = None, *, keepdims: int = 1, noop_with_empty_a
 
 
 def _define_reduction(op: str, total: Callable[..., np.ndarray], types: frozenset[np.dtype] = NUMBERS) -> None:
-    @reference(op, _reduced, types=types)
+    @reference(op, _reduced, types=types, axes=reduction_axes, mixes=True)
     def reduction(x: np.ndarray, axes: Any = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0) -> np.ndarray:
         return total(x, axis=reduced_axes(x.ndim, axes, noop_with_empty_axes), keepdims=bool(keepdims))
 
@@ -54,7 +60,7 @@ def _position(x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: 
 
 
 def _define_search(op: str, search: Callable[..., np.ndarray]) -> None:
-    @reference(op, _position)
+    @reference(op, _position, axes=along_axis(0), mixes=True)
     def position(x: np.ndarray, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> np.ndarray:
         if select_last_index:
             return x.shape[axis] - 1 - search(np.flip(x, axis), axis, keepdims=bool(keepdims))
@@ -73,14 +79,14 @@ def _top(x: Value, k: Any, *, axis: int = -1, **_: int) -> list[Value]:
     return [Value(dtype, with_size(shape, axis, wanted)) for dtype in (x.dtype, INT64)]
 
 
-@reference("TopK", _top, outputs=2, glue=False)
+@reference("TopK", _top, outputs=2, glue=False, axes=along_axis(-1), mixes=True, discrete=True)
 def top_k(x: np.ndarray, k: Any, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> list[np.ndarray]:
     keys = (-x if x.dtype in FLOATS else ~x) if largest else x  # ~ reverses integers without overflow
     order = np.take(np.argsort(keys, axis, kind="stable"), range(contents(k)[0]), axis)
     return [np.take_along_axis(x, order, axis), order]
 
 
-@reference("CumSum", like_input)
+@reference("CumSum", like_input, axes=lambda node: contents(node.input(1)), mixes=True)
 def cumsum(x: np.ndarray, axis: np.ndarray, *, exclusive: int = 0, reverse: int = 0) -> np.ndarray:
     along = np.moveaxis(x, axis.item(), 0)[:: -1 if reverse else 1]
     sums = np.cumulative_sum(along, axis=0, include_initial=True)

@@ -20,7 +20,7 @@ def _define_view(op: str, new_shape: Callable[..., Shape], compute: Callable[...
         return Value(x.dtype, new_shape(shape_of(x), *operands, **attributes), quantization=x.quantization)
 
     VIEWS.append(op)
-    reference(op, rule, moves=True, **options)(compute)
+    reference(op, rule, moves=True, view=True, **options)(compute)
 
 
 def reshaped(old: Shape, shape: Any, *, allowzero: int = 0) -> Shape:
@@ -72,9 +72,11 @@ def _not_training(node: Node) -> bool:
     return node.input(2) is ABSENT or node.input(2).scalar is False
 
 
-_define_view(
-    "Reshape", reshaped, lambda x, shape, *, allowzero=0: x.reshape(reshaped(x.shape, shape, allowzero=allowzero))
-)
+def _reshape(x: np.ndarray, shape: np.ndarray, *, allowzero: int = 0) -> np.ndarray:
+    return x.reshape(reshaped(x.shape, shape, allowzero=allowzero))
+
+
+_define_view("Reshape", reshaped, _reshape, takes_shape=True)
 _define_view("Flatten", flattened, lambda x, *, axis=1: x.reshape(flattened(x.shape, axis=axis)))
 _define_view("Squeeze", squeezed, lambda x, axes=None: x.reshape(squeezed(x.shape, axes)))
 _define_view("Unsqueeze", unsqueezed, lambda x, axes: x.reshape(unsqueezed(x.shape, axes)))
@@ -92,12 +94,12 @@ def sizes(known: Any) -> Value:
     return Value.of(array.astype(INT64))
 
 
-@reference("Shape", lambda x, *, start=0, end=None: sizes(x.shape[start:end]), moves=True)
+@reference("Shape", lambda x, *, start=0, end=None: sizes(x.shape[start:end]), moves=True, reads_shape=True)
 def shape(x: np.ndarray, *, start: int = 0, end: int | None = None) -> np.ndarray:
     return np.array(x.shape[start:end], INT64)
 
 
-@reference("Size", lambda x: sizes(count(x.shape)), moves=True)
+@reference("Size", lambda x: sizes(count(x.shape)), moves=True, reads_shape=True)
 def size(x: np.ndarray) -> np.ndarray:
     return np.array(x.size, INT64)
 
@@ -117,7 +119,11 @@ def _transposed(x: Value, *, perm: Any = None) -> Value:
     return Value(x.dtype, tuple(shape_of(x)[axis] for axis in _permutation(len(shape_of(x)), perm)))
 
 
-@reference("Transpose", _transposed, moves=True)
+def _moved_axes(node: Node) -> list[int]:
+    return [axis for place, axis in enumerate(permutation(node)) if axis != place]
+
+
+@reference("Transpose", _transposed, moves=True, picks=True, axes=_moved_axes)
 def transpose(x: np.ndarray, *, perm: Any = None) -> np.ndarray:
     return x.transpose(perm)
 
@@ -128,7 +134,11 @@ def _valid_shape(operand: Any) -> tuple[Any, ...]:
     return tuple(contents(operand))
 
 
-@reference("Expand", lambda x, shape: Value(x.dtype, broadcast(x.shape, _valid_shape(shape))), moves=True)
+def _expanded(x: Value, shape: Value) -> Value:
+    return Value(x.dtype, broadcast(shape_of(x), _valid_shape(shape)))
+
+
+@reference("Expand", _expanded, moves=True, picks=True, row_wise=True, takes_shape=True)
 def expand(x: np.ndarray, shape: np.ndarray) -> np.ndarray:
     return np.broadcast_to(x, np.broadcast_shapes(x.shape, _valid_shape(shape)))
 
@@ -137,7 +147,7 @@ def _tiled(x: Value, repeats: Value) -> Value:
     return Value(x.dtype, tuple(size * times for size, times in zip(shape_of(x), _valid_shape(repeats), strict=True)))
 
 
-@reference("Tile", _tiled, since=6, moves=True)
+@reference("Tile", _tiled, since=6, moves=True, picks=True)
 def tile(x: np.ndarray, repeats: np.ndarray) -> np.ndarray:
     return np.tile(x, repeats)
 
@@ -149,6 +159,7 @@ _ZERO = np.zeros(1, np.float32)
     "ConstantOfShape",
     lambda shape, *, value=_ZERO: Value(value.dtype, _valid_shape(shape)),
     when=lambda node: node.attributes.get("value", _ZERO).dtype in NUMBERS,
+    takes_shape=True,
 )
 def constant_of_shape(shape: np.ndarray, *, value: np.ndarray = _ZERO) -> np.ndarray:
     return np.broadcast_to(value.reshape(()), _valid_shape(shape))

@@ -9,8 +9,7 @@ import numpy as np
 from .....execute.kernel import TUNED, Call, register
 from .....execute.target import Target
 from .....ir.graph import ABSENT, Node
-from .....operators.define import all_float32, operator_of
-from .....operators.networks.normalization import acts_on_last_axis
+from .....operators.define import acts_on_last_axis, all_float32, operator_of
 from ...jit.function import Function
 from ...jit.math import Total, across_lanes, exp_of_negative
 from ...jit.values import Expr, Index, Pointer, fma, intrinsic, maximum, minimum, where
