@@ -66,6 +66,7 @@ class ScoringActor:
     def open(self, assignment: "Assignment", shared: list[Any], *, with_metrics: bool) -> None:
         """The code and the recipe come as references in a list, so that an error in unpickling is caught here."""
         import ray
+        from ray.exceptions import RayError
 
         from .failures import place_of, reason_for
         from .worker import ShardScorer, explaining_errors
@@ -73,14 +74,13 @@ class ScoringActor:
         self._counters = _counters(assignment.job) if with_metrics else {}
         try:
             with explaining_errors():
-                ray.get(shared[0]).install()
+                code: Any = ray.get(shared[0])
+                code.install()
                 self._scorer = ShardScorer(assignment, ray.get(shared[1]))
         except (JobError, MemoryError):
             raise
         except Exception as error:
-            cause = (
-                str(error).strip().splitlines()[-1] if isinstance(error, ray.exceptions.RayError) else reason_for(error)
-            )
+            cause = str(error).strip().splitlines()[-1] if isinstance(error, RayError) else reason_for(error)
             raise SpecError(f"A worker could not load the job's steps. {cause}{place_of(error)}") from error
         finally:
             flush_prints()

@@ -1,5 +1,6 @@
 """This process's one connection to Ray, which jobs that run at the same time share."""
 
+import atexit
 import logging
 import os
 import socket
@@ -22,6 +23,7 @@ RAY_THREAD = ThreadPoolExecutor(1, "batchinfer-ray")
 QUIET = {"logging_level": logging.ERROR, "log_to_driver": False}
 CENSUS_SECONDS = 0.5
 SILENCE_SECONDS = 20.0  # after 60, Ray ends the driver's process with no exception
+LEAVING_SECONDS = 10.0
 
 
 class Census(NamedTuple):
@@ -40,6 +42,7 @@ class Connection:
     closing: ExitStack = field(default_factory=ExitStack)
     jobs: int = 0
     census: Census = field(default_factory=lambda: Census(0.0, {}, {}))
+    is_leaving: bool = False
     _unanswered_since: float | None = None
 
     def watch(self) -> None:
@@ -77,6 +80,8 @@ def connect(options: RunOptions, *, use_gpus: bool) -> Iterator[Connection]:
     import ray
 
     _ray_began_in = os.getpid()
+    if _connection.is_leaving:
+        raise JobError("Ray's client in this process still waits for a head that was lost. Restart Python.")
     with ExitStack() as stack:
         if not _connection.jobs:
             _connection = Connection() if ray.is_initialized() else _open(options, use_gpus)
@@ -113,9 +118,24 @@ if hasattr(os, "register_at_fork"):  # Windows must get as far as its own messag
 
 
 def _leave(connection: Connection) -> None:
+    """A head that is silent, and not plainly dead, would keep `ray.shutdown` waiting for good."""
+    import ray
+
+    def close() -> None:
+        try:
+            connection.closing.close()
+        finally:
+            connection.is_leaving = False
+
     connection.jobs -= 1
-    if not connection.jobs:
-        connection.closing.close()
+    if connection.jobs:
+        return
+    connection.is_leaving, patience = True, LEAVING_SECONDS + (SILENCE_SECONDS if connection.is_alive else 0)
+    thread = threading.Thread(target=close, name="batchinfer-leaving", daemon=True)
+    thread.start()
+    thread.join(patience)
+    if connection.is_leaving:
+        atexit.unregister(ray.shutdown)
 
 
 def _take_census() -> Census:

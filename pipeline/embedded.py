@@ -41,11 +41,11 @@ def lean_settings(*, replaces_functions: bool = True) -> Iterator[bool]:
         "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or `uv run` makes Ray copy the folder and rebuild the environment
     }
     with ExitStack() as undo:
-        undo.callback(_reload_authentication)
+        undo.callback(_reload_settings)
         _set_variables(environment, undo)
         for name in ("ENABLE_RAY_CLUSTER", "RAY_ENABLE_UV_RUN_RUNTIME_ENV"):  # read when ray was imported
             _replace(CONSTANTS, name, lambda _: False, undo)
-        _reload_authentication()
+        _reload_settings()
         unwanted = ("start_api_server", "start_monitor", "start_log_monitor") if replaces_functions else ()
         left_out = [name for name in unwanted if _replace(NODE, name, lambda _: _do_nothing, undo)]
         yield "start_api_server" not in left_out
@@ -57,6 +57,7 @@ def init(address: str, **options: Any) -> None:
         _replace(CONSTANTS, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", lambda _: True, undo)
         _set_variables({"RAY_gcs_rpc_server_reconnect_timeout_s": "600"}, undo)
         _set_variables({"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}, undo)  # or older versions warn of its default
+        _reload_settings()
         ray.init(address, **options)
 
 
@@ -136,7 +137,8 @@ def _replace(owner_name: str, name: str, change: Callable[[Any], Any], undo: Exi
     return False
 
 
-def _reload_authentication() -> None:
+def _reload_settings() -> None:
+    """Ray read its variables, and its token, when it was imported."""
     with suppress(*UNFAMILIAR):
         pkgutil.resolve_name("ray._raylet:Config").initialize("")
         pkgutil.resolve_name("ray._raylet:AuthenticationTokenLoader").instance().reset_cache()

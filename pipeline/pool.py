@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import Any
 
 import ray
-from ray import cloudpickle, exceptions
+from ray import exceptions
+from ray.cloudpickle.cloudpickle import Pickler
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from .actors import LookoutActor, ScoringActor, StreamingActor
@@ -52,7 +53,7 @@ def modules_in(value: Any) -> set[str]:
     """Those that unpickling it would import."""
     modules = set()
 
-    class Noting(cloudpickle.CloudPickler):
+    class Noting(Pickler):
         def reducer_override(self, obj: Any) -> Any:
             modules.update(modules_named_by(obj))
             return super().reducer_override(obj)
@@ -192,10 +193,10 @@ class RayPool:
 
         try:
             greeting = actor.greet.remote(with_versions=bool(self._versions))
-            worker.node, worker.pid, memory_kills, found = await worker.result(greeting)
-            worker.placed_at = time.monotonic()
+            node, worker.pid, memory_kills, found = await worker.result(greeting)
+            worker.node, worker.placed_at = node, time.monotonic()
             self._check_versions(found)
-            worker.lookout = lookout = await self._lookout_on(worker.node)
+            worker.lookout = lookout = await self._lookout_on(node)
             worker.memory_deaths = memory_kills + lookout.last_words
             target = await loading(actor.settle.remote(lookout.file, self._nonce, self._sample))
             if target not in self._shared:

@@ -205,7 +205,7 @@ class _Draft:
                 self._written.write(scored.table)
 
     def count_blank(self, rows: int) -> None:
-        self._findings += Findings(+Counter({("", "blank"): rows}))
+        self._findings += Findings(Counter({("", "blank"): rows} if rows else {}))
 
     def reject_for(self, row: pa.RecordBatch, error: BaseException) -> None:
         hidden = unkept_values(row, self._assignment.kept)

@@ -137,18 +137,20 @@ def test_the_death_of_the_embedded_node_fails_the_job(folder, name):
     assert "The embedded Ray has died" in folder.finish(driver, 1)[1]
 
 
-def test_the_loss_of_a_clusters_head_fails_the_job(folder):
-    impatient = "from batchinfer.pipeline import connection; connection.SILENCE_SECONDS = 2; " + COMMAND[2]
+def test_a_head_that_falls_silent_fails_the_job(folder):
+    impatient = (
+        "import batchinfer.pipeline.connection as it; it.SILENCE_SECONDS = it.LEAVING_SECONDS = 2; " + COMMAND[2]
+    )
     with lean_settings():
         cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 2})
         try:
             token = {name: value for name, value in os.environ.items() if name.startswith(("RAY_AUTH", "RAY_ENABLE"))}
             command = [*COMMAND[:2], impatient, *COMMAND[3:], "--address", cluster.address]
             driver = folder.start_until_gate(command=command, variables=token)
-            cluster.head_node.kill_gcs_server()
-            cluster.head_node.kill_raylet()
+            cluster.head_node.all_processes["gcs_server"][0].process.send_signal(signal.SIGSTOP)
             stdout, _ = folder.finish(driver, 1)
         finally:
+            cluster.head_node.kill_gcs_server()
             cluster.shutdown()
     assert "head of the Ray cluster has been lost" in json.loads(stdout)["error"]
     assert read_status(str(folder.path / "out")).state == "failed"
