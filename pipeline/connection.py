@@ -8,9 +8,10 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from queue import SimpleQueue
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -35,7 +36,7 @@ class Census(NamedTuple):
 
 @dataclass
 class Connection:
-    """Only a thread of its own asks the head for anything, since a call to a lost head never returns."""
+    """Only threads of its own ask the head for anything, since a call to a lost head never returns."""
 
     is_embedded: bool = False
     has_its_processes: Callable[[], bool] = lambda: True
@@ -44,19 +45,33 @@ class Connection:
     census: Census = field(default_factory=lambda: Census(0.0, {}, {}))
     is_leaving: bool = False
     _unanswered_since: float | None = None
+    _errands: SimpleQueue = field(default_factory=SimpleQueue)
 
     def watch(self) -> None:
-        def ask_until_closed() -> None:
+        def count_until_closed() -> None:
             while not closed.wait(CENSUS_SECONDS):
                 self._unanswered_since = self._unanswered_since or time.monotonic()
                 with suppress(Exception):
                     self.census, self._unanswered_since = _take_census(), None
 
+        def serve_until_closed() -> None:
+            """And no longer: a call that came after `ray.shutdown` would start a stock Ray."""
+            while (errand := self._errands.get()) and not closed.is_set():
+                _run(*errand)
+                del errand  # it may hold a model's weights
+
         self.census, closed = _take_census(), threading.Event()
-        thread = threading.Thread(target=ask_until_closed, name="batchinfer-census", daemon=True)
-        thread.start()
-        self.closing.callback(thread.join, 1)
+        for target in (count_until_closed, serve_until_closed):
+            thread = threading.Thread(target=target, name="batchinfer-head", daemon=True)
+            thread.start()
+            self.closing.callback(thread.join, 2)
+        self.closing.callback(self._errands.put, None)
         self.closing.callback(closed.set)
+
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Future:
+        """After the calls that were asked for before it."""
+        self._errands.put((future := Future(), function, arguments))
+        return future
 
     @property
     def is_alive(self) -> bool:
@@ -136,6 +151,14 @@ def _leave(connection: Connection) -> None:
     thread.join(patience)
     if connection.is_leaving:
         atexit.unregister(ray.shutdown)
+
+
+def _run(future: Future, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+    if future.set_running_or_notify_cancel():
+        try:
+            future.set_result(function(*arguments))
+        except Exception as error:
+            future.set_exception(error)
 
 
 def _take_census() -> Census:

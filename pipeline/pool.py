@@ -22,7 +22,7 @@ from .backlog import Chunk
 from .bindings.choosing import Stakes
 from .bindings.precision import Choices
 from .bindings.shipped import modules_named_by, needed_modules
-from .connection import CENSUS_SECONDS, RAY_THREAD, Connection
+from .connection import CENSUS_SECONDS, Connection
 from .errors import JobError, SpecError
 from .lookout import Lookout, Sight, look
 from .options import JobOptions, PythonOptions
@@ -42,11 +42,6 @@ LAST_LOOK_SECONDS = 10.0
 ANSWER_SECONDS = 3.0
 REPORTED_SECONDS = 1.0  # after which the head knows that a worker has taken its CPU
 KILLED_BY_RAY = "running low on memory"
-
-
-def _off_the_loop(call: Callable[..., Any], *arguments: Any) -> Awaitable[Any]:
-    """On the thread that will disconnect, and so before that: a call that came after would start a stock Ray."""
-    return asyncio.wrap_future(RAY_THREAD.submit(call, *arguments))
 
 
 def modules_in(value: Any) -> set[str]:
@@ -95,8 +90,7 @@ class RayWorker:
 
     def kill(self) -> None:
         self.alive.discard(self)
-        if self.connection.is_alive:
-            ray.kill(self.actor)
+        self.connection.call(ray.kill, self.actor)
 
     async def result(self, reference: Any) -> Any:
         """Turns Ray's errors into the scheduler's."""
@@ -185,8 +179,10 @@ class RayPool:
 
     async def start_worker(self) -> RayWorker:
         # The last thread answers `waits_for_io`.
-        actor = self._scoring_actor.options(max_concurrency=SLOTS + 1, scheduling_strategy="SPREAD").remote()
-        worker, patience = RayWorker(actor, self._connection, self._alive), Patience(self._options.run)
+        worker = await self._create(
+            self._scoring_actor.options(max_concurrency=SLOTS + 1, scheduling_strategy="SPREAD")
+        )
+        actor, patience = worker.actor, Patience(self._options.run)
 
         def loading(reference: Any) -> Awaitable[Any]:
             return patience.wait(worker.result(reference), worker, LOADING_PATIENCE * patience.hang_seconds)
@@ -214,8 +210,8 @@ class RayPool:
             # Beside a worker, since that node is known to see the input.
             nodes = sorted({worker.node for worker in self._alive if worker.node})
             beside = NodeAffinitySchedulingStrategy(nodes[lane % len(nodes)], soft=True) if nodes else None
-            actor = self._streaming_actor.options(scheduling_strategy=beside).remote(self._assignment.reader)
-            self._lanes[lane] = RayWorker(actor, self._connection, self._alive)
+            placed = self._streaming_actor.options(scheduling_strategy=beside)
+            self._lanes[lane] = await self._create(placed, self._assignment.reader)
         streamer = self._lanes[lane]
         extent, batches = streamer.actor.read.options(num_returns=2).remote(piece)
         try:
@@ -235,11 +231,21 @@ class RayPool:
                 task.cancel()
             for worker in list(self._alive):
                 worker.kill()
+        killed = self._call(lambda: None)
+        while self._connection.is_alive and not killed.done():
+            await asyncio.wait([killed], timeout=CENSUS_SECONDS)
+        killed.cancel()
+
+    def _call(self, function: Callable[..., Any], *arguments: Any) -> asyncio.Future:
+        return asyncio.wrap_future(self._connection.call(function, *arguments))
+
+    async def _create(self, kind: Any, *arguments: Any) -> RayWorker:
+        return RayWorker(await self._call(kind.remote, *arguments), self._connection, self._alive)
 
     async def _share(self, target: Any) -> list[Any]:
         recipe, folder = await self._prepare(target), self._options.folder
         code = await asyncio.to_thread(lambda: UserCode.of(folder, *needed_modules(modules_in(recipe), folder)))
-        return [await _off_the_loop(ray.put, each) for each in (code, recipe)]
+        return [await self._call(ray.put, each) for each in (code, recipe)]
 
     async def _lookout_on(self, node: str) -> Lookout:
         """Its file lies among Ray's logs, and goes when they do."""
@@ -261,8 +267,7 @@ class RayPool:
             return await asyncio.to_thread(look, *arguments)
         if node not in self._posts:
             there = NodeAffinitySchedulingStrategy(node, soft=False)
-            actor = self._lookout_actor.options(scheduling_strategy=there).remote()
-            self._posts[node] = RayWorker(actor, self._connection, self._alive)
+            self._posts[node] = await self._create(self._lookout_actor.options(scheduling_strategy=there))
         try:
             return await asyncio.wait_for(self._posts[node].actor.look.remote(*arguments), LOOK_PATIENCE_SECONDS)
         except (TimeoutError, exceptions.RayError) as error:
