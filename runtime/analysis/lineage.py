@@ -12,14 +12,13 @@ from typing import Any
 import numpy as np
 
 from ..ir.graph import Graph, Node, Value
+from ..operators.define import traits_of
+from ..operators.tensors.indexing import slices
 
 OTHER = -1
 """In a shadow: not a feature."""
 GAP = -2
 """In a shadow: any number of other values, so that positions mean nothing."""
-TREES = {"TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegressor"}
-KEEPS_ORDER = {"Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze"}
-KEEPS_NAN = {"Scaler", "Add", "Sub", "Mul", "Div", "Neg", "Abs", "Log", "Exp", "Sqrt", "Clip"}
 
 
 @dataclass
@@ -76,7 +75,7 @@ class _Tracer:
         numbers = set().union(*(shadow.numbers() for shadow in shadows))
         scaled = numbers & set().union(*(shadow.scaled for shadow in shadows))
         imputed = numbers.difference(*(shadow.numbers() - shadow.imputed for shadow in shadows))
-        marker = _marker(node)
+        marker, traits = _marker(node), traits_of(node)
         if marker is not None:
             # Arithmetic changes any marker but NaN.
             lost = scaled if marker == marker else set()
@@ -90,15 +89,15 @@ class _Tracer:
         if node.op == "IsNaN":
             self.tested |= numbers
         elif (moved := self._moved(node)) is not None:
-            if node.op in KEEPS_NAN:
+            if traits.passes_nan:
                 scaled = numbers
             elif node.op == "Imputer" or _is_imputing_where(node):
                 imputed = numbers
-            elif node.op == "Cast" and _kind(node.outputs[0]) not in ("f", _kind(node.inputs[0])):
+            elif traits.casts and _kind(node.outputs[0]) not in ("f", _kind(node.inputs[0])):
                 self.exposed |= numbers - imputed
-            for value, features in zip(node.outputs, moved, strict=True):
+            for value, features in zip(node.outputs, moved, strict=False):
                 self.shadows[value.name] = _Shadow(features, scaled, imputed)
-        elif marker is None and node.op not in ("Shape", "Size"):
+        elif marker is None and not traits.reads_shape:
             self.exposed |= numbers - imputed
 
     def _moved(self, node: Node) -> list[np.ndarray] | None:
@@ -106,26 +105,23 @@ class _Tracer:
         shadows = [self._features_of(value) for value in node.inputs]
         constants = [value.constant for value in node.inputs if value.constant is not None]
         along_row = node.attributes.get("axis") in (1, -1) and len(node.inputs[0].shape or "NK") == 2
-        first = shadows[0]
-        if node.op == "Concat" and along_row:
+        first, traits = shadows[0], traits_of(node)
+        if traits.joins and along_row:
             return [np.concatenate(shadows)]
         if _is_imputing_where(node):
             return [shadows[2]]
         if node.inputs[0].name not in self.shadows:
             return None
-        if node.op in KEEPS_ORDER or node.op in ("Imputer", "Scaler"):
+        if traits.view or traits.casts or node.op == "Imputer" or (traits.passes_nan and len(node.inputs) == 1):
             return [first]
         if len(constants) != len(node.inputs) - 1 or GAP in first:
             return None
-        if node.op in KEEPS_NAN and all(constant.size in (1, len(first)) for constant in constants):
+        if traits.passes_nan and all(constant.size in (1, len(first)) for constant in constants):
             return [first]
         if node.op == "ArrayFeatureExtractor" or (node.op == "Gather" and along_row):
             return [first.take(constants[0].ravel(), mode="wrap")]
         if node.op == "Slice" and node.ints("axes", 3) in ([1], [-1]) and _width(node.inputs[0]):
-            [start], [end], [step] = (
-                node.ints(name, i) or [1] for name, i in (("starts", 1), ("ends", 2), ("steps", 4))
-            )
-            return [first[start:end:step]]
+            return [first[slices(2, *node.inputs[1:], **node.attributes)[1]]]
         if node.op == "Split" and along_row:
             lengths = node.ints("split", 1)
             return np.array_split(first, np.cumsum(lengths)[:-1] if lengths else len(node.outputs))
@@ -148,7 +144,7 @@ def _kind(value: Value) -> str | None:
 
 def _marker(node: Node) -> Any:
     """The value that this operator takes to mean missing."""
-    if node.op in TREES or node.op == "IsNaN":
+    if traits_of(node).routes_nan or node.op == "IsNaN":
         return np.nan
     if node.op == "Imputer":
         key = "replaced_value_int64" if "imputed_value_int64s" in node.attributes else "replaced_value_float"
@@ -170,7 +166,7 @@ def _is_imputing_where(node: Node) -> bool:
 
 
 def _categories(node: Node) -> list[Any]:
-    if node.op not in ("OneHotEncoder", "LabelEncoder", "CategoryMapper") or _is_missing_test(node):
+    if not traits_of(node).encodes or _is_missing_test(node):
         return []
     suffixes = ("strings",) if _kind(node.inputs[0]) == "O" else ("int64s", "floats")
     names = [f"{prefix}_{suffix}" for prefix in ("cats", "keys") for suffix in suffixes]

@@ -5,19 +5,9 @@ from collections.abc import Callable
 from ..editing.inference import infer
 from ..ir.dims import Dim
 from ..ir.graph import Graph, Node, Value
-from ..operators.define import ML, OURS, like_input, operator_of
-from ..operators.tensors.elementwise import broadcasts, tests
-from ..operators.tensors.reshaping import VIEWS
+from ..operators.define import ML, OURS, axes_along, shape_of, traits_of
 
 ROWS = Dim.named("@rows")
-ALONG_AN_AXIS = ("Softmax", "LogSoftmax", "Hardmax", "LayerNormalization", "LpNormalization", "TopK", "CumSum")
-ROW_WISE = (
-    *VIEWS, *ALONG_AN_AXIS, "ArgMax", "ArgMin", "Attention", "AveragePool", "BatchNormalization", "Cast", "Concat",
-    "Conv", "ConvTranspose", "DepthToSpace", "DequantizeLinear", "Expand", "Gather", "Gemm", "GlobalAveragePool",
-    "GlobalMaxPool", "GroupNormalization", "InstanceNormalization", "LeakyRelu", "LRN", "MatMul", "MaxPool", "Pad",
-    "Pow", "QLinearConv", "QLinearMatMul", "QuantizeLinear", "Relu", "Resize", "Slice", "Split", "Transpose", "Where",
-)  # fmt: skip
-"""While the rows stay on the first axis, these move nothing between them; nor do reductions or elementwise nodes."""
 
 
 def why_rows_mix(graph: Graph, trial: Callable[[Graph], str | None]) -> str | None:
@@ -35,9 +25,9 @@ def why_rows_mix(graph: Graph, trial: Callable[[Graph], str | None]) -> str | No
         value.shape = (ROWS, *(value.shape or ())[1:])
     from_rows = set(traced.inputs)
     for node in traced.nodes:
-        data = [value for value in node.inputs if value in from_rows and node.op not in ("Shape", "Size")]
+        data = [] if traits_of(node).reads_shape else [value for value in node.inputs if value in from_rows]
         infer(node, traced.budget)
-        proven &= not _uses_row_count(node) and not node.op.startswith("Random")
+        proven &= not _uses_row_count(node) and not traits_of(node).random
         if data:
             from_rows.update(node.outputs)
             if _spans_rows(node, data):
@@ -53,44 +43,28 @@ def _has_rows_first(value: Value) -> bool:
 
 def _uses_row_count(node: Node) -> bool:
     """Whether the number of rows becomes data here, rather than more sizes or a shape."""
-    operands = {"Reshape": node.inputs[:1], "Expand": node.inputs[:1], "ConstantOfShape": []}.get(node.op, node.inputs)
+    operands = node.inputs[:-1] if traits_of(node).takes_shape else node.inputs
     counted = any(x.symbolic is not None and str(ROWS) in str(x.symbolic.tolist()) for x in operands)
     return counted and any(y.symbolic is None and y.constant is None for y in node.outputs)
 
 
+def _works_along_rows(node: Node) -> bool:
+    return _has_rows_first(node.inputs[0]) and 0 in (axes_along(node) or ())
+
+
 def _spans_rows(node: Node, data: list[Value]) -> bool:
-    if not all(map(_has_rows_first, data)):
-        return False
-    if node.op in ALONG_AN_AXIS:
-        return _acts_on_rows(node)
     shapes = [str(value.shape) for value in node.outputs if value.shape is not None]
     lost_rows = any(not any(mark in shape for mark in (str(ROWS), "?", "#")) for shape in shapes)
-    return lost_rows or node.op == "DynamicQuantizeLinear" or bool(node.attributes.get("training_mode"))
-
-
-def _acts_on_rows(node: Node) -> bool:
-    default = 0 if node.op == "Gather" else -1
-    axis = node.inputs[1].scalar if node.op == "CumSum" else node.attributes.get("axis", default)
-    return _has_rows_first(node.inputs[0]) and (axis is None or axis % (node.inputs[0].rank or 1) == 0)
+    return all(map(_has_rows_first, data)) and (lost_rows or (traits_of(node).mixes and _works_along_rows(node)))
 
 
 def _keeps_rows_apart(node: Node, data: list[Value]) -> bool:
-    if node.domain in (ML, OURS):
+    traits, x = traits_of(node), node.inputs[0]
+    if node.domain in (ML, OURS) or (traits.view and [size for size in x.shape or () if size != 1] == [ROWS]):
         return True
-    if node.op in VIEWS and [size for size in node.inputs[0].shape or () if size != 1] == [ROWS]:
-        return True
-    if (node.op == "Gather" and _acts_on_rows(node)) or (node.op == "Pad" and not _pads_other_axes(node)):
+    along_others = axes_along(node) is not None and not _works_along_rows(node)
+    along_others &= data == [x] or traits.picks or traits.joins  # its axes say nothing of what other inputs do
+    tensors = [*(node.inputs if traits.joins else data), *node.outputs]  # a constant would fit one size of batch
+    if not (traits.elementwise or traits.view or traits.row_wise or along_others):
         return False
-    if node.op not in VIEWS and len({(value.shape or [None])[0] for value in (*data, *node.outputs)}) > 1:
-        return False
-    if node.op == "Concat" and not all(map(_has_rows_first, node.inputs)):  # a constant for one size of batch
-        return False
-    operator = operator_of(node)
-    elementwise = operator is not None and operator.rule in (broadcasts, tests, like_input) and node.op != "Trilu"
-    known = elementwise or node.op in ROW_WISE or node.op.startswith("Reduce")
-    return known and all(map(_has_rows_first, [*data, *node.outputs]))
-
-
-def _pads_other_axes(node: Node) -> bool:
-    pads = node.ints("pads", 1)
-    return pads is not None and len(node.inputs) < 4 and pads[0] == pads[len(pads) // 2] == 0
+    return all(map(_has_rows_first, tensors)) and (traits.view or len({shape_of(each)[0] for each in tensors}) == 1)

@@ -1,8 +1,7 @@
 """What nodes do with the tokens of [rows, length, width] tensors."""
 
-from ..backends.cpu.kernels.vectors.lanewise import is_lanewise
 from ..ir.graph import ABSENT, Node
-from ..operators.define import acts_on_last_axis, operator_of, shape_of
+from ..operators.define import NUMBERS, acts_on_last_axis, operator_of, shape_of, trusted
 from ..operators.networks.normalization import is_per_column
 
 
@@ -10,16 +9,22 @@ def is_tokenwise(node: Node) -> bool:
     """Whether the node does the same to each token of [rows, length, width] tensors, with nothing but constants."""
     if node.pinned or node.output.rank != 3 or operator_of(node) is None:
         return False
-    tokens = shape_of(node.output)[:2]
     if node.op == "MatMul":
         return node.inputs[1].constant is not None and node.inputs[1].rank == 2
-    if not (is_lanewise(node) or (node.op in ("LayerNormalization", "Softmax") and acts_on_last_axis(node))):
-        return False
-    return all(
-        is_per_column(x) or (x.constant is None and x.rank == 3 and shape_of(x)[:2] == tokens)
-        for x in node.inputs
-        if x is not ABSENT
+    tokens, inputs = shape_of(node.output)[:2], [x for x in node.inputs if x is not ABSENT]
+    return (
+        (trusted(node).elementwise or _normalizes_width(node))
+        and all(x.dtype in NUMBERS and not x.quantization for x in inputs)
+        and all(is_per_column(x) or (x.varies and x.rank == 3 and shape_of(x)[:2] == tokens) for x in inputs)
     )
+
+
+def _normalizes_width(node: Node) -> bool:
+    """And would do so at any rank, given `along_last_axis`."""
+    traits, x = trusted(node), node.inputs[0]
+    if not (traits.mixes and traits.axes and acts_on_last_axis(node)) or [y.shape for y in node.outputs] != [x.shape]:
+        return False
+    return not any(each.varies for each in node.inputs[1:]) and ("axis" in node.attributes or -1 in traits.axes(node))
 
 
 def takes_first_token(node: Node) -> bool:

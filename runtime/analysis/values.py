@@ -4,10 +4,7 @@ from math import prod
 
 from ..ir.dims import Dim
 from ..ir.graph import Graph, Value
-from ..operators.define import operator_of
-
-DISCRETE = ("TopK", "Hardmax", "Round", "Floor", "Ceil", "Sign", "OneHot", "Binarizer")
-MOVES = ("Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Flatten")
+from ..operators.define import acts_on_last_axis, traits_of, trusted
 
 
 def sizes(value: Value) -> tuple[int | None, ...] | None:
@@ -21,14 +18,14 @@ def ops_behind(value: Value) -> set[str]:
 
 def is_shaped_by_data(value: Value) -> bool:
     """Whether its shape may depend on the inputs' values, and not on their shapes alone."""
-    return bool(ops_behind(value) & {"NonZero", "NonMaxSuppression", "Compress", "Unique", "StringSplit"})
+    return any(traits_of(node).shaped_by_data for node in Graph(outputs=[value]).nodes)
 
 
 def floats_behind(value: Value) -> list[Value]:
     """The value itself, or if it is discrete, as a label is, the computed floats that decide it."""
     found, waiting, seen = [], [value], {value}
     while waiting:
-        if (node := (value := waiting.pop()).producer) is None or node.op in ("Shape", "Size"):
+        if (node := (value := waiting.pop()).producer) is None or traits_of(node).reads_shape:
             continue
         if is_discrete(value):
             waiting += [each for each in dict.fromkeys(node.inputs) if each not in seen]
@@ -40,8 +37,8 @@ def floats_behind(value: Value) -> list[Value]:
 
 def is_discrete(value: Value) -> bool:
     while value.dtype is None or value.dtype.kind == "f":
-        if (node := value.producer) is None or node.op not in MOVES:
-            return node is not None and node.op in DISCRETE
+        if (node := value.producer) is None or not (traits_of(node).view or traits_of(node).casts):
+            return node is not None and traits_of(node).discrete
         value = node.inputs[0]
     return True
 
@@ -54,8 +51,7 @@ def widest_row(graph: Graph) -> int:
 
 
 def columns_of(value: Value) -> list[Value] | None:
-    """What a Concat along the last axis has joined, if their widths are known."""
-    node = value.made_by("Concat")
-    if not (node and operator_of(node) and value.shape and node.attributes["axis"] in (-1, len(value.shape) - 1)):
+    """What has been joined along its last axis, if their widths are known."""
+    if not ((node := value.producer) and trusted(node).joins and acts_on_last_axis(node)):
         return None
     return node.inputs if all(x.shape and not isinstance(x.shape[-1], Dim) for x in node.inputs) else None

@@ -9,28 +9,41 @@ from typing import Any
 from ..debug import dump, is_switched_off
 from ..ir.constants import LimitError
 from ..ir.graph import Graph, Node, Value
+from ..operators.define import OPERATORS, operator_of, traits_of
+from ..operators.traits import Traits
 from .builder import GraphBuilder
 
-COMMUTATIVE = ("Add", "Mul")
+Names = dict[str, Any]
+"""The values and nodes that a pattern has named."""
 
 
 class Op:
     """A tree of operators: a pattern to match, or a replacement to build.
 
-    In a pattern, a string names whatever is there, a number matches an equal constant, and `a|b` is either operator.
+    In a pattern, a string names whatever is there, a number matches an equal constant, `a|b` is either operator, a
+    function chooses operators by their traits, and `named=` names the node.
     """
 
-    def __init__(self, op: str, /, *inputs: Any, **attributes: Any) -> None:
-        self.op, self.inputs, self.attributes = op, inputs, attributes
+    def __init__(self, op: str | Callable[[Traits], bool], /, *inputs: Any, **attributes: Any) -> None:
+        self.op: Any = op
+        self.inputs, self.attributes = inputs, attributes
 
-    def matches(self, value: Value, found: dict[str, Value]) -> Iterator[tuple[dict[str, Value], list[Node]]]:
+    def accepts(self, node: Node) -> bool:
+        return self.op(traits_of(node)) if callable(self.op) else node.op in self.op.split("|")
+
+    def matches(self, value: Value, found: Names) -> Iterator[tuple[Names, list[Node]]]:
         """Each way to read the value as this pattern: what the names stand for, and the nodes matched."""
-        node = value.made_by(*self.op.split("|"))
-        if node is None or len(node.inputs) < len(self.inputs):
+        node = value.producer
+        if node is None or node.pinned or not self.accepts(node) or len(node.inputs) < len(self.inputs):
             return
-        for inputs in [node.inputs, node.inputs[::-1]] if node.op in COMMUTATIVE else [node.inputs]:
+        found = found | {self.attributes["named"]: node} if self.attributes else found
+        for inputs in [node.inputs, node.inputs[::-1]] if traits_of(node).commutative else [node.inputs]:
             for names, nodes in _match_all(self.inputs, inputs, found):
-                yield names, [node, *nodes]
+                if (node.domain, node.op) not in OPERATORS or operator_of(node):  # else its meaning is not known
+                    yield names, [node, *nodes]
+
+    def match(self, value: Value, **found: Value) -> Names | None:
+        return next((names for names, _ in self.matches(value, found)), None)
 
     def build(self, builder: GraphBuilder, built: "dict[Op, Value]") -> Value:
         """An Op that stands in several places is built once."""
@@ -40,9 +53,7 @@ class Op:
         return built[self]
 
 
-def _match_all(
-    patterns: Sequence[Any], values: Sequence[Value], found: dict[str, Value]
-) -> Iterator[tuple[dict[str, Value], list[Node]]]:
+def _match_all(patterns: Sequence[Any], values: Sequence[Value], found: Names) -> Iterator[tuple[Names, list[Node]]]:
     if not patterns:
         yield found, []
         return
@@ -105,7 +116,7 @@ class Rewrite:
 
 
 def rewrite(*patterns: Op, duplicates: bool = False) -> Callable[[Callable[..., Replacement]], Rewrite]:
-    """Define a rewrite. It takes the values that the pattern names, and may also ask for `node` and `graph`.
+    """Define a rewrite. It takes what the pattern names, and may also ask for `node` and `graph`.
 
     It does not apply where an inner result is read elsewhere, unless it says that `duplicates` of that work are fine.
     """
@@ -115,14 +126,17 @@ def rewrite(*patterns: Op, duplicates: bool = False) -> Callable[[Callable[..., 
 def apply(graph: Graph, *rewrites: Rewrite, forwards: bool = False) -> list[str]:
     """Apply these rewrites, from the outputs backwards unless `forwards`, until none fits. Returns the near misses."""
     active = [rule for rule in rewrites if not is_switched_off(rule.function.__name__)]
-    by_op: dict[str, list[Rewrite]] = {}
-    for rule in active:
-        for op in {op for pattern in rule.patterns for op in pattern.op.split("|")}:
-            by_op.setdefault(op, []).append(rule)
+    by_operator: dict[tuple[str, str, int], list[Rewrite]] = {}
+
+    def rules_for(node: Node) -> list[Rewrite]:
+        if (key := (node.domain, node.op, node.opset)) not in by_operator:
+            by_operator[key] = [rule for rule in active if any(pattern.accepts(node) for pattern in rule.patterns)]
+        return by_operator[key]
+
     while True:
         declined: list[str] = []
         nodes = graph.nodes if forwards else graph.nodes[::-1]
-        changes = [_apply_first(by_op.get(node.op, ()), node, graph, declined) for node in nodes]
+        changes = [_apply_first(rules_for(node), node, graph, declined) for node in nodes]
         if not any(changes):
             dump(f"{rewrites[0].function.__name__}.txt", lambda: str(graph))
             return declined

@@ -4,21 +4,21 @@ import numpy as np
 
 from ..ir.dims import Dim
 from ..ir.graph import ABSENT, Node, Value
-from ..operators.define import all_float32, operator_of
+from ..operators.define import all_float32, traits_of
 from ..operators.networks.normalization import is_per_column, normalization_of, per_column
 from ..operators.tensors.indexing import margins
 from ..operators.tensors.reshaping import permutation
 from .driver import Op, Replacement, rewrite
 
 
-@rewrite(Op("Identity|Dropout|Cast|Reshape|Flatten|Expand", "x"))
+@rewrite(Op(lambda traits: traits.view or traits.casts, "x"), Op("Expand", "x"))
 def drop_identity(node: Node, x: Value) -> Replacement:
     """An operator that changes neither type nor shape -> its input."""
     y = node.output
-    same_shape = node.op in ("Identity", "Cast") or (x.shape is not None and x.shape == y.shape)
+    same_shape = node.op == "Identity" or traits_of(node).casts or (x.shape is not None and x.shape == y.shape)
     may_fail = node.op == "Reshape" and -1 in (node.ints("shape", 1) or ())  # it does, for an empty input
     same_type = (x.dtype, x.quantization) == (y.dtype, y.quantization)
-    return x if operator_of(node) and same_shape and same_type and not may_fail else None
+    return x if same_shape and same_type and not may_fail else None
 
 
 @rewrite(Op("Mul|Div", "x", 1))
@@ -67,16 +67,18 @@ def _first_with(size: Dim, value: Value) -> tuple[Value, int]:
     return value, (value.shape or ()).index(size)
 
 
-@rewrite(Op("Add|Cast|Concat|Equal|Expand|Gather|Mul|Not|Reshape|Shape|Slice|Sub|Transpose|Unsqueeze|Where"))
+@rewrite(Op(lambda traits: traits.elementwise or traits.rearranges or traits.joins or traits.reads_shape))
 def merge_duplicates(node: Node) -> Replacement:
     """Two nodes that do the same to the same inputs -> one. Exporters repeat the mask's arithmetic in each layer."""
-    variable = next((value for value in node.inputs if value.constant is None and value is not ABSENT), ABSENT)
+    variable = next((value for value in node.inputs if value.varies), ABSENT)
     return next((other.output for other in variable.consumers if other is not node and _are_alike(node, other)), None)
 
 
 def _are_alike(a: Node, b: Node) -> bool:
     return (
         (a.op, a.domain, len(a.inputs), a.attributes.keys()) == (b.op, b.domain, len(b.inputs), b.attributes.keys())
+        and len(a.outputs) == len(b.outputs) == 1
+        and a.output.quantization == b.output.quantization
         and all(x is y or _are_equal_constants(x.constant, y.constant) for x, y in zip(a.inputs, b.inputs, strict=True))
         and all(np.array_equal(given, b.attributes[name]) for name, given in a.attributes.items())
     )
@@ -88,11 +90,11 @@ def _are_equal_constants(a: np.ndarray | None, b: np.ndarray | None) -> bool:
     return (a.dtype, a.shape, a.tobytes()) == (b.dtype, b.shape, b.tobytes())
 
 
-@rewrite(Op("Conv", Op("Pad", "x")), duplicates=True)
-def absorb_padding(node: Node, x: Value) -> Replacement:
+@rewrite(Op("Conv", Op("Pad", "x", named="pad")), duplicates=True)
+def absorb_padding(node: Node, pad: Node, x: Value) -> Replacement:
     """Conv(Pad(x) with zeros) -> Conv(x) with more padding."""
-    pad, given = node.inputs[0].producer, node.attributes
-    if not (pad and operator_of(pad) and operator_of(node) and x.rank) or any(each.varies for each in pad.inputs[1:]):
+    given = node.attributes
+    if not x.rank or any(each.varies for each in pad.inputs[1:]):
         return None
     pairs = margins(x.rank, pad.ints("pads", 1), pad.ints("axes", 3))
     of_zeros = pad.attributes.get("mode", "constant") == "constant" and pad.ints("value", 2) in (None, [0])

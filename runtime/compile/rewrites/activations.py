@@ -2,15 +2,13 @@
 
 import numpy as np
 
-from ...backends.cpu.kernels.vectors.lanewise import is_lanewise
 from ...editing.driver import Declined, Op, Replacement, rewrite
 from ...ir.graph import Node, Value
-from ...operators.define import all_float32, axes_of, shape_of
+from ...operators.define import all_float32, axes_along, shape_of, trusted
 from ...operators.networks.formula import Formula
 from ...operators.networks.fused import evaluate
 from ...operators.tensors.elementwise import gelu, swish
 
-ARITHMETIC, CURVES = ("Add", "Sub", "Mul", "Div", "Neg"), ("Erf", "Tanh", "Sigmoid", "Exp")
 MOST_NODES = 12
 POINTS = np.concatenate([np.linspace(-9, 9, 73), np.geomspace(1e2, 1e12, 6), -np.geomspace(1e2, 1e12, 6)])
 with np.errstate(over="ignore"):
@@ -28,22 +26,23 @@ def recognize_activation(node: Node) -> Replacement:
     A formula this short, with no branch in it, that agrees with an activation at all of POINTS is that activation.
     """
     nodes = [node]
-    while len(nodes) <= MOST_NODES and all(map(is_lanewise, nodes)):
+    while len(nodes) <= MOST_NODES and all_float32(node.output):
         formula, inputs = Formula.of(nodes[::-1])
-        if len(inputs) == 1 and any(each.op in CURVES for each in nodes) and all_float32(*inputs):
+        if len(inputs) == 1 and any(len(each.inputs) == 1 for each in nodes) and all_float32(*inputs):
             with np.errstate(all="ignore"):
                 values = evaluate(formula, [POINTS])
             for op, attributes, expected in ACTIVATIONS:
                 if np.allclose(values, expected, rtol=3e-7, atol=1e-7):
                     return Op(op, inputs[0], **attributes)
-        inner = (x.made_by(*ARITHMETIC, *CURVES) for x in inputs if not x.kept and set(x.consumers) <= set(nodes))
-        if (producer := next(filter(None, inner), None)) is None:
+        inner = (x.producer for x in inputs if not x.kept and set(x.consumers) <= set(nodes))
+        if (producer := next((each for each in inner if trusted(each).smooth), None)) is None:
             break
         nodes.append(producer)
     return None
 
 
-_CENTRED = Op("Sub", "x", Op("ReduceMean", "x"))
+_CENTRED = Op("Sub", "x", Op("ReduceMean", "x", named="mean"))
+_VARIANCE = Op("ReduceMean", Op("Mul", "centred", "centred"), named="variance")
 
 
 @rewrite(
@@ -54,15 +53,13 @@ _CENTRED = Op("Sub", "x", Op("ReduceMean", "x"))
 )
 def recognize_layer_normalization(centred: Value, variance: Value, epsilon: Value) -> Replacement:
     """(x - mean) / sqrt(mean((x - mean)^2) + epsilon) -> LayerNormalization. Its scale and bias are folded in next."""
-    is_variance = any(Op("ReduceMean", Op("Mul", "centred", "centred")).matches(variance, {"centred": centred}))
-    names, (_, mean) = next(_CENTRED.matches(centred, {}), ({}, (None, None)))
-    if not (is_variance and mean and variance.producer and epsilon.scalar is not None and all_float32(centred)):
+    first, second = _CENTRED.match(centred), _VARIANCE.match(variance, centred=centred)
+    if not (first and second and epsilon.scalar is not None and all_float32(centred)):
         return None
-    x, rank = names["x"], len(shape_of(centred))
-    axes = [axes_of(each.ints("axes", 1) or [], rank) for each in (mean, variance.producer)]
-    if axes[0] != axes[1] or len(axes[0]) != 1 or mean.output.rank != rank or variance.rank != rank:
+    x, rank, axes = first["x"], len(shape_of(centred)), axes_along(first["mean"]) or set()
+    if len(axes) != 1 or axes != axes_along(second["variance"]) or {first["mean"].output.rank, variance.rank} != {rank}:
         return Declined("the mean and the variance are not over one and the same axis")
-    ((axis,), _) = axes
+    (axis,) = axes
     if not isinstance(width := shape_of(x)[axis], int) or (epsilon.rank or 0) > rank:
         return Declined("the width is not fixed")
     order = [*range(axis), *range(axis + 1, rank), axis]

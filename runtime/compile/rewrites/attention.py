@@ -79,7 +79,7 @@ def _attention(context: Node) -> tuple[list[Value], Scores, Heads] | Declined | 
     if softmax is None:
         return None
     scores = _scores(softmax.inputs[0])
-    if scores is None or not (softmax.op == "SoftmaxOrZero" or acts_on_last_axis(softmax)):
+    if scores is None or not acts_on_last_axis(softmax):
         return Declined("the softmax is not over the keys of scaled and biased products")
     operands = [*scores.product.inputs, context.inputs[1]]
     depths = [shape_of(x)[-1] for x in operands[::2]]
@@ -97,7 +97,7 @@ def _unreshaped(value: Value) -> Value:
 
 def _softmax(weights: Value) -> tuple[Node | None, Any]:
     weights = _unreshaped(weights)
-    for names, _ in Op("Where", Op("IsNaN", "weights"), 0, "weights").matches(weights, {}):
+    if names := Op("Where", Op("IsNaN", "weights"), 0, "weights").match(weights):
         return names["weights"].made_by("Softmax"), "NaN rows"
     softmax = weights.made_by("Softmax", "SoftmaxOrZero")
     return softmax, "masked rows" if softmax and softmax.op == "SoftmaxOrZero" else "nothing"
@@ -143,10 +143,7 @@ def _unexpanded(bias: Value) -> Value:
     return bias
 
 
-@rewrite(Op("Where", "condition", "a", "b"))
-def choose_before_expanding(condition: Value, a: Value, b: Value) -> Replacement:
+@rewrite(Op("Where", Op("Expand", "condition", "shape"), "a", "b"), duplicates=True)
+def choose_before_expanding(condition: Value, shape: Value, a: Value, b: Value) -> Replacement:
     """Where(Expand(c), constant, constant) -> Expand(Where(c, ...)), so that attention can drop the Expand."""
-    expand = condition.made_by("Expand")
-    if expand and a.scalar is not None and b.scalar is not None:
-        return Op("Expand", Op("Where", expand.inputs[0], a, b), expand.inputs[1])
-    return None
+    return None if None in (a.scalar, b.scalar) else Op("Expand", Op("Where", condition, a, b), shape)

@@ -6,10 +6,7 @@ from ...editing.builder import GraphBuilder
 from ...editing.driver import blaming
 from ...ir.dtypes import FLOAT, FLOAT16
 from ...ir.graph import Graph, Node, Value
-from ...operators.define import OURS
-
-TYPED_OTHERWISE = {"BitCast", "CastLike", "DequantizeLinear", "QuantizeLinear", "dtype", "output_datatype"}
-"""Operators and attributes."""
+from ...operators.define import OURS, traits_of
 
 
 def widen_halves(graph: Graph) -> bool:
@@ -38,7 +35,8 @@ def widen_halves(graph: Graph) -> bool:
 
 def _can_widen(node: Node) -> bool:
     """Whether it has float16 tensors, and its outputs' types would follow its inputs'."""
-    if node.pinned or node.domain not in ("", OURS) or TYPED_OTHERWISE & {node.op, *node.attributes}:
+    names_types = traits_of(node).own_types or "dtype" in node.attributes or "output_datatype" in node.attributes
+    if node.pinned or node.domain not in ("", OURS) or names_types:
         return False
     if node.op == "Cast" and {reader.op for reader in node.output.consumers} <= {"Cast"}:
         return node.inputs[0].dtype == np.float16 != node.output.dtype  # one that is only there to round still does

@@ -8,11 +8,9 @@ from typing import Any
 import numpy as np
 
 from ...ir.dims import Dim, Shape
-from ...ir.graph import ABSENT, Node, Value
-from ...operators.define import operator_of, shape_of
-from ...operators.tensors.reshaping import VIEWS
+from ...ir.graph import Node, Value
+from ...operators.define import operator_of, shape_of, trusted
 
-REARRANGING = (*VIEWS, "Transpose", "Split", "Slice", "Gather")
 PRIMES = (3, 5, 7, 11, 13, 17)
 
 
@@ -46,7 +44,7 @@ def origins(value: Value) -> Iterator[Origin]:
     while origin.source.shape is not None:
         yield origin
         value = origin.source
-        if (node := value.made_by(*REARRANGING)) and operator_of(node) and node.inputs[0].constant is None:
+        if (node := value.producer) and trusted(node).rearranges and node.inputs[0].varies:
             origin = Origin(node.inputs[0], origin.scale, ((node, value), *origin.steps))
         elif scaling := scaled(value):
             origin = Origin(scaling[0], origin.scale * scaling[1], origin.steps)
@@ -71,10 +69,10 @@ def _example(shape: Shape, symbols: dict[str, int]) -> Shape:
 
 
 def _rearrange(node: Node, result: Value, x: np.ndarray, symbols: dict[str, int]) -> np.ndarray:
-    if node.op in VIEWS:
+    if trusted(node).view:
         return x.reshape(_example(shape_of(result), symbols))
     operator: Any = operator_of(node)
-    if any(value.constant is None and value is not ABSENT for value in node.inputs[1:]):
+    if any(value.varies for value in node.inputs[1:]):
         raise ValueError("it depends on more than the tensor that it rearranges")
     moved = operator.run([x, *(value.constant for value in node.inputs[1:])], operator.keywords(node))
     return moved[node.outputs.index(result)].reshape(_example(shape_of(result), symbols))

@@ -9,13 +9,13 @@ from ...editing.driver import Op, Replacement, rewrite
 from ...ir.dims import differ
 from ...ir.dtypes import FLOAT
 from ...ir.graph import ABSENT, Graph, Node, Value
-from ...operators.define import all_float32, operator_of, shape_of
+from ...operators.define import all_float32, shape_of
 
 
 @rewrite(Op("Gemm", "a", "b"))
 def split_gemm(node: Node, a: Value, b: Value) -> Replacement:
     """Gemm -> MatMul, Mul and Add, which then fuse like any others."""
-    if not (operator_of(node) and all_float32(a, b)):
+    if not all_float32(a, b):
         return None
     given, c = node.attributes, node.input(2)
     left, right = (Op("Transpose", x) if given.get(flag) else x for x, flag in ((a, "transA"), (b, "transB")))

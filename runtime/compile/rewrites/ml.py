@@ -5,17 +5,16 @@ import numpy as np
 from ...analysis.values import columns_of
 from ...editing.driver import Op, Replacement, rewrite
 from ...ir.graph import Node, Value
-from ...operators.define import contents, operator_of, shape_of
+from ...operators.define import contents, shape_of
 from ...operators.tabular.encoders import Table, lookup
 from ...operators.tensors.indexing import slices
-from ...operators.tensors.reshaping import VIEWS
 
 
 @rewrite(Op("Gather|Slice", "x"))
 def pick_columns(node: Node, x: Value) -> Replacement:
     """Some of the single columns that make up x -> those columns."""
     columns, operands = columns_of(x) or [x], node.inputs[1:]
-    if x.rank != 2 or any(shape_of(each)[1] != 1 for each in columns) or not operator_of(node):
+    if x.rank != 2 or any(shape_of(each)[1] != 1 for each in columns):
         return None
     if node.output.rank not in (1, 2) or any(each.constant is None for each in operands):
         return None
@@ -31,22 +30,17 @@ def pick_columns(node: Node, x: Value) -> Replacement:
     return picked[0] if node.output.rank == 2 else Op("Squeeze", picked[0], [1])
 
 
-@rewrite(Op("Lookup", Op("|".join(["Concat", *VIEWS]))), duplicates=True)
-def look_up_at_source(node: Node) -> Replacement:
+@rewrite(Op("Lookup", Op(lambda traits: traits.view or traits.joins, named="move")), duplicates=True)
+def look_up_at_source(node: Node, move: Node) -> Replacement:
     """Lookup(moved strings) -> the lookups' results, moved. The strings then stay in Arrow's memory."""
-    strings, table = node.inputs[0], node.attributes["table"]
-    move = strings.producer
-    if strings.dtype != object or not (move and operator_of(move)):
-        return None
-    inputs = (Op("Lookup", x, table=table) if x.dtype == object else x for x in move.inputs)
-    return Op(move.op, *inputs, **move.attributes)
+    inputs = (Op("Lookup", x, **node.attributes) if x.dtype == object else x for x in move.inputs)
+    return Op(move.op, *inputs, **move.attributes) if move.output.dtype == object else None
 
 
-@rewrite(Op("Lookup", Op("Where", Op("Cast", "flags"), "fill", "x")), duplicates=True)
-def impute_in_table(node: Node, flags: Value, fill: Value, x: Value) -> Replacement:
+@rewrite(Op("Lookup", Op("Where", Op("Cast", Op("Lookup", "x", named="test")), "fill", "x")), duplicates=True)
+def impute_in_table(node: Node, test: Node, fill: Value, x: Value) -> Replacement:
     """Lookup(x, with `fill` for some keys) -> one Lookup. This is how scikit-learn's exporter imputes strings."""
-    test = flags.made_by("Lookup")
-    if not test or test.inputs[0] is not x or fill.scalar is None or (fill.rank or 0) > (x.rank or 0):
+    if fill.scalar is None or (fill.rank or 0) > (x.rank or 0):
         return None
     missing, table = test.attributes["table"], node.attributes["table"]
     if missing.default != 0:

@@ -33,13 +33,13 @@ def transpose_quantized_weight(node: Node, weight: Value) -> Replacement:
     return Op("DequantizeLinear", Op("Transpose", q, perm=order), scales, zero_points.astype(q.dtype), axis=moved)
 
 
-@rewrite(Op("DequantizeLinear", Op("QuantizeLinear", Op("Pad", "x"))), duplicates=True)
-def drop_requantization(node: Node, x: Value) -> Replacement:
+_PADDED = Op("Pad", Op("DequantizeLinear", named="source"), named="pad")
+
+
+@rewrite(Op("DequantizeLinear", Op("QuantizeLinear", _PADDED, named="quantize")), duplicates=True)
+def drop_requantization(node: Node, quantize: Node, pad: Node, source: Node) -> Replacement:
     """Quantizing zero-padded values again, with the scale that they came with, changes none of them."""
-    quantize = node.inputs[0].producer
-    pad = quantize and quantize.inputs[0].producer
-    source = x.made_by("DequantizeLinear")
-    if not (quantize and pad and source) or pad.input(2).varies or pad.ints("value", 2) not in (None, [0]):
+    if pad.input(2).varies or pad.ints("value", 2) not in (None, [0]):
         return None
     grids = {(_quantization(each), each.input(2).dtype) for each in (node, quantize, source)}
     return pad.output if len(grids) == 1 and _quantization(node) else None
@@ -49,7 +49,7 @@ def drop_requantization(node: Node, x: Value) -> Replacement:
 def multiply_integers(node: Node, x: Value, weight: Value) -> Replacement:
     """(q - z) s times (w - y) t -> (q - z) times (w - y), then times s t."""
     left, right, given = _dequantized(x), _dequantized(weight), node.attributes
-    if not (left and right and operator_of(node)) or right[0].constant is None or len(left[1]) > 1:
+    if not (left and right) or right[0].constant is None or len(left[1]) > 1:
         return None
     (q, scale, zero_point, _), (w, scales, zero_points, axis), rank = left, right, len(shape_of(weight))
     columns = 0 if node.op == "Conv" or given.get("transB") else rank - 1
@@ -65,11 +65,9 @@ def multiply_integers(node: Node, x: Value, weight: Value) -> Replacement:
     return Op("Add", scaled, shift)
 
 
-@rewrite(Op("Cast", Op("MatMulInteger|ConvInteger", "q", "weight")))
-def multiply_as_floats(node: Node, q: Value, weight: Value) -> Replacement:
+@rewrite(Op("Cast", Op("MatMulInteger|ConvInteger", "q", "weight", named="product")))
+def multiply_as_floats(node: Node, product: Node, q: Value, weight: Value) -> Replacement:
     """float(an integer product) -> the float product of the same integers, with constant zero points."""
-    product = node.inputs[0].producer
-    assert product
     zero_point, weight_zero_points = (np.uint8(0) if x is ABSENT else x for x in (product.input(2), product.input(3)))
     fixed = not any(x.varies for x in product.inputs[1:]) and product.input(2).shape in (None, (), (1,))
     if not fixed or node.output.dtype != np.float32 or q.shape is None:
@@ -83,22 +81,20 @@ def multiply_as_floats(node: Node, q: Value, weight: Value) -> Replacement:
 @rewrite(Op("MaxPool", "q"))
 def pool_bytes_as_floats(node: Node, q: Value) -> Replacement:
     """MaxPool(bytes) -> bytes(MaxPool(floats)), which keeps it in the layout of the convolutions around it."""
-    if q.dtype is None or q.dtype not in BYTES or len(node.outputs) > 1 or q.rank not in (3, 4):
+    if q.dtype is None or q.dtype not in BYTES:
         return None
     return clipped_to(q.dtype, Op("MaxPool", Op("Cast", q, to=FLOAT), **node.attributes))
 
 
-@rewrite(Op("QuantizeLinear", Op("Relu|LeakyRelu", Op("DequantizeLinear", "q"))))
-def keep_activation_quantized(node: Node, q: Value) -> Replacement:
+@rewrite(Op("QuantizeLinear", Op("Relu|LeakyRelu", Op("DequantizeLinear", "q", named="source"), named="relu")))
+def keep_activation_quantized(node: Node, relu: Node, source: Node, q: Value) -> Replacement:
     """Quantize(relu(Dequantize(q))) -> relu on bytes that carry their scales, and ONNX's rounding."""
-    activation = node.inputs[0].producer
-    assert activation and activation.inputs[0].producer
-    given, wanted = _quantization(activation.inputs[0].producer), _quantization(node)
-    if not (given and wanted and q.dtype in BYTES and node.output.dtype == q.dtype and operator_of(activation)):
+    given, wanted = _quantization(source), _quantization(node)
+    if not (given and wanted and q.dtype in BYTES and node.output.dtype == q.dtype):
         return None
     if q.made_by("QuantizeLinear"):
         return None  # as arithmetic, it fuses into whatever made q
-    looked_up = Op(activation.op, Op("Identity", q, quantization=given), quantization=wanted, **activation.attributes)
+    looked_up = Op(relu.op, Op("Identity", q, quantization=given), quantization=wanted, **relu.attributes)
     return Op("Identity", looked_up, quantization=None)
 
 

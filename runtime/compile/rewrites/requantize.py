@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ...backends.cpu.kernels.vectors.lanewise import is_lanewise
 from ...editing.driver import Op, Replacement, rewrite
 from ...ir.dtypes import CODES, FLOAT
 from ...ir.graph import Node, Value
+from ...operators.define import all_float32, trusted
 from ...operators.quantization import BYTES
 
 
@@ -34,7 +34,7 @@ def merge_scales(x: Value, scale: Value) -> Replacement:
 
 def _divided(x: Value, by: np.float32) -> Op | None:
     node = x.made_by("Add", "Clip", "Mul", "Relu")
-    if not node or not x.is_private or not is_lanewise(node) or node.attributes:
+    if not (node and trusted(node).elementwise and all_float32(x) and x.is_private) or node.attributes:
         return None
     if node.op == "Mul":
         steps, factor = sorted(node.inputs, key=lambda value: not value.varies)
@@ -49,15 +49,16 @@ def _is_whole(x: Value) -> bool:
     return bool(node and (node.inputs[0].dtype in BYTES or _is_whole(node.inputs[0])))
 
 
-@rewrite(
-    Op("Sub", Op("Cast", Op("Cast", Op("Clip", Op("Add", Op("Round", "x"), "zero"), "low", "high"))), "zero_again")
-)
-def skip_bytes(node: Node, x: Value, zero: Value, low: Value, high: Value, zero_again: Value) -> Replacement:
+_BYTES = Op("Cast", Op("Clip", Op("Add", Op("Round", "x"), "zero"), "low", "high"), named="cast")
+
+
+@rewrite(Op("Sub", Op("Cast", _BYTES), "again"))
+def skip_bytes(node: Node, cast: Node, x: Value, zero: Value, low: Value, high: Value, again: Value) -> Replacement:
     """float(bytes(clip(round(x) + z))) - z -> clip(round(x)), unless a product would read the bytes."""
-    known = None not in (zero.scalar, low.scalar, high.scalar) and zero.scalar == zero_again.scalar
+    known = None not in (zero.scalar, low.scalar, high.scalar) and zero.scalar == again.scalar and not zero.scalar % 1
     if not known or x.shape != node.output.shape or any(reader.op != "Mul" for reader in node.output.consumers):
         return None
-    narrowing = node.inputs[0].producer and node.inputs[0].producer.inputs[0].producer
-    if not narrowing or not is_lanewise(narrowing) or narrowing.output.dtype not in BYTES or zero.scalar % 1:
+    limits = np.iinfo(dtype) if (dtype := cast.output.dtype) in BYTES else None
+    if not (limits and all_float32(x, node.output) and limits.min <= low.scalar <= high.scalar <= limits.max):
         return None
     return Op("Clip", Op("Round", x), *(np.float32(bound.scalar - zero.scalar) for bound in (low, high)))

@@ -7,18 +7,16 @@ import numpy as np
 
 from ....editing.driver import Op, Replacement, rewrite
 from ....ir.graph import Node, Value
-from ....operators.define import operator_of, shape_of
+from ....operators.define import axes_along, shape_of, trusted
 from ....operators.networks.attention import Heads
 from ....operators.networks.fused import Layer
 from ....operators.networks.normalization import is_per_column, normalization_of, per_column
-from ....operators.tensors.reshaping import VIEWS, permutation
 
-SHRINKING = ("Gelu", "HardSwish", "Relu", "Swish")
-"""|f(x)| <= |x|"""
 _QUANTIZED_PRODUCT = Op(
     "Mul", Op("Sub", Op("MatMul", "steps", "weight"), "shift"), Op("Mul", Op("DynamicRange", "x"), "scales")
 )
 """As `lower_dynamic_quantization` writes it."""
+_PRODUCT, _AFFINE = Op("Dense|MatMul", "x", "weight"), Op("Add|Mul", "x", "c")
 
 
 @dataclass(frozen=True)
@@ -56,47 +54,35 @@ class Ellipsoid:
 
 def _ellipsoid(value: Value) -> Ellipsoid | None:
     """Of a normalised tensor, or of one product with it."""
-    node = _unmoved(value).producer
-    if node is None or node.pinned or operator_of(node) is None:
-        return None
-    if node.op == "LayerNormalization" and (normalization := normalization_of(node)):
+    value = _unmoved(value)
+    if (node := value.made_by("LayerNormalization")) and (normalization := normalization_of(node)):
         epsilon, (gain, shift) = normalization
         return Ellipsoid(shift, gain) if epsilon >= 0 else None
-    for names, _ in _QUANTIZED_PRODUCT.matches(node.output, {}):
+    if names := _QUANTIZED_PRODUCT.match(value):
         inner, weight, scales = _ellipsoid(names["x"]), names["weight"].constant, names["scales"].constant
         return None if not inner or weight is None or scales is None else inner.quantized().times(weight * scales)
-    x, operand = node.input(0), node.input(1)
-    if node.op in ("Add", "Mul") and operand.varies:
-        x, operand = operand, x
-    if operand.constant is None or node.op not in ("Add", "Dense", "MatMul", "Mul") or not (inner := _ellipsoid(x)):
-        return None
-    if node.op in ("Dense", "MatMul"):
-        return inner.times(operand.constant)
-    if not is_per_column(operand) or x.shape != node.output.shape:
-        return None
-    c = per_column(operand, len(inner.centre))
-    return Ellipsoid(inner.centre + c, inner.axes) if node.op == "Add" else Ellipsoid(inner.centre * c, inner.axes * c)
+    if (names := _PRODUCT.match(value)) and (weight := names["weight"].constant) is not None:
+        return (inner := _ellipsoid(names["x"])) and inner.times(weight)
+    for names, (node,) in _AFFINE.matches(value, {}):
+        if is_per_column(names["c"]) and names["x"].shape == value.shape and (inner := _ellipsoid(names["x"])):
+            c, centre, axes = per_column(names["c"], len(inner.centre)), inner.centre, inner.axes
+            return Ellipsoid(centre + c, axes) if node.op == "Add" else Ellipsoid(centre * c, axes * c)
+    return None
 
 
 def _unmoved(value: Value) -> Value:
     """The earliest tensor whose vectors along the last axis this one only picks or rearranges."""
-    while (node := value.made_by(*VIEWS, "Gather", "Pack", "Transpose")) and _moves_whole_vectors(node):
+    while (node := value.producer) and (before := node.input(0).shape) and before[-1:] == (value.shape or ())[-1:]:
+        traits, axes = trusted(node), axes_along(node)
+        if not (traits.view or (traits.picks and axes is not None and len(before) - 1 not in axes)):
+            break
         value = node.inputs[0]
     return value
 
 
-def _moves_whole_vectors(node: Node) -> bool:
-    before, after = node.inputs[0].shape, node.output.shape
-    if not (before and after and operator_of(node)) or before[-1] != after[-1]:
-        return False
-    if node.op == "Gather":
-        return node.attributes.get("axis", 0) not in (-1, len(before) - 1)
-    return node.op != "Transpose" or permutation(node)[-1] == len(before) - 1
-
-
 def _feature_sizes(value: Value) -> np.ndarray | None:
     value, columns = _unmoved(value), slice(None)
-    if activation := value.made_by(*SHRINKING):
+    if (activation := value.producer) and trusted(activation).shrinks:
         value = activation.inputs[0]
     elif attention := value.made_by("FusedAttention"):  # whose results are weighted means of its values
         first = attention.attributes["heads"].offsets[2]

@@ -5,14 +5,10 @@ Each convolution and pooling is wrapped in transposes. `transposes` then makes t
 
 from ....editing.driver import Op, Replacement, rewrite
 from ....ir.graph import ABSENT, Node, Value
-from ....operators.define import all_float32, operator_of, shape_of
+from ....operators.define import all_float32, shape_of
 from ....operators.networks.fused import Layer
 from ....operators.networks.windows import Window, pooling_of, window_weight
 from ..kernels.images.channelwise import WIDEST
-
-
-def _is_image(node: Node, x: Value) -> bool:
-    return operator_of(node) is not None and all_float32(x) and x.rank in (3, 4)
 
 
 def _to_last(x: Value) -> Op:
@@ -28,7 +24,7 @@ def _to_first(y: Op, like: Value) -> Op:
 def move_conv_channels(node: Node, x: Value, weight: Value) -> Replacement:
     """Conv -> WindowConv between transposes, or MatMul if it is 1x1."""
     given = [value for value in node.inputs if value is not ABSENT]
-    if not (_is_image(node, x) and all_float32(*given)) or weight.constant is None:
+    if not all_float32(*given) or x.rank not in (3, 4) or weight.constant is None:
         return None
     window, groups = Window.of(weight.constant.shape[2:], node.attributes), node.attributes.get("group", 1)
     moved = window_weight(weight.constant)
@@ -42,7 +38,7 @@ def move_conv_channels(node: Node, x: Value, weight: Value) -> Replacement:
 @rewrite(Op("MaxPool|AveragePool", "x"))
 def move_pool_channels(node: Node, x: Value) -> Replacement:
     """A pool -> WindowPool between transposes, or a reduction if one window covers the whole image."""
-    if not _is_image(node, x):
+    if not all_float32(x):
         return None
     attributes, (_, channels, *sizes) = pooling_of(node.op, node.attributes), shape_of(x)
     window = attributes["window"]

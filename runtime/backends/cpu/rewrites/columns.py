@@ -8,16 +8,15 @@ from ....analysis.values import columns_of
 from ....editing.driver import Op, Replacement, rewrite
 from ....ir.dims import Dim
 from ....ir.graph import Node, Value
-from ....operators.define import FLOATS, INTEGERS, operator_of, shape_of
+from ....operators.define import FLOATS, INTEGERS, shape_of, trusted
 from ....operators.tabular.encoders import Part
-from ....operators.tensors.reshaping import VIEWS
 
 JOINED_TYPES = (FLOATS | INTEGERS) - {np.dtype(np.float16)}
 MOST_PARTS = 256
 """Each has its own loop in the machine code."""
 
 
-@rewrite(Op("Concat|Reshape|Flatten|Squeeze"))
+@rewrite(Op(lambda traits: traits.joins or traits.view))
 def join_columns(node: Node) -> Replacement:
     """Nested Concats of columns and one-hot vectors -> one JoinColumns."""
     matrix = node.output
@@ -36,7 +35,7 @@ def _parts(value: Value, *, is_whole: bool = False) -> Iterator[tuple[Value, Par
         yield node.inputs[0], Part(width, one_hot=True)
     elif not (is_whole or value.is_private):
         yield value, Part(width)
-    elif node and value.made_by(*VIEWS) and operator_of(node) and (node.inputs[0].shape or ())[-1:] == (width,):
+    elif node and trusted(node).view and (node.inputs[0].shape or ())[-1:] == (width,):
         yield from _parts(node.inputs[0])
     elif columns := columns_of(value):
         for x in columns:

@@ -8,7 +8,7 @@ from ....operators.define import all_float32, shape_of
 from ....operators.networks.formula import Formula
 from ....operators.networks.fused import Layer
 from ....operators.networks.normalization import is_per_column, normalization_of, per_column
-from ..kernels.vectors.lanewise import LANEWISE, is_lanewise
+from ..kernels.vectors.lanewise import is_lanewise
 
 LONGEST_CHAIN = 48
 
@@ -29,7 +29,7 @@ def fuse_bias(node: Node, x: Value, bias: Value) -> Replacement:
     return _extend_epilogue(*Formula.of([node]), x, node) if bias.constant is not None and is_lanewise(node) else None
 
 
-@rewrite(Op("|".join(LANEWISE)))
+@rewrite(Op(lambda traits: traits.elementwise))
 def fuse_elementwise(node: Node) -> Replacement:
     """A node, and all the elementwise nodes that only it depends on -> one Elementwise."""
     if not is_lanewise(node):

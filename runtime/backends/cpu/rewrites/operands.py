@@ -6,7 +6,7 @@ import numpy as np
 
 from ....editing.driver import Op, Replacement, rewrite
 from ....ir.graph import Graph, Node, Value
-from ....operators.define import shape_of
+from ....operators.define import shape_of, traits_of
 from ....operators.networks.fused import with_operands
 from ....operators.quantization import BYTES
 from ....operators.tensors.reshaping import permutation
@@ -44,7 +44,7 @@ def transpose_before_quantizing(node: Node, x: Value) -> Replacement:
             break
         chain.append(inner)
         x = inner.inputs[0]
-    feeds_product = any(reader.op in ("MatMul", "WindowConv") for reader in node.output.consumers)
+    feeds_product = any(traits_of(reader).heavy for reader in node.output.consumers)
     if not feeds_product or x.dtype != np.float32 or not any(each.output.dtype in BYTES for each in chain):
         return None
     moved, back = Op("Transpose", x, perm=order), np.argsort(order).tolist()

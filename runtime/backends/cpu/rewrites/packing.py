@@ -16,12 +16,11 @@ from ....editing.builder import GraphBuilder
 from ....editing.driver import blaming
 from ....ir.dims import Dim, Shape
 from ....ir.graph import Graph, Node, Value
-from ....operators.define import operator_of, shape_of
+from ....operators.define import acts_on_last_axis, operator_of, shape_of, traits_of, trusted
 from ....operators.networks.attention import LARGEST_SCORE
 from .bounds import largest_score
 
 ATTENTION = "FusedAttention"
-ALONG_THE_WIDTH = ("ArgMax", "Gather", "LogSoftmax", "LpNormalization", "Softmax", "Split", "TopK")
 
 
 @dataclass
@@ -130,10 +129,12 @@ def _rebuild(build: GraphBuilder, node: Node, packed: dict[Value, Value], starts
 
 def _tokens_read(value: Value, readers: Iterable[Node]) -> list[Value] | None:
     """[rows, length] masks of the tokens of `value` that can reach an output, or None if all may."""
-    if value.kept:
-        return None
-    found = [_tokens_read_by(node, value) for node in dict.fromkeys(readers)]
-    return None if None in found else [mask for masks in found if masks for mask in masks]
+    return None if value.kept else _together(_tokens_read_by(node, value) for node in dict.fromkeys(readers))
+
+
+def _together(parts: Iterable[list[Value] | None]) -> list[Value] | None:
+    found = list(parts)
+    return None if None in found else [mask for masks in found for mask in masks or ()]
 
 
 def _tokens_read_by(node: Node, value: Value) -> list[Value] | None:
@@ -145,10 +146,9 @@ def _tokens_read_by(node: Node, value: Value) -> list[Value] | None:
         return []  # which is always kept
     if node.op == "Mul" and (mask := _spread_mask(node.inputs[node.inputs[0] is value], value)):
         return [mask]
-    on_width = node.op in ALONG_THE_WIDTH and node.inputs[0] is value and value.rank == 3
-    if is_tokenwise(node) or node.op == "Cast" or (on_width and node.attributes.get("axis") in (2, -1)):
-        found = [_tokens_read(output, output.consumers) for output in node.outputs]
-        return None if None in found else [mask for masks in found if masks for mask in masks]
+    along_width = node.inputs[0] is value and value.rank == 3 and acts_on_last_axis(node)
+    if along_width or is_tokenwise(node) or traits_of(node).casts:
+        return _together(_tokens_read(output, output.consumers) for output in node.outputs)
     return None
 
 
@@ -156,10 +156,6 @@ def _spread_mask(factor: Value, x: Value) -> Value | None:
     """The [rows, length] tensor that `factor` repeats along the width of `x`, as exported mean pooling does."""
     while node := factor.made_by("Cast", "Expand"):
         factor = node.inputs[0]
-    node = factor.made_by("Unsqueeze", "Reshape")
-    tokens = (x.shape or ())[:2]
-    return (
-        node.inputs[0]
-        if node and x.rank == 3 and (node.inputs[0].shape, factor.shape) == (tokens, (*tokens, 1))
-        else None
-    )
+    node, tokens = factor.producer, (x.shape or ())[:2]
+    mask = node.inputs[0] if node and trusted(node).view else None
+    return mask if mask and x.rank == 3 and (mask.shape, factor.shape) == (tokens, (*tokens, 1)) else None

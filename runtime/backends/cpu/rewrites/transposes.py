@@ -8,10 +8,9 @@ import numpy as np
 from ....editing.builder import GraphBuilder
 from ....editing.driver import Op, Replacement, Rewrite, rewrite
 from ....ir.graph import ABSENT, Graph, Node, Value
-from ....operators.define import axis_of, operator_of, shape_of
-from ....operators.tensors.reduction import reduced_axes
+from ....operators.define import all_float32, axes_along, axis_of, operand, shape_of, traits_of
 from ....operators.tensors.reshaping import permutation
-from ..kernels.vectors.lanewise import LANEWISE, is_lanewise
+from ..kernels.vectors.lanewise import is_lanewise
 
 
 def transposed_source(value: Value, order: list[int]) -> Any:
@@ -33,11 +32,11 @@ def _moves_nothing(x: Value, order: list[int]) -> bool:
     return moved == sorted(moved)
 
 
-def _transposed_sources(node: Node, values: list[Value]) -> tuple[list[int], list[Any]] | None:
+def _transposed_sources(node: Node) -> tuple[list[int], list[Any]] | None:
     """An order, and operands such that the node's own are their transposes. Each try moves a transpose later."""
-    for inner in (x.made_by("Transpose") for x in values if x.rank is not None and x.rank == node.output.rank):
-        if inner and (not _moves_nothing(inner.inputs[0], permutation(inner)) or _alone(inner, values)):
-            sources = [transposed_source(value, permutation(inner)) for value in values]
+    for inner in (x.made_by("Transpose") for x in node.inputs if x.rank is not None and x.rank == node.output.rank):
+        if inner and (not _moves_nothing(inner.inputs[0], permutation(inner)) or _alone(inner, node.inputs)):
+            sources = [transposed_source(value, permutation(inner)) for value in node.inputs]
             if all(source is not None for source in sources):
                 return permutation(inner), sources
     return None
@@ -49,35 +48,38 @@ def _alone(transpose: Node, values: list[Value]) -> bool:
     return all(other and permutation(other) == permutation(transpose) for other in others)
 
 
-@rewrite(Op("|".join([*LANEWISE, "Concat"])))
+@rewrite(Op(lambda traits: traits.elementwise or traits.joins))
 def sink_through_elementwise(node: Node) -> Replacement:
     """f(Transpose(a), Transpose(b), constant) -> Transpose(f(a, b, constant')), and Concat likewise."""
-    joins = node.op == "Concat" and operator_of(node) is not None
-    if not (joins or is_lanewise(node)) or not (found := _transposed_sources(node, node.inputs)):
+    joins = traits_of(node).joins
+    transposes_fast = is_lanewise(node) or all_float32(node.inputs[0], node.output)
+    if not (joins or transposes_fast) or not (found := _transposed_sources(node)):
         return None
     order, sources = found
-    attributes = {"axis": order[axis_of(node.attributes["axis"], len(order))]} if joins else node.attributes
-    return Op("Transpose", Op(node.op, *sources, **attributes), perm=order)
+    return Op("Transpose", Op(node.op, *sources, **(_along(node, order) if joins else node.attributes)), perm=order)
 
 
-def _sinks(ops: str) -> Callable[[Callable[[Node, Value, list[int]], Replacement]], Rewrite]:
+def _along(node: Node, order: list[int]) -> dict[str, Any]:
+    """The attributes with which it does to a tensor what it did to that tensor's transpose."""
+    return node.attributes | {"axis": order[axis_of(node.attributes.get("axis", 0), len(order))]}
+
+
+def _sinks(ops: str) -> Callable[[Callable[..., Replacement]], Rewrite]:
     """Define a rewrite of f(Transpose(x)), which is given f's node, x and the order."""
 
     def define(function: Callable[[Node, Value, list[int]], Replacement]) -> Rewrite:
-        def rule(node: Node, x: Value) -> Replacement:
-            transpose = node.inputs[0].producer
-            return function(node, x, permutation(transpose)) if transpose and operator_of(node) and x.rank else None
+        def rule(node: Node, transpose: Node, x: Value) -> Replacement:
+            return function(node, x, permutation(transpose)) if x.rank else None
 
         rule.__name__ = function.__name__
-        return rewrite(Op(ops, Op("Transpose", "x")), duplicates=True)(rule)
+        return rewrite(Op(ops, Op("Transpose", "x", named="transpose")), duplicates=True)(rule)
 
     return define
 
 
 @_sinks("ReduceMax|ReduceMean")
 def sink_through_reduction(node: Node, x: Value, order: list[int]) -> Replacement:
-    axes = reduced_axes(len(order), node.ints("axes", 1), node.attributes.get("noop_with_empty_axes", 0))
-    if node.input(1).varies or not axes:
+    if not (axes := sorted(axes_along(node) or ())):
         return None
     reduced = Op("Transpose", Op(node.op, x, [order[axis] for axis in axes]), perm=order)
     return reduced if node.attributes.get("keepdims", 1) else Op("Squeeze", reduced, axes)
@@ -87,14 +89,14 @@ def sink_through_reduction(node: Node, x: Value, order: list[int]) -> Replacemen
 def sink_through_pad(node: Node, x: Value, order: list[int]) -> Replacement:
     if node.input(3).varies:
         return None
-    pads, value = node.attributes.get("pads", node.input(1)), node.attributes.get("value", node.input(2))
+    pads, value = operand(node, "pads", 1), operand(node, "value", 2)
     axes = [order[axis] for axis in node.ints("axes", 3) or range(len(order))]
     return Op("Transpose", Op("Pad", x, pads, value, axes, mode=node.attributes.get("mode", "constant")), perm=order)
 
 
 @_sinks("Slice")
 def sink_through_slice(node: Node, x: Value, order: list[int]) -> Replacement:
-    starts, ends = node.attributes.get("starts", node.input(1)), node.attributes.get("ends", node.input(2))
+    starts, ends = operand(node, "starts", 1), operand(node, "ends", 2)
     if node.input(3).varies or not starts.shape or not isinstance(starts.shape[0], int):
         return None
     axes = [order[axis] for axis in node.ints("axes", 3) or range(starts.shape[0])]
@@ -103,10 +105,8 @@ def sink_through_slice(node: Node, x: Value, order: list[int]) -> Replacement:
 
 @_sinks("Resize")
 def sink_through_resize(node: Node, x: Value, order: list[int]) -> Replacement:
-    factors = [
-        None if each is ABSENT or each.shape == (0,) else Op("Gather", each, np.argsort(order))
-        for each in node.inputs[2:]
-    ]
+    back = np.argsort(order)
+    factors = [None if each is ABSENT or each.shape == (0,) else Op("Gather", each, back) for each in node.inputs[2:]]
     return Op("Transpose", Op("Resize", x, None, *factors[: 2 if factors[-1] else 1], **node.attributes), perm=order)
 
 
@@ -130,14 +130,13 @@ def view_free_transpose(node: Node, x: Value) -> Replacement:
     return Op("Unsqueeze", Op("Squeeze", x, before), after) if before else None
 
 
-@rewrite(Op("Split", Op("Transpose", "x")), duplicates=True)
-def sink_through_split(graph: Graph, node: Node, x: Value) -> Replacement:
+@rewrite(Op("Split", Op("Transpose", "x", named="transpose")), duplicates=True)
+def sink_through_split(graph: Graph, node: Node, transpose: Node, x: Value) -> Replacement:
     """Split(Transpose(x)) -> the transposes of the parts of Split(x)."""
-    if operator_of(node) is None or x.shape is None or not node.inputs[0].producer:
+    if x.shape is None:
         return None
-    order = permutation(node.inputs[0].producer)
-    attributes = node.attributes | {"axis": order[axis_of(node.attributes.get("axis", 0), len(order))]}
-    parts = GraphBuilder(graph).ops("Split", x, *node.inputs[1:], outputs=len(node.outputs), **attributes)
+    order = permutation(transpose)
+    parts = GraphBuilder(graph).ops("Split", x, *node.inputs[1:], outputs=len(node.outputs), **_along(node, order))
     return [Op("Transpose", part, perm=order) for part in parts]
 
 
