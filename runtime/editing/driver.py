@@ -2,14 +2,15 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
 from ..debug import dump, is_switched_off
 from ..ir.constants import LimitError
+from ..ir.dims import UnknownError
 from ..ir.graph import Graph, Node, Value
-from ..operators.define import OPERATORS, operator_of, traits_of
+from ..operators.define import is_understood, traits_of
 from ..operators.traits import Traits
 from .builder import GraphBuilder
 
@@ -39,7 +40,7 @@ class Op:
         found = found | {self.attributes["named"]: node} if self.attributes else found
         for inputs in [node.inputs, node.inputs[::-1]] if traits_of(node).commutative else [node.inputs]:
             for names, nodes in _match_all(self.inputs, inputs, found):
-                if (node.domain, node.op) not in OPERATORS or operator_of(node):  # else its meaning is not known
+                if is_understood(node):
                     yield names, [node, *nodes]
 
     def match(self, value: Value, **found: Value) -> Names | None:
@@ -104,7 +105,7 @@ class Rewrite:
             for names, nodes in pattern.matches(node.output, {}):
                 offered = names | {"node": node, "graph": graph}
                 arguments = {name: offered[name] for name in self.parameters & offered.keys()}
-                with blaming(self.function, node):
+                with blaming(self.function, node), suppress(UnknownError):
                     outcome = self.function(**arguments) or outcome
                 if isinstance(outcome, Op | Value | list):
                     inner = (value for each in nodes[1:] for value in each.outputs)
@@ -118,7 +119,8 @@ class Rewrite:
 def rewrite(*patterns: Op, duplicates: bool = False) -> Callable[[Callable[..., Replacement]], Rewrite]:
     """Define a rewrite. It takes what the pattern names, and may also ask for `node` and `graph`.
 
-    It does not apply where an inner result is read elsewhere, unless it says that `duplicates` of that work are fine.
+    It does not apply where it asks for a shape that is not known. Nor where an inner result is read elsewhere, unless
+    it says that `duplicates` of that work are fine.
     """
     return lambda function: Rewrite(patterns, function, frozenset(inspect.signature(function).parameters), duplicates)
 

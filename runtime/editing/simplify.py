@@ -4,7 +4,7 @@ import numpy as np
 
 from ..ir.dims import Dim
 from ..ir.graph import ABSENT, Node, Value
-from ..operators.define import all_float32, traits_of
+from ..operators.define import all_float32, shape_of, traits_of
 from ..operators.networks.normalization import is_per_column, normalization_of, per_column
 from ..operators.tensors.indexing import margins
 from ..operators.tensors.reshaping import permutation
@@ -38,8 +38,6 @@ def multiply_out_power(x: Value, exponent: Value) -> Replacement:
 @rewrite(Op("Transpose", "x"))
 def merge_transposes(node: Node, x: Value) -> Replacement:
     """Two transposes -> one, or none."""
-    if x.shape is None:
-        return None
     order = permutation(node)
     if order == sorted(order):
         return x
@@ -93,10 +91,9 @@ def _are_equal_constants(a: np.ndarray | None, b: np.ndarray | None) -> bool:
 @rewrite(Op("Conv", Op("Pad", "x", named="pad")), duplicates=True)
 def absorb_padding(node: Node, pad: Node, x: Value) -> Replacement:
     """Conv(Pad(x) with zeros) -> Conv(x) with more padding."""
-    given = node.attributes
-    if not x.rank or any(each.varies for each in pad.inputs[1:]):
+    if any(each.varies for each in pad.inputs[1:]):
         return None
-    pairs = margins(x.rank, pad.ints("pads", 1), pad.ints("axes", 3))
+    given, pairs = node.attributes, margins(len(shape_of(x)), pad.ints("pads", 1), pad.ints("axes", 3))
     of_zeros = pad.attributes.get("mode", "constant") == "constant" and pad.ints("value", 2) in (None, [0])
     if not of_zeros or any(pairs[0] + pairs[1]) or min(map(min, pairs)) < 0 or "SAME" in given.get("auto_pad", ""):
         return None

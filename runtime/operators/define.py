@@ -115,7 +115,6 @@ def reference(
     folds: whether it is computed at import if its inputs are constants.
     traits: any of the fields of `Traits`.
     """
-
     types, stated = ANY if moves else types, Traits(**traits)
 
     def define(compute: F) -> F:
@@ -136,6 +135,18 @@ def operator_of(node: Node) -> Operator | None:
     """The definition that covers this node."""
     found = next((each for each in OPERATORS.get((node.domain, node.op), ()) if each.since <= node.opset), None)
     return found if found and found.covers(node) else None
+
+
+def is_understood(node: Node) -> bool:
+    """Whether a rule that knows the operator by name knows all of this node."""
+    return bool(operator_of(node)) or (not node.domain and ("", node.op) not in OPERATORS)
+
+
+def is_namesake(node: Node) -> bool:
+    """Whether it is a user's operator that shares only its name with one that rules and kernels know."""
+    keys = [(domain, node.op) for domain in ("", ML, OURS)]
+    is_users = (node.domain, node.op) in OPERATORS and (node.domain, node.op) not in keys
+    return is_users and any(key in OPERATORS or key in _WITHOUT_REFERENCE for key in keys)
 
 
 def traits_of(node: Node) -> Traits:

@@ -42,9 +42,8 @@ def _match(node: Node) -> tuple[Node, np.ndarray, Value] | None:
         x, zero_points = quantizer.input(0), 0 if product.input(3) is ABSENT else product.inputs[3].constant
         if weight.constant is None or zero_points is None or scales.varies or not all_float32(x, scales):
             continue
-        if weight.rank != 2 or x.rank in (0, 1) or differ(shape_of(x)[-1], len(weight.constant)):
-            continue
-        if {scales.shape, np.shape(zero_points)} <= {(), (1,), weight.constant.shape[1:]}:
+        fits = weight.rank == 2 and x.rank not in (0, 1) and not differ(shape_of(x)[-1], len(weight.constant))
+        if fits and {scales.shape, np.shape(zero_points)} <= {(), (1,), weight.constant.shape[1:]}:
             return quantizer, np.subtract(weight.constant, zero_points, dtype=np.float32), scales
     return None
 

@@ -38,7 +38,7 @@ def read_bytes(node: Node, q: Value, zero_point: Value | None = None) -> Replace
 @rewrite(Op("Transpose", "x"))
 def transpose_before_quantizing(node: Node, x: Value) -> Replacement:
     """Transpose(f(x)) -> f(Transpose(x)), where f goes through bytes, so that a network's first product reads those."""
-    chain, order = [], permutation(node) if x.shape is not None else []
+    chain, order = [], permutation(node)
     while (inner := x.producer) and x.is_private and is_lanewise(inner) and inner.inputs[0].shape == x.shape:
         if any(value.varies for value in inner.inputs[1:]):
             break

@@ -1,16 +1,18 @@
 """Move transposes toward the outputs, so that those around one layer cancel those around the next."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ....editing.builder import GraphBuilder
-from ....editing.driver import Op, Replacement, Rewrite, rewrite
+from ....editing.driver import Op, Replacement, rewrite
 from ....ir.graph import ABSENT, Graph, Node, Value
-from ....operators.define import all_float32, axes_along, axis_of, operand, shape_of, traits_of
+from ....operators.define import all_float32, axis_of, operand, shape_of, traits_of
+from ....operators.tensors.reduction import reduction_axes
 from ....operators.tensors.reshaping import permutation
 from ..kernels.vectors.lanewise import is_lanewise
+
+_TRANSPOSED = Op("Transpose", "x", named="transpose")
 
 
 def transposed_source(value: Value, order: list[int]) -> Any:
@@ -64,56 +66,44 @@ def _along(node: Node, order: list[int]) -> dict[str, Any]:
     return node.attributes | {"axis": order[axis_of(node.attributes.get("axis", 0), len(order))]}
 
 
-def _sinks(ops: str) -> Callable[[Callable[..., Replacement]], Rewrite]:
-    """Define a rewrite of f(Transpose(x)), which is given f's node, x and the order."""
-
-    def define(function: Callable[[Node, Value, list[int]], Replacement]) -> Rewrite:
-        def rule(node: Node, transpose: Node, x: Value) -> Replacement:
-            return function(node, x, permutation(transpose)) if x.rank else None
-
-        rule.__name__ = function.__name__
-        return rewrite(Op(ops, Op("Transpose", "x", named="transpose")), duplicates=True)(rule)
-
-    return define
-
-
-@_sinks("ReduceMax|ReduceMean")
-def sink_through_reduction(node: Node, x: Value, order: list[int]) -> Replacement:
-    if not (axes := sorted(axes_along(node) or ())):
+@rewrite(Op("ReduceMax|ReduceMean", _TRANSPOSED), duplicates=True)
+def sink_through_reduction(node: Node, transpose: Node, x: Value) -> Replacement:
+    order, axes = permutation(transpose), sorted(reduction_axes(node))
+    if not axes:
         return None
     reduced = Op("Transpose", Op(node.op, x, [order[axis] for axis in axes]), perm=order)
     return reduced if node.attributes.get("keepdims", 1) else Op("Squeeze", reduced, axes)
 
 
-@_sinks("Pad")
-def sink_through_pad(node: Node, x: Value, order: list[int]) -> Replacement:
+@rewrite(Op("Pad", _TRANSPOSED), duplicates=True)
+def sink_through_pad(node: Node, transpose: Node, x: Value) -> Replacement:
     if node.input(3).varies:
         return None
-    pads, value = operand(node, "pads", 1), operand(node, "value", 2)
+    order, pads, value = permutation(transpose), operand(node, "pads", 1), operand(node, "value", 2)
     axes = [order[axis] for axis in node.ints("axes", 3) or range(len(order))]
     return Op("Transpose", Op("Pad", x, pads, value, axes, mode=node.attributes.get("mode", "constant")), perm=order)
 
 
-@_sinks("Slice")
-def sink_through_slice(node: Node, x: Value, order: list[int]) -> Replacement:
-    starts, ends = operand(node, "starts", 1), operand(node, "ends", 2)
+@rewrite(Op("Slice", _TRANSPOSED), duplicates=True)
+def sink_through_slice(node: Node, transpose: Node, x: Value) -> Replacement:
+    order, starts, ends = permutation(transpose), operand(node, "starts", 1), operand(node, "ends", 2)
     if node.input(3).varies or not starts.shape or not isinstance(starts.shape[0], int):
         return None
     axes = [order[axis] for axis in node.ints("axes", 3) or range(starts.shape[0])]
     return Op("Transpose", Op("Slice", x, starts, ends, axes, *node.inputs[4:]), perm=order)
 
 
-@_sinks("Resize")
-def sink_through_resize(node: Node, x: Value, order: list[int]) -> Replacement:
-    back = np.argsort(order)
+@rewrite(Op("Resize", _TRANSPOSED), duplicates=True)
+def sink_through_resize(node: Node, transpose: Node, x: Value) -> Replacement:
+    back = np.argsort(order := permutation(transpose))
     factors = [None if each is ABSENT or each.shape == (0,) else Op("Gather", each, back) for each in node.inputs[2:]]
     return Op("Transpose", Op("Resize", x, None, *factors[: 2 if factors[-1] else 1], **node.attributes), perm=order)
 
 
-@_sinks("Reshape")
-def sink_through_flattening(node: Node, x: Value, order: list[int]) -> Replacement:
+@rewrite(Op("Reshape", _TRANSPOSED), duplicates=True)
+def sink_through_flattening(node: Node, transpose: Node, x: Value) -> Replacement:
     """[n, c, h, w] -> [n, c, h * w] on a transpose -> the transpose of [n, h * w, c], as a patch embedding wants."""
-    if order != [0, 3, 1, 2]:
+    if permutation(transpose) != [0, 3, 1, 2]:
         return None
     images, height, width, channels = shape_of(x)
     if node.output.shape != (images, channels, height * width) or not isinstance(channels, int):
@@ -124,17 +114,15 @@ def sink_through_flattening(node: Node, x: Value, order: list[int]) -> Replaceme
 @rewrite(Op("Transpose", "x"))
 def view_free_transpose(node: Node, x: Value) -> Replacement:
     """A transpose that moves only axes of size 1 -> a view."""
-    if x.shape is None or not _moves_nothing(x, permutation(node)):
+    if not _moves_nothing(x, permutation(node)):
         return None
     before, after = ([axis for axis, size in enumerate(shape_of(y)) if size == 1] for y in (x, node.output))
     return Op("Unsqueeze", Op("Squeeze", x, before), after) if before else None
 
 
-@rewrite(Op("Split", Op("Transpose", "x", named="transpose")), duplicates=True)
+@rewrite(Op("Split", _TRANSPOSED), duplicates=True)
 def sink_through_split(graph: Graph, node: Node, transpose: Node, x: Value) -> Replacement:
     """Split(Transpose(x)) -> the transposes of the parts of Split(x)."""
-    if x.shape is None:
-        return None
     order = permutation(transpose)
     parts = GraphBuilder(graph).ops("Split", x, *node.inputs[1:], outputs=len(node.outputs), **_along(node, order))
     return [Op("Transpose", part, perm=order) for part in parts]
