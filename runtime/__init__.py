@@ -2,7 +2,7 @@
 
 from .analysis.lineage import Feature, trace_features
 from .analysis.values import floats_behind, is_discrete, is_shaped_by_data, ops_behind, sizes, widest_row
-from .compile.prepare import load_graph, prepare
+from .compile.prepare import prepare
 from .compile.rewrites.dynamic_quantization import lower_dynamic_quantization
 from .editing.builder import GraphBuilder
 from .engine import Engine
@@ -10,6 +10,7 @@ from .errors import ModelError, RunError
 from .execute.kernel import CAN_DO, DELEGATE, GLUE, TUNED, Call, Kernel, register, unregister
 from .execute.program import PRECISIONS, PreparedModel
 from .execute.target import Target
+from .importers import load_graph
 from .inspect.describe import describe
 from .inspect.neighbours import mixes_rows
 from .inspect.profiling import count_operations, make_up_inputs, profile

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import Any, Self
 
-from .compile.prepare import load_graph, prepare
+from .compile.prepare import prepare
 from .execute.executor import Executor
 from .execute.target import Target
+from .importers import load_graph
 
 
 class Engine(Executor):

@@ -1,116 +1,107 @@
-"""Decide what ONNX Runtime runs, and merge it into as few nodes as the graph allows."""
+"""Share a graph's nodes out among back ends, so that the estimated cost is least, hand-overs included."""
 
+import math
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import cache
 
-from ..backends.onnxruntime.session import loads
-from ..execute.kernel import DELEGATE, scores
-from ..execute.target import Target
-from ..importers.onnx.departures import avoid_saturation
-from ..ir.graph import ABSENT, Graph, Node, Value
-from ..operators.define import OURS
-from .rewrites.lower import lowered_nodes
+from ..backends import Backend
+from ..ir.graph import Graph, Node, Value
+from .regions import inputs_of, split
 
-WORTH_A_HAND_OVER = ("Attention", "Conv", "Forest", "Gemm", "MatMul")
-LEAST_WEIGHTS = 1024
+CLEARLY = 4
+"""Estimates are rough, and a back end takes time to load. So a region needs a node that is this many times cheaper."""
 
 
-def delegate_runs(graph: Graph, target: Target, device: str, *, everything: bool) -> None:
-    """Replace each run of nodes that we have no fast kernel for by one Delegate node."""
-    nodes = graph.nodes
-    possible = {node for node in nodes if _can_delegate(node)}
-    chosen = possible if everything else _worth_delegating(graph, possible, target)
-    if not chosen:
-        return
-    possible -= _refused(possible, target)
-    chosen &= possible
-    if device == "cpu":
-        avoid_saturation(graph, chosen, target)
-    runs = _runs(nodes, chosen)
-    if any(value.dtype is None and value.onnx_type is None for run in runs for value in _inputs(run)):
-        runs = _runs(nodes, possible)  # a value of unknown type cannot be handed from one run to another
-    for run in runs:
-        _merge(run, device)
+def partition(graph: Graph, backends: list[Backend]) -> list[tuple[Backend, list[Node]]]:
+    """The regions of the back ends that need a hand-over. All other nodes stay in the arena.
+
+    Each such back end in turn takes the set of nodes that saves most over where they are so far.
+    """
+    outsiders = [backend for backend in backends if not backend.in_arena]
+    if not outsiders:
+        return []
+    nodes, owners = graph.nodes, {}
+    costs = {node: _least(each.cost(node) for each in backends if each.in_arena) for node in nodes}
+    for backend in outsiders:
+        offers = {node: cost for node in nodes if not node.pinned and (cost := backend.cost(node)) is not None}
+        for node in _choose(backend, costs, offers):
+            owners[node], costs[node] = backend, offers[node]
+    regions = split(nodes, {node: (backend, backend.dialect(node)) for node, backend in owners.items()})
+    return [(owners[region[0]], region) for region in regions]
 
 
-def _worth_delegating(graph: Graph, possible: set[Node], target: Target) -> set[Node]:
-    nodes, lowered = graph.nodes, lowered_nodes(graph)
+def _least(costs: Iterable[float | None]) -> float:
+    return min((cost for cost in costs if cost is not None), default=math.inf)
+
+
+def _choose(backend: Backend, costs: dict[Node, float], offers: dict[Node, float]) -> set[Node]:
+    """The nodes that it gets. Those that it does not confirm are taken out of `offers`."""
+    seeds = [node for node, offer in offers.items() if costs[node] > CLEARLY * (offer + backend.hand_over(node.output))]
+    while seeds:
+        savings = {node: cost - offers[node] if node in offers else -math.inf for node, cost in costs.items()}
+        chosen = _joined_to(seeds, _best_set(savings, backend))
+        handed = (x for region in split(costs, dict.fromkeys(chosen, backend)) for x in inputs_of(region))
+        if any(x.dtype is None and x.onnx_type is None for x in handed):
+            chosen = set(offers)  # a value of unknown type cannot be handed from one region to another
+        if not (refused := [node for node in chosen if not backend.confirms(node)]):
+            return chosen
+        for node in refused:
+            del offers[node]
+    return set()
+
+
+def _joined_to(seeds: list[Node], nodes: set[Node]) -> set[Node]:
+    found, stack = set(), [*seeds]
+    while stack:
+        if (node := stack.pop()) in nodes and node not in found:
+            found.add(node)
+            stack += (other for other, _ in _neighbours(node))
+    return found
+
+
+def _best_set(savings: dict[Node, float], backend: Backend) -> set[Node]:
+    """The smallest set whose savings most exceed the hand-overs at its edge. That is a minimum cut.
+
+    Each node that would save pays off the nearest that would lose, through no more than the hand-overs between them.
+    If it has savings left and can reach no loser, it is worth taking with all that it can reach.
+    """
+    left = {node: round(saving, 0) for node, saving in savings.items()}  # whole numbers bound the number of payments
+
+    @cache
+    def spare(node: Node) -> dict[Node, float]:
+        tolls: defaultdict[Node, float] = defaultdict(float)
+        for other, value in _neighbours(node):
+            if other in left:
+                tolls[other] += round(backend.hand_over(value))
+        return tolls
+
     chosen: set[Node] = set()
-    for node in nodes:
-        is_fast = node in lowered or max(scores(node, target).values(), default=0) > DELEGATE
-        if node in possible and (_follows(node, chosen) or not is_fast):
-            chosen.add(node)
-    return possible if chosen and not any(map(_repays_hand_overs, set(nodes) - chosen)) else chosen
+    for saver in savings:
+        while left[saver] > 0 and saver not in chosen:
+            paths: dict[Node, Node] = {saver: saver}
+            queue = [saver]
+            for node in queue:
+                if left[node] < 0:
+                    break
+                new = [other for other, toll in spare(node).items() if toll and not (other in paths or other in chosen)]
+                paths |= dict.fromkeys(new, node)
+                queue += new
+            else:
+                chosen.update(queue)
+                continue
+            loser, steps = node, []
+            while node is not saver:
+                steps.append((paths[node], node))
+                node = paths[node]
+            paid = min(left[saver], -left[loser], *(spare(start)[end] for start, end in steps))
+            left[saver], left[loser] = left[saver] - paid, left[loser] + paid
+            for start, end in steps:
+                spare(start)[end] -= paid
+                spare(end)[start] += paid
+    return chosen
 
 
-def _refused(nodes: set[Node], target: Target) -> set[Node]:
-    """Those that we can run, and that ONNX Runtime will not load. One of each kind is tried, with no weights."""
-    from ..backends.onnxruntime.export import export_alone
-
-    kinds = defaultdict(list)
-    for node in (node for node in nodes if scores(node, target)):
-        texts = [(name, given if isinstance(given, str) else None) for name, given in node.attributes.items()]
-        kinds[node.domain, node.op, node.opset, *texts, *(str(x.dtype) for x in (*node.inputs, *node.outputs))].append(
-            node
-        )
-    return {node for alike in kinds.values() if not loads(export_alone(alike[0])) for node in alike}
-
-
-def _repays_hand_overs(node: Node) -> bool:
-    """Without such a node, a graph that needs the delegate at all is faster on the delegate alone."""
-    is_small = any(x.constant is not None and 1 < x.constant.size < LEAST_WEIGHTS for x in node.inputs[1:2])
-    return (node.op in WORTH_A_HAND_OVER and not is_small) or any(x.dtype == object for x in node.inputs)
-
-
-def _follows(node: Node, chosen: set[Node]) -> bool:
-    """Light nodes stay with the delegated nodes that feed them, which saves a hand-over."""
-    is_size = node.output.symbolic is not None
-    data = [x for x in node.inputs if x.constant is None and x is not ABSENT and (is_size or x.symbolic is None)]
-    return node.op not in WORTH_A_HAND_OVER and bool(data) and all(value.producer in chosen for value in data)
-
-
-def _can_delegate(node: Node) -> bool:
-    is_ours = node.pinned or node.domain == OURS or any(value.quantization for value in node.inputs)
-    return node.delegable and not is_ours
-
-
-def _runs(nodes: list[Node], chosen: set[Node]) -> list[list[Node]]:
-    """Nodes share a run when equally many hand-overs lead up to them, so that no path leaves a run and comes back."""
-    opsets: dict[str, set[int]] = defaultdict(set)
-    for node in chosen:
-        opsets[node.domain].add(node.opset)
-
-    def side(node: Node) -> int | None:
-        """One model has one opset, so nodes that were added at a later one than the file's make runs of their own."""
-        return None if node not in chosen else 0 if node.opset == min(opsets[node.domain]) else node.opset
-
-    hand_overs: dict[Node, int] = {}
-    runs = defaultdict(list)
-    for node in nodes:
-        producers = [value.producer for value in node.inputs if value.producer]
-        counts = (hand_overs[each] + (each in chosen and side(each) != side(node)) for each in producers)
-        hand_overs[node] = max(counts, default=0)
-        if node in chosen:
-            runs[hand_overs[node], side(node)].append(node)
-    return list(runs.values())
-
-
-def _inputs(run: list[Node]) -> list[Value]:
-    inside = set(run)
-    read = dict.fromkeys(value for node in run for value in node.inputs)
-    return [value for value in read if value.producer not in inside and value.constant is None and value is not ABSENT]
-
-
-def _merge(run: list[Node], device: str) -> None:
-    inside, inputs = set(run), _inputs(run)
-    outputs = [y for node in run for y in node.outputs if y.kept or not inside.issuperset(y.consumers)]
-    for value in {value for node in run for value in node.inputs}:
-        value.consumers = [consumer for consumer in value.consumers if consumer not in inside]
-    from ..backends.onnxruntime.export import export_onnx
-
-    model, weights = export_onnx(run, inputs, outputs)
-    summary = sorted(
-        {f"{node.op}({', '.join(sorted({str(x.dtype) for x in node.inputs if x.dtype}))})" for node in run}
-    )
-    attributes = {"model": model, "weights": weights, "device": device, "summary": summary}
-    attributes |= {"input_names": [x.name for x in inputs], "output_names": [y.name for y in outputs]}
-    Node("Delegate", inputs, outputs, attributes, run[0].name, OURS)
+def _neighbours(node: Node) -> Iterator[tuple[Node, Value]]:
+    yield from ((x.producer, x) for x in node.inputs if x.producer)
+    yield from ((reader, y) for y in node.outputs for reader in y.consumers)

@@ -1,53 +1,27 @@
-"""From a graph to a prepared model: rewrite, choose kernels, and number the tensors."""
+"""From a graph to a prepared model: make it canonical, partition it, and let each back end lower its part."""
 
-import os
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import replace
-from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import numpy as np
 
-from ..backends.cpu.kernels.vectors.layout import transposer
-from ..backends.reference.kernels import Reference
+from .. import backends
+from ..backends import BACKENDS, Request
 from ..debug import raises_crashes
-from ..editing.builder import GraphBuilder
 from ..errors import ModelError
-from ..execute.kernel import Kernel, scores
-from ..execute.memory import Weight
-from ..execute.program import PRECISIONS, PreparedModel, Step, type_of
+from ..execute.kernel import scores
+from ..execute.program import PRECISIONS, PreparedModel
 from ..execute.target import Target
 from ..execute.threads import Threads
-from ..ir.dtypes import FLOAT, FLOAT16
-from ..ir.graph import ABSENT, Graph, Node, Value
-from .partition import delegate_runs
+from ..ir.graph import Graph
+from .canonical import make_canonical
+from .partition import partition
+from .regions import lower_region
 from .rewrites.halves import widen_halves
-from .stages import optimize_graph
-
-if TYPE_CHECKING:
-    import onnx
-
-
-def load_graph(model: "str | os.PathLike | bytes | onnx.ModelProto | Graph") -> Graph:
-    if isinstance(model, Graph):
-        return model
-    if _is_tflite(model):
-        from ..importers.tflite.model import import_tflite
-
-        return import_tflite(model)  # type: ignore[arg-type]
-    from ..importers.onnx.model import import_onnx
-
-    return import_onnx(model)
-
-
-def _is_tflite(model: object) -> bool:
-    if isinstance(model, str | os.PathLike):
-        with suppress(OSError), Path(model).open("rb") as file:  # the ONNX importer says why it cannot be read
-            model = file.read(8)
-    return isinstance(model, bytes) and model[4:8] == b"TFL3"
+from .steps import lay_out
 
 
 def prepare(
@@ -79,17 +53,11 @@ def prepare(
     target, requested = target or Target.host(), [*graph.outputs, *map(graph.value, keep)]
 
     def attempt(optimize: bool) -> PreparedModel:
-        rewritten = Graph(graph.inputs, requested).copy()
+        request, compiled = Request(target, device, delegate, optimize), Graph(graph.inputs, requested).copy()
         with np.errstate(all="ignore"):
-            declined = []
-            if optimize:
-                declined = optimize_graph(rewritten, target, device if delegate else None, device == "cpu")
-            elif device == "cpu":
-                widen_halves(rewritten)  # or an activation past 65,504 would overflow on some paths only
-            if delegate and not optimize:
-                delegate_runs(rewritten, target, device, everything=True)
-            model = _lay_out(rewritten, target, precisions, [value.name for value in requested], optimize)
-        for step, node in zip(model.steps, rewritten.nodes, strict=True) if keep_nodes else ():
+            compiled, declined = _compile(compiled, request)
+            model = lay_out(compiled, target, precisions, [value.name for value in requested], optimize)
+        for step, node in zip(model.steps, compiled.nodes, strict=True) if keep_nodes else ():
             step.node = node
         return replace(model, outputs={y.name: model.kept[y.name] for y in graph.outputs}, declined=declined)
 
@@ -109,82 +77,23 @@ def prepare(
         raise ModelError(f"The model is not valid, or cannot be prepared. {reason}") from error
 
 
+def _compile(graph: Graph, request: Request) -> tuple[Graph, list[str]]:
+    """Also gives the rewrites that nearly applied, and why they did not."""
+    serving = [kind(graph, request) for kind in BACKENDS if kind.serves(request)]
+    for node in graph.nodes if request.optimize else ():
+        best = next(iter(scores(node, request.target)), None)
+        node.pinned = best is not None and not best.__module__.startswith(backends.__name__)
+    if request.device == "cpu":
+        widen_halves(graph)  # on the plain path too, or an activation past 65,504 would overflow only there
+    declined = make_canonical(graph) if request.rewrites else []
+    for backend, region in partition(graph, serving):
+        lower_region(graph, region, backend)
+    for backend in serving:
+        graph = backend.lower(graph) if backend.in_arena else graph
+    return graph, [*declined, *(reason for backend in serving for reason in backend.declined)]
+
+
 def _opened(model: PreparedModel) -> PreparedModel:
     for step in model.steps:
         copy(step.kernel).init(Threads(1))
     return model
-
-
-def _offers(node: Node, target: Target, tuned: bool) -> dict[type[Kernel], int]:
-    offers = scores(node, target)
-    if not offers:
-        inputs = ", ".join(str(value) for value in node.inputs if value is not ABSENT)
-        raise ModelError(f"No kernel takes {node} at opset {node.opset} with inputs ({inputs}).")
-    plain = {kernel: offers[kernel] for kernel in offers if Reference in kernel.__mro__}
-    return offers if tuned else plain or offers
-
-
-def _choose_kernels(graph: Graph, target: Target, tuned: bool) -> dict[Node, dict[type[Kernel], int]]:
-    chosen = {node: _offers(node, target, tuned) for node in graph.nodes}
-    for node, offers in chosen.items():
-        if next(iter(offers)).float16:
-            _retype_to_float16(graph, node)
-    return {node: chosen.get(node) or _offers(node, target, tuned) for node in graph.nodes}
-
-
-def _retype_to_float16(graph: Graph, node: Node) -> None:
-    """Other kernels, and the caller, still get float32, through a Cast."""
-    build = GraphBuilder(graph)
-    for at, value in enumerate(node.inputs):
-        if value.dtype == np.float32:
-            widening = value.made_by("Cast")
-            is_widened = widening and widening.inputs[0].dtype == np.float16
-            node.inputs[at] = widening.inputs[0] if widening and is_widened else build.op("Cast", value, to=FLOAT16)
-    for at, value in enumerate(node.outputs):
-        if value.dtype == np.float32:
-            node.outputs[at] = graph.add(Value(np.dtype(np.float16), value.shape, producer=node), value.name)
-            Node("Cast", [node.outputs[at]], [value], {"to": FLOAT}, value.name)
-
-
-def _lay_out(graph: Graph, target: Target, precisions: Sequence[str], names: list[str], tuned: bool) -> PreparedModel:
-    offers = _choose_kernels(graph, target, tuned)
-    values = [ABSENT, *graph.inputs, *(x for node in offers for x in (*node.inputs, *node.outputs)), *graph.outputs]
-    slots = {value: slot for slot, value in enumerate(dict.fromkeys(values))}
-    steps, read, seen = [], list(graph.outputs), Counter[str]()
-    references = Counter(value for node in offers for value in node.inputs)
-    for node, offered in offers.items():
-        variants = _construct(next(iter(offered)), node, target, precisions)
-        kernel = next(iter(variants.values()))
-        read += [] if kernel.embeds_constants else node.inputs
-        references.subtract(node.inputs)
-        dead = [x for x in dict.fromkeys((*node.inputs, *node.outputs)) if x.producer and not (references[x] or x.kept)]
-        inputs, outputs, last_reads = ([slots[value] for value in each] for each in (node.inputs, node.outputs, dead))
-        seen[node.name] += 1
-        name = node.name if seen[node.name] == 1 else f"{node.name} #{seen[node.name]}"
-        by_name = {kind.__name__: score for kind, score in offered.items()}
-        steps.append(Step(name, node.op, kernel, inputs, outputs, by_name, last_reads, _detail(node), variants))
-    weights = {slots[value]: Weight(value.constant) for value in set(read) if value.constant is not None}
-    inputs = {value.name: slots[value] for value in graph.inputs}
-    kept = {name: slots[value] for name, value in zip(names, graph.outputs, strict=True)}
-    takes_table = any(x.dtype == np.float32 and x.rank == 2 and x.shape[1:] != (1,) for x in graph.inputs if x.shape)
-    transpose = transposer(target) if takes_table and tuned else None
-    return PreparedModel(target, list(map(type_of, slots)), weights, steps, inputs, kept, kept, transpose, [])
-
-
-def _construct(kernel: type[Kernel], node: Node, target: Target, precisions: Sequence[str]) -> dict[str, Kernel]:
-    """A precision that the kernel gains nothing from gives way to the next wider one."""
-    variants = {}
-    for wanted in precisions:
-        wider = PRECISIONS[PRECISIONS.index(wanted) : 0 : -1]
-        node.precision = next((each for each in wider if kernel.narrows(node, target, each)), "float32")
-        try:
-            variants[node.precision] = variants.get(node.precision) or kernel(node, target)
-        except (LookupError, ValueError) as error:
-            raise ModelError(f"Kernel {kernel.__name__} cannot prepare {node}: {error}") from error
-    return variants
-
-
-def _detail(node: Node) -> str:
-    given = node.attributes
-    parts = given.get("summary") or [f"product {layer}".strip() for layer in given.get("layers", ())]
-    return "; ".join(parts) or str(given.get("formula", ""))

@@ -10,11 +10,9 @@ import numpy as np
 
 from ..errors import RunError
 from ..execute.executor import Callback, Executor
-from ..execute.program import Step
 from ..ir.dims import Dim
 from ..ir.graph import Value
 from ..operators.define import shape_of
-from ..operators.networks.fused import with_operands
 
 MOST_MADE_UP = 1 << 28
 
@@ -40,9 +38,12 @@ def count_operations(engine: Executor, inputs: Mapping[str, Any]) -> Counter[str
     operations, steps = Counter[str](), {step.name: step for step in engine.model.steps}
 
     def add(name: str, given: list[Any], outputs: list[Any]) -> None:
-        step = steps[name]
-        if step.kernel.operator and not step.kernel.aliases_input:
-            operations[name] += _operations(step, given, outputs, engine.model.types)
+        step, types = steps[name], engine.model.types
+        if (operator := step.kernel.operator) and not step.kernel.aliases_input:
+            values = [_type_of(x, types[slot]) for x, slot in zip(given, step.inputs, strict=True)]
+            y = _type_of(outputs[0], Value())
+            counted: Any = operator.traits.count_operations(y, values, step.kernel.keywords)
+            operations[name] += int(counted)
 
     _watch(engine, inputs, None, add)
     return operations
@@ -57,28 +58,9 @@ def _watch(engine: Executor, inputs: Mapping[str, Any], before: Callback | None,
         engine.before_node, engine.after_node = callbacks
 
 
-def _operations(step: Step, inputs: list[Any], outputs: list[Any], types: list[Value]) -> int:
-    """Constants that a kernel has packed are missing from `inputs`, so their shapes come from `types`."""
-    given, y = step.kernel.keywords, getattr(outputs[0], "shape", ())
-    shapes: list[Any] = [
-        getattr(x, "shape", types[slot].shape or ()) for x, slot in zip(inputs, step.inputs, strict=True)
-    ]
-    match step.op:
-        case "Dense" | "WindowConv" if any(shapes[1:2]):
-            weights = [weight for _, weight, _, _ in with_operands(given["layers"], shapes[1:]) if weight]
-            return 2 * math.prod(y[:-1]) * sum(map(math.prod, weights))
-        case "MatMul":
-            return 2 * math.prod(y) * shapes[0][-1]
-        case "FusedAttention":
-            heads = given["heads"]
-            queries, keys = (_lengths(x, starts) for x, starts in zip(shapes[:2], inputs[3:5], strict=True))
-            return 2 * heads.count * (heads.depth + heads.value_depth) * int(queries @ keys)
-    read = [] if step.op.startswith("Gather") else [shape for shape in shapes[:1] if inputs[0] is not None]
-    return max(map(math.prod, [y, *read]))
-
-
-def _lengths(shape: tuple[int, ...], starts: np.ndarray | None) -> np.ndarray:
-    return np.full(shape[0], shape[1]) if starts is None else np.diff(starts)
+def _type_of(data: Any, declared: Value) -> Value:
+    """A constant that a kernel has packed comes as None."""
+    return Value.of(data) if isinstance(data, np.ndarray) else Value(shape=getattr(data, "shape", declared.shape))
 
 
 def make_up_inputs(inputs: Sequence[Value], sizes: Sequence[int]) -> dict[str, np.ndarray]:

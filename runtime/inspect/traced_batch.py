@@ -6,10 +6,10 @@ from ..editing.inference import infer
 from ..errors import ModelError
 from ..ir.dims import Dim, Size
 from ..ir.graph import Graph, Node
+from ..operators.define import traits_of
 from .neighbours import mixes_rows
 
 MOST_ROWS = 1024
-RECURRENT = ("GRU", "LSTM", "RNN")
 
 
 def fix_traced_batch(graph: Graph) -> int | None:
@@ -43,9 +43,10 @@ def _in_place_of_rows(node: Node, symbols: set[str]) -> Iterator[Size]:
     def counts_rows(size: Size) -> bool:
         return isinstance(size, Dim) and not symbols.isdisjoint(size.symbols)
 
-    if node.op in ("Shape", "Transpose", "Unsqueeze"):
+    traits = traits_of(node)
+    if node.op in ("Transpose", "Unsqueeze") or traits.reads_shape:
         return
-    others = node.inputs[5:7] if node.op in RECURRENT else node.inputs if node.op == "Concat" else node.outputs
+    others = [*map(node.input, traits.states)] or (node.inputs if traits.joins else node.outputs)
     for x in node.inputs:
         for axis in (axis for axis, size in enumerate(x.shape or ()) if counts_rows(size)):
             if node.op == "Split" and node.attributes.get("axis", 0) % (x.rank or 1) == axis:

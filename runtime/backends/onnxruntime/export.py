@@ -1,4 +1,4 @@
-"""From a run of nodes back to an ONNX model, for the delegate."""
+"""From a region back to an ONNX model, for the delegate."""
 
 from dataclasses import replace
 
@@ -35,11 +35,11 @@ def export_onnx(nodes: list[Node], inputs: list[Value], outputs: list[Value]) ->
     return helper.make_model(graph, opset_imports=imports, ir_version=IR_VERSION).SerializeToString(), large
 
 
-def export_alone(node: Node) -> bytes:
+def export_alone(node: Node, opset: int) -> bytes:
     """A model of this node, which takes every operand as an input."""
     twins = {x: Value(x.dtype, name=x.name) for x in node.inputs if x is not ABSENT}
     outputs = [Value(name=y.name) for y in node.outputs]
-    alone = replace(node, inputs=[twins.get(x, x) for x in node.inputs], outputs=outputs)
+    alone = replace(node, inputs=[twins.get(x, x) for x in node.inputs], outputs=outputs, opset=opset)
     return export_onnx([alone], list(twins.values()), outputs)[0]
 
 

@@ -1,4 +1,4 @@
-"""The delegate tier: a run of nodes, on ONNX Runtime."""
+"""The kernel that runs a region in a session of ONNX Runtime."""
 
 import os
 import re

@@ -1,1 +1,27 @@
 """Any operator that has a NumPy definition."""
+
+import math
+
+from ...execute.kernel import CAN_DO
+from ...ir.graph import Graph, Node
+from ..define import Backend, backend, estimate
+from . import encoders  # noqa: F401  (it registers its kernels)
+from .kernels import Reference
+
+
+@backend
+class ReferenceBackend(Backend):
+    in_arena = True
+
+    def cost(self, node: Node) -> float | None:
+        score = Reference.score(node, self.request.target)
+        if not score:
+            return None
+        if not self.request.rewrites:
+            return math.inf
+        if score == CAN_DO:
+            return estimate(node, overhead=100, ns_per_element=5, ns_per_operation=0.1)
+        return estimate(node, overhead=5, ns_per_element=0.6, ns_per_operation=0)
+
+    def lower(self, region: Graph) -> Graph:
+        return region

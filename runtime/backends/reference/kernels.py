@@ -7,9 +7,8 @@ import numpy as np
 from ...execute.kernel import ANY_OPERATOR, CAN_DO, GLUE, TUNED, Call, Kernel, register
 from ...execute.strings import ArrowStrings
 from ...execute.target import Target
-from ...ir.graph import ABSENT, Node
-from ...operators.define import operator_of
-from ...operators.tensors.reshaping import VIEWS
+from ...ir.graph import Node
+from ...operators.define import operator_of, traits_of
 
 
 @register(ANY_OPERATOR)
@@ -46,7 +45,7 @@ class Reference(Kernel):
             ]
 
 
-@register(*VIEWS)
+@register(ANY_OPERATOR)
 class View(Reference):
     """Gives its input another shape, and copies nothing."""
 
@@ -54,7 +53,7 @@ class View(Reference):
 
     @classmethod
     def score(cls, node: Node, target: Target) -> int:
-        return TUNED if operator_of(node) and node.inputs[0] is not ABSENT else 0
+        return TUNED if traits_of(node).view and operator_of(node) else 0
 
     def run(self, call: Call) -> None:
         assert self.operator

@@ -4,11 +4,10 @@ import math
 
 import numpy as np
 
-from ...backends.cpu.rewrites.channels_last import MOVE_CHANNELS
 from ...editing.driver import Op, Replacement, rewrite
 from ...ir.dims import differ
 from ...ir.dtypes import FLOAT
-from ...ir.graph import ABSENT, Graph, Node, Value
+from ...ir.graph import ABSENT, Node, Value
 from ...operators.define import all_float32, shape_of
 
 
@@ -101,16 +100,3 @@ LOWER = (
     fold_batch_normalization,
     expand_instance_normalization,
 )
-
-
-def lowered_nodes(graph: Graph) -> set[Node]:
-    """The nodes that these rewrites will replace."""
-    return {
-        inner
-        for node in graph.nodes
-        for rule in (*LOWER, *MOVE_CHANNELS)
-        if isinstance(rule.replacement(node, graph), Op | Value)
-        for pattern in rule.patterns
-        for _, matched in pattern.matches(node.output, {})
-        for inner in matched
-    }

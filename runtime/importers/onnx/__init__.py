@@ -1,1 +1,11 @@
-"""ONNX files."""
+"""ONNX files. They have no signature."""
+
+from ...ir.graph import Graph
+from ..define import ModelFiles, importer
+
+
+@importer(None)
+def load_onnx(files: ModelFiles) -> Graph:
+    from .model import import_onnx
+
+    return import_onnx(files)

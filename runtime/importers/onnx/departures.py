@@ -4,16 +4,15 @@ A graph is mended as it is imported, so that every way of running it agrees. Mos
 right, and are just kept from the delegate.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from ...editing.builder import GraphBuilder
-from ...execute.target import Target
 from ...ir.dims import Dim
-from ...ir.graph import ABSENT, Graph, Node
-from ...operators.define import ML, operator_of
+from ...ir.graph import Graph, Node
+from ...operators.define import ML
 from ...operators.tabular.encoders import label_table
 from ...operators.tabular.forest import MEMBER, NEQ
 from ...operators.tabular.scores import TRANSFORMS, transformed
@@ -36,16 +35,10 @@ def mend_departures(graph: Graph) -> None:
         graph.corrections |= {name: CORRECTIONS[name] for name in found if name in CORRECTIONS}
         if found and node.op.startswith("SVM"):
             _mend_support_vectors(graph, node)
-        elif found or _is_mishandled(node):
+        elif found:
             if node.op.startswith(("Tree", "Linear")) and node.inputs[0].shape is None:
                 node.inputs[0].shape = (Dim.unknown(), Dim.unknown())
-            node.delegable = operator_of(node) is None
-
-
-def _is_mishandled(node: Node) -> bool:
-    """It pads for a dilated window as for a dense one, and changes case by a locale that few machines have."""
-    is_dilated = any(step != 1 for step in np.ravel(node.attributes.get("dilations", 1)))
-    return node.op == "StringNormalizer" or (is_dilated and str(node.attributes.get("auto_pad")).startswith("SAME"))
+            node.delegable = False
 
 
 def _departures(node: Node) -> Iterator[str]:
@@ -127,22 +120,3 @@ def _mend_support_vectors(graph: Graph, node: Node) -> None:
         graph.redefine(result, build.op("Neg", scores))
     else:
         graph.redefine(result, transformed(build.op, scores, node.attributes.pop("post_transform")))
-
-
-WEIGHT_INPUTS = {"MatMulInteger": (1, 3), "ConvInteger": (1, 3), "QLinearMatMul": (3, 5), "QLinearConv": (3, 5)}
-"""The positions of the weights, and of their zero point."""
-
-
-def avoid_saturation(graph: Graph, delegated: Iterable[Node], target: Target) -> None:
-    """On x86 without VNNI, its sums of uint8 times int8 saturate at 16 bits. Those of uint8 times uint8 do not."""
-    if not target.triple.startswith("x86") or target.features & {"avx512vnni", "avxvnni"}:
-        return
-    for node in delegated:
-        places = WEIGHT_INPUTS.get(node.op)
-        if not places or (node.inputs[0].dtype, node.inputs[places[0]].dtype) != (np.uint8, np.int8):
-            continue
-        if not any(node.input(at).varies for at in places):
-            node.inputs += [ABSENT] * (places[1] + 1 - len(node.inputs))
-            for at in places:
-                signed = np.int8(0) if node.inputs[at].constant is None else node.inputs[at].constant
-                node.inputs[at] = GraphBuilder(graph).constant(np.asarray(signed).view(np.uint8) ^ np.uint8(128))

@@ -1,7 +1,6 @@
 """From an ONNX model to a Graph."""
 
 import math
-import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ from ...errors import ModelError
 from ...ir.dims import Dim
 from ...ir.graph import ABSENT, Graph, Node, Value
 from ...ir.onnx_messages import array_of, messages, read_type
+from ..define import ModelFiles
 from .departures import mend_departures
 from .skl2onnx import mend_skl2onnx, take_over_imputers
 
@@ -23,49 +23,47 @@ WITH_SIDE_OUTPUTS = ("Dropout", "LayerNormalization", "MaxPool")
 """Exporters name their optional outputs even when nothing reads them."""
 
 
-def import_onnx(source: os.PathLike | str | bytes | messages.ModelProto) -> Graph:
-    path = Path(source) if isinstance(source, str | os.PathLike) else None
+def import_onnx(files: ModelFiles) -> Graph:
     try:
-        data: Any = path.read_bytes() if path else source
-        model = (
-            messages.ModelProto.FromString(bytes(data)) if isinstance(data, bytes | bytearray | memoryview) else data
-        )
-        del data
+        model = files.source
+        if isinstance(model, Path | bytes | bytearray | memoryview):
+            model = messages.ModelProto.FromString(files.read())
         if not isinstance(model, messages.ModelProto):
             raise TypeError(f"it is a {type(model).__name__}, not a path, bytes or a ModelProto")
         if not model.graph.output:
             raise ValueError("it has no outputs")
-        weight_files = _load_external_data(model, path)
-        graph = _import(_inlined(model))
-    except OSError as error:
-        raise ModelError(f"Cannot read {error.filename or path}: {error.strerror or error}") from error
+        for tensor in (tensor for graph in (model.graph, *model.functions) for tensor in _tensors(graph)):
+            if tensor.data_location == tensor.EXTERNAL:
+                _load_external_data(tensor, files)
+        return _import(_inlined(model))
     except (DecodeError, LookupError, TypeError, ValueError, RuntimeError) as error:
-        raise ModelError(f"{path or 'The model'} is not a valid ONNX model: {error}") from error
-    graph.files = [path, *weight_files] if path else []
-    return graph
+        raise ModelError(f"{files.name} is not a valid ONNX model: {error}") from error
 
 
 def _tensors(graph: messages.GraphProto | messages.FunctionProto) -> Iterator[messages.TensorProto]:
     yield from getattr(graph, "initializer", ())
+    sparse = [*getattr(graph, "sparse_initializer", ())]
     for attribute in (attribute for node in graph.node for attribute in node.attribute):
-        yield from [attribute.t] if attribute.HasField("t") else _tensors(attribute.g)
+        if attribute.HasField("t"):
+            yield attribute.t
+        elif attribute.HasField("g"):
+            yield from _tensors(attribute.g)
+        elif attribute.HasField("sparse_tensor"):
+            sparse.append(attribute.sparse_tensor)
+    yield from (tensor for each in sparse for tensor in (each.values, each.indices))
 
 
-def _load_external_data(model: messages.ModelProto, path: Path | None) -> list[Path]:
-    tensors = (tensor for graph in (model.graph, *model.functions) for tensor in _tensors(graph))
-    outside = [tensor for tensor in tensors if tensor.data_location == messages.TensorProto.EXTERNAL]
-    if not outside:
-        return []
-    if path is None:
-        raise ValueError("its weights are in other files, so it must be loaded by its path")
-    from onnx import checker, external_data_helper
-
-    names = sorted({entry.value for tensor in outside for entry in tensor.external_data if entry.key == "location"})
-    try:
-        external_data_helper.load_external_data_for_model(model, str(path.parent))
-    except checker.ValidationError as error:  # for a file that is missing, or outside the model's folder
-        raise ValueError(error) from error
-    return [path.parent / name for name in names]
+def _load_external_data(tensor: messages.TensorProto, files: ModelFiles) -> None:
+    where = {entry.key: entry.value for entry in tensor.external_data}
+    path = files.beside(where.get("location", ""))
+    size, start = path.stat().st_size, int(where.get("offset", 0))
+    length = int(where.get("length", size - start))
+    if not 0 <= start <= start + length <= size:
+        raise ValueError(f"{tensor.name!r} is not within the {size:,} bytes of {where['location']}")
+    with path.open("rb") as file:
+        file.seek(start)
+        tensor.raw_data, tensor.data_location = file.read(length), tensor.DEFAULT
+    del tensor.external_data[:]
 
 
 def _inlined(model: messages.ModelProto) -> messages.ModelProto:

@@ -1,1 +1,11 @@
 """TFLite files."""
+
+from ...ir.graph import Graph
+from ..define import ModelFiles, importer
+
+
+@importer(lambda files: files.read(8)[4:] == b"TFL3")
+def load_tflite(files: ModelFiles) -> Graph:
+    from .model import import_tflite
+
+    return import_tflite(files)

@@ -1,10 +1,8 @@
 """From a TFLite file to a Graph. Each row of a batch gets what the file computes for its batch of 1."""
 
 import math
-import os
 import struct
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +13,7 @@ from ...ir.dims import Dim, UnknownError, show
 from ...ir.graph import Graph, Value
 from ...operators.define import shape_of
 from ...operators.quantization import BYTES
+from ..define import ModelFiles
 from . import arithmetic, layout, products  # noqa: F401  (they register the converters)
 from .operation import CONVERTERS, Operation, Tensor, UnbatchableError, UnsupportedError
 
@@ -33,20 +32,18 @@ REGROUPING = ("EXPAND_DIMS", "FULLY_CONNECTED", "RESHAPE", "SQUEEZE", "STRIDED_S
 DAMAGE = (struct.error, ArithmeticError, AttributeError, LookupError, TypeError, ValueError, ModelError, UnknownError)
 
 
-def import_tflite(source: os.PathLike | str | bytes) -> Graph:
-    path, data = (None, source) if isinstance(source, bytes) else (Path(source), Path(source).read_bytes())
+def import_tflite(files: ModelFiles) -> Graph:
+    data = files.read()
     try:
         with np.errstate(all="ignore"):
             try:
-                graph = _Importer(data).graph(batched=True)
+                return _Importer(data).graph(batched=True)
             except UnbatchableError:
-                graph = _Importer(data).graph(batched=False)
+                return _Importer(data).graph(batched=False)
     except UnsupportedError as error:
-        raise ModelError(f"{path or 'The model'} cannot be run: {error}.") from error
+        raise ModelError(f"{files.name} cannot be run: {error}.") from error
     except DAMAGE as error:
-        raise ModelError(f"{path or 'The model'} is not a valid TFLite model: {error}") from error
-    graph.files = [path] if path else []
-    return graph
+        raise ModelError(f"{files.name} is not a valid TFLite model: {error}") from error
 
 
 def _listed(table: Any, field: str) -> np.ndarray:

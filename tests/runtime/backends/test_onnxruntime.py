@@ -16,11 +16,13 @@ from batchinfer.runtime import (
     register,
     unregister,
 )
-from batchinfer.runtime.compile import stages
+from batchinfer.runtime.compile import canonical
 
 from ..harness import assert_close, floats, model_from, ops_of, run_onnxruntime
 
 X = {"x": floats(5, 40)}
+NUMBERS = {name: np.float32(n) for name, n in {"half": 0.5, "one": 1, "two": 2, "root": 2**0.5}.items()}
+GELU = "d = Div(a, root) e = Erf(d) p = Add(e, one) m = Mul(a, p) b = Mul(m, half)"
 
 
 def graph(body, **weights):
@@ -48,15 +50,43 @@ def graph(body, **weights):
             """h = MatMul(x, w)  same = Identity(h)  most = ReduceMax<keepdims = 0>(x)  test = IsNaN(most)
             y = If(test) <then_branch = t () => (float[n, 40] a) { a = Neg(x) },
                 else_branch = e () => (float[n, 40] b) { b = Mul(same, x) }>""",
-            ["ReduceMax", "IsNaN", "Dense", "Delegate"],
+            ["Dense", "Delegate"],
             id="subgraph-reads-outer-values",
         ),
     ],
 )
 def test_the_delegate_takes_the_largest_runs(body, ops):
     model = graph(body)
-    assert [op.replace("Elementwise", "IsNaN") for op in ops_of(model)] == ops
+    assert ops_of(model) == ops
     assert_close(Engine(pickle.loads(pickle.dumps(Engine.load(model).model))).run(X), run_onnxruntime(model, X))
+
+
+@pytest.mark.parametrize(
+    ("body", "opset", "ops"),
+    [
+        pytest.param("a = Atan(x) b = Pow(a, two) y = Asinh(b)", 11, ["Delegate"], id="written-at-the-files-opset"),
+        pytest.param(f"a = Atan(x) {GELU} y = Asinh(b)", 20, ["Delegate"], id="recognised-and-standard"),
+        pytest.param(f"a = Atan(x) {GELU} y = Asinh(b)", 13, ["Delegate", "Elementwise", "Delegate"], id="too-new"),
+    ],
+)
+def test_what_a_rewrite_made_is_delegated_only_in_a_form_that_loads(body, opset, ops):
+    model = model_from(f"g (float[n, 40] x) => (float[n, 40] y) {{ {body} }}", opset, **NUMBERS)
+    assert ops_of(model) == ops
+    assert_close(Engine.load(model).run(X), run_onnxruntime(model, X))
+
+
+def test_a_value_of_unknown_type_stays_in_one_region():
+    model = graph("u = com.microsoft.Gelu(x) a = Atan(x) b = MatMul(a, w) c = Asinh(b) y = Add(u, c)")
+    model.opset_import.add(domain="com.microsoft", version=1)
+    assert_close(Engine.load(model).run(X), run_onnxruntime(model, X))
+
+
+def test_with_no_such_partition_the_graph_runs_unrewritten(monkeypatch):
+    monkeypatch.delenv("BATCHINFER_RAISE_CRASHES")
+    body = f"u = com.microsoft.Gelu(x) a = Atan(x) {GELU} y = Add(u, b)"
+    model = model_from(f"g (float[n, 40] x) => (float[n, 40] y) {{ {body} }}", 13, **NUMBERS)
+    model.opset_import.add(domain="com.microsoft", version=1)
+    assert_close(Engine.load(model).run(X), run_onnxruntime(model, X))
 
 
 def test_delegate_false_forbids_it():
@@ -128,7 +158,7 @@ def test_products_of_bytes_are_exact_on_a_cpu_without_vnni(zero):
 
 def test_a_rewrite_that_crashes_is_recorded_and_fails_tests(monkeypatch):
     model = graph("y = MatMul(x, w)")
-    monkeypatch.setattr(stages, "expand_composites", lambda *_, **__: {}["missing"])
+    monkeypatch.setattr(canonical, "expand_composites", lambda *_, **__: {}["missing"])
     with pytest.raises(KeyError):
         Engine.load(model)
     monkeypatch.delenv("BATCHINFER_RAISE_CRASHES")

@@ -21,15 +21,38 @@ def test_external_data_is_read_and_listed(tmp_path):
         Engine.load(tmp_path / "m.onnx")
 
 
-def test_external_data_outside_the_models_folder_is_refused(tmp_path):
+def saved_apart(folder, location, offset=None, length=None):
     model = model_from("g (float[4] x) => (float[4] y) { y = Add(x, w) }", w=floats(4))
-    (tmp_path / "secret").write_bytes(bytes(16))
-    onnx.external_data_helper.set_external_data(model.graph.initializer[0], "../secret")
+    onnx.external_data_helper.set_external_data(model.graph.initializer[0], location, offset, length)
     model.graph.initializer[0].ClearField("raw_data")
-    (tmp_path / "model").mkdir()
-    (tmp_path / "model/m.onnx").write_bytes(model.SerializeToString())
+    (folder / "m.onnx").write_bytes(model.SerializeToString())
+    return folder / "m.onnx"
+
+
+@pytest.mark.parametrize("location", ["../secret", "a/../../secret", "{}/secret", "soft", "hard", "up/secret"])
+def test_external_data_outside_the_models_folder_is_refused(tmp_path, location):
+    (tmp_path / "secret").write_bytes(bytes(16))
+    (folder := tmp_path / "model").mkdir()
+    (folder / "soft").symlink_to(tmp_path / "secret")
+    (folder / "up").symlink_to(tmp_path)
+    if location == "hard":
+        (folder / "hard").hardlink_to(tmp_path / "secret")
     with pytest.raises(ModelError, match="outside"):
-        Engine.load(tmp_path / "model/m.onnx")
+        Engine.load(saved_apart(folder, location.format(tmp_path)))
+
+
+@pytest.mark.parametrize(("offset", "length"), [(-4, 16), (4, 16), (20, None), (0, -1), (0, 1 << 60)])
+def test_external_data_must_lie_within_its_file(tmp_path, offset, length):
+    (tmp_path / "weights").write_bytes(bytes(16))
+    with pytest.raises(ModelError, match="'w' is not within the 16 bytes of weights"):
+        load_graph(saved_apart(tmp_path, "weights", offset, length))
+
+
+def test_external_data_can_be_fetched_from_elsewhere(tmp_path):
+    (tmp_path / "blob").write_bytes(np.float32([9, 1, 2, 3, 4]).tobytes())
+    graph = load_graph(saved_apart(tmp_path, "./data/weights", 4), fetch={"data/weights": tmp_path / "blob"}.get)
+    assert graph.files == [tmp_path / "m.onnx", tmp_path / "blob"]
+    assert Engine.load(graph).run({"x": np.zeros(4, np.float32)})["y"].tolist() == [1, 2, 3, 4]
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,59 @@
+"""What the CPU's kernels cost, and the order in which a canonical graph is rewritten for them."""
+
+import numpy as np
+
+from ...editing.driver import Op, apply
+from ...editing.simplify import drop_identity, fold_into_normalization, merge_duplicates, merge_transposes
+from ...execute.kernel import GLUE, scores
+from ...ir.graph import Graph, Node
+from ..define import Backend, Request, backend, estimate
+from .rewrites import fuse
+from .rewrites.bounds import bound_features
+from .rewrites.channels_last import MOVE_CHANNELS
+from .rewrites.columns import join_columns
+from .rewrites.operands import read_bytes, store_halves, transpose_before_quantizing
+from .rewrites.packing import pack_tokens
+from .rewrites.transposes import SINK, view_free_transpose
+
+MAKE_TUNED = (*MOVE_CHANNELS, join_columns)
+"""These put nodes that have a tuned kernel in the place of one that has none."""
+
+
+@backend
+class CpuBackend(Backend):
+    in_arena = True
+
+    @classmethod
+    def serves(cls, request: Request) -> bool:
+        return request.rewrites
+
+    def __init__(self, graph: Graph, request: Request) -> None:
+        super().__init__(graph, request)
+        self._graph = graph
+        self._had_halves = any(x.dtype == np.float16 for node in graph.nodes for x in (*node.inputs, *node.outputs))
+
+    def cost(self, node: Node) -> float | None:
+        is_tuned = max(scores(node, self.request.target).values(), default=0) > GLUE
+        if is_tuned or any(isinstance(rule.replacement(node, self._graph), Op) for rule in MAKE_TUNED):
+            sweeps = 5 if node.op == "InstanceNormalization" else 1
+            return estimate(node, overhead=4, ns_per_element=0.1 * sweeps, ns_per_operation=0.007)
+        return None
+
+    def lower(self, region: Graph) -> Graph:
+        tidy = merge_transposes, merge_duplicates, drop_identity, fold_into_normalization
+        self.declined += [
+            *apply(region, *MOVE_CHANNELS),
+            *apply(region, *SINK, *tidy, forwards=True),
+            *apply(region, view_free_transpose, transpose_before_quantizing),
+            *pack_tokens(region),
+            *apply(region, fuse.pack_matmul),
+            *apply(region, bound_features),
+            *apply(region, read_bytes, fuse.fuse_bias),
+            *apply(region, fuse.fuse_elementwise),
+            *apply(region, fuse.fuse_epilogue, fuse.fuse_normalization),
+            *apply(region, fuse.chain_layers),
+            *apply(region, join_columns),
+        ]
+        if self._had_halves and "f16c" in self.request.target.features:
+            store_halves(region)
+        return region

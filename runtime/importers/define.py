@@ -1,0 +1,87 @@
+"""What an importer is, and how one is chosen for a model's files."""
+
+import os
+import posixpath
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ..errors import ModelError
+from ..ir.graph import Graph
+
+Fetch = Callable[[str], Path]
+"""From the name of a file in the model's folder, to a local copy."""
+
+
+@dataclass
+class ModelFiles:
+    source: Any
+    """A Path, bytes, or a library's own object."""
+    name: str
+    """For messages."""
+    fetch: Fetch | None = None
+    companions: dict[str, Path] = field(default_factory=dict)
+    """The other files that were asked for."""
+
+    def read(self, size: int | None = None) -> bytes:
+        """The model's own file, or its start. Nothing if it is a folder or an object."""
+        if isinstance(self.source, Path) and not self.source.is_dir():
+            with self.source.open("rb") as file:
+                return file.read(size)
+        return bytes(self.source[:size]) if isinstance(self.source, bytes | bytearray | memoryview) else b""
+
+    def beside(self, name: str) -> Path:
+        """A file that the model names. A model is not trusted with any outside its folder."""
+        name = posixpath.normpath(name)
+        if not isinstance(self.source, Path):
+            raise ModelError(f"{self.name} keeps its weights in other files, so it must be loaded by its path.")
+        if name.split("/")[0] in ("", ".", ".."):
+            raise ModelError(f"{self.name} reads {name!r}, which is outside the model's folder.")
+        if name not in self.companions:
+            self.companions[name] = self.fetch(name) if self.fetch else _plain_file(self.source.parent, name)
+        return self.companions[name]
+
+
+def _plain_file(folder: Path, name: str) -> Path:
+    path = folder / name
+    if path.stat().st_nlink > 1 or not path.is_file() or path.resolve() != folder.resolve() / name:
+        raise ModelError(f"{path} must be a plain file: a link could lead outside the model's folder.")
+    return path
+
+
+Load = Callable[[ModelFiles], Graph]
+IMPORTERS: dict[Load, Callable[[ModelFiles], bool] | None] = {}
+
+
+def importer(recognizes: Callable[[ModelFiles], bool] | None) -> Callable[[Load], Load]:
+    """Define a format by the function that loads it. With None, it gets whatever no other format recognizes."""
+
+    def define(load: Load) -> Load:
+        IMPORTERS[load] = recognizes
+        return load
+
+    return define
+
+
+def _importer_of(files: ModelFiles) -> Load:
+    default = next(load for load, recognizes in IMPORTERS.items() if recognizes is None)
+    return next((load for load, recognizes in IMPORTERS.items() if recognizes and recognizes(files)), default)
+
+
+def load_graph(model: Any, *, name: str | None = None, fetch: Fetch | None = None) -> Graph:
+    """From a path, bytes, a ModelProto or a Graph.
+
+    name: what errors call the model, if not its path.
+    fetch: for a model whose other files do not lie beside it as plain files.
+    """
+    if isinstance(model, Graph):
+        return model
+    path = Path(model) if isinstance(model, str | os.PathLike) else None
+    files = ModelFiles(path or model, name or str(path or "The model"), fetch)
+    try:
+        graph = _importer_of(files)(files)
+    except OSError as error:
+        raise ModelError(f"Cannot read {error.filename or files.name}: {error.strerror or error}") from error
+    graph.files = [path, *(file for _, file in sorted(files.companions.items()))] if path else []
+    return graph
