@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..ir.graph import Graph, Node, Value
-from ..operators.define import traits_of
+from ..operators import traits_of
 from ..operators.tensors.indexing import slices
 
 OTHER = -1

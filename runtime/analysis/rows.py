@@ -5,7 +5,7 @@ from collections.abc import Callable
 from ..editing.inference import infer
 from ..ir.dims import Dim
 from ..ir.graph import Graph, Node, Value
-from ..operators.define import ML, OURS, axes_along, shape_of, traits_of
+from ..operators import ML, OURS, axes_along, shape_of, traits_of
 
 ROWS = Dim.named("@rows")
 

@@ -1,8 +1,7 @@
 """What nodes do with the tokens of [rows, length, width] tensors."""
 
 from ..ir.graph import ABSENT, Node
-from ..operators.define import NUMBERS, acts_on_last_axis, operator_of, shape_of, trusted
-from ..operators.networks.normalization import is_per_column
+from ..operators import NUMBERS, acts_on_last_axis, is_per_column, operator_of, shape_of, trusted
 
 
 def is_tokenwise(node: Node) -> bool:

@@ -4,7 +4,7 @@ from math import prod
 
 from ..ir.dims import Dim
 from ..ir.graph import Graph, Value
-from ..operators.define import acts_on_last_axis, traits_of, trusted
+from ..operators import acts_on_last_axis, traits_of, trusted
 
 
 def sizes(value: Value) -> tuple[int | None, ...] | None:

@@ -10,8 +10,7 @@ from ..debug import dump, is_switched_off
 from ..ir.constants import LimitError
 from ..ir.dims import UnknownError
 from ..ir.graph import Graph, Node, Value
-from ..operators.define import is_understood, traits_of
-from ..operators.traits import Traits
+from ..operators import Traits, is_understood, traits_of
 from .builder import GraphBuilder
 
 Names = dict[str, Any]

@@ -4,10 +4,8 @@ import numpy as np
 
 from ..ir.dims import Dim
 from ..ir.graph import ABSENT, Node, Value
-from ..operators.define import all_float32, shape_of, traits_of
-from ..operators.networks.normalization import is_per_column, normalization_of, per_column
+from ..operators import all_float32, is_per_column, normalization_of, per_column, permutation, shape_of, traits_of
 from ..operators.tensors.indexing import margins
-from ..operators.tensors.reshaping import permutation
 from .driver import Op, Replacement, rewrite
 
 

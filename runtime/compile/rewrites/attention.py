@@ -6,8 +6,7 @@ from typing import Any
 from ...editing.driver import Declined, Op, Replacement, rewrite
 from ...ir.dims import Shape
 from ...ir.graph import Node, Value
-from ...operators.define import acts_on_last_axis, all_float32, shape_of
-from ...operators.networks.attention import Heads
+from ...operators import Heads, acts_on_last_axis, all_float32, shape_of
 from .heads import by_head, is_same_order, origins, scaled, split_from
 
 MOST_STEPS = 6  # between the product and the softmax

@@ -7,8 +7,8 @@ from ...editing.builder import GraphBuilder
 from ...editing.driver import blaming
 from ...editing.inference import infer
 from ...ir.graph import Graph, Node, Value
+from ...operators import operator_of
 from ...operators.composite import DEFINITIONS
-from ...operators.define import operator_of
 
 
 def expand_composites(graph: Graph, leaving: Collection[str] = ()) -> None:

@@ -6,7 +6,7 @@ from ...editing.builder import GraphBuilder
 from ...editing.driver import Op, blaming
 from ...ir.dims import differ
 from ...ir.graph import ABSENT, Graph, Node, Value
-from ...operators.define import all_float32, shape_of
+from ...operators import all_float32, shape_of
 from .requantize import centred, clipped_to
 
 _PRODUCT = Op("Mul", Op("Cast", Op("MatMulInteger", "q", "weight", "zero_point")), Op("Mul", "scale", "scales"))

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ...analysis.tokens import along_last_axis, is_tokenwise, takes_first_token
+from ...analysis import along_last_axis, is_tokenwise, takes_first_token
 from ...editing.driver import Op, Replacement, rewrite
 from ...ir.graph import Node, Value
-from ...operators.define import shape_of
+from ...operators import shape_of
 
 FIRST = np.zeros(1, np.int64)
 

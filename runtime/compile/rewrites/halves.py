@@ -6,7 +6,7 @@ from ...editing.builder import GraphBuilder
 from ...editing.driver import blaming
 from ...ir.dtypes import FLOAT, FLOAT16
 from ...ir.graph import Graph, Node, Value
-from ...operators.define import OURS, traits_of
+from ...operators import OURS, traits_of
 
 
 def widen_halves(graph: Graph) -> bool:

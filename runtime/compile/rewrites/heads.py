@@ -9,7 +9,7 @@ import numpy as np
 
 from ...ir.dims import Dim, Shape
 from ...ir.graph import Node, Value
-from ...operators.define import operator_of, shape_of, trusted
+from ...operators import operator_of, shape_of, trusted
 
 PRIMES = (3, 5, 7, 11, 13, 17)
 

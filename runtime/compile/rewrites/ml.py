@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ...analysis.values import columns_of
+from ...analysis import columns_of
 from ...editing.driver import Op, Replacement, rewrite
 from ...ir.graph import Node, Value
-from ...operators.define import contents, shape_of
+from ...operators import contents, shape_of
 from ...operators.tabular.encoders import Table, lookup
 from ...operators.tensors.indexing import slices
 

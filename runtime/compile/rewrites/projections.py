@@ -7,8 +7,7 @@ import numpy as np
 
 from ...editing.driver import Op, Replacement, rewrite
 from ...ir.graph import ABSENT, Node, Value
-from ...operators.networks.attention import Heads
-from ...operators.networks.normalization import is_per_column, per_column
+from ...operators import Heads, is_per_column, per_column
 
 
 @rewrite(Op("FusedAttention"))

@@ -8,9 +8,7 @@ import numpy as np
 from ...editing.driver import Op, Replacement, rewrite
 from ...ir.dtypes import FLOAT
 from ...ir.graph import ABSENT, Node, Quantization, Value
-from ...operators.define import axis_of, operator_of, shape_of
-from ...operators.quantization import BYTES
-from ...operators.tensors.reshaping import permutation
+from ...operators import BYTES, axis_of, operator_of, permutation, shape_of
 from .requantize import centred, clipped_to
 
 

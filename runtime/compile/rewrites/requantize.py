@@ -10,8 +10,7 @@ import numpy as np
 from ...editing.driver import Op, Replacement, rewrite
 from ...ir.dtypes import CODES, FLOAT
 from ...ir.graph import Node, Value
-from ...operators.define import all_float32, trusted
-from ...operators.quantization import BYTES
+from ...operators import BYTES, all_float32, trusted
 
 
 def centred(q: Any, zero_point: Any) -> Op:

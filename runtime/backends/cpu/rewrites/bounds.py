@@ -7,10 +7,7 @@ import numpy as np
 
 from ....editing.driver import Op, Replacement, rewrite
 from ....ir.graph import Node, Value
-from ....operators.define import axes_along, shape_of, trusted
-from ....operators.networks.attention import Heads
-from ....operators.networks.fused import Layer
-from ....operators.networks.normalization import is_per_column, normalization_of, per_column
+from ....operators import Heads, Layer, axes_along, is_per_column, normalization_of, per_column, shape_of, trusted
 
 _QUANTIZED_PRODUCT = Op(
     "Mul", Op("Sub", Op("MatMul", "steps", "weight"), "shift"), Op("Mul", Op("DynamicRange", "x"), "scales")

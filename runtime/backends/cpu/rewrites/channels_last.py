@@ -5,8 +5,7 @@ Each convolution and pooling is wrapped in transposes. `transposes` then makes t
 
 from ....editing.driver import Op, Replacement, rewrite
 from ....ir.graph import ABSENT, Node, Value
-from ....operators.define import all_float32, shape_of
-from ....operators.networks.fused import Layer
+from ....operators import Layer, all_float32, shape_of
 from ....operators.networks.windows import Window, pooling_of, window_weight
 from ..kernels.images.channelwise import WIDEST
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ....analysis.values import columns_of
+from ....analysis import columns_of
 from ....editing.driver import Op, Replacement, rewrite
 from ....ir.dims import Dim
 from ....ir.graph import Node, Value
-from ....operators.define import FLOATS, INTEGERS, shape_of, trusted
+from ....operators import FLOATS, INTEGERS, shape_of, trusted
 from ....operators.tabular.encoders import Part
 
 JOINED_TYPES = (FLOATS | INTEGERS) - {np.dtype(np.float16)}

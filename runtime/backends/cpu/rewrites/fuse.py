@@ -4,10 +4,7 @@ from dataclasses import replace
 
 from ....editing.driver import Declined, Op, Replacement, rewrite
 from ....ir.graph import Node, Value
-from ....operators.define import all_float32, shape_of
-from ....operators.networks.formula import Formula
-from ....operators.networks.fused import Layer
-from ....operators.networks.normalization import is_per_column, normalization_of, per_column
+from ....operators import Formula, Layer, all_float32, is_per_column, normalization_of, per_column, shape_of
 from ..kernels.vectors.lanewise import is_lanewise
 
 LONGEST_CHAIN = 48

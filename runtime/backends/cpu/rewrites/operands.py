@@ -6,10 +6,7 @@ import numpy as np
 
 from ....editing.driver import Op, Replacement, rewrite
 from ....ir.graph import Graph, Node, Value
-from ....operators.define import shape_of, traits_of
-from ....operators.networks.fused import with_operands
-from ....operators.quantization import BYTES
-from ....operators.tensors.reshaping import permutation
+from ....operators import BYTES, permutation, shape_of, traits_of, with_operands
 from ..kernels.vectors.lanewise import is_lanewise
 from .transposes import transposed_source
 

@@ -7,9 +7,8 @@ import numpy as np
 from ....editing.builder import GraphBuilder
 from ....editing.driver import Op, Replacement, rewrite
 from ....ir.graph import ABSENT, Graph, Node, Value
-from ....operators.define import all_float32, axis_of, operand, shape_of, traits_of
+from ....operators import all_float32, axis_of, operand, permutation, shape_of, traits_of
 from ....operators.tensors.reduction import reduction_axes
-from ....operators.tensors.reshaping import permutation
 from ..kernels.vectors.lanewise import is_lanewise
 
 _TRANSPOSED = Op("Transpose", "x", named="transpose")
