@@ -1,23 +1,25 @@
 """Work out a node's output types, and its outputs themselves where they follow from constants and shapes."""
 
 import math
+from functools import reduce
+from operator import add, mod, mul, sub
 from typing import Any
 
 import numpy as np
 
 from ..errors import ModelError
 from ..ir.constants import ConstantBudget
-from ..ir.dims import UnknownError
+from ..ir.dims import LONGEST_SIZE, UnknownError, equal, larger, quotient, smaller
 from ..ir.graph import ABSENT, Node, Value
 from ..operators.define import OPERATORS, Operator, operator_of
-from ..operators.tensors.elementwise import sizes_equal
-from ..operators.tensors.reshaping import VIEWS, sizes
+from ..operators.tensors.reshaping import sizes
 
 FOLD_LIMIT = 1 << 20
 """Folding makes no constant with more elements than this, unless it is made from as many."""
 MOST_AXES = 64  # as in NumPy
-MOST_SIZES, LONGEST_SIZE = 1024, 256
-"""Of a tensor of symbolic sizes: its elements, and the characters of each. Either can double at every node."""
+MOST_SIZES = 1024
+"""Of a tensor of symbolic sizes. Their number can double at every node, and so can the digits of each."""
+ARITHMETIC = {"Add": add, "Sub": sub, "Mul": mul, "Div": quotient, "Mod": mod, "Min": smaller, "Max": larger}
 
 
 def infer(node: Node, budget: ConstantBudget) -> None:
@@ -52,7 +54,7 @@ def _infer(node: Node, operator: Operator | None) -> list[Value]:
         from ..ir.onnx_types import infer_with_onnx
 
         results = infer_with_onnx(node)
-        if operator and node.op in VIEWS:  # ONNX knows no int32 shape
+        if operator and operator.traits.view:  # ONNX knows no int32 shape
             results[0].dtype = node.inputs[0].dtype
     if any((result.rank or 0) > MOST_AXES for result in results):
         raise ValueError(f"a tensor may have at most {MOST_AXES} axes")
@@ -72,7 +74,8 @@ def _folded(node: Node, operator: Operator | None, results: list[Value], budget:
     _spend(budget, node, results if is_sized else [])
     if operator and operator.folds and not any(value.quantization for value in inputs):
         folded = budget.allows_folding and _fold(node, operator, results)
-        results = folded or _fold_sizes(node, operator, results[0]) or results
+        symbolic = None if folded else fold_sizes(node.op, operator, operator.keywords(node), node.inputs, results[0])
+        results = folded or ([symbolic] if symbolic else results)
     _spend(budget, node, results)
     return results
 
@@ -103,33 +106,35 @@ def _fold(node: Node, operator: Operator, results: list[Value]) -> list[Value] |
     return [Value.of(np.asarray(array, result.dtype)) for array, result in zip(arrays, results, strict=False)]
 
 
-def _fold_sizes(node: Node, operator: Operator, result: Value) -> list[Value] | None:
-    """Run shape arithmetic on symbols: NumPy applies the reference to an array of Dims as to any other."""
-    inputs: list[Any] = [value.constant if value.symbolic is None else value.symbolic for value in node.inputs]
-    if all(value.symbolic is None for value in node.inputs) or any(array is None for array in inputs):
+def fold_sizes(
+    op: str, operator: Operator, keywords: dict[str, Any], inputs: list[Value], result: Value
+) -> Value | None:
+    """Run shape arithmetic on symbols: NumPy applies a function to an array of Dims as to any other."""
+    arrays: list[Any] = [value.constant if value.symbolic is None else value.symbolic for value in inputs]
+    if all(value.symbolic is None for value in inputs) or any(array is None for array in arrays):
         return None
-    longest = max(
-        (len(str(size)) for x in node.inputs if x.symbolic is not None for size in x.symbolic.flat), default=0
-    )
+    longest = max((len(str(size)) for x in inputs if x.symbolic is not None for size in x.symbolic.flat), default=0)
     if longest > LONGEST_SIZE or (_elements(result) or 0) > MOST_SIZES:
         return None
-    if node.op == "Equal":
-        answers = np.asarray(np.frompyfunc(sizes_equal, 2, 1)(*inputs))
-        return None if any(answer is None for answer in answers.flat) else [Value.of(answers.astype(bool))]
+    if op == "Equal":
+        answers = np.asarray(np.frompyfunc(equal, 2, 1)(*arrays))
+        return None if any(answer is None for answer in answers.flat) else Value.of(answers.astype(bool))
     if result.dtype not in (np.int32, np.int64):
         return None
-    if node.op == "Cast":
-        known = inputs[0]
-    elif node.op in ("Add", "Sub", "Mul", "Div", "Concat") or _picks_by_constants(node):
-        known = operator.run(inputs, operator.keywords(node))[0]
+    if op in ARITHMETIC and not keywords.get("fmod"):
+        known = reduce(np.frompyfunc(ARITHMETIC[op], 2, 1), arrays)
+    elif operator.traits.casts or op == "Neg":
+        known = -arrays[0] if op == "Neg" else arrays[0]
+    elif operator.traits.joins or _picks_by_constants(op, operator, inputs):
+        known = operator.run(arrays, keywords)[0]
     else:
         return None
     found = sizes(known)
     constant = None if found.constant is None else found.constant.astype(result.dtype)
-    return [Value(result.dtype, found.shape, constant, symbolic=found.symbolic)]
+    return Value(result.dtype, found.shape, constant, symbolic=found.symbolic)
 
 
-def _picks_by_constants(node: Node) -> bool:
-    if node.op == "Where":
-        return node.inputs[0].constant is not None
-    return node.op in ("Gather", "Slice", *VIEWS) and all(value.constant is not None for value in node.inputs[1:])
+def _picks_by_constants(op: str, operator: Operator, inputs: list[Value]) -> bool:
+    if op == "Where":
+        return inputs[0].constant is not None
+    return operator.traits.rearranges and operator.outputs == 1 and all(x.constant is not None for x in inputs[1:])
