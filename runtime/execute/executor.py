@@ -2,7 +2,7 @@
 
 import sys
 from collections import OrderedDict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from copy import copy
 from dataclasses import replace
 from typing import Any, NoReturn, Self
@@ -14,7 +14,8 @@ from ..ir.graph import Value
 from .inputs import RowMajorCopier, check_shared_sizes, checked
 from .kernel import Call
 from .memory import Workspace, allocate
-from .plan import ByImage, Plan, Planner, failure, size_bytes, type_of_data
+from .outline import Series
+from .plan import Plan, Planner, size_bytes, type_of_data
 from .program import PreparedModel, Step
 from .threads import Threads
 
@@ -137,11 +138,10 @@ class Executor:
                 plan = self._plan(plan, {slot: tensors[slot] for slot in arrived})
                 for slot, array in plan.views.items():
                     tensors[slot] = array
-                for each in plan.calls:
-                    if isinstance(each, ByImage):
-                        self._execute_by_image(each, tensors)
-                    else:
-                        self._execute(each.step, each.call, tensors)
+                for series in plan.series:
+                    for own in _by_image(series, tensors) if series.images else [tensors]:
+                        for step, call in series.steps:
+                            self._execute(step, call, own)
                 arrived = plan.unknown
         self._results = self._collect(tensors)
         return {name: self._results[name] for name in self.model.outputs}
@@ -153,7 +153,7 @@ class Executor:
             return self._plans[key]
         if before is None:
             check_shared_sizes((self.model.types[slot], data) for slot, data in arrived.items())
-        plan = self._planner.plan(before, arrived, self._resize)
+        plan = self._planner.plan(before, arrived, self._resize, self._arena.size)
         if plan.arena_bytes > self._arena.size:
             self._arena = allocate(plan.arena_bytes, "the arena")
             for other in self._plans.values():
@@ -169,14 +169,6 @@ class Executor:
         kernel.reshape(call)
         call.workspace.reserve(call.workspace_bytes, f"kernel {type(kernel).__name__}")
         return call
-
-    def _execute_by_image(self, run: ByImage, tensors: list[Any]) -> None:
-        for image in range(run.images):
-            own = tensors.copy()
-            for slot in run.whole:
-                own[slot] = tensors[slot][image : image + 1]
-            for _, step, call in run.calls:
-                self._execute(step, call, own)
 
     def _execute(self, step: Step, call: Call, tensors: list[Any]) -> None:
         """Pre-process, run, post-process."""
@@ -195,7 +187,7 @@ class Executor:
             for slot, output in zip(step.outputs, call.outputs, strict=True):
                 tensors[slot] = output
         except Exception as error:
-            raise failure(step, call.input_types, error) from error
+            raise step.failure(call.input_types, error) from error
         finally:
             call.inputs = call.outputs = []
         for slot in step.last_reads:
@@ -213,11 +205,19 @@ class Executor:
         """Copy whatever would share memory with an input, a constant or another result."""
         results, owners = {}, set()
         for name, slot in self.model.kept.items():
-            data, owner = tensors[slot], self._planner.owners[slot]
+            data, owner = tensors[slot], self._planner.program.owners[slot]
             is_own = isinstance(data, np.ndarray) and data.flags.writeable and owner not in owners
             results[name] = data if is_own or type_of_data(data).dtype is None else np.array(data)
             owners.add(owner)
         return results
+
+
+def _by_image(series: Series, tensors: list[Any]) -> Iterator[list[Any]]:
+    for image in range(series.images):
+        own = tensors.copy()
+        for slot in series.whole:
+            own[slot] = tensors[slot][image : image + 1]
+        yield own
 
 
 def _name(key: int | str, names: Mapping[str, int], kind: str) -> str:

@@ -56,6 +56,8 @@ class Kernel:
     """It runs its operator's reference, so a plan may compute a small output ahead of the runs."""
     float16: ClassVar[bool] = False
     """Its float32 inputs and outputs become float16."""
+    keeps_images_apart: bool = False
+    """It may get each image of a batch in turn, where its variable inputs and outputs have four axes."""
 
     @classmethod
     def score(cls, node: Node, target: Target) -> int:
@@ -78,10 +80,6 @@ class Kernel:
         if self.operator is None:
             raise UnknownError
         return self.operator.infer(inputs, self.keywords)
-
-    def keeps_images_apart(self, call: Call) -> bool:
-        """Whether it may get each image of a batch in turn, where its variable inputs and outputs have four axes."""
-        return False
 
     def reshape(self, call: Call) -> None:
         """Set `call.workspace_bytes` and `call.state` for these shapes."""

@@ -4,7 +4,9 @@ import pickle
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
-from ..ir.graph import Node, Value
+from ..errors import RunError
+from ..ir.dims import show
+from ..ir.graph import ABSENT, Node, Value
 from .kernel import Kernel
 from .memory import Weight
 from .target import Target
@@ -39,6 +41,10 @@ class Step:
     @property
     def precision(self) -> str:
         return next((name for name, kernel in self.variants.items() if kernel is self.kernel), "float32")
+
+    def failure(self, inputs: list[Value], error: Exception) -> RunError:
+        shapes = ", ".join(show(value.shape) for value in inputs if value is not ABSENT)
+        return RunError(f"In {self}, with inputs of shape {shapes}: {str(error) or type(error).__name__}")
 
     def __str__(self) -> str:
         return f"node {self.name!r} ({self.op}, kernel {type(self.kernel).__name__})"

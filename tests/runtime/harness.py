@@ -78,13 +78,8 @@ class Fenced:
 
 class Guarded(Kernel):
     def __init__(self, kernel):
-        self.kernel = kernel
-
-    def infer(self, inputs):
-        return self.kernel.infer(inputs)
-
-    def keeps_images_apart(self, call):
-        return self.kernel.keeps_images_apart(call)
+        self.kernel, self.keeps_images_apart = kernel, kernel.keeps_images_apart
+        self.operator, self.keywords = kernel.operator, kernel.keywords
 
     def reshape(self, call):
         self.kernel.reshape(call)

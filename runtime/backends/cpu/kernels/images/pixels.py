@@ -20,6 +20,8 @@ from .sliding import split_index
 class PixelMean(TunedKernel):
     """The mean over all axes but the first and the last."""
 
+    keeps_images_apart = True
+
     @classmethod
     def score(cls, node: Node, target: Target) -> int:
         x, axes = node.inputs[0], node.ints("axes", 1)
@@ -42,9 +44,6 @@ class PixelMean(TunedKernel):
                     out.store(i, out.load(i, mask) + total.value, mask)
             for i, mask in f.vectors(channels):
                 out.store(i, out.load(i, mask) / pixels.to(np.float32), mask)
-
-    def keeps_images_apart(self, call: Call) -> bool:
-        return True
 
     def sizes(self, call: Call, x: Shape, *_: object) -> list[int]:
         return [x[0], math.prod(x[1:-1]), x[-1]]

@@ -70,15 +70,14 @@ def planar_weight(node: Node) -> np.ndarray:
 class SlidingKernel(TunedKernel):
     """Its first sizes are a Geometry."""
 
+    keeps_images_apart = True
+
     def geometry(self, x: Shape) -> list[int]:
         window, sizes = planar(self.keywords["window"]), (1, *x[1:-1])[-2:]
         (top, bottom), (left, right) = window.padding(sizes)
         if x[0] * (sizes[0] + top + bottom) * (sizes[1] + left + right) >= 2**31:
             raise ValueError("a batch may have at most 2**31 pixels")
         return [x[0], *sizes, *window.output(sizes), top, left, bottom, right]
-
-    def keeps_images_apart(self, call: Call) -> bool:
-        return True
 
     def sizes(self, call: Call, x: Shape, *_: object) -> list[int]:
         return self.geometry(x)

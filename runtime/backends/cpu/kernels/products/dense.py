@@ -61,6 +61,8 @@ def normalize_rows(
 
 @register("Dense")
 class PackedDense(TunedKernel):
+    keeps_images_apart = True
+
     @classmethod
     def score(cls, node: Node, target: Target) -> int:
         return TUNED
@@ -100,9 +102,6 @@ class PackedDense(TunedKernel):
                     x, self.row_floats = out, max(self.row_floats, hidden + packed.row_floats)
                 normalize_rows(f, layer, affine, x, out, rows, width)
                 x, depth, spare = out, width, spare + block_rows * round_up(width, f.lanes)
-
-    def keeps_images_apart(self, call: Call) -> bool:
-        return True
 
     def sizes(self, call: Call, x: Shape, *_: object) -> tuple[int, int]:
         rows = math.prod(x[:-1])

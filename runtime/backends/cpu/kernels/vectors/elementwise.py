@@ -25,7 +25,7 @@ class FusedElementwise(TunedKernel):
     def emit(self, f: NodeFunction, node: Node) -> None:
         formula, inputs = _formula(node)
         self.read = [node.inputs.index(value) for value in inputs]
-        self.constants_fit_any_batch = all(x.varies or x.rank != 4 or shape_of(x)[0] == 1 for x in inputs)
+        self.keeps_images_apart = all(x.varies or x.rank != 4 or shape_of(x)[0] == 1 for x in inputs)
         self.rank = max(node.output.rank or 0, 1)
         axes = [(f.size(), [f.size() for _ in range(len(inputs) + 1)]) for _ in range(self.rank)]
         width, (*steps, _) = axes[-1]
@@ -33,9 +33,6 @@ class FusedElementwise(TunedKernel):
             for i, mask in f.vectors(width):
                 vectors = [load_or_splat(f, row, step, i, mask) for row, step in zip(rows, steps, strict=True)]
                 out.store(i, evaluate(f, formula, vectors), mask)
-
-    def keeps_images_apart(self, call: Call) -> bool:
-        return self.constants_fit_any_batch
 
     def sizes(self, call: Call, *shapes: tuple[int, ...]) -> list[int]:
         axes = _merged_axes([*(shapes[at] for at in self.read), call.output_types[0].shape])  # type: ignore[list-item]

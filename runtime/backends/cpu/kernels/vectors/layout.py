@@ -56,10 +56,8 @@ class SwapAxes(TunedKernel):
 
     def emit(self, f: NodeFunction, node: Node) -> None:
         self.first, self.second = self._groups(permutation(node)) or (0, 0)
+        self.keeps_images_apart = self.first > 0
         _emit_transpose(f, f.input(node.inputs[0]), f.outputs[0])
-
-    def keeps_images_apart(self, call: Call) -> bool:
-        return self.first > 0
 
     def sizes(self, call: Call, x: Shape) -> list[int]:
         return [math.prod(axes) for axes in (x[: self.first], x[self.second :], x[self.first : self.second])]
