@@ -7,12 +7,14 @@ from pathlib import Path
 import onnx.defs
 
 from batchinfer.jobs.schema import job_schema
+from batchinfer.runtime import Node
 from batchinfer.runtime.backends.cpu.kernels.tuned import TunedKernel
-from batchinfer.runtime.backends.reference.kernels import View
-from batchinfer.runtime.compile.rewrites.lower import LOWER, MOVE_CHANNELS
+from batchinfer.runtime.backends.cpu.rewrites.channels_last import MOVE_CHANNELS
+from batchinfer.runtime.backends.cpu.rewrites.expansions import EXPAND
+from batchinfer.runtime.compile.rewrites.lower import LOWER
 from batchinfer.runtime.execute.kernel import _registered
+from batchinfer.runtime.operators import OPERATORS, OURS, traits_of
 from batchinfer.runtime.operators.composite import DEFINITIONS
-from batchinfer.runtime.operators.define import OPERATORS, OURS
 
 INTRODUCTION = """\
 # Operators
@@ -28,7 +30,8 @@ cover gets the next one. `batchinfer inspect MODEL` shows what each node of a mo
 | view | another shape for the same memory |
 | expanded | simpler operators, each in its own tier |
 | reference | NumPy, where that is faster than a hand-over to ONNX Runtime |
-| delegate | ONNX Runtime, if it implements the operator |
+| delegate | ONNX Runtime with its optimizer off, if it loads the node and is not \
+[known to get it wrong](trees.md#where-onnx-runtime-differs); else NumPy |
 
 The last column says whether the operator has a NumPy definition, which `delegate=False` falls back on and
 `inspect --verify` compares with. Rewrites also take whole patterns from the delegate, such as the
@@ -41,9 +44,10 @@ def tier_of(domain: str, op: str) -> tuple[str, list[str]]:
     """The tier, and the kernels or rewrites that give it."""
     kernels = sorted((kernel for name, kernel in _registered if name == op), key=lambda kernel: kernel.__name__)
     tuned = [kernel.__name__ for kernel in kernels if issubclass(kernel, TunedKernel)]
-    rules = [rule for rule in (*LOWER, *MOVE_CHANNELS) if any(op in each.op.split("|") for each in rule.patterns)]
+    node = Node(op, [], [], domain=domain)
+    rules = [rule for rule in (*LOWER, *EXPAND, *MOVE_CHANNELS) if rule.accepts(node)]
     versions = OPERATORS.get((domain, op), [])
-    if View in kernels:
+    if traits_of(node).view:
         return "view", []
     if tuned or rules:
         return "tuned", tuned + [rule.function.__name__ for rule in rules]

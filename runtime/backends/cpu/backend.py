@@ -3,7 +3,7 @@
 import numpy as np
 
 from ...editing.driver import Op, apply
-from ...editing.simplify import drop_identity, fold_into_normalization, merge_duplicates, merge_transposes
+from ...editing.simplify import SIMPLIFY, drop_identity, fold_into_normalization, merge_duplicates, merge_transposes
 from ...execute.kernel import GLUE, scores
 from ...ir.graph import Graph, Node
 from ..define import Backend, Request, backend, estimate
@@ -11,11 +11,12 @@ from .rewrites import fuse
 from .rewrites.bounds import bound_features
 from .rewrites.channels_last import MOVE_CHANNELS
 from .rewrites.columns import join_columns
+from .rewrites.expansions import EXPAND
 from .rewrites.operands import read_bytes, store_halves, transpose_before_quantizing
 from .rewrites.packing import pack_tokens
 from .rewrites.transposes import SINK, view_free_transpose
 
-MAKE_TUNED = (*MOVE_CHANNELS, join_columns)
+MAKE_TUNED = (*EXPAND, *MOVE_CHANNELS, join_columns)
 """These put nodes that have a tuned kernel in the place of one that has none."""
 
 
@@ -42,6 +43,7 @@ class CpuBackend(Backend):
     def lower(self, region: Graph) -> Graph:
         tidy = merge_transposes, merge_duplicates, drop_identity, fold_into_normalization
         self.declined += [
+            *apply(region, *EXPAND, *SIMPLIFY),
             *apply(region, *MOVE_CHANNELS),
             *apply(region, *SINK, *tidy, forwards=True),
             *apply(region, view_free_transpose, transpose_before_quantizing),

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...ir.dims import broadcast, show
+from ...ir.dims import broadcast, differ, show
 from ...ir.graph import ABSENT, Node, Value
 from ..define import FLOATS, acts_on_last_axis, all_float32, axis_of, like_input, operator_of, reference, shape_of
 from ..tensors.reshaping import flattened
@@ -86,3 +86,15 @@ def normalization_of(node: Node) -> tuple[float, list[np.ndarray]] | None:
     if not all(value is ABSENT or is_per_column(value) for value in affine):
         return None
     return node.attributes.get("epsilon", 1e-5), [per_column(value, shape_of(x)[-1]) for value in affine]
+
+
+def stored_statistics(node: Node) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+    """Of a BatchNormalization of float32 that is `(x - mean) * factor + bias` for each channel: those three."""
+    given, statistics = node.attributes, [value.constant for value in node.inputs[1:] if value.constant is not None]
+    plain = given.keys() <= {"epsilon", "momentum", "training_mode"} and not given.get("training_mode")
+    if not plain or len(node.outputs) > 1 or len(statistics) != 4 or not all_float32(*node.inputs):
+        return None
+    shape, (scale, bias, mean, variance) = shape_of(node.inputs[0]), statistics
+    if len(shape) < 2 or any(each.ndim != 1 or differ(len(each), shape[1]) for each in statistics):
+        return None
+    return mean, scale / np.sqrt(variance + np.float32(given.get("epsilon", 1e-5))), bias
