@@ -25,8 +25,8 @@ class ModelFiles:
     """The other files that were asked for."""
 
     def read(self, size: int | None = None) -> bytes:
-        """The model's own file, or its start. Nothing if it is a folder or an object."""
-        if isinstance(self.source, Path) and not self.source.is_dir():
+        """The model's own file, or its start. An object has neither, and a folder has an empty start."""
+        if isinstance(self.source, Path) and not (size and self.source.is_dir()):
             with self.source.open("rb") as file:
                 return file.read(size)
         return bytes(self.source[:size]) if isinstance(self.source, bytes | bytearray | memoryview) else b""
