@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from ..editing.inference import infer
-from ..ir.dims import Dim
+from ..ir.dims import Dim, has_unknown, mentions
 from ..ir.graph import Graph, Node, Value
 from ..operators import ML, OURS, axes_along, shape_of, traits_of
 
@@ -38,13 +38,13 @@ def why_rows_mix(graph: Graph, trial: Callable[[Graph], str | None]) -> str | No
 
 def _has_rows_first(value: Value) -> bool:
     first, *rest = value.shape or [None]
-    return isinstance(first, Dim) and first.symbols.count(str(ROWS)) == 1 and str(ROWS) not in str(rest)
+    return isinstance(first, Dim) and not mentions([first // ROWS, *rest], ROWS)
 
 
 def _uses_row_count(node: Node) -> bool:
     """Whether the number of rows becomes data here, rather than more sizes or a shape."""
     operands = node.inputs[:-1] if traits_of(node).takes_shape else node.inputs
-    counted = any(x.symbolic is not None and str(ROWS) in str(x.symbolic.tolist()) for x in operands)
+    counted = any(x.symbolic is not None and mentions(x.symbolic.flat, ROWS) for x in operands)
     return counted and any(y.symbolic is None and y.constant is None for y in node.outputs)
 
 
@@ -53,8 +53,8 @@ def _works_along_rows(node: Node) -> bool:
 
 
 def _spans_rows(node: Node, data: list[Value]) -> bool:
-    shapes = [str(value.shape) for value in node.outputs if value.shape is not None]
-    lost_rows = any(not any(mark in shape for mark in (str(ROWS), "?", "#")) for shape in shapes)
+    shapes = [value.shape for value in node.outputs if value.shape is not None]
+    lost_rows = any(not mentions(shape, ROWS) and not has_unknown(shape) for shape in shapes)
     return all(map(_has_rows_first, data)) and (lost_rows or (traits_of(node).mixes and _works_along_rows(node)))
 
 

@@ -48,8 +48,6 @@ class Traits:
     """Its last input gives only the shape of its result."""
     shaped_by_data: bool = False
     """The shape of its result depends on its inputs' values."""
-    on_sizes: bool = False
-    """Its reference also works on arrays of symbolic sizes."""
     own_types: bool = False
     """It would not give float32 for float16 just because its inputs were widened."""
     states: tuple[int, ...] = ()

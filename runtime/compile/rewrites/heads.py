@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...ir.dims import Dim, Shape
+from ...ir.dims import Dim, Shape, evaluate
 from ...ir.graph import Node, Value
 from ...operators import operator_of, shape_of, trusted
 
@@ -63,7 +63,11 @@ def scaled(value: Value) -> tuple[Value, float] | None:
 
 def _example(shape: Shape, symbols: dict[str, int]) -> Shape:
     def size(dim: Dim) -> int:
-        return dim.factor * math.prod(symbols.setdefault(name, PRIMES[len(symbols)]) for name in dim.symbols)
+        for part in dim.parts:
+            symbols.setdefault(part.name, PRIMES[len(symbols)])
+        if (number := evaluate(dim, symbols)) < 2:
+            raise ValueError(f"{dim} is too small in this example to show where its elements go")
+        return number
 
     return tuple(size(each) if isinstance(each, Dim) else each for each in shape)
 

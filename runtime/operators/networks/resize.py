@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...ir.dims import Dim, Shape, Size
+from ...ir.dims import Dim, Shape, Size, derived
 from ...ir.graph import Node, Value
 from ..composite import Apply, Tensor, composite
 from ..define import FLOATS, contents, reference, shape_of
@@ -63,7 +63,7 @@ def _new_shape(shape: Shape, scales: Any, sizes: Any) -> Shape:
 def _scaled(size: Size, scale: float) -> Size:
     if not isinstance(size, Dim):
         return math.floor(np.float32(size) * np.float32(scale))
-    return size * int(scale) if scale == int(scale) else Dim.named(f"({size}*{scale})")
+    return size * int(scale) if scale == int(scale) else derived(_scaled, size, scale)
 
 
 def _is_covered(node: Node) -> bool:

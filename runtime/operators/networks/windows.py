@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ...ir.dims import Dim, Shape, Size, count, differ, show
+from ...ir.dims import Dim, Shape, Size, count, differ, larger, show, smaller
 from ...ir.graph import Node, Value
 from ..composite import Apply, Tensor, composite
 from ..define import FLOATS, OURS, reference, shape_of
@@ -61,11 +61,11 @@ class Window:
         if self.auto_pad.startswith("SAME"):
             return (size + (stride - 1)) // stride
         positions = (size + (before + after - self.span(axis) + stride + (stride - 1) * self.ceil_mode)) // stride
-        if isinstance(positions, Dim) or isinstance(size, Dim):
-            return Dim.named(f"(ceil{positions},{before})") if self.ceil_mode else positions
-        if positions < 1:
+        if not isinstance(positions, Dim) and positions < 1:
             raise ValueError(f"a size of {size} is smaller than the window's {self.span(axis)}")
-        return positions - (self.ceil_mode and (positions - 1) * stride >= size + before)  # none starts in the padding
+        if self.ceil_mode:  # no window starts in the padding
+            return positions - smaller(larger((positions - 1) * stride - size - before + 1, 0), 1)
+        return positions
 
     def padding(self, sizes: Shape) -> list[tuple[int, int]]:
         if not self.auto_pad.startswith("SAME"):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...ir.dims import Dim, broadcast
+from ...ir.dims import broadcast
 from ...ir.dtypes import DTYPES
 from ...ir.graph import ABSENT, Node, Value
 from ..define import ANY, FLOATS, INTEGERS, like_input, reference, shape_of
@@ -38,7 +38,7 @@ def _define(op: str, ufunc: np.ufunc, rule: Any = broadcasts, *, variadic: bool 
     )
 
 
-_ARITHMETIC: dict[str, Any] = {"smooth": True, "passes_nan": True, "on_sizes": True}
+_ARITHMETIC: dict[str, Any] = {"smooth": True, "passes_nan": True}
 _define("Add", np.add, commutative=True, **_ARITHMETIC)
 _define("Mul", np.multiply, commutative=True, **_ARITHMETIC)
 _define("Sub", np.subtract, **_ARITHMETIC)
@@ -68,8 +68,6 @@ for _op in ("And", "Or", "Xor", "Not"):
 def div(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     if a.dtype in FLOATS:
         return a / b
-    if a.dtype not in INTEGERS or b.dtype not in INTEGERS:  # symbolic sizes
-        return a // b
     if not b.all():
         raise ZeroDivisionError("integer division by zero")
     return (a - np.fmod(a, b)) // b  # rounds toward zero
@@ -172,11 +170,3 @@ def gelu(x: np.ndarray, *, approximate: str = "none") -> np.ndarray:
     if approximate == "tanh":
         return x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
     return x / 2 * (1 + erf(x / math.sqrt(2)))
-
-
-def sizes_equal(a: Any, b: Any) -> bool | None:
-    """Equal, for symbolic sizes. Exporters compare sizes with -1 before an Expand."""
-    if a == b or not (isinstance(a, Dim) or isinstance(b, Dim)):
-        return a == b
-    size, other = (a, b) if isinstance(a, Dim) else (b, a)
-    return False if not isinstance(other, Dim) and other < 0 and not size.may_be_negative else None

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ...ir.dims import Dim, Shape, Size, UnknownError, differ, show, smaller
+from ...ir.dims import Dim, Shape, Size, UnknownError, derived, differ, head, larger, may_be_negative, show, smaller
 from ...ir.graph import Node, Value
 from ..define import axes_of, axis_of, contents, operand, reference, shape_of
 from ..traits import along_axis
@@ -29,16 +29,14 @@ def _joined(*xs: Value, axis: int) -> Value:
     return Value(xs[0].dtype, with_size(agreed, axis, sum(shape[axis] for shape in shapes)))
 
 
-@reference("Concat", _joined, since=4, moves=True, joins=True, axes=along_axis(1), on_sizes=True)
+@reference("Concat", _joined, since=4, moves=True, joins=True, axes=along_axis(1))
 def concat(*xs: np.ndarray, axis: int, out: Any = None) -> np.ndarray:
     return np.concatenate(xs, axis, out)
 
 
 def _parts(size: Size, split: Any, outputs: int) -> list[Any]:
     if split is None:
-        each = (
-            size // outputs if isinstance(size, Dim) and size.factor % outputs == 0 else (size + outputs - 1) // outputs
-        )
+        each = (size + outputs - 1) // outputs
         if isinstance(last := size - each * (outputs - 1), int) and last < 0:
             raise ValueError(f"a size of {size} does not split into {outputs} parts")
         return [each] * (outputs - 1) + [last]
@@ -72,15 +70,23 @@ def _clamped(part: slice, size: int) -> slice:
 
 
 def _length(part: slice, size: Size) -> Size:
-    if not any(isinstance(each, Dim) for each in (size, part.start, part.stop, part.step)):
-        assert isinstance(size, int)
-        return len(range(size)[_clamped(part, size)])
-    if (part.start, part.step) == (0, 1):
-        if isinstance(part.stop, Dim):
-            return smaller(part.stop, size)
-        if part.stop >= 0:
-            return size if part.stop >= TO_THE_END else smaller(size, part.stop)
-    return Dim.named(f"({size})[{part.start}:{part.stop}:{part.step}]")
+    start, stop, step = part.start, part.stop, part.step
+    if isinstance(step, Dim) or step < 1 or (may_be_negative(start) and may_be_negative(-start - 1)):
+        return derived(_sliced_length, size, start, stop, step)
+    rest = size if start == 0 else smaller(-start, size) if may_be_negative(start) else larger(size - start, 0)
+    if not may_be_negative(stop - size) or (isinstance(size, Dim) and not may_be_negative(stop - TO_THE_END)):
+        span = rest
+    elif start == 0 or not may_be_negative(-stop - 1):
+        span = head(stop, rest)
+    elif not may_be_negative(start) and not may_be_negative(stop):
+        span = smaller(larger(stop - start, 0), rest)
+    else:
+        return derived(_sliced_length, size, start, stop, step)
+    return (span + step - 1) // step
+
+
+def _sliced_length(size: int, *bounds: int) -> int:
+    return len(range(size)[_clamped(slice(*bounds), size)])
 
 
 def _sliced(x: Value, *bounds: Any, **attributes: Any) -> Value:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...ir.dims import Dim, Shape, UnknownError, broadcast, count, differ, show
+from ...ir.dims import Dim, Shape, UnknownError, broadcast, count, derived, differ, larger, show
 from ...ir.graph import ABSENT, Node, Value
 from ..define import NUMBERS, axes_of, axis_of, contents, like_input, reference, shape_of
 
@@ -89,9 +89,10 @@ _define_view(
 def sizes(known: Any) -> Value:
     """A tensor whose contents follow from shapes alone."""
     array = np.array(known, object)
-    if any(isinstance(size, Dim) for size in array.flat):
+    try:
+        return Value.of(array.astype(INT64))
+    except TypeError:  # some are symbolic
         return Value(INT64, array.shape, symbolic=array)
-    return Value.of(array.astype(INT64))
 
 
 @reference("Shape", lambda x, *, start=0, end=None: sizes(x.shape[start:end]), moves=True, reads_shape=True)
@@ -167,11 +168,14 @@ def constant_of_shape(shape: np.ndarray, *, value: np.ndarray = _ZERO) -> np.nda
 
 def _steps(start: Any, limit: Any, delta: Any) -> Any:
     (start,), (limit,), (delta,) = contents(start), contents(limit), contents(delta)
-    if not any(isinstance(bound, Dim) for bound in (start, limit, delta)):
-        return max(math.ceil((limit - start) / delta), 0)
-    if delta == 1 and start == 0 and not limit.may_be_negative:
-        return limit
-    return Dim.named(f"(range({start},{limit},{delta}))")
+    if isinstance(delta, int) and delta:
+        span = limit - start if delta > 0 else start - limit
+        return larger((span + abs(delta) - 1) // abs(delta), 0)
+    return derived(_range_length, start, limit, delta)
+
+
+def _range_length(start: float, limit: float, delta: float) -> int:
+    return max(math.ceil((limit - start) / delta), 0)
 
 
 @reference("Range", lambda start, limit, delta: Value(start.dtype, (_steps(start, limit, delta),)))

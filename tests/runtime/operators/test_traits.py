@@ -7,7 +7,7 @@ import onnx.defs
 import onnx.parser
 import pytest
 
-from batchinfer.runtime import Dim, Engine, Node, Value, is_discrete, load_graph, reference, trace_features
+from batchinfer.runtime import Engine, Node, Value, is_discrete, load_graph, reference, trace_features
 from batchinfer.runtime.analysis.rows import why_rows_mix
 from batchinfer.runtime.operators.define import _WITHOUT_REFERENCE, OPERATORS, Operator, axes_along, like_input
 from batchinfer.runtime.operators.networks.fixed_point import Multiplier
@@ -208,14 +208,6 @@ def test_operators_that_read_only_a_shape(cases):
 @examples("shaped_by_data")
 def test_shapes_that_depend_on_values(cases):
     assert len({case.run()[0].shape for case in cases}) > 1
-
-
-@examples("on_sizes")
-def test_references_that_work_on_sizes(cases):
-    n, (case, *_) = Dim.named("n"), cases
-    sized = case.run(np.full((1,) * 4, 6 * n), np.full((1,) * 4, 2 * n))[0].ravel()
-    at_five = [size.factor * 5 ** len(size.symbols) if isinstance(size, Dim) else size for size in sized]
-    assert at_five == case.run(np.full((1,) * 4, 30), np.full((1,) * 4, 10))[0].ravel().tolist()
 
 
 @examples("operations", but=["FusedAttention"])
