@@ -8,8 +8,8 @@ import sys
 
 import ray
 
-from batchinfer.pipeline.connection import QUIET
-from batchinfer.pipeline.embedded import lean_settings
+from batchinfer.pipeline.workers.ray.connection import QUIET
+from batchinfer.pipeline.workers.ray.embedded import lean_settings
 
 
 @ray.remote(num_cpus=1)

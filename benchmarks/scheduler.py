@@ -8,14 +8,14 @@ import time
 
 import psutil
 
-from batchinfer.pipeline.backlog import SHARD_SECONDS, Backlog, Chunk
-from batchinfer.pipeline.options import RunOptions
-from batchinfer.pipeline.parts import Part, Staged, Task
-from batchinfer.pipeline.patience import Patience, WorkerLostError
-from batchinfer.pipeline.scheduler import Scheduler
+from batchinfer.pipeline.output.parts import Part, Staged, Task
+from batchinfer.pipeline.schedule.backlog import SHARD_SECONDS, Backlog, Chunk
+from batchinfer.pipeline.schedule.options import RunOptions
+from batchinfer.pipeline.schedule.patience import Patience, WorkerLostError
+from batchinfer.pipeline.schedule.scheduler import Scheduler
 from batchinfer.pipeline.sources import InputFile
-from batchinfer.pipeline.spans import Layout, Position, Span
-from batchinfer.pipeline.storage import Location
+from batchinfer.pipeline.sources.spans import Layout, Position, Span
+from batchinfer.pipeline.storage.locations import Location
 
 SHARD_ROWS = 1000
 FILES = 1000

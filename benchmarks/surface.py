@@ -95,7 +95,7 @@ def on_files(job_file: Path, table: pa.Table, file_rows: int | None, repeats: in
 
 def start_ups() -> dict[str, tuple[float, float]]:
     """Ours and the peer's. For `Job.run`, Ray is already imported."""
-    importing = [sys.executable, "-c", "import os, ray, batchinfer.pipeline.embedded; os._exit(0)"]
+    importing = [sys.executable, "-c", "import os, ray, batchinfer.pipeline.workers.ray.embedded; os._exit(0)"]
     run(importing)
     import ray  # noqa: F401
 

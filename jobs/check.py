@@ -10,19 +10,21 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ..pipeline.bindings import BoundRecipe, PreparedRecipe, Scored, Scorer
-from ..pipeline.bindings.precision import Guards
-from ..pipeline.bindings.scorer import score_isolating
-from ..pipeline.cpus import usable_cpus
 from ..pipeline.errors import JobError, SpecError
 from ..pipeline.options import JobOptions
 from ..pipeline.preflight import Preflight, preflight
 from ..pipeline.sources import Dataset
-from .comparison import compare
+from ..pipeline.steps.chain import BoundRecipe
+from ..pipeline.steps.feeds.notes import Scored
+from ..pipeline.steps.scorer import PreparedRecipe, Scorer, score_isolating
+from ..pipeline.steps.tolerance.difference import compare
+from ..pipeline.steps.tolerance.precisions import Guards
+from ..pipeline.wording import count, duration, rate, size
+from ..pipeline.workers.cpus import usable_cpus
 from .precision_table import compare_precisions
 from .reference import compare_with_reference
 from .sample import PLACES, Sample, read_sample, score_sample
-from .terminal import count, duration, rate, say_headline, say_sections, size
+from .terminal import say_headline, say_sections
 
 SAMPLE_SECONDS = 4
 TIMED_SECONDS = 1

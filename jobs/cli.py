@@ -17,7 +17,7 @@ from ..pipeline.errors import JobError, check_system
 from .terminal import say, say_headline, say_sections, short_path
 
 if TYPE_CHECKING:
-    from ..pipeline.status import Result
+    from ..pipeline.output.status import Result
     from .handle import JobHandle
 
 app = typer.Typer(

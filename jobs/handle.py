@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 
 from ..pipeline.errors import JobCancelledError, JobError
-from ..pipeline.status import Progress, Result, Status, read_status, request_cancel
+from ..pipeline.output.status import Progress, Result, Status, read_status, request_cancel
 from .outcome import unless_rejected
 
 POLL_SECONDS = 0.2

@@ -6,10 +6,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from ..pipeline.connection import refuse_after_fork
 from ..pipeline.errors import SpecError
 from ..pipeline.options import JobOptions
-from ..pipeline.status import Progress, Result
+from ..pipeline.output.status import Progress, Result
+from ..pipeline.workers.ray.connection import refuse_after_fork
 from .driver import run_blocking, start_detached
 from .handle import JobHandle
 from .outcome import unless_rejected

@@ -13,7 +13,7 @@ from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
 from ..pipeline.errors import SpecError
 from ..pipeline.options import JobOptions
-from ..pipeline.options.model import Unquoted
+from ..pipeline.steps.model.options import Unquoted
 from .spec import BadKeyError, Key, dotted, parse_job
 
 MAX_BYTES = 1 << 20

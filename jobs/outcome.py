@@ -1,7 +1,7 @@
 """How the end of a run reaches a Python caller."""
 
 from ..pipeline.errors import JobError
-from ..pipeline.status import Result
+from ..pipeline.output.status import Result
 
 
 class TooManyRejectedError(JobError):

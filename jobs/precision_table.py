@@ -5,17 +5,17 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from ..pipeline.bindings import Scored, Scorer
-from ..pipeline.bindings.choosing import MIN_JOB_ROWS, Stakes, Trial, choose, record_trials, seconds_per_row
-from ..pipeline.bindings.outputs import OutputColumn
-from ..pipeline.bindings.precision import Choice, Choices, Guards, guards_for
-from ..pipeline.bindings.scorer import score_isolating
 from ..pipeline.preflight import Preflight
-from ..pipeline.sampling import read_places, spread_places
-from ..pipeline.spans import Layout
+from ..pipeline.sources.sampling import read_places, spread_places
+from ..pipeline.sources.spans import Layout
+from ..pipeline.steps.feeds.notes import Scored
+from ..pipeline.steps.model.outputs import OutputColumn
+from ..pipeline.steps.scorer import Scorer, score_isolating
+from ..pipeline.steps.tolerance.choosing import MIN_JOB_ROWS, Stakes, Trial, choose, record_trials, seconds_per_row
+from ..pipeline.steps.tolerance.difference import compare
+from ..pipeline.steps.tolerance.precisions import Choice, Choices, Guards, guards_for
+from ..pipeline.wording import count, rate
 from ..runtime import PRECISIONS
-from .comparison import compare
-from .terminal import count, rate
 
 TRIED = Stakes(rows=0, rows_per_worker=12_800)
 """Stands for any job, so that a small one is not judged on a few rows."""

@@ -6,8 +6,9 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 
-from ..pipeline.status import Progress
-from .terminal import duration, rate, say
+from ..pipeline.output.status import Progress
+from ..pipeline.wording import duration, rate
+from .terminal import say
 
 LINE_SECONDS = 5
 

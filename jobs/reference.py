@@ -5,13 +5,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from ..pipeline.bindings import Scored
-from ..pipeline.bindings.scored import good_rows
 from ..pipeline.errors import SpecError
-from ..pipeline.options import InputOptions
 from ..pipeline.sources import open_dataset
-from .comparison import Difference, compare
-from .terminal import count
+from ..pipeline.sources.options import InputOptions
+from ..pipeline.steps.feeds.notes import Scored, good_rows
+from ..pipeline.steps.tolerance.difference import Difference, compare
+from ..pipeline.wording import count
 
 MAX_SPLIT_WIDTH = 32
 

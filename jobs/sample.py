@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
-from ..pipeline.bindings import Scored
-from ..pipeline.bindings.scorer import score_isolating
-from ..pipeline.reading import ShardRows
 from ..pipeline.sources import InputFile, Reader
-from ..pipeline.spans import Piece
+from ..pipeline.sources.reading import ShardRows
+from ..pipeline.sources.spans import Piece
+from ..pipeline.steps.feeds.notes import Scored
+from ..pipeline.steps.scorer import score_isolating
 
 PLACES = 8
 

@@ -5,7 +5,8 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
-from ..pipeline.options import OneOrMore, PythonOptions
+from ..pipeline.keys import OneOrMore
+from ..pipeline.steps.python.options import PythonOptions
 from .spec import JobFields
 
 TEXT = {"type": "string"}

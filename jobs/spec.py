@@ -11,16 +11,12 @@ from typing import Any, TypeVar, get_args, get_origin
 from pydantic import Field, ValidationError
 
 from ..pipeline.errors import SpecError
-from ..pipeline.options import (
-    InputOptions,
-    JobOptions,
-    ModelOptions,
-    Options,
-    OutputColumnOptions,
-    OutputOptions,
-    PythonOptions,
-    RunOptions,
-)
+from ..pipeline.keys import Options
+from ..pipeline.options import JobOptions, OutputOptions
+from ..pipeline.schedule.options import RunOptions
+from ..pipeline.sources.options import InputOptions
+from ..pipeline.steps.model.options import ModelOptions, OutputColumnOptions
+from ..pipeline.steps.python.options import PythonOptions
 
 Key = tuple[str | int, ...]
 Section = TypeVar("Section", bound=Options)

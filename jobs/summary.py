@@ -1,8 +1,9 @@
 """What is printed when a run ends, and for `status`."""
 
-from ..pipeline.status import Progress, Result, Status
+from ..pipeline.output.status import Progress, Result, Status
+from ..pipeline.wording import count, duration, rate, size
 from .progress import describe_rows
-from .terminal import count, duration, rate, say_headline, say_sections, short_path, size
+from .terminal import say_headline, say_sections, short_path
 
 
 def say_result(result: Result, *, err: bool = False) -> None:

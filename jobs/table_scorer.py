@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ..pipeline.bindings import Recipe, Scored
-from ..pipeline.bindings.choosing import MIN_JOB_ROWS, Stakes, choose, evenly_spaced
-from ..pipeline.bindings.precision import Choices, TooNarrowError, guards_for
-from ..pipeline.cpus import usable_cpus
 from ..pipeline.errors import JobError, SpecError
 from ..pipeline.options import JobOptions
+from ..pipeline.steps.chain import Recipe
+from ..pipeline.steps.feeds.notes import Scored
+from ..pipeline.steps.tolerance.choosing import MIN_JOB_ROWS, Stakes, choose, evenly_spaced
+from ..pipeline.steps.tolerance.precisions import Choices, TooNarrowError, guards_for
+from ..pipeline.workers.cpus import usable_cpus
 
 SCHEMAS_KEPT = 4
 

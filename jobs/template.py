@@ -8,17 +8,18 @@ from math import prod
 
 import pyarrow as pa
 
-from ..pipeline.bindings.arrays import is_bytes, is_list, is_text
-from ..pipeline.bindings.matching import namesake, not_found
-from ..pipeline.bindings.model_files import find_beside, load_model
-from ..pipeline.bindings.nested import Shape, can_fit, shape_of
-from ..pipeline.bindings.preprocessor import find_preprocessor
-from ..pipeline.bindings.sentence_model import SentenceModel
-from ..pipeline.bindings.text_setup import ROLES, find_role, set_up_text
 from ..pipeline.errors import SpecError
-from ..pipeline.hub import pin
-from ..pipeline.options import InputOptions, TextOptions
+from ..pipeline.rows.arrays import is_bytes, is_list, is_text
+from ..pipeline.rows.names import namesake, not_found
 from ..pipeline.sources import open_dataset
+from ..pipeline.sources.options import InputOptions
+from ..pipeline.steps.feeds.columns.nested import Shape, can_fit, shape_of
+from ..pipeline.steps.feeds.image.preprocessor import find_preprocessor
+from ..pipeline.steps.feeds.text.options import TextOptions
+from ..pipeline.steps.feeds.text.sentence_model import SentenceModel
+from ..pipeline.steps.feeds.text.setup import ROLES, find_role, set_up_text
+from ..pipeline.storage.hub import pin
+from ..pipeline.storage.model_files import find_beside, load_model
 from ..runtime import Value, sizes
 from .sample import read_sample
 

@@ -1,4 +1,4 @@
-"""Text for people: amounts, and printing that lets no user's text act on the terminal."""
+"""Printing that lets no user's text act on the terminal."""
 
 import os
 import re
@@ -38,29 +38,6 @@ def say_sections(sections: Mapping[str, Iterable[str]], *, err: bool = False) ->
                     line, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
                 )
             typer.echo(line, err=err)
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def duration(seconds: float) -> str:
-    if seconds < 59.5:
-        return f"{seconds:.1f} s" if seconds < 9.95 else f"{seconds:.0f} s"
-    if round(seconds) < 3600:
-        return "{} min {:02} s".format(*divmod(round(seconds), 60))
-    return "{:,} h {:02} min".format(*divmod(round(seconds / 60), 60))
-
-
-def size(size_bytes: float) -> str:
-    for unit, unit_bytes in [("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)]:
-        if size_bytes >= unit_bytes:
-            return f"{size_bytes / unit_bytes:,.1f} {unit}"
-    return f"{size_bytes:.0f} bytes"
-
-
-def rate(rows_per_second: float) -> str:
-    return f"{rows_per_second:,.{0 if rows_per_second >= 10 else 1}f} rows/s"
 
 
 def short_path(path: str) -> str:

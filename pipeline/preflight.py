@@ -3,14 +3,15 @@
 from dataclasses import dataclass
 from itertools import dropwhile
 
-from .bindings import BoundRecipe, Recipe
 from .errors import SpecError
-from .lock import holding
-from .options import JobOptions, ModelOptions
-from .output import Output
-from .plan import read_discarded, save_discarded
-from .resume import check_folder
+from .options import JobOptions
+from .output.folders import Output
+from .output.lock import holding
+from .output.plan import read_discarded, save_discarded
+from .output.resume import check_folder
 from .sources import Dataset, Reader, open_dataset
+from .steps.chain import BoundRecipe, Recipe
+from .steps.model.options import ModelOptions
 
 
 @dataclass(frozen=True)

@@ -5,23 +5,23 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
 
-from .backlog import Backlog
 from .errors import JobCancelledError, JobError, SpecError
-from .launch import entered_on, ray_pool
-from .lock import Lock, holding
 from .options import JobOptions
-from .output import list_folder
-from .parts import Staged
-from .patience import Patience
+from .output.folders import list_folder
+from .output.lock import Lock, holding
+from .output.parts import Staged
+from .output.reporter import Reporter
+from .output.resume import Resumption, check_folder
+from .output.sink import Sink
+from .output.status import Progress, Result, Status
 from .preflight import Preflight, preflight, preflight_overwrite
-from .reporter import Reporter
-from .resume import Resumption, check_folder
-from .scheduler import Scheduler
-from .sink import Sink
-from .status import Progress, Result, Status
+from .schedule.backlog import Backlog
+from .schedule.patience import Patience
+from .schedule.scheduler import Scheduler
+from .steps.tolerance.tuner import Tuning
 from .survey import check_unchanged, commonest_reasons, gaps_before, survey
-from .tuning import Tuning
-from .worker import Assignment
+from .workers.loop import Assignment
+from .workers.ray.launch import entered_on, ray_pool
 
 PROGRESS_SECONDS = 0.2
 

@@ -8,17 +8,17 @@ import pyarrow.parquet as pq
 
 from .errors import JobError, SpecError
 from .options import JobOptions
-from .output import Output
-from .parts import open_writer
-from .plan import Plan
+from .output.folders import Output
+from .output.parts import open_writer
+from .output.plan import Plan
+from .output.resume import REMOTE_THREADS, Resumption, rejected_names, resume, start_afresh
+from .output.stamps import stamps_of
+from .output.status import Status
 from .preflight import Preflight
-from .resume import REMOTE_THREADS, Resumption, rejected_names, resume, start_afresh
 from .sources import InputFile, Reader
-from .spans import Layout, Position, Span
-from .stamps import stamps_of
-from .status import Status
-from .step_files import step_files
-from .storage import is_same_time
+from .sources.spans import Layout, Position, Span
+from .steps.python.files import step_files
+from .storage.locations import is_same_time
 
 SHOWN_REASONS = 5
 COUNTED_REASONS = 1000  # reasons may quote their rows, so there can be as many as there are rows

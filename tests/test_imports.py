@@ -31,8 +31,8 @@ def imports(layer):
     [
         ("runtime", ("batchinfer.jobs.", "batchinfer.pipeline.", "ray.", "pyarrow.parquet.", "pydantic.", "typer.")),
         ("pipeline", ("batchinfer.jobs.", "typer.", "rich.")),
-        ("pipeline/bindings", ("ray.",)),
-        ("pipeline/sources", ("ray.", "batchinfer.runtime.", "batchinfer.pipeline.bindings.")),
+        ("pipeline/steps", ("ray.",)),
+        ("pipeline/sources", ("ray.", "batchinfer.runtime.", "batchinfer.pipeline.steps.")),
     ],
 )
 def test_imports_point_down(layer, forbidden):

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute
 from pyarrow import types
 
-from .arrays import strings
+from ..rows.arrays import strings
 from .marks import IN_DOUBT, STOPS, DecimalMarkError, Mark, grouped_pattern
 from .reader import MARK, parsed_name
 from .text import MISSING

@@ -9,10 +9,10 @@ from operator import itemgetter
 import pyarrow as pa
 
 from ..errors import JobError, SpecError
-from ..options import InputOptions
 from .drift import Drift
 from .format import Format, Hints, InputFile
 from .listing import Listing, list_input
+from .options import InputOptions
 from .partitions import partition_of, partition_types
 from .reader import RENAMED, Reader
 from .types import is_text, map_type, parse_type, without_views

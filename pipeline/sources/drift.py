@@ -6,7 +6,7 @@ import pyarrow as pa
 from pyarrow import types
 
 from ..errors import SpecError
-from ..storage import Location
+from ..storage.locations import Location
 from .types import is_list
 
 

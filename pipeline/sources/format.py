@@ -12,9 +12,9 @@ from typing import Any, ClassVar, NamedTuple
 import pyarrow as pa
 
 from ..errors import UnreadableFileError
-from ..options import InputOptions
-from ..storage import Location, is_passing
+from ..storage.locations import Location, is_passing
 from .marks import Mark
+from .options import InputOptions
 
 FORMATS: dict[str, type["Format"]] = {}
 

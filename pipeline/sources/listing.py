@@ -12,7 +12,7 @@ from typing import NamedTuple
 import pyarrow.fs as pafs
 
 from ..errors import SpecError
-from ..storage import Location, utf8_path
+from ..storage.locations import Location, utf8_path
 from .format import COMPRESSIONS, FORMATS, Format, InputFile, is_pattern
 from .formats.images import Images
 from .formats.parquet import Parquet

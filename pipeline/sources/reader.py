@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 
-from .arrays import from_numpy, strings
+from ..rows.arrays import from_numpy, strings
 from .format import Chunk, Format, InputFile, Request
 from .marks import DecimalMarkError
 from .partitions import partition_of

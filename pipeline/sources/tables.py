@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
 from ..errors import SpecError
-from ..storage import Location, is_passing
+from ..storage.locations import Location, is_passing
 
 LOGS = {"_delta_log": "a Delta", ".hoodie": "a Hudi"}
 ICEBERG_METADATA = re.compile(

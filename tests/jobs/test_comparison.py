@@ -3,7 +3,7 @@ import math
 import pyarrow as pa
 import pytest
 
-from batchinfer.jobs.comparison import compare
+from batchinfer.pipeline.steps.tolerance.difference import compare
 
 INF, NAN = math.inf, math.nan
 

@@ -8,7 +8,8 @@ import pytest
 from sklearn.datasets import load_digits
 
 from batchinfer.jobs import Job
-from batchinfer.pipeline.options import JobOptions, Options
+from batchinfer.pipeline.keys import Options
+from batchinfer.pipeline.options import JobOptions
 
 from .conftest import ROOT, command
 

@@ -1,8 +1,9 @@
 import pytest
 
 from batchinfer.jobs.progress import Meter
-from batchinfer.jobs.terminal import duration, printable
-from batchinfer.pipeline.status import Progress
+from batchinfer.jobs.terminal import printable
+from batchinfer.pipeline.output.status import Progress
+from batchinfer.pipeline.wording import duration
 
 
 def test_the_rate_leaves_out_start_up_and_earlier_runs():

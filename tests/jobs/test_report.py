@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from batchinfer.jobs import Job, SpecError, charts, distributions
-from batchinfer.pipeline.storage import Location
+from batchinfer.pipeline.storage.locations import Location
 
 from .conftest import command, rows
 

@@ -12,11 +12,11 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from batchinfer.pipeline import run
-from batchinfer.pipeline.backlog import Chunk
 from batchinfer.pipeline.options import JobOptions
-from batchinfer.pipeline.patience import WorkerDiedError
-from batchinfer.pipeline.reading import Streamer, rows_of
-from batchinfer.pipeline.worker import ShardScorer
+from batchinfer.pipeline.schedule.backlog import Chunk
+from batchinfer.pipeline.schedule.patience import WorkerDiedError
+from batchinfer.pipeline.sources.reading import Streamer, rows_of
+from batchinfer.pipeline.workers.loop import ShardScorer
 
 from . import steps
 

@@ -13,7 +13,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pyarrow.fs as pafs
 import pytest
 
-from batchinfer.pipeline.storage import Location
+from batchinfer.pipeline.storage.locations import Location
 
 from .harness import wait_for
 

@@ -12,11 +12,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from batchinfer.pipeline import backlog, lock, scheduler
-from batchinfer.pipeline import parts as parts_module
 from batchinfer.pipeline.errors import JobError
-from batchinfer.pipeline.patience import WorkerLostError
-from batchinfer.pipeline.status import read_status
+from batchinfer.pipeline.output import lock
+from batchinfer.pipeline.output import parts as parts_module
+from batchinfer.pipeline.output.status import read_status
+from batchinfer.pipeline.schedule import backlog, scheduler
+from batchinfer.pipeline.schedule.patience import WorkerLostError
 
 from . import steps
 from .harness import (

@@ -12,8 +12,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from botocore.session import Session
 
-from batchinfer.pipeline import buckets, storage
-from batchinfer.pipeline.storage import Location, fetch, is_passing, read_objects
+from batchinfer.pipeline.storage import buckets
+from batchinfer.pipeline.storage import locations as storage
+from batchinfer.pipeline.storage.locations import Location, fetch, is_passing, read_objects
 
 from .s3 import CUT, KEY_ID, SECRET, put
 
@@ -173,7 +174,8 @@ def test_a_model_replaced_at_once_by_one_of_the_same_size_is_fetched_again(s3_bu
 def test_local_files_import_no_client():
     code = f"""if True:
         import sys
-        from batchinfer.pipeline import run, storage
+        from batchinfer.pipeline import run
+        from batchinfer.pipeline.storage import locations as storage
         assert list(storage.read_objects([storage.Location.parse({__file__!r})], 10**6))
         print({{"obstore", "botocore", "google.auth"}} & {{*sys.modules}})"""
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -10,11 +10,12 @@ import pytest
 import ray
 from ray.cluster_utils import Cluster
 
-from batchinfer.pipeline import backlog, pool, scheduler, shipping
-from batchinfer.pipeline.embedded import lean_settings
 from batchinfer.pipeline.errors import SpecError
-from batchinfer.pipeline.options import PythonOptions
-from batchinfer.pipeline.output import Output
+from batchinfer.pipeline.output.folders import Output
+from batchinfer.pipeline.schedule import backlog, scheduler
+from batchinfer.pipeline.steps.python.options import PythonOptions
+from batchinfer.pipeline.workers.ray import pool, shipping
+from batchinfer.pipeline.workers.ray.embedded import lean_settings
 from batchinfer.runtime import unregister
 
 from . import steps

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from batchinfer.pipeline.cpus import usable_cpus
+from batchinfer.pipeline.workers.cpus import usable_cpus
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,12 @@ from itertools import count
 import pyarrow.parquet as pq
 import pytest
 
-from batchinfer.pipeline import backlog, lock, output, reading, scheduler, sink, worker
-from batchinfer.pipeline.scheduler import WorkerDiedError, WorkerLostError
+from batchinfer.pipeline.output import folders as output
+from batchinfer.pipeline.output import lock, sink
+from batchinfer.pipeline.schedule import backlog, scheduler
+from batchinfer.pipeline.schedule.patience import WorkerDiedError, WorkerLostError
+from batchinfer.pipeline.sources import reading
+from batchinfer.pipeline.workers import loop as worker
 
 from .harness import (
     LocalPool,

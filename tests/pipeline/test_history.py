@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from batchinfer.pipeline import history
-from batchinfer.pipeline.history import Entry, History, read_history
-from batchinfer.pipeline.output import Output
+from batchinfer.pipeline.output import history
+from batchinfer.pipeline.output.folders import Output
+from batchinfer.pipeline.output.history import Entry, History, read_history
 
 from .harness import LocalPool, job, submit, write_files
 

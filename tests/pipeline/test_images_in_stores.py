@@ -9,11 +9,12 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
-from batchinfer.pipeline import buckets, scheduler
 from batchinfer.pipeline.errors import JobError
 from batchinfer.pipeline.options import JobOptions
+from batchinfer.pipeline.schedule import scheduler
 from batchinfer.pipeline.sources.formats.images import without_path
-from batchinfer.pipeline.storage import Location, read_objects
+from batchinfer.pipeline.storage import buckets
+from batchinfer.pipeline.storage.locations import Location, read_objects
 
 from .harness import LocalPool, parts, rejected_rows, rows, submit
 from .s3 import CUT, put

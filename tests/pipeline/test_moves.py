@@ -6,8 +6,9 @@ import shutil
 import pytest
 from PIL import Image
 
-from batchinfer.pipeline import backlog, stamps
 from batchinfer.pipeline.errors import SpecError
+from batchinfer.pipeline.output import stamps
+from batchinfer.pipeline.schedule import backlog
 
 from .harness import LocalPool, job, submit, write_ids, written_ids
 

@@ -14,11 +14,12 @@ import pyarrow.parquet as pq
 import pytest
 from botocore.session import Session
 
-from batchinfer.pipeline import backlog, lock
 from batchinfer.pipeline.errors import JobCancelledError, JobError, SpecError
-from batchinfer.pipeline.output import Output, list_folder, read
-from batchinfer.pipeline.status import read_status, request_cancel
-from batchinfer.pipeline.storage import Location
+from batchinfer.pipeline.output import lock
+from batchinfer.pipeline.output.folders import Output, list_folder, read
+from batchinfer.pipeline.output.status import read_status, request_cancel
+from batchinfer.pipeline.schedule import backlog
+from batchinfer.pipeline.storage.locations import Location
 
 from .harness import LocalPool, job, submit, write_files, write_model
 
@@ -184,7 +185,7 @@ def test_a_file_is_the_same_in_a_listing_and_by_name(tmp_path, s3_bucket, monkey
 
 def test_cancel_and_resume(tmp_path, s3_bucket, monkeypatch):
     LocalPool(monkeypatch)
-    monkeypatch.setattr("batchinfer.pipeline.reporter.REMOTE_SAVE_SECONDS", 0)
+    monkeypatch.setattr("batchinfer.pipeline.output.reporter.REMOTE_SAVE_SECONDS", 0)
     ids, output = write_files(tmp_path, [100] * 10), Output.at(f"{s3_bucket}/out")
     options = job(tmp_path, output=output.folder, seconds_per_row=0.001)
     with pytest.raises(JobCancelledError):

@@ -5,10 +5,10 @@ import time
 
 import pytest
 
-from batchinfer.pipeline import lookout
-from batchinfer.pipeline.options import RunOptions
-from batchinfer.pipeline.patience import Patience, WorkerDiedError, WorkerLostError
-from batchinfer.pipeline.worker import ShardScorer
+from batchinfer.pipeline.schedule.options import RunOptions
+from batchinfer.pipeline.schedule.patience import Patience, WorkerDiedError, WorkerLostError
+from batchinfer.pipeline.workers.loop import ShardScorer
+from batchinfer.pipeline.workers.ray import lookout
 
 from . import steps
 from .harness import LocalPool, job, submit, write_files

@@ -14,8 +14,8 @@ import psutil
 import pytest
 from ray.cluster_utils import Cluster
 
-from batchinfer.pipeline.embedded import lean_settings
-from batchinfer.pipeline.status import read_status
+from batchinfer.pipeline.output.status import read_status
+from batchinfer.pipeline.workers.ray.embedded import lean_settings
 
 from . import steps
 from .harness import assert_finished, parts, rejected_rows, snapshot, wait_for, write_files, written_ids
@@ -139,7 +139,8 @@ def test_the_death_of_the_embedded_node_fails_the_job(folder, name):
 
 def test_a_head_that_falls_silent_fails_the_job(folder):
     impatient = (
-        "import batchinfer.pipeline.connection as it; it.SILENCE_SECONDS = it.LEAVING_SECONDS = 2; " + COMMAND[2]
+        "import batchinfer.pipeline.workers.ray.connection as it; it.SILENCE_SECONDS = it.LEAVING_SECONDS = 2; "
+        + COMMAND[2]
     )
     with lean_settings():
         cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 2})
@@ -199,7 +200,7 @@ UNFAMILIAR_RAY = """
 import os, psutil
 from pathlib import Path
 from batchinfer.jobs import Job
-from batchinfer.pipeline import embedded
+from batchinfer.pipeline.workers.ray import embedded
 
 def step(batch):
     assert Path.home() == home

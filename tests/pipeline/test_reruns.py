@@ -6,12 +6,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from batchinfer.pipeline import backlog, preflight
-from batchinfer.pipeline.bindings import BoundRecipe
+from batchinfer.pipeline import preflight
 from batchinfer.pipeline.errors import JobCancelledError, JobError, SpecError
-from batchinfer.pipeline.lock import holding
-from batchinfer.pipeline.output import Output
-from batchinfer.pipeline.status import read_status, request_cancel
+from batchinfer.pipeline.output.folders import Output
+from batchinfer.pipeline.output.lock import holding
+from batchinfer.pipeline.output.status import read_status, request_cancel
+from batchinfer.pipeline.schedule import backlog
+from batchinfer.pipeline.steps.chain import BoundRecipe
 
 from .harness import (
     LocalPool,

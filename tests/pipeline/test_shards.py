@@ -9,12 +9,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from batchinfer.pipeline import backlog, reading, worker
-from batchinfer.pipeline.backlog import Backlog
-from batchinfer.pipeline.parts import Part, PartWriter
-from batchinfer.pipeline.sources import Reader
-from batchinfer.pipeline.spans import Layout, Position, Span
-from batchinfer.pipeline.storage import Location
+from batchinfer.pipeline.output.parts import Part, PartWriter
+from batchinfer.pipeline.schedule import backlog
+from batchinfer.pipeline.schedule.backlog import Backlog
+from batchinfer.pipeline.sources import Reader, reading
+from batchinfer.pipeline.sources.spans import Layout, Position, Span
+from batchinfer.pipeline.storage.locations import Location
+from batchinfer.pipeline.workers import loop as worker
 
 from .harness import LocalPool, assert_finished, job, parts, submit, write_files
 
@@ -102,7 +103,7 @@ def test_a_small_input_starts_few_workers(rows, workers):
 
 def test_a_shard_that_costs_more_than_was_thought_ends_early(tmp_path, monkeypatch):
     pool = LocalPool(monkeypatch)
-    monkeypatch.setattr("batchinfer.pipeline.scheduler.Scheduler._budget", lambda self, shard: 0.001)
+    monkeypatch.setattr("batchinfer.pipeline.schedule.scheduler.Scheduler._budget", lambda self, shard: 0.001)
     monkeypatch.setattr(backlog.Backlog, "_shard_rows", lambda self, workers: 1000)
     monkeypatch.setattr(worker, "MAX_CALL_ROWS", 10)
     ids = write_files(tmp_path, [15, 0, 25])
@@ -115,7 +116,7 @@ def test_a_shard_that_is_slow_to_open_does_not_end_early_for_that(tmp_path, monk
     LocalPool(monkeypatch)
     read = Reader.read
     monkeypatch.setattr(Reader, "read", lambda *arguments: time.sleep(2) or read(*arguments))
-    monkeypatch.setattr("batchinfer.pipeline.scheduler.Scheduler._budget", lambda self, shard: 0.1)
+    monkeypatch.setattr("batchinfer.pipeline.schedule.scheduler.Scheduler._budget", lambda self, shard: 0.1)
     ids = write_files(tmp_path, [40])
     submit(job(tmp_path))
     assert_finished(tmp_path, ids)

@@ -8,9 +8,11 @@ import onnxruntime
 import pyarrow as pa
 import pytest
 
-from batchinfer.pipeline import backlog, shortage
 from batchinfer.pipeline.errors import JobError
-from batchinfer.pipeline.shortage import Ration, is_out_of_memory
+from batchinfer.pipeline.schedule import backlog
+from batchinfer.pipeline.schedule import ration as shortage
+from batchinfer.pipeline.schedule.ration import Ration
+from batchinfer.pipeline.shortage import is_out_of_memory
 from batchinfer.runtime import Engine
 
 from . import steps

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from batchinfer.pipeline import step_files
 from batchinfer.pipeline.errors import SpecError
-from batchinfer.pipeline.output import Output
-from batchinfer.pipeline.plan import Plan
-from batchinfer.pipeline.storage import Location
+from batchinfer.pipeline.output.folders import Output
+from batchinfer.pipeline.output.plan import Plan
+from batchinfer.pipeline.steps.python import files as step_files
+from batchinfer.pipeline.storage.locations import Location
 
 from . import steps
 from .harness import LocalPool, assert_finished, job, submit, write_files, write_ids, written_ids

@@ -4,7 +4,7 @@ import pickle
 import pytest
 
 from batchinfer.pipeline.errors import SpecError
-from batchinfer.pipeline.storage import Location, fetch, fetch_if_present, is_passing
+from batchinfer.pipeline.storage.locations import Location, fetch, fetch_if_present, is_passing
 
 from .s3 import put
 

@@ -15,14 +15,15 @@ import pytest
 
 from batchinfer.jobs import Job
 from batchinfer.jobs.report import write_report
-from batchinfer.pipeline import lock, survey
+from batchinfer.pipeline import survey
 from batchinfer.pipeline.errors import SpecError
-from batchinfer.pipeline.history import read_history
-from batchinfer.pipeline.output import Output, list_folder
+from batchinfer.pipeline.output import lock
+from batchinfer.pipeline.output.folders import Output, list_folder
+from batchinfer.pipeline.output.history import read_history
+from batchinfer.pipeline.output.status import read_status
 from batchinfer.pipeline.preflight import preflight
 from batchinfer.pipeline.sources import Dataset
-from batchinfer.pipeline.status import read_status
-from batchinfer.pipeline.storage import Location
+from batchinfer.pipeline.storage.locations import Location
 
 from .harness import LocalPool, job, submit, write_files
 from .test_faults import Fuse

@@ -10,10 +10,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from batchinfer.pipeline.backlog import Backlog, Chunk
+from batchinfer.pipeline.schedule.backlog import Backlog, Chunk
 from batchinfer.pipeline.sources import InputFile, Reader
-from batchinfer.pipeline.spans import Layout, Position, Span
-from batchinfer.pipeline.storage import Location
+from batchinfer.pipeline.sources.spans import Layout, Position, Span
+from batchinfer.pipeline.storage.locations import Location
 
 from .harness import LocalPool, assert_finished, job, parts, submit
 
@@ -82,8 +82,8 @@ def test_gaps_that_earlier_versions_left_past_the_end_are_closed_with_one_part_e
 def test_a_slow_step_is_shared_out_and_its_file_is_parsed_twice_at_most(tmp_path, monkeypatch, suffix):
     pool, opened, read = LocalPool(monkeypatch), Counter(), Reader.read
     monkeypatch.setattr(Reader, "read", lambda self, file, *rows: opened.update([file.name]) or read(self, file, *rows))
-    monkeypatch.setattr("batchinfer.pipeline.scheduler.FIRST_SECONDS", 0.05)
-    monkeypatch.setattr("batchinfer.pipeline.backlog.TAIL_SECONDS", 0.03)
+    monkeypatch.setattr("batchinfer.pipeline.schedule.scheduler.FIRST_SECONDS", 0.05)
+    monkeypatch.setattr("batchinfer.pipeline.schedule.backlog.TAIL_SECONDS", 0.03)
     (tmp_path / "in").mkdir()
     for name, ids in {"a": [], "b": range(150), "c": []}.items():
         lines = [json.dumps({"id": id}) for id in ids] if suffix == "jsonl" else ["id", *map(str, ids)]

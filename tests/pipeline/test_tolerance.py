@@ -13,13 +13,14 @@ from hypothesis import strategies as st
 
 from batchinfer.jobs import Job
 from batchinfer.jobs.check import check_job
-from batchinfer.pipeline.bindings import choosing, precision
-from batchinfer.pipeline.bindings.precision import Floats, row_errors
 from batchinfer.pipeline.errors import SpecError
 from batchinfer.pipeline.preflight import preflight
-from batchinfer.pipeline.sampling import read_places, spread_places
-from batchinfer.pipeline.scheduler import WorkerDiedError
-from batchinfer.pipeline.spans import Layout
+from batchinfer.pipeline.schedule.patience import WorkerDiedError
+from batchinfer.pipeline.sources.sampling import read_places, spread_places
+from batchinfer.pipeline.sources.spans import Layout
+from batchinfer.pipeline.steps.tolerance import choosing
+from batchinfer.pipeline.steps.tolerance import precisions as precision
+from batchinfer.pipeline.steps.tolerance.precisions import Floats, row_errors
 from batchinfer.runtime import Target
 from batchinfer.runtime.backends.cpu.kernels.products.narrow import is_faster
 

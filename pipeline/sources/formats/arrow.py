@@ -5,7 +5,7 @@ from itertools import accumulate
 
 import pyarrow as pa
 
-from ..arrays import row_bytes
+from ...rows.arrays import row_bytes
 from ..format import Chunk, Format, Hints, InputFile, Request
 
 

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.csv as pacsv
 
 from ...errors import SpecError
-from ..arrays import has_infinity, one_batch
+from ...rows.arrays import has_infinity, one_batch
 from ..format import FORMATS, Chunk, Hints, InputFile, Request
 from ..marks import IN_DOUBT, STOPS, DecimalMarkError, Mark
 from ..text import MISSING, NOT_UTF8, WHITESPACE, TextFormat, block_bytes, count_lines, parse_blocks, read_block

@@ -12,9 +12,9 @@ from itertools import islice
 from typing import Literal
 
 from ...errors import SpecError
-from ...options import InputOptions
 from ..format import Hints, is_pattern, loose_name
 from ..marks import EITHER, NUMBER, STOPS, Mark, proven_marks
+from ..options import InputOptions
 from ..text import Head
 from ..types import is_number
 from .csv_quotes import has_backslash_escapes, has_doubled_quotes

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from ...storage import read_objects
-from ..arrays import binaries, strings
+from ...rows.arrays import binaries, strings
+from ...storage.locations import read_objects
 from ..format import Chunk, Format, Hints, InputFile, Request
 
 MAX_IMAGE_BYTES = 1 << 30

@@ -13,7 +13,7 @@ import pyarrow.json as pajson
 from pyarrow import types
 
 from ...errors import SpecError
-from ..arrays import has_infinity, one_batch
+from ...rows.arrays import has_infinity, one_batch
 from ..format import Chunk, Hints, InputFile, Request
 from ..partitions import partition_of
 from ..text import NOT_UTF8, WHITESPACE, TextFormat, block_bytes, count_lines, parse_blocks, read_block

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from ...errors import SpecError
-from ..arrays import from_numpy
+from ...rows.arrays import from_numpy
 from ..format import Chunk, Format, Hints, InputFile, Request, is_pattern
 
 

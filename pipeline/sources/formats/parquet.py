@@ -5,7 +5,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ..arrays import row_bytes
+from ...rows.arrays import row_bytes
 from ..format import Chunk, Format, Hints, InputFile, Request, batch_bytes
 from ..types import CATEGORIES, map_type
 

@@ -4,8 +4,9 @@ import onnx
 import pyarrow as pa
 import pytest
 
-from batchinfer.pipeline.bindings import Recipe
-from batchinfer.pipeline.options import ModelOptions, PythonOptions
+from batchinfer.pipeline.steps.chain import Recipe
+from batchinfer.pipeline.steps.model.options import ModelOptions
+from batchinfer.pipeline.steps.python.options import PythonOptions
 
 HEADER = '<ir_version: 10, opset_import: ["" : 20, "ai.onnx.ml" : 3]>\n'
 

@@ -13,7 +13,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from batchinfer.pipeline.bindings import Findings
+from batchinfer.pipeline.rows.findings import Findings
 
 PEOPLE = pd.DataFrame(
     {

@@ -10,8 +10,8 @@ import pillow_heif
 import pytest
 from PIL import Image
 
-from batchinfer.pipeline.bindings.image_files import BadImageError, decode
 from batchinfer.pipeline.errors import SpecError
+from batchinfer.pipeline.steps.feeds.image.decoding import BadImageError, decode
 
 RANDOM = np.random.default_rng(0)
 PHOTO = Image.fromarray(RANDOM.integers(0, 256, (3, 4, 3), np.uint8)).resize((64, 48), Image.Resampling.BICUBIC)

@@ -8,8 +8,8 @@ import pytest
 from PIL import Image
 from transformers.models.auto.image_processing_auto import IMAGE_PROCESSOR_MAPPING_NAMES, AutoImageProcessor
 
-from batchinfer.pipeline.bindings.preprocessor import BORROWERS, DEFAULTS
 from batchinfer.pipeline.errors import SpecError
+from batchinfer.pipeline.steps.feeds.image.preprocessor import BORROWERS, DEFAULTS
 
 PHOTO = Image.fromarray(np.random.default_rng(0).integers(0, 256, (30, 43, 3), np.uint8))
 CLIP = {"image_processor_type": "CLIPImageProcessor", "size": 11, "crop_size": 8}

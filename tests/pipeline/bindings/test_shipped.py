@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
-from batchinfer.pipeline.bindings.shipped import needed_modules
-from batchinfer.pipeline.pool import modules_in
+from batchinfer.pipeline.workers.ray.pool import modules_in
+from batchinfer.pipeline.workers.ray.shipped import needed_modules
 
 SOURCES = {
     "app/__init__.py": "",

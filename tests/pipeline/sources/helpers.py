@@ -3,8 +3,8 @@ import pickle
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from batchinfer.pipeline.options import InputOptions
 from batchinfer.pipeline.sources import open_dataset, parsed_name
+from batchinfer.pipeline.sources.options import InputOptions
 
 
 def write(path, content, **parquet_options):

@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from batchinfer.pipeline.errors import UnreadableFileError
-from batchinfer.pipeline.reading import ShardRows
-from batchinfer.pipeline.spans import Piece
+from batchinfer.pipeline.sources.reading import ShardRows
+from batchinfer.pipeline.sources.spans import Piece
 
 from .helpers import dataset, read, write
 

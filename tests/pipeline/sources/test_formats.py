@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from batchinfer.pipeline.errors import SpecError, UnreadableFileError
-from batchinfer.pipeline.storage import Location
+from batchinfer.pipeline.storage.locations import Location
 
 from .helpers import dataset, errors, own_columns, read, write
 

@@ -1,7 +1,7 @@
 import pytest
 
 from batchinfer.pipeline.errors import SpecError, UnreadableFileError
-from batchinfer.pipeline.storage import Location
+from batchinfer.pipeline.storage.locations import Location
 
 from .helpers import dataset, own_columns, read, write
 

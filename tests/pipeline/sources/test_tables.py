@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from batchinfer.pipeline.errors import SpecError
-from batchinfer.pipeline.storage import Location
+from batchinfer.pipeline.storage.locations import Location
 
 from ..s3 import put
 from .helpers import dataset, read, write

@@ -1,0 +1,31 @@
+"""The keys of a whole job."""
+
+from .keys import Names, Options
+from .schedule.options import RunOptions
+from .sources.options import InputOptions
+from .steps.model.options import ModelOptions
+from .steps.python.options import PythonOptions
+
+
+class OutputOptions(Options):
+    """Where the results go."""
+
+    path: str
+    """A folder for the Parquet files; local, `s3://` or `gs://`."""
+    keep: Names | None = None
+    """Input columns to carry over; also `_file` and `_row`. Default: all but images and tensors that feed a model."""
+
+
+class JobOptions(Options):
+    """A whole job. Local paths are absolute, and `model:` has become a list of one step."""
+
+    input: InputOptions
+    """The rows to score."""
+    steps: list[ModelOptions | PythonOptions]
+    """Models and Python steps, in order. Each sees the columns of the steps before it."""
+    output: OutputOptions
+    """Where the results go."""
+    run: RunOptions = RunOptions()
+    """How the job runs."""
+    folder: str
+    """Where relative paths started, and where the modules of Python steps are looked for first."""

@@ -1,0 +1,79 @@
+"""The recorded plan: which job an output belongs to, the numbers of its input files, and its schema."""
+
+import base64
+import hashlib
+import json
+import secrets
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
+from typing import Self
+
+import pyarrow as pa
+
+from ..errors import SpecError
+from ..steps.tolerance.precisions import Choice, Choices
+from .folders import FORMAT_VERSION, READABLE_VERSIONS, Output, read
+from .lock import Lock
+from .stamps import Stamp
+
+START_AFRESH = "Submit with --overwrite to score everything afresh, or choose another output."
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A file keeps its number for good, and new files take the next ones. Shards are recorded in the parts."""
+
+    fingerprint: dict[str, str]
+    files: list[Stamp]
+    kept: pa.Schema
+    """The input columns that are carried over."""
+    schema: pa.Schema | None
+    """None until a row has been scored, if only scoring can tell it."""
+    job: str = field(default_factory=lambda: secrets.token_hex(12))
+    choices: Choices = field(default_factory=dict)
+    """The precisions that were chosen for the models with a tolerance."""
+    version: int = FORMAT_VERSION
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(json.dumps(self.fingerprint, sort_keys=True).encode()).hexdigest()
+
+    def save(self, lock: Lock) -> None:
+        schemas = {"kept": _encode(self.kept), "schema": None if self.schema is None else _encode(self.schema)}
+        choices = {"choices": {place: asdict(choice) for place, choice in self.choices.items()}}
+        lock.write(lock.output.plan, json.dumps(vars(self) | schemas | choices).encode())
+
+    @classmethod
+    def load(cls, output: Output) -> Self | None:
+        file = output.plan
+        if (text := read(file)) is None:
+            return None
+        try:
+            record = json.loads(text)
+            if (version := record["version"]) not in READABLE_VERSIONS:
+                raise SpecError(
+                    f"{file} has format version {version}, and this batchinfer reads up to version "
+                    f"{FORMAT_VERSION}. {START_AFRESH}"
+                )
+            files = [Stamp(*stamp) for stamp in record["files"]]
+            schema = None if record["schema"] is None else _decode(record["schema"])
+            choices = {int(place): Choice(**choice) for place, choice in dict(record.get("choices", {})).items()}
+            return cls(record["fingerprint"], files, _decode(record["kept"]), schema, record["job"], choices, version)
+        except (ValueError, KeyError, TypeError) as error:
+            raise SpecError(f"{file} is damaged ({error!r}). {START_AFRESH}") from error
+
+
+def read_discarded(output: Output) -> set[str]:
+    return set((read(output.discarded) or b"").decode().split())
+
+
+def save_discarded(lock: Lock, names: Iterable[str]) -> None:
+    lock.write(lock.output.discarded, "\n".join(sorted(names)).encode())
+
+
+def _encode(schema: pa.Schema) -> str:
+    return base64.b64encode(schema.serialize()).decode()
+
+
+def _decode(text: str) -> pa.Schema:
+    return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(text)))

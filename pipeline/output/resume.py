@@ -1,0 +1,270 @@
+"""Compare an output with the job that is submitted to it: what stays, what goes, and what is left. Changes nothing."""
+
+import re
+import secrets
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+
+import pyarrow as pa
+import pyarrow.fs as pafs
+
+from ..errors import SpecError
+from ..sources import Dataset, InputFile
+from ..sources.partitions import partition_of
+from ..sources.spans import Layout, Position, Span
+from ..steps.python.files import files_change
+from ..storage.locations import is_passing
+from .folders import FORMAT_VERSION, Output, list_folder
+from .parts import PART_NAME, Part, describe_change, widens_to
+from .plan import START_AFRESH, Plan, read_discarded
+from .stamps import Stamp, find_renamed, recognize, with_samples
+
+REMOTE_THREADS = 32
+STEP_FILES = re.compile(r"(step \d+ )?files")
+CORRECTED = "corrected: "
+
+
+@dataclass(frozen=True)
+class Resumption:
+    plan: Plan
+    layout: Layout
+    gaps: list[Span]
+    """The rows that no part covers, in order."""
+    done: list[Part] = field(default_factory=list)
+    stale: list[str] = field(default_factory=list)
+    """Names to delete from the output and from the rejected rows."""
+    edition: str = ""
+    """Of the parts to come."""
+    is_recorded: bool = False
+    """Whether `plan` is the one on record."""
+    is_overwrite: bool = False
+    """Whether there are parts, and none of them is to stay."""
+    was_format_1: bool = False
+    """Whether `done` was scored under a plan of format 1, and no later run has recorded its own."""
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def rows_left(self) -> int:
+        return sum(map(self.layout.rows, self.gaps))
+
+
+def start_afresh(output: Output, plan: Plan, files: Sequence[InputFile]) -> Resumption:
+    parts, numbered = read_parts(output), dict(enumerate(files))
+    stale = sorted({*parts, *rejected_names(output), *read_discarded(output)})
+    plan, gaps = replace(plan, files=with_samples(plan.files, numbered)), [Span(Position(0), Position(len(files)))]
+    return Resumption(plan, Layout(numbered), gaps, [], stale, _edition(output, stale), is_overwrite=bool(parts))
+
+
+def resume(
+    output: Output, fresh: Plan, dataset: Dataset, used: Collection[str], *, allow_missing: bool, retry_rejected: bool
+) -> Resumption:
+    """`fresh` is the plan that the job would have on an empty output, and `used` the columns that it reads or keeps."""
+    discarded, files = read_discarded(output), dataset.files
+    if discarded.issuperset(check_folder(output)):
+        return start_afresh(output, fresh, files)
+    recorded = Plan.load(output)
+    parts = {name: part for name, part in read_parts(output).items() if name not in discarded}
+    if recorded is None or any(part and part.job != recorded.job for part in parts.values()):
+        raise SpecError(f"{output.folder} holds scores that {output.job} has no record of. {START_AFRESH}")
+
+    numbers, stamps, present = recognize(recorded.files, fresh.files, files), list(recorded.files), {}
+    for at, (file, stamp) in enumerate(zip(files, fresh.files, strict=True)):
+        if at in numbers:
+            known = stamps[numbers[at]]
+            stamps[numbers[at]] = stamp._replace(sample=known.sample) if known.is_as(stamp) else stamp
+        else:
+            stamps.append(stamp)
+        present[numbers.get(at, len(stamps) - 1)] = file
+    changed = {n for n, stamp in enumerate(recorded.files) if not stamp.is_as(stamps[n])}
+    arrivals = {n: file for n, file in present.items() if n in changed or n >= len(recorded.files)}
+    scored = {n for part in parts.values() if part for n in part.span.files}
+    gone = scored - present.keys()
+    _check_same_names(output, [(recorded.files[n].name, stamps[n].name) for n in sorted(scored)], dataset, used)
+    _check_same_columns(output, recorded, fresh, dataset, list(arrivals.values()))
+    _check_same_job(output, recorded, fresh, dataset)
+    new = [file for n, file in present.items() if n >= len(recorded.files)]
+    _check_gone(output, recorded, [stamps[n] for n in sorted(gone)], new, allow_missing=allow_missing)
+
+    rejections = rejected_names(output)
+    done: list[Part] = []
+    for part in filter(None, parts.values()):
+        overlaps = done and part.span.start < done[-1].span.stop  # only two drivers at once can cause it
+        wrong = overlaps or not changed.isdisjoint(part.span.files)
+        wanted_again = part.rows_rejected and (retry_rejected or part.name not in rejections)
+        if lost := gone.intersection(part.span.files) if wrong else None:
+            raise SpecError(
+                f"{part.name} must be scored again, as one of its files has changed, but it also holds the only "
+                f"scores of {_some(stamps[n].name for n in lost)}, which has gone. {START_AFRESH}"
+            )
+        if not wrong and not (wanted_again and gone.isdisjoint(part.span.files)):
+            done.append(part)
+    gaps = list(_gaps(done, present))
+    if gaps and recorded.schema is None:  # its parts are all empty, and have a stand-in for a schema
+        return start_afresh(output, fresh, files)
+
+    stale = (parts.keys() - {part.name for part in done}) | (rejections - {p.name for p in done if p.rows_rejected})
+    stale = sorted(stale | discarded)
+    counts = {"new": len(new), "changed": len(changed), "gone, with their scores kept": len(gone)}
+    notes = [f"Input files that are {kind}: {count:,}" for kind, count in counts.items() if count]
+    is_format_1 = recorded.version == 1
+    stamps = with_samples(stamps, present if is_format_1 else arrivals)
+    plan = replace(recorded, fingerprint=fresh.fingerprint, files=stamps, version=FORMAT_VERSION)
+    return Resumption(
+        plan,
+        Layout(present),
+        gaps,
+        done,
+        stale,
+        _edition(output, stale),
+        is_recorded=plan == recorded,
+        was_format_1=is_format_1,
+        notes=notes,
+    )
+
+
+def _edition(output: Output, stale: list[str]) -> str:
+    """A stalled driver's deletion may reach a store at any later time, so no name there is ever used again."""
+    if output.folder.is_local or not (stale or output.discarded.info().is_file):
+        return ""
+    return f"-{secrets.token_hex(4)}"
+
+
+def check_folder(output: Output) -> list[str]:
+    """The names of its parts, in order. Refuses a folder that holds anything else."""
+    if output.folder.info().type == pafs.FileType.File:
+        raise SpecError(f"{output.folder} is a file. Set output.path to a new or empty folder.")
+    entries = [info for info in list_folder(output.folder) if (info.base_name, info.size) != (output.success.name, 0)]
+    _refuse_strangers(output, [e.base_name for e in entries if not (e.is_file and PART_NAME.fullmatch(e.base_name))])
+    return sorted(info.base_name for info in entries)
+
+
+def read_parts(output: Output) -> dict[str, Part | None]:
+    """In order. A part that has been damaged since it was written is None."""
+
+    def read_part(name: str) -> Part | None:
+        try:
+            part = Part.read(output.folder / name)
+        except (pa.ArrowInvalid, OSError) as error:
+            if is_passing(error) or isinstance(error, PermissionError):
+                raise
+            part = None
+            if output.plan.info().is_file:
+                return None
+        if part is None or (part.job and part.name != name):
+            _refuse_strangers(output, [name])
+        return part
+
+    names = check_folder(output)
+    with ThreadPoolExecutor(1 if output.folder.is_local else REMOTE_THREADS) as threads:
+        return dict(zip(names, threads.map(read_part, names), strict=True))
+
+
+def _refuse_strangers(output: Output, names: list[str]) -> None:
+    if names:
+        raise SpecError(
+            f"{output.folder} holds {_some(sorted(names))}, which batchinfer did not write and will not delete, "
+            "even with --overwrite. Set output.path to a new or empty folder."
+        )
+
+
+def rejected_names(output: Output) -> set[str]:
+    """Those of the parts that they belong to."""
+    names = (info.base_name.replace(".pq", ".parquet") for info in list_folder(output.rejected))
+    return set(filter(PART_NAME.fullmatch, names))
+
+
+def _check_same_names(output: Output, names: list[tuple[str, str]], dataset: Dataset, used: Collection[str]) -> None:
+    """A file's name is its path under the input root, and so changes with the root."""
+    naming = {"_file", "path"} if dataset.schema_of(dataset.files[0]).names == ["path", "image"] else {"_file"}
+    for old, new in names:
+        if old == new:
+            continue
+        before, after = partition_of(old), partition_of(new)
+        columns = {column for column, _ in before.items() ^ after.items()} | naming
+        if differing := sorted(column for column in columns if column in used or column in before):
+            raise SpecError(
+                f"The input's root has changed: {old}, which was scored into {output.folder}, is now called {new}. "
+                f"So {', '.join(map(repr, differing))} would mean one thing in the old rows and another in the new. "
+                f"Give input.path its former root. Or: {START_AFRESH}"
+            )
+
+
+def _check_same_columns(
+    output: Output, recorded: Plan, fresh: Plan, dataset: Dataset, arrivals: list[InputFile]
+) -> None:
+    if not arrivals or widens_to(fresh.kept, recorded.kept):  # with none, the fingerprint says what has changed
+        return
+    odd = {field.name: field.type for field in fresh.kept if field not in recorded.kept}
+    culprits = (file for file in arrivals if any(odd.get(f.name) == f.type for f in dataset.schema_of(file)))
+    raise SpecError(
+        f"With {next(culprits, arrivals[0]).name} in the input, the columns of {output.folder} would change: "
+        f"{describe_change(recorded.kept, fresh.kept)}. {START_AFRESH}"
+    )
+
+
+def _check_same_job(output: Output, recorded: Plan, fresh: Plan, dataset: Dataset) -> None:
+    old, new = recorded.fingerprint, fresh.fingerprint
+    if recorded.version == 1:
+        # The data set's corrections come and go with its files, so they are no part of a fingerprint.
+        new = new | {CORRECTED + name: reason for name, reason in dataset.corrections.items()}
+        old = {name: part for name, part in new.items() if STEP_FILES.fullmatch(name)} | old  # it recorded none
+    lines = fixes = ""
+    for name in (name for name in old | new if old.get(name) != new.get(name)):
+        if CORRECTED in name and name not in old:
+            fixes += f"\n  {name.replace(CORRECTED, '')}: {new[name]}"
+        elif not STEP_FILES.fullmatch(name):
+            lines += f"\n  {name}: was {old.get(name, 'not set')}, is {new.get(name, 'not set')}"
+        elif change := files_change(old.get(name), new.get(name)):
+            lines += f"\n  {name}: {change}"
+    if fixes and (recorded.version < FORMAT_VERSION or not lines):
+        raise SpecError(
+            f"{output.folder} was scored by an earlier batchinfer, and this one corrects that job's results:{fixes}\n"
+            + (f"This has changed too:{lines}\n" if lines else "")
+            + f"The old scores are untouched, and new ones cannot be mixed with them. {START_AFRESH}"
+        )
+    if lines:
+        raise SpecError(
+            f"{output.folder} holds the scores of a different job. What has changed:{lines}{fixes}\n{START_AFRESH}"
+        )
+
+
+def _check_gone(
+    output: Output, recorded: Plan, gone: list[Stamp], new: list[InputFile], *, allow_missing: bool
+) -> None:
+    if not gone:
+        return
+    if recorded.version == 1 and (namesakes := {stamp.name for stamp in gone} & {file.name for file in new}):
+        raise SpecError(
+            f"{_some(sorted(namesakes))} is not as it was when an earlier batchinfer scored it into {output.folder}. "
+            f"That one did not record where its input lay, so this may be another data set. {START_AFRESH}"
+        )
+    if renamed := find_renamed(gone, new):
+        raise SpecError(
+            f"{renamed[0].place or renamed[0].name} was scored into {output.folder}, and seems to have become "
+            f"{renamed[1].location}, whose rows would be scored twice. It was {renamed[0].name} under the input's "
+            f"root: submit with it under that name. Or: {START_AFRESH}"
+        )
+    if not allow_missing:
+        raise SpecError(
+            f"{_some(stamp.place or stamp.name for stamp in gone)} was scored into {output.folder}, and has gone from "
+            "the input. If it was renamed or compacted, its rows would be scored twice. "
+            f"Set input.allow_missing to keep its scores. Or: {START_AFRESH}"
+        )
+
+
+def _gaps(done: list[Part], present: dict[int, InputFile]) -> Iterator[Span]:
+    """What lies between the parts, less the files that have gone."""
+    starts = [Position(0), *(part.span.stop for part in done)]
+    stops = [*(part.span.start for part in done), Position(max(present) + 1)]
+    for start, stop in zip(starts, stops, strict=True):
+        for is_present, run in groupby(Span(start, stop).files if start < stop else (), present.__contains__):
+            if is_present:
+                numbers = list(run)
+                yield Span(max(start, Position(numbers[0])), min(stop, Position(numbers[-1] + 1)))
+
+
+def _some(names: Iterable[str]) -> str:
+    names = list(names)
+    return ", ".join(names[:5]) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")

@@ -1,0 +1,203 @@
+"""The driver's side of the commit protocol. Only this module changes the output and the rejected rows.
+
+Whatever step a crash follows, the parts that are not on record as discarded belong to the recorded plan, cover
+disjoint rows, and have their rejected rows beside them; and `_SUCCESS` exists only over the whole output of one job.
+"""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from fractions import Fraction
+from typing import Any
+
+import pyarrow as pa
+
+from ..errors import JobError
+from ..sources.spans import Position
+from ..steps.tolerance.precisions import Choices
+from ..storage.locations import Location
+from .folders import Output, delete, list_folder, make_folder, sync
+from .lock import Lock
+from .parts import PART_NAME, Part, PartWriter, Staged
+from .plan import Plan, save_discarded
+from .resume import Resumption
+
+PUBLISHING_THREADS = 32
+# A job that has written nothing stops after this many rejections. Those that kill a worker are far slower to find.
+HOPELESS_ROWS = 100
+HOPELESS_DEATHS = 4
+
+
+class Sink:
+    def __init__(
+        self,
+        output: Output,
+        lock: Lock,
+        start: Resumption,
+        max_rejected: int | str,
+        on_published: Callable[[Staged], None],
+    ) -> None:
+        self._on_published = on_published
+        self._output, self._lock, self._max_rejected = output, lock, max_rejected
+        self._plan, self._stale = start.plan, start.stale
+        self._edition, self._is_overwrite = start.edition, start.is_overwrite
+        self._changes_parts = bool(start.gaps or start.stale)
+        self._recorded = start.plan if start.is_recorded and not self._changes_parts else None
+        self._recording = asyncio.Lock()
+        self._threads = ThreadPoolExecutor(PUBLISHING_THREADS)
+        self._held: list[Staged] = []
+        # Each part toggles its two ends here, so the set is empty just when the parts fill the gaps exactly.
+        self._loose_ends: set[Position] = set()
+        for gap in start.gaps:
+            self._loose_ends ^= set(gap)
+        self._first_row = min(self._loose_ends, default=None)
+        self.parts = self.rows_written = self.rows_rejected = 0
+        for part in start.done:
+            self._count(part)
+        self._has_rows = self.rows_written > 0
+        self.rows_resumed = self.rows_done
+        self._expected_rows = self.rows_done + start.rows_left
+
+    @property
+    def schema(self) -> pa.Schema | None:
+        return self._plan.schema
+
+    @property
+    def rows_done(self) -> int:
+        return self.rows_written + self.rows_rejected
+
+    @property
+    def rejects_too_many(self) -> bool:
+        return self.rows_rejected > self._allowance(self.rows_done)
+
+    def keep_choices(self, choices: Choices) -> None:
+        """They are saved before the next part is."""
+        self._plan = replace(self._plan, choices=choices)
+
+    async def begin(self) -> None:
+        """An overwrite only goes on record: the old scores stay until there is a new one to put in their place."""
+        if self._is_overwrite:
+            await self._in_thread(save_discarded, self._lock, self._stale)
+        else:
+            await self.record_plan()
+
+    async def record_plan(self) -> None:
+        """Delete what is stale and save the plan, unless that is done."""
+        async with self._recording:
+            if (plan := self._plan) is not self._recorded:
+                await self._in_thread(self._record, plan)
+                self._stale, self._recorded = [], plan
+
+    async def publish(self, staged: Staged) -> bool:
+        """False if it was staged before the schema was fixed, and with another."""
+        if staged.file and self.schema is None:
+            self._plan = replace(self._plan, schema=staged.schema)
+        if staged.file and staged.schema != self.schema:
+            return False
+        self._held.append(staged)
+        self._has_rows |= staged.file is not None
+        # Until a row has been scored the schema may be unknown, and the job may be broken, so empty parts wait.
+        if self._has_rows:
+            await self._publish_held()
+        else:
+            self._stop_if_hopeless()
+        return True
+
+    async def finish(self, *, whole: bool) -> None:
+        """`whole` says that every gap was scored, not only those before a limit."""
+        await self._publish_held()
+        if self.rejects_too_many:
+            await self._in_thread(self._remove_success)
+        elif whole:
+            await self._in_thread(self._write_success)
+
+    def close(self) -> None:
+        """Waits for what is being published, which must not outlive the lock."""
+        self._threads.shutdown(cancel_futures=True)
+
+    async def _in_thread(self, change: Callable[..., None], *arguments: Any) -> None:
+        await asyncio.get_running_loop().run_in_executor(self._threads, change, *arguments)
+
+    async def _publish_held(self) -> None:
+        held, self._held = self._held, []
+        await self.record_plan()
+        for staged in held:
+            await self._in_thread(self._commit, staged)
+            self._count(staged.part)
+            self._loose_ends ^= set(staged.part.span)
+            self._on_published(staged)
+
+    def _allowance(self, rows: int) -> Fraction:
+        """How many of so many rows may be rejected."""
+        limit = self._max_rejected
+        return Fraction(limit.rstrip("% ")) * rows / 100 if isinstance(limit, str) else Fraction(limit)
+
+    def _count(self, part: Part) -> None:
+        self.parts += 1
+        self.rows_written += part.rows_written
+        self.rows_rejected += part.rows_rejected
+
+    def _stop_if_hopeless(self) -> None:
+        failed = [staged for staged in self._held if staged.first_error]
+        rows = sum(staged.part.rows_rejected for staged in failed)
+        many = rows >= HOPELESS_ROWS or sum(staged.killed_worker for staged in failed) >= HOPELESS_DEATHS
+        has_first_row = any(staged.part.span.start == self._first_row for staged in self._held)
+        if many and has_first_row and rows > self._allowance(self._expected_rows):
+            first = min(failed, key=lambda staged: staged.part.span)
+            raise JobError(
+                f"Stopped early: all of the first {rows:,} rows failed. The first did so with: {first.first_error}\n"
+                "If later rows are sound, raise run.max_rejected to get past these."
+            )
+
+    def _remove_success(self) -> None:
+        if self._output.success.info().is_file:
+            self._lock.check()
+            delete(self._output.success)
+            sync(self._output.folder)
+
+    def _record(self, plan: Plan) -> None:
+        """A deletion cannot be taken back by a takeover, so it is on record first, and binds whoever comes next."""
+        output, lock = self._output, self._lock
+        make_folder(output.folder)
+        if self._stale:
+            save_discarded(lock, self._stale)
+        if self._changes_parts:
+            self._remove_success()
+        for name in self._stale:
+            delete(output.folder / name)
+            delete(output.rejected_file(name))
+        if self._stale:
+            sync(output.folder)  # under the new plan, an old part would pass for a current one
+        plan.save(lock)
+        if self._stale:
+            save_discarded(lock, [])
+
+    def _commit(self, staged: Staged) -> None:
+        output, name = self._output, replace(staged.part, edition=self._edition).name
+        file = staged.file or self._stage_empty(staged.part)
+        if staged.rejected_file:
+            make_folder(output.rejected)
+            self._lock.place(staged.rejected_file, output.rejected_file(name), is_new=True)
+            sync(output.rejected)
+        self._lock.place(file, output.folder / name, is_new=True)
+
+    def _stage_empty(self, part: Part) -> Location:
+        stand_in = self._plan.kept if len(self._plan.kept) else pa.schema([("_row", pa.int64())])
+        writer = PartWriter(self._output.new_staging_file())
+        writer.write((stand_in if self.schema is None else self.schema).empty_table())
+        writer.close(part)
+        return writer.file
+
+    def _write_success(self) -> None:
+        output = self._output
+        self._lock.check()
+        found = sum(bool(PART_NAME.fullmatch(info.base_name)) for info in list_folder(output.folder))
+        assert not self._loose_ends, "the published parts must cover every row once"
+        if found != self.parts:
+            raise JobError(
+                f"{output.folder} has {found:,} parts, not the {self.parts:,} written. Submit again to mend it."
+            )
+        if not output.success.info().is_file:
+            sync(output.folder)
+            self._lock.write(output.success, b"")

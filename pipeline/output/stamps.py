@@ -1,0 +1,113 @@
+"""Which of the input's files are the ones that an earlier run knew, though the root or the data may have moved."""
+
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from ..sources import InputFile
+from ..storage.locations import digest_ends, is_passing, is_same_time
+
+MOST_SAMPLES = 32
+"""Of the files that one run meets for the first time."""
+
+
+class Stamp(NamedTuple):
+    """How a file is known from one run to the next."""
+
+    name: str
+    """Its path under the input root."""
+    size: int
+    mtime_ns: int
+    place: str = ""
+    """Its URI, or its path with no links in it. Format 1 did not record it."""
+    sample: str = ""
+    """For some files, a digest of their two ends. It tells a moved data set from another with the same names."""
+
+    def is_as(self, other: "Stamp") -> bool:
+        return self.size == other.size and is_same_time(self.mtime_ns, other.mtime_ns)
+
+
+def stamps_of(files: Sequence[InputFile]) -> list[Stamp]:
+    real_folder = cache(lambda folder: os.path.realpath(folder + "/").rstrip("/"))
+
+    def place(file: InputFile) -> str:
+        if not file.location.is_local:
+            return str(file.location)
+        if os.path.islink(file.location.path):  # noqa: PTH114 (there may be millions)
+            return os.path.realpath(file.location.path)
+        folder, _, name = file.location.path.rpartition("/")
+        return f"{real_folder(folder)}/{name}"
+
+    return [Stamp(file.name, file.size, file.mtime_ns, place(file)) for file in files]
+
+
+def with_samples(stamps: list[Stamp], files: dict[int, InputFile]) -> list[Stamp]:
+    """`files` has those to choose among, by their number."""
+    numbers = list(files)[:: -(-len(files) // MOST_SAMPLES) or 1]
+    samples = dict(zip(numbers, _samples([files[number] for number in numbers]), strict=True))
+    return [stamp._replace(sample=samples[n]) if n in samples else stamp for n, stamp in enumerate(stamps)]
+
+
+def recognize(known: list[Stamp], found: list[Stamp], files: Sequence[InputFile]) -> dict[int, int]:
+    """For each of the `found` that is one of the `known`, its number there. `files` are the same as `found`."""
+    numbers: dict[int, int] = {}
+
+    def pairs(*fields: str) -> dict[int, int]:
+        taken = set(numbers.values())
+        free = {tuple(getattr(old, f) for f in fields): n for n, old in enumerate(known) if n not in taken}
+        keys = ((at, tuple(getattr(new, f) for f in fields)) for at, new in enumerate(found) if at not in numbers)
+        return {at: free.pop(key) for at, key in keys if key in free}
+
+    numbers |= pairs("place", "name")  # two links may lead to one place
+    numbers |= pairs("place")
+    namesakes = pairs("name")
+    if _has_moved([(known[number], found[at], files[at]) for at, number in namesakes.items()]):
+        numbers |= namesakes
+    return numbers
+
+
+def find_renamed(gone: list[Stamp], new: list[InputFile]) -> tuple[Stamp, InputFile] | None:
+    """A file that has gone, and a new one that by all signs is the same."""
+    by_signs = defaultdict(list)
+    for old in gone:
+        by_signs[old.size, old.mtime_ns // 10**9].append(old)
+    for file in new:
+        near = by_signs[file.size, file.mtime_ns // 10**9]
+        twins = [old for old in near if is_same_time(old.mtime_ns, file.mtime_ns)]
+        samples = ["", *_samples([file])] if twins and file.size else []
+        if old := next((old for old in twins if old.sample in samples), None):
+            return old, file
+    return None
+
+
+def _has_moved(namesakes: list[tuple[Stamp, Stamp, InputFile]]) -> bool:
+    """Whether the files that have left their places are those which now have their names elsewhere."""
+    sampled = {at: file for at, (old, new, file) in enumerate(namesakes) if old.sample and old.size == new.size}
+    samples = dict(zip(sampled, _samples(list(sampled.values())), strict=True))
+    differing = {at for at, sample in samples.items() if sample != namesakes[at][0].sample}
+    if any(namesakes[at][0].is_as(namesakes[at][1]) for at in differing):
+        return False  # sizes and times mean nothing here
+    if samples and not differing and all(old.size == new.size for old, new, _ in namesakes):
+        return True  # even if copying gave them new times
+    changed = [old for old, new, _ in namesakes if not old.is_as(new)]
+    if not any(old.place for old, _, _ in namesakes):
+        return len(changed) < len(namesakes)
+    may_remain = any(not old.place.startswith("/") or Path(old.place).exists() for old in changed)
+    return 2 * len(changed) <= len(namesakes) and not may_remain
+
+
+def _samples(files: list[InputFile]) -> list[str]:
+    def sample(file: InputFile) -> str:
+        try:
+            return digest_ends(file.location, file.size)
+        except OSError as error:
+            if is_passing(error):
+                raise
+            return ""  # an image that cannot be read is only a rejected row
+
+    with ThreadPoolExecutor(MOST_SAMPLES) as threads:
+        return list(threads.map(sample, files))

@@ -1,0 +1,111 @@
+"""What a job tells its caller and other processes: progress, the result, and its state."""
+
+import json
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Literal, Self
+
+from ..errors import SpecError
+from .folders import FORMAT_VERSION, READABLE_VERSIONS, Output, read
+from .lock import lock_for
+
+State = Literal["not started", "running", "done", "partial", "failed", "cancelled", "died"]
+"""`partial` is a run that stopped at its `--limit`. Too many rejected rows count as `failed`."""
+
+
+@dataclass(frozen=True)
+class Progress:
+    activity: str
+    """What the job is doing now, such as `starting Ray` or `scoring`."""
+    rows_done: int
+    """Written or rejected, by any run."""
+    rows_total: int
+    total_is_exact: bool = True
+    rows_rejected: int = 0
+    rows_resumed: int = 0
+    """How many of `rows_done` earlier runs did."""
+    workers: int = 0
+    computing_seconds: float = 0.0
+    """How long a worker that is overdue, and busy, has been at its rows."""
+
+
+@dataclass(frozen=True)
+class Result:
+    output: str
+    rejected_path: str
+    exit_code: int
+    """0, or 3 if more rows were rejected than `run.max_rejected` allows."""
+    complete: bool
+    """Whether the output has its `_SUCCESS`."""
+    rows_written: int
+    rows_rejected: int
+    rows_scored: int
+    """Written or rejected by this run. The two counts above are of the whole output."""
+    seconds: float
+    parts: int = 0
+    output_bytes: int = 0
+    workers: int = 0
+    reasons: dict[str, int] = field(default_factory=dict)
+    """The commonest reasons for rejection, with their counts."""
+    notes: list[str] = field(default_factory=list)
+    findings: list[str] = field(default_factory=list)
+    """Lines about the rows that this run scored: nulls, unseen categories and the like."""
+    stage_seconds: dict[str, float] = field(default_factory=dict)
+    """Time in read, prepare, model and write, summed over the workers."""
+    precision: list[str] = field(default_factory=list)
+    """With a tolerance, lines about the precisions that this run used and the worst error that it saw."""
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+@dataclass(frozen=True)
+class Status:
+    state: State
+    progress: Progress | None = None
+    result: Result | None = None
+    error: str | None = None
+    exit_code: int | None = None
+    """None until the run has ended, and if it died."""
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def save(self, output: Output) -> None:
+        record = {"version": FORMAT_VERSION} | self.to_json()
+        output.write(output.job / "status.json", json.dumps(record).encode(), durable=False)
+
+    @classmethod
+    def load(cls, output: Output) -> Self:
+        """As it was last saved, whether or not its driver still lives."""
+        try:
+            record = json.loads(read(output.job / "status.json") or "")
+        except ValueError:  # missing, or cut short by a loss of power
+            return cls("not started")
+        if record.pop("version", None) not in READABLE_VERSIONS:
+            return cls("not started")
+        progress, result = record.pop("progress"), record.pop("result")
+        return cls(progress=progress and Progress(**progress), result=result and Result(**result), **record)
+
+
+def read_status(output_path: str) -> Status:
+    output = Output.at(output_path)
+    lock = lock_for(output)
+    try:
+        # The lock is tried on both sides of the read, so that a run that starts or ends meanwhile is not called dead.
+        was_held, status = lock.is_held(), Status.load(output)
+        if was_held or lock.is_held():
+            return status if status.state == "running" else Status("running")
+        if status.state == "done" and (read(output.discarded) or not output.success.info().is_file):
+            return Status("partial" if output.folder.info().type else "not started")
+    except OSError as error:
+        raise SpecError(f"Cannot read {output.job}: {error}") from error
+    return replace(status, state="died") if status.state == "running" else status
+
+
+def request_cancel(output_path: str) -> bool:
+    """Ask the running job to stop, without waiting for it. False if none is running."""
+    running = read_status(output_path).state == "running"
+    if running:
+        output = Output.at(output_path)
+        output.write(output.cancel_request, b"", durable=False)
+    return running

@@ -1,0 +1,20 @@
+"""The keys of `run`."""
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+from ..keys import Options, Percentage
+
+
+class RunOptions(Options):
+    """How the job runs. None of this changes its results."""
+
+    workers: PositiveInt | None = None
+    """How many processes score rows. Default: one for every CPU or GPU available."""
+    address: str | None = None
+    """A Ray cluster to join. Default: `RAY_ADDRESS`, else a Ray of the job's own."""
+    max_rejected: NonNegativeInt | Percentage = Field(default=0, union_mode="left_to_right")
+    """How many rows may be rejected in a job that succeeds: a count, or a share such as `1%`."""
+    hang_seconds: PositiveFloat = 60
+    """How long an overdue worker may use no CPU before it is replaced."""
+    compute_seconds: PositiveFloat = 3600
+    """How long an overdue worker may go on computing before it is replaced."""

@@ -1,0 +1,145 @@
+"""Works out how images must be prepared, and puts their scaling and layout in front of the graph."""
+
+from collections.abc import Callable, Sequence, Set
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from .....runtime import Graph, GraphBuilder, Value, sizes
+from ....errors import SpecError
+from ....rows.names import listed
+from ....storage.locations import fetch
+from ....storage.model_files import find_beside, read_config
+from .feed import ImageFeed, Transform
+from .options import ImageOptions
+from .preprocessor import Preprocessor, find_preprocessor
+
+FLOAT32 = 1  # ONNX's number for the type
+
+
+def set_up_image(options: ImageOptions, model_path: str, graph: Graph, free: Sequence[Value], folder: str) -> ImageFeed:
+    """`free` are the inputs that no column is bound to."""
+    candidates = [value for value in free if value.rank == 4] or [value for value in free if value.rank == 3]
+    if len(candidates) != 1:
+        raise SpecError(
+            "model.image needs exactly one input of the shape [batch, channels, height, width] or "
+            f"[batch, height, width, channels]. The model's inputs are: {listed(map(repr, graph.inputs))}."
+        )
+    [target] = candidates
+    shape = list(sizes(target) or ())
+    axes = "NHW" if len(shape) == 3 else "NHWC" if shape[3] in (1, 3) and shape[1] not in (1, 3) else "NCHW"
+    size = dict(zip(axes, shape, strict=True))
+    channels = size.get("C", 1) or 3
+    if channels not in (1, 3):
+        raise SpecError(f"model.image gives 1 or 3 channels, but the model takes {target}.")
+    stated = options.model_dump(exclude={"column", "preprocessor", "ignore_preprocessor"}, exclude_none=True)
+    if isinstance(options.crop, int):
+        stated["crop"] = options.crop, options.crop
+    stated |= {key: tuple(stated[key]) for key in ("mean", "std") if key in stated}
+
+    def settle(defaults: Transform) -> Transform:
+        return _fitted(replace(defaults, **stated, grey=channels == 1), target, size["H"], size["W"])
+
+    transform, followed = _follow(options, model_path, stated.keys(), settle)
+    description = f"{target.name}: {axes} from the images in {options.column!r}, {_describe(transform)}"
+    corrections = {}
+    if followed:
+        description += f" (following {followed.name})"
+        with suppress(SpecError):  # format 1 had no such job
+            former = settle(_former_defaults(options, model_path, stated.keys()))
+            if _effect(former, stated.keys()) == _effect(transform, stated.keys()):
+                transform = former
+            else:
+                corrections["image preparation"] = f"images are now prepared as {followed.name} says"
+    pixels = _put_in_front(graph, target, axes, transform)
+    return ImageFeed([options.column], pixels.name, transform, folder, description, corrections)
+
+
+def _follow(
+    options: ImageOptions, model_path: str, stated: Set[str], settle: Callable[[Transform], Transform]
+) -> tuple[Transform, Path | None]:
+    """The transform, and the file that gave what the job does not state."""
+    if options.ignore_preprocessor:
+        return settle(Transform()), None
+    path = fetch(options.preprocessor) if options.preprocessor else find_preprocessor(model_path)
+    try:
+        return settle(Preprocessor(read_config(path), model_path).transform() if path else Transform()), path
+    except SpecError as error:
+        if not path:
+            raise
+        if not options.preprocessor and stated >= {"resize", "resample", "mean", "std"}:
+            return settle(Transform()), None
+        raise SpecError(
+            f"Cannot follow {path}: {error} To do without that file, set `ignore_preprocessor: true` under "
+            "model.image, with the resize, crop, resample, mean and std that the model was trained with."
+        ) from error
+
+
+def _former_defaults(options: ImageOptions, model_path: str, stated: Set[str]) -> Transform:
+    """Those that outputs of format 1 were scored with."""
+    if options.preprocessor:
+        path = fetch(options.preprocessor)
+    else:
+        path = None if stated else find_beside("preprocessor_config.json", model_path)
+    return Preprocessor(read_config(path), model_path).at_face_value() if path else Transform()
+
+
+def _effect(transform: Transform, stated: Set[str]) -> Transform:
+    """Equal for transforms that give the same pixels. A job that states both sizes may have its crop either way."""
+    rounds_down = transform.crop_rounds_down and bool(transform.crop) and not stated >= {"resize", "crop"}
+    mean, std = (values * (3 // len(values)) for values in (transform.mean, transform.std))
+    return replace(transform, crop_rounds_down=rounds_down, mean=mean, std=std)
+
+
+def _fitted(transform: Transform, target: Value, height: int | None, width: int | None) -> Transform:
+    if height and width:
+        size = height, width
+        if transform.size is None:
+            transform = replace(transform, crop=size) if transform.resize else replace(transform, resize=size)
+        elif transform.size != size:
+            raise SpecError(f"model.image gives images of {list(transform.size)}, but the model takes {list(size)}.")
+    channels = 1 if transform.grey else 3
+    if not {len(transform.mean), len(transform.std)} <= {1, channels}:
+        raise SpecError(f"model.image: mean and std need one value, or one for each of {channels} channels.")
+    if target.dtype is not None and target.dtype.kind == "f":
+        return transform
+    is_normalised = (transform.mean, transform.std) != (Transform.mean, Transform.std)
+    if target.dtype not in (np.uint8, np.int8) or is_normalised:
+        raise SpecError(f"model.image can normalise only floats, and give bytes as they are. The model takes {target}.")
+    return replace(transform, scale=1.0, mean=(128.0 if target.dtype == np.int8 else 0.0,))
+
+
+def _put_in_front(graph: Graph, target: Value, axes: str, transform: Transform) -> Value:
+    builder = GraphBuilder(graph)
+    declared = dict(zip(axes, target.shape or (), strict=True))
+    height, width = transform.size or (declared["H"], declared["W"])
+    shape = declared["N"], height, width, 1 if transform.grey else 3
+    value = pixels = builder.input(f"{target.name}_uint8", np.uint8, shape)
+    if target.dtype != np.uint8:
+        value = builder.op("Cast", value, to=FLOAT32)
+        value = builder.op("Mul", value, np.float32(np.divide(transform.scale, transform.std)))
+        value = builder.op("Add", value, np.float32(-np.divide(transform.mean, transform.std)))
+    if target.dtype not in (np.uint8, np.float32):
+        value = builder.op("CastLike", value, np.zeros((), target.dtype))
+    if axes == "NCHW":
+        value = builder.op("Transpose", value, perm=[0, 3, 1, 2])
+    elif axes == "NHW":
+        value = builder.op("Squeeze", value, [3])
+    graph.replace(target, value)
+    graph.inputs.remove(target)
+    return pixels
+
+
+def _describe(transform: Transform) -> str:
+    steps = ["upright", "grey" if transform.grey else "BGR" if transform.bgr else "RGB"]
+    if transform.resize:
+        size = f"a shorter side of {transform.resize}" if isinstance(transform.resize, int) else list(transform.resize)
+        steps.append(f"resized ({transform.resample}) to {size}")
+    if transform.crop:
+        steps.append(f"cropped to {list(transform.crop)}")
+    steps.append(f"scaled to 0..{transform.scale * 255:g}")
+    if (transform.mean, transform.std) != (Transform.mean, Transform.std):
+        steps.append(f"less mean {list(transform.mean)}, over std {list(transform.std)}")
+    return ", ".join(steps)

@@ -1,0 +1,130 @@
+"""Text as token ids."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ....rows.arrays import decoded, null_rows
+from ..calls import Loaded, Rows, Tensors
+from ..notes import Notes, good_rows
+from .tokenizer import Tokenizer
+
+CALL_TOKENS = 2048
+
+
+@dataclass
+class Padding:
+    id: int
+    type_id: int = 0
+    side: str = "right"
+    least: int = 0
+    """A length that shorter texts are filled up to."""
+    multiple: int = 1
+
+    @property
+    def is_required(self) -> bool:
+        """Whether the model needs it even for a text alone. Other padding never changes a result."""
+        return bool(self.least) or self.multiple > 1
+
+    def widths(self, lengths: np.ndarray) -> np.ndarray:
+        return -(-np.maximum(lengths, self.least) // self.multiple) * self.multiple
+
+
+@dataclass
+class TextFeed:
+    columns: list[str]
+    """The text, and its pair if it has one."""
+    tokenizer_json: str
+    max_length: int
+    limit_origin: str
+    inputs: dict[str, tuple[str, np.dtype]]
+    """By role (`ids`, `mask`, `types`, `positions`), the name and type of each input that the graph has."""
+    fixed_length: int | None
+    padding: Padding
+    pads: bool
+    """If not, only texts of the same length share a call."""
+    has_mask: bool
+    """Whether the model itself reads one. Pooling may add its own."""
+    prefix: str = ""
+    prefix_tokens: int = 0
+    lowercase: bool = False
+    splits_special_tokens: bool = False
+    truncation_side: str = "right"
+    has_types: bool = True
+    """If not, every token is of type 0."""
+    padding_position: int | None = None
+    """RoBERTa and its kin give the token of this id this position, and count the others from the next."""
+    obeyed: list[str] = field(default_factory=list)
+    fingerprint: dict[str, str] = field(default_factory=dict)
+
+    def explain(self) -> list[str]:
+        names = ", ".join(name for name, _ in self.inputs.values())
+        lines = [f"at most {self.max_length} tokens ({self.limit_origin})", *self.obeyed]
+        return [
+            f"{names}: the tokens of {' paired with '.join(map(repr, self.columns))}",
+            *(f"{self.inputs['ids'][0]}: {line}" for line in lines),
+        ]
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        return Tokenizer(self.tokenizer_json, self.splits_special_tokens)
+
+    def load(self, batch: pa.RecordBatch, notes: Notes) -> Loaded:
+        columns = [decoded(batch.column(name)) for name in self.columns]
+        for name, column in zip(self.columns, columns, strict=True):
+            notes.count(name, "nulls", null_rows(column))
+            notes.reject(null_rows(column), f"the text in {name!r} is null")
+        rows = good_rows(len(batch), notes.errors)
+        cells = [column.to_pylist() for column in columns]
+        if self.prefix:
+            cells[0] = [self.prefix + (text or "") for text in cells[0]]
+        texts = {row: [each[row].lower() if self.lowercase else each[row] for each in cells] for row in rows.tolist()}
+        # One token of slack tells which texts are too long.
+        encodings = self._encode(texts, self.max_length + 1)
+        too_long = {row: texts[row] for row, encoding in encodings.items() if len(encoding) > self.max_length}
+        encodings |= self._encode(too_long, self.max_length)
+        notes.count(self.columns[0], "truncated", np.array(list(too_long), np.int64))
+        lengths = np.zeros(len(batch), np.int64)
+        lengths[rows] = [len(encoding) for encoding in encodings.values()]
+        notes.reject(np.flatnonzero(lengths == 0), f"the text in {self.columns[0]!r} gives no tokens")
+
+        def take(chosen: Rows) -> Tensors:
+            return self._tensors([encodings[row] for row in np.arange(len(batch))[chosen].tolist()])
+
+        if self.fixed_length:
+            return Loaded(take, CALL_TOKENS / self.fixed_length)
+        widths = self.padding.widths(lengths)
+        return Loaded(take, CALL_TOKENS / np.maximum(widths, 1), None if self.pads else widths[:, None])
+
+    def trial(self) -> tuple[Tensors, Tensors]:
+        """One short text, without and with padding."""
+        texts = [f"{self.prefix}a b c", "a b c"][: len(self.columns)]
+        encodings = list(self._encode({0: texts}, max((self.max_length + self.prefix_tokens) // 2, 4)).values())
+        return self._tensors(encodings), self._tensors(encodings, min(2 * len(encodings[0]), self.max_length))
+
+    def _encode(self, texts: dict[int, list[str]], limit: int) -> dict[int, Any]:
+        inputs = [(parts[0], parts[1]) if len(parts) == 2 else parts[0] for parts in texts.values()]
+        return dict(zip(texts, self.tokenizer.encode(inputs, limit, self.truncation_side), strict=True))
+
+    def _tensors(self, encodings: list[Any], width: int | None = None) -> Tensors:
+        lengths = np.array([len(encoding) for encoding in encodings])
+        places = np.arange(width or self.padding.widths(lengths).max())
+        mask = (places[::-1] if self.padding.side == "left" else places) < lengths[:, None]
+        values = {"mask": mask, "ids": np.full(mask.shape, self.padding.id)}
+        values["ids"][mask] = self.tokenizer.joined(encodings, "ids")
+        if "types" in self.inputs:
+            values["types"] = np.full(mask.shape, self.padding.type_id)
+            values["types"][mask] = self.tokenizer.joined(encodings, "type_ids") if self.has_types else 0
+        if "positions" in self.inputs:
+            values["positions"] = self._positions(values["ids"], mask)
+        return {name: values[role].astype(dtype, copy=False) for role, (name, dtype) in self.inputs.items()}
+
+    def _positions(self, ids: np.ndarray, mask: np.ndarray) -> np.ndarray:
+        if self.padding_position is not None:
+            counted = mask & (ids != self.padding_position)
+            return counted.cumsum(axis=1) * counted + self.padding_position
+        # To a model with no mask, padding is text like any other.
+        return np.maximum((mask | (not self.has_mask)).cumsum(axis=1) - 1, 0)

@@ -1,0 +1,43 @@
+"""The keys of `model.text`."""
+
+from typing import Literal
+
+from pydantic import PositiveInt
+
+from ....keys import Options
+
+
+class TextOptions(Options):
+    """How a column of text becomes tokens."""
+
+    column: str
+    """The column that holds the text."""
+    pair: str | None = None
+    """A second column, for models that read two texts at once."""
+    tokenizer: str | None = None
+    """A Hugging Face `tokenizer.json`. Default: the one beside the model."""
+    max_length: PositiveInt | None = None
+    """The most tokens that a row keeps. Default: what the model's config files or its graph give."""
+    prefix: str | None = None
+    """What each text starts with, such as `"query: "`. Default: the model's default prompt; `""` is none."""
+    truncation_side: Literal["left", "right"] | None = None
+    """Where a long text loses tokens. Default: what the tokenizer's files say, else `right`."""
+    padding_side: Literal["left", "right"] | None = None
+    """Where a text is filled up, for a model that needs a fixed length. Default: as for `truncation_side`."""
+    modules: bool = True
+    """Whether to obey the pooling, layers and `truncate_dim` that a sentence-transformers model's files state."""
+    truncate_dim: PositiveInt | None = None
+    """How many of an embedding's first values to keep. Default: what the model's files say, else all."""
+
+
+class TopK(Options):
+    """The best classes, each with its label and score."""
+
+    top_k: PositiveInt
+    """How many to keep."""
+
+
+Operation = (
+    Literal["mean_pool", "cls_pool", "max_pool", "last_pool", "embed", "normalize", "softmax", "sigmoid", "argmax"]
+    | TopK
+)

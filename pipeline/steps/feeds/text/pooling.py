@@ -1,0 +1,49 @@
+"""One vector from a row's tokens, in each of the modes of sentence-transformers."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .....runtime import GraphBuilder, Value
+
+MODES = {"mean_pool": "mean", "cls_pool": "cls", "max_pool": "max", "last_pool": "lasttoken"}
+"""The operations of a job that name one."""
+
+
+@dataclass
+class Pooler:
+    build: GraphBuilder
+    mask: Value | None
+    pads_left: bool
+    skipped: int = 0
+    """How many of each row's first tokens are left out."""
+
+    def pool(self, x: Value, mode: str) -> Value:
+        op = self.build.op
+        if mode == "cls" and not (self.pads_left or self.skipped):
+            return op("Gather", x, 0, axis=1)
+        if mode == "mean" and not self.skipped:
+            return op("MeanPool", x, self.mask) if self.mask else op("ReduceMean", x, [1], keepdims=0)
+        real = op("Cast", self.mask, to=7) if self.mask else op("Expand", 1, op("Shape", x, end=2))
+        places = op("Mul", op("CumSum", real, 1), real)  # from 1, and 0 for padding
+        last = op("ReduceMax", places, [1])
+        pooled = op("Greater", places, self.skipped)
+        match mode:
+            case "cls":
+                first = op("Where", op("Greater", last, self.skipped), self.skipped + 1, 1)
+                return op("MeanPool", x, op("Equal", places, first))
+            case "lasttoken":
+                return op("MeanPool", x, op("And", op("Equal", places, last), pooled))
+            case "max":
+                lowest = np.array(-np.inf, x.dtype)
+                return op("ReduceMax", op("Where", op("Unsqueeze", pooled, [2]), x, lowest), [1], keepdims=0)
+            case "mean":
+                return op("MeanPool", x, pooled)
+            case "mean_sqrt_len_tokens":
+                count = op("CastLike", op("Max", op("Sub", last, self.skipped), 0), x)
+                return op("Mul", op("MeanPool", x, pooled), op("Sqrt", count))
+            case "weightedmean":
+                weights = op("Unsqueeze", op("CastLike", places, x), [2])
+                mean_weight = op("Max", op("MeanPool", weights, pooled), np.ones((), x.dtype))
+                return op("Div", op("MeanPool", op("Mul", x, weights), pooled), mean_weight)
+        raise ValueError(f"there is no pooling mode {mode!r}")

@@ -1,0 +1,234 @@
+"""What sentence-transformers does around a transformer: a prompt before it, and modules after it."""
+
+import json
+import posixpath
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from .....runtime import Graph, GraphBuilder, Value, sizes
+from ....errors import SpecError
+from ....storage.locations import fetch, fetch_if_present
+from ....storage.model_files import digest, find_beside, locate_beside, read_config, read_json, reading
+from .options import Operation, TextOptions
+from .pooling import MODES, Pooler
+
+OLD_CONFIGS = ("roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet")
+OLD_MODES = {
+    "cls_token": "cls",
+    "max_tokens": "max",
+    "mean_tokens": "mean",
+    "mean_sqrt_len_tokens": "mean_sqrt_len_tokens",
+    "weightedmean_tokens": "weightedmean",
+    "lasttoken": "lasttoken",
+}
+"""In the order in which their vectors are joined."""
+ACTIVATIONS = {
+    "Identity": "Identity",
+    "Tanh": "Tanh",
+    "Sigmoid": "Sigmoid",
+    "ReLU": "Relu",
+    "LeakyReLU": "LeakyRelu",
+    "ELU": "Elu",
+    "GELU": "Gelu",
+    "Softplus": "Softplus",
+    "SiLU": "Swish",
+}
+FLOATS = {"F64": "<f8", "F32": "<f4", "F16": "<f2"}
+TOKENS, SENTENCE = "token_embeddings", "sentence_embedding"
+WAY_OUT = "Export the whole model to ONNX, or set model.text.modules to false to do without them."
+
+
+@dataclass
+class Module:
+    kind: str
+    """The name of its class; the full one, if that is not of sentence-transformers."""
+    folder: str
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        path = posixpath.join(self.folder, "config.json")
+        return read_config(fetch_if_present(path) if self.kind == "Normalize" else fetch(path))
+
+    @cached_property
+    def weights(self) -> dict[str, np.ndarray]:
+        from safetensors import SafetensorError, deserialize
+
+        if self.kind not in ("Dense", "LayerNorm"):
+            return {}
+        if (path := fetch_if_present(posixpath.join(self.folder, "model.safetensors"))) is None:
+            raise SpecError(
+                f"The {self.kind} module in {self.folder} has no model.safetensors, and a pickle is never read. "
+                "Load the model with sentence-transformers and save it again."
+            )
+        with reading(str(path), SafetensorError):
+            return {name: _as_array(**tensor) for name, tensor in sorted(deserialize(path.read_bytes()))}
+
+    @property
+    def modes(self) -> list[str]:
+        old = [mode for key, mode in OLD_MODES.items() if self.config.get(f"pooling_mode_{key}")]
+        modes = self.config.get("pooling_mode", old or "mean")
+        return modes if isinstance(modes, list) else [modes]
+
+    def run(self, build: GraphBuilder, x: Value) -> Value:
+        """Any but the pooling."""
+        weights = {name: each.astype(x.dtype) for name, each in self.weights.items()}
+        if self.kind == "Normalize":
+            return build.op("LpNormalization", x, axis=-1, p=2)
+        width, found = weights["linear.weight" if self.kind == "Dense" else "norm.weight"].shape[-1], sizes(x) or [None]
+        if found[-1] not in (width, None):
+            raise SpecError(
+                f"The {self.kind} module in {self.folder} takes {width} values, not {found[-1]}. Apply `embed` to "
+                "pool as the model does or, if the graph has this layer already, set model.text.modules to false."
+            )
+        if self.kind == "LayerNorm":
+            return build.op("LayerNormalization", x, weights["norm.weight"], weights["norm.bias"], axis=-1)
+        function = self.config.get("activation_function", "torch.nn.Tanh")
+        if not (function.startswith("torch.") and (activation := ACTIVATIONS.get(function.rpartition(".")[2]))):
+            raise SpecError(f"The Dense module in {self.folder} uses {function}, which is not supported. {WAY_OUT}")
+        y = build.op("MatMul", x, weights["linear.weight"].T.copy())
+        y = build.op("Add", y, weights["linear.bias"]) if self.config.get("bias", True) else y
+        y = build.op("Mul", y, build.op("Sigmoid", y)) if activation == "Swish" else build.op(activation, y)
+        if not self.config.get("use_residual"):
+            return y
+        projection = weights.get("residual.weight")
+        return build.op("Add", y, x if projection is None else build.op("MatMul", x, projection.T.copy()))
+
+
+class SentenceModel:
+    """For a model that is not of that library, it is empty and does nothing."""
+
+    def __init__(self, options: TextOptions, model_path: str, graph: Graph) -> None:
+        self._options = options
+        places = model_path, options.tokenizer
+        listing = locate_beside("modules.json", model_path)
+        names = (f"sentence_{name}_config.json" for name in ("bert", *(OLD_CONFIGS if listing else ())))
+        self.config = read_config(next(filter(None, (find_beside(name, *places) for name in names)), None))
+        """Of the transformer."""
+        settings = read_config(find_beside("config_sentence_transformers.json", model_path))
+        with reading("config_sentence_transformers.json"):
+            self.prompts = {name: "" + (text or "") for name, text in (settings.get("prompts") or {}).items()}
+            default = settings.get("default_prompt_name") if options.prefix is None else None
+            self.prefix = self.prompts[default] if default else options.prefix or ""
+            self.width = options.truncate_dim or (int(settings.get("truncate_dim") or 0) if options.modules else 0)
+        with reading("modules.json"):
+            self.modules = _modules(listing[0], read_json(listing[1])) if listing and options.modules else []
+        vectors = [each for each in graph.outputs if each.rank == 3 and each.dtype and each.dtype.kind == "f"]
+        vectors.sort(key=lambda each: each.name not in (TOKENS, "last_hidden_state"))
+        self.tokens = vectors[0].name if vectors else None
+        """The output that the modules read."""
+        self.is_in_graph = any(each.name == SENTENCE for each in graph.outputs)
+        self.corrections: dict[str, str] = {}
+        self.fingerprint: dict[str, str] = {}
+        """Of what has been added to the graph."""
+
+    @property
+    def default_apply(self) -> list[Operation]:
+        """What makes the model's embedding of its tokens. In the job's own words, if those say it all."""
+        if not (self.modules and self.tokens) or self.is_in_graph:
+            return []
+        names: list[Any] = [name for name, mode in MODES.items() if self._pooling and self._pooling.modes == [mode]]
+        if self._is_layered or not names:
+            return ["embed"]
+        return [*names, "normalize"] if self.modules[1:] else names
+
+    @property
+    def _pooling(self) -> Module | None:
+        return next((module for module in self.modules if module.kind == "Pooling"), None)
+
+    @property
+    def _is_layered(self) -> bool:
+        """Whether there is more to it than pooling and normalizing."""
+        return bool(self.width) or [each.kind for each in self.modules] not in (
+            [],
+            ["Pooling"],
+            ["Pooling", "Normalize"],
+        )
+
+    @property
+    def skips_prompt(self) -> bool:
+        return bool(self.prefix and self._pooling and not self._pooling.config.get("include_prompt", True))
+
+    def explain(self) -> list[str]:
+        lines = [f"the model's modules.json: {self._described()}"] if self.modules else []
+        offered = ", ".join(f"{name} {text!r}" for name, text in self.prompts.items() if text)
+        return lines + [f"the model's prompts, for model.text.prefix: {offered}"] * bool(offered and not self.prefix)
+
+    def pool(self, pooler: Pooler, x: Value, operation: Operation, prompt_tokens: int) -> tuple[Value, str]:
+        """The operation on the transformer's tokens, and what that came to. A job's pooling replaces the model's."""
+        mode = MODES.get(str(operation))
+        if self.skips_prompt:
+            pooler = replace(pooler, skipped=prompt_tokens)
+            self.corrections["pooling"] = "the prompt's tokens are left out of the pooling, as its config.json says"
+        if mode and not self._is_layered:
+            return pooler.pool(x, mode), str(operation)
+        if mode and not self.modules:
+            return self.truncated(pooler.build, pooler.pool(x, mode)), f"{operation}, {self._described()}"
+        self._check_modules()
+        features = {TOKENS: x}
+        for module in self.modules:
+            with reading(f"the {module.kind} module in {module.folder}"):
+                if module.kind == "Pooling":
+                    parts = [pooler.pool(features[TOKENS], each) for each in ([mode] if mode else module.modes)]
+                    x = features[SENTENCE] = pooler.build.op("Concat", *parts, axis=1) if parts[1:] else parts[0]
+                else:
+                    name = module.config.get("module_input_name", SENTENCE)
+                    x = module.run(pooler.build, features[name])
+                    features[module.config.get("module_output_name") or name] = x
+        parts = [(each.config, [digest(w.tobytes()) for w in each.weights.values()]) for each in self.modules]
+        self.fingerprint["modules"] = digest(json.dumps([self._described(), parts], sort_keys=True))
+        if mode:
+            self.corrections["modules"] = "the modules that modules.json puts after the pooling are applied"
+        return self.truncated(pooler.build, x), self._described(mode)
+
+    def from_graph(self, build: GraphBuilder, x: Value) -> Value:
+        """A graph that has the modules in it knows nothing of the prompt or of `truncate_dim`."""
+        if self.skips_prompt:
+            raise SpecError(
+                f"The model leaves its prompt out of the pooling, which the graph's {SENTENCE} cannot do. "
+                f"Write {{tensor: {self.tokens or TOKENS}, apply: embed}}."
+            )
+        return self.truncated(build, x)
+
+    def truncated(self, build: GraphBuilder, x: Value) -> Value:
+        if not self.width or self.width >= ((sizes(x) or [None])[-1] or np.inf):
+            return x
+        facts = self.fingerprint if self._options.truncate_dim else self.corrections
+        facts["truncate_dim"] = f"an embedding keeps its first {self.width} values"
+        return build.op("Slice", x, [0], [self.width], [1])
+
+    def _check_modules(self) -> None:
+        kinds = [module.kind for module in self.modules]
+        if unknown := [kind for kind in kinds if kind not in ("Pooling", "Dense", "LayerNorm", "Normalize")]:
+            raise SpecError(f"modules.json has modules that are not supported: {', '.join(unknown)}. {WAY_OUT}")
+        if "Pooling" not in kinds and kinds:
+            raise SpecError(f"modules.json has {', '.join(kinds)} with no pooling, which is not supported. {WAY_OUT}")
+        if not kinds:
+            raise SpecError("embed needs a modules.json that states the pooling. Name one, such as mean_pool.")
+
+    def _described(self, mode: str | None = None) -> str:
+        steps = [
+            f"{mode or ' and '.join(map(str, each.modes))} pooling" if each.kind == "Pooling" else each.kind
+            for each in self.modules
+        ]
+        return ", ".join(steps + [f"the first {self.width} values"] * bool(self.width))
+
+
+def _modules(folder: str, entries: list[dict[str, Any]]) -> list[Module]:
+    """Those after the first, which is the graph. Dropout does nothing outside training."""
+    modules = []
+    for entry in entries[1:]:
+        package, *_, name = entry["type"].split(".")
+        kind = name if package == "sentence_transformers" else entry["type"]
+        if posixpath.normpath(entry["path"]).split("/")[0] in ("", ".."):
+            raise ValueError(f"{entry['path']!r} is outside the model's folder")
+        modules += [Module(kind, posixpath.join(folder, entry["path"]))] * (kind != "Dropout")
+    return modules
+
+
+def _as_array(dtype: str, shape: list[int], data: bytes) -> np.ndarray:
+    if dtype == "BF16":  # the upper half of a float32
+        return (np.frombuffer(data, "<u2").astype(np.uint32) << 16).view(np.float32).reshape(shape)
+    return np.frombuffer(data, FLOATS[dtype]).reshape(shape)

@@ -1,0 +1,228 @@
+"""Finds each output's tensor, appends what `apply` asks for, and decides the column's layout."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ....runtime import Dim, Graph, GraphBuilder, Node, Value, floats_behind, is_discrete, ops_behind, sizes
+from ...errors import SpecError
+from ...rows.arrays import from_numpy
+from ...rows.names import not_found
+from ...storage.locations import fetch
+from ...storage.model_files import read_json, read_text
+from ..feeds.text.feed import TextFeed
+from ..feeds.text.options import Operation, TopK
+from ..feeds.text.pooling import MODES, Pooler
+from ..feeds.text.sentence_model import SENTENCE, SentenceModel
+from .options import OutputColumnOptions
+from .outputs import OutputColumn
+
+SHAPED_BY_DATA = {"NonZero", "NonMaxSuppression", "Compress", "Unique", "StringSplit"}
+POOLING = (*MODES, "embed")
+
+
+def default_outputs(graph: Graph, sentence: SentenceModel | None) -> dict[str, OutputColumnOptions]:
+    """Each under its own name. A sequence of tensors, as a model with several targets gives, has a column for each."""
+    if sentence and sentence.tokens and sentence.default_apply:
+        sentence.corrections["default output"] = "a job with no outputs writes the embedding that modules.json defines"
+        return {"embedding": OutputColumnOptions(tensor=sentence.tokens, apply=["embed"])}
+    tensors = {}
+    for value in graph.outputs:
+        if (node := _maker(value)) and node.op == "SequenceConstruct":
+            tensors |= {f"{value.name}_{i}": each.name for i, each in enumerate(node.inputs)}
+        else:
+            tensors[value.name] = value.name
+    return {name: OutputColumnOptions(tensor=tensor) for name, tensor in tensors.items()}
+
+
+def _maker(value: Value) -> Node | None:
+    while value.producer and value.producer.op == "Identity":
+        value = value.producer.inputs[0]
+    return value.producer
+
+
+def find_tensor(graph: Graph, name: str) -> tuple[Value, list[Any] | None]:
+    """For a ZipMap, which would make a dictionary a row, the tensor before it and its classes."""
+    if name not in graph.values:
+        outputs = [value.name for value in graph.outputs]
+        raise SpecError(f"{not_found('The model has no tensor', name, outputs)} Correct model.outputs in the job file.")
+    value = graph.value(name)
+    if (node := _maker(value)) and node.op == "ZipMap":
+        classes = node.attributes.get("classlabels_strings") or node.attributes["classlabels_int64s"].tolist()
+        scores = node.inputs[0]
+        scores.shape = (scores.shape[0] if scores.shape else Dim.unknown(), len(classes))
+        return scores, classes
+    if value.dtype is None and value.onnx_type:
+        raise SpecError(f"The model's output {name!r} is not a tensor. Choose others under model.outputs.")
+    return value, None
+
+
+@dataclass
+class OutputBuilder:
+    graph: Graph
+    row_counts: set[Any]
+    """The sizes that an axis of rows may have."""
+    is_batched: bool
+    """Whether every input has an axis of rows first."""
+    inputs_vary: bool
+    """Whether the shapes of the inputs differ from row to row."""
+    mask: Value | None
+    text: TextFeed | None
+    """With it the padding is ours, and so must not be written."""
+    sentence: SentenceModel | None
+
+    def add(self, name: str, options: OutputColumnOptions, value: Value, classes: list[Any] | None) -> OutputColumn:
+        builder, column = GraphBuilder(self.graph), OutputColumn(name, [])
+        varies = self.inputs_vary or bool(ops_behind(value) & SHAPED_BY_DATA)
+        if not self._has_rows(value):
+            column.first_axis = "other"
+        elif self.mask and self.text and self._has_tokens(value) and not any(o in POOLING for o in options.apply):
+            column.first_axis, column.mask = "tokens", self.mask.name
+            value = builder.op("Unpad", value, self.mask)
+        value, steps = self._begin(builder, options, value)
+        values, source = [value], value
+        for operation in options.apply[len(steps) :]:
+            if len(values) > 1 or not _takes(operation, values[0]):
+                raise SpecError(
+                    f"{_spelled(operation)} needs a tensor of floats, and nothing can follow argmax or top_k."
+                )
+            source = values[0] if operation in POOLING else _flat(builder, values[0], operation)
+            values = self._apply(builder, operation, source)
+        classes = _read_labels(options.labels) if options.labels else classes
+        if classes is not None:
+            width = _last_size(source) if options.apply or _is_float(source) else None
+            column.labels = _checked_labels(classes, values, width)
+        column.tensors = [builder.output(name, each).outputs[-1].name for each in values]
+        column.watched = (
+            builder.output(name, source).outputs[-1].name if "argmax" in options.apply else column.tensors[0]
+        )
+        column.is_discrete = is_discrete(values[0])
+        _lay_out(column, values, varies)
+        steps = [options.tensor, *steps, *map(_spelled, options.apply[len(steps) :])]
+        steps += [f"{len(classes)} labels"] if classes else []
+        column.description = f"{name}: {column.type or 'a type that the first row will tell'} from {', '.join(steps)}"
+        return column
+
+    def add_measured(self, column: OutputColumn, options: OutputColumnOptions, value: Value) -> list[OutputColumn]:
+        """What a tolerance applies to: the column, or the floats before its discrete step."""
+        smooth: list[Operation] = [each for each in options.apply if each != "argmax" and not isinstance(each, TopK)]
+        sources = floats_behind(value)
+        if sources == [value] and not column.is_discrete:
+            return [column]
+        options = OutputColumnOptions(tensor=options.tensor, apply=smooth if sources == [value] else [])
+        return [self.add(column.name, options, source, None) for source in sources]
+
+    def _begin(self, builder: GraphBuilder, options: OutputColumnOptions, x: Value) -> tuple[Value, list[str]]:
+        """A sentence model has a say in its own outputs. If it takes over the first operation, also what that did."""
+        if self.sentence and self.text:
+            if options.tensor == SENTENCE:
+                return self.sentence.from_graph(builder, x), []
+            if options.tensor == self.sentence.tokens and options.apply and options.apply[0] in POOLING:
+                x, done = self.sentence.pool(self._pooler(builder), x, options.apply[0], self.text.prefix_tokens)
+                return x, [done]
+        return x, []
+
+    def _pooler(self, builder: GraphBuilder) -> Pooler:
+        return Pooler(builder, self.mask, pads_left=bool(self.text and self.text.padding.side == "left"))
+
+    def _has_rows(self, value: Value) -> bool:
+        if value.shape is None or (value.shape and value.shape[0] in self.row_counts):
+            return True
+        first, *rest = sizes(value) or [0]
+        # Where inference has lost track of the rows, it is likely that they are still first. Each call checks it.
+        return first is None and (self.is_batched or None not in rest) and not ops_behind(value) & SHAPED_BY_DATA
+
+    def _has_tokens(self, value: Value) -> bool:
+        shape, length = list(value.shape or ()), (self.mask and self.mask.shape) or (None, None)
+        return len(shape) > (2 if self.text and self.text.padding.is_required else 1) and shape[1] == length[1]
+
+    def _apply(self, builder: GraphBuilder, operation: Operation, x: Value) -> list[Value]:
+        if operation in POOLING and x.rank not in (3, None):
+            raise SpecError(f"{operation} needs a tensor of [batch, tokens, features], not {x}.")
+        if operation in ("softmax", "argmax") and _last_size(x) == 1:
+            raise SpecError(f"{operation} of {x}, one value a row, is always the same. Did you mean sigmoid?")
+        match operation:
+            case "mean_pool" | "cls_pool" | "max_pool" | "last_pool":
+                return [self._pooler(builder).pool(x, MODES[operation])]
+            case "embed":
+                raise SpecError("embed must be the first operation on the token vectors that a text model gives.")
+            case "normalize":
+                return [builder.op("LpNormalization", x, axis=-1, p=2)]
+            case "softmax":
+                return [builder.op("Softmax", x, axis=-1)]
+            case "sigmoid":
+                return [builder.op("Sigmoid", x)]
+            case "argmax":
+                return [builder.op("ArgMax", x, axis=-1, keepdims=0)]
+            case TopK(top_k=k):
+                return builder.ops("TopK", x, [min(k, _last_size(x) or k)], outputs=2, axis=-1)
+
+
+def _takes(operation: Operation, x: Value) -> bool:
+    """A quantized model's scores are bytes, which keep their order and nothing else."""
+    only_ranks = operation == "argmax" or isinstance(operation, TopK)
+    return x.dtype is None or x.dtype.kind == "f" or (only_ranks and x.dtype in (np.uint8, np.int8))
+
+
+def _flat(builder: GraphBuilder, x: Value, operation: Operation) -> Value:
+    """Operations work along the last axis, which must therefore be that of the classes or features."""
+    shape = sizes(x)
+    if shape is None or operation == "sigmoid" or len(shape) in (2, 3):
+        return x
+    if len(shape) == 4 and shape[2:] == (1, 1):
+        return builder.op("Flatten", x)
+    raise SpecError(f"{_spelled(operation)} needs a tensor of [batch, values] or [batch, tokens, values], not {x}.")
+
+
+def _lay_out(column: OutputColumn, values: list[Value], varies: bool) -> None:
+    shape = sizes(values[0])
+    if shape is None:
+        column.list_axes = np.iinfo(np.int8).max if varies else 0
+        return
+    shape = shape if column.first_axis == "other" else shape[1:]
+    if varies:
+        column.list_axes = max((axis + 1 for axis, size in enumerate(shape) if size is None), default=0)
+    if None in shape[column.list_axes :] or any(value.dtype is None for value in values):
+        return
+    known = [size or len(column.labels or "?") for size in shape]
+    cell = column.cells([np.empty((0, *known), value.dtype) for value in values]).type
+    column.type = pa.list_(cell) if column.first_axis == "tokens" else cell
+
+
+def _checked_labels(classes: list[Any], values: list[Value], width: int | None) -> pa.Array:
+    if values[0].dtype is not None and values[0].dtype.kind not in "fiu":
+        raise SpecError(f"labels need class numbers or scores, not {values[0]}.")
+    if width is not None and width != len(classes):
+        raise SpecError(f"There are {len(classes):,} labels for {width:,} classes.")
+    names_scores = len(values) == 1 and _is_float(values[0])
+    if names_scores and (values[0].rank == 1 or len(set(classes)) < len(classes)):
+        raise SpecError("To name every score, labels must be distinct and one for each. Apply argmax or top_k.")
+    return from_numpy(np.array(classes, object if isinstance(classes[0], str) else None))
+
+
+def _read_labels(labels: str | list[str]) -> list[str]:
+    if isinstance(labels, list):
+        return labels
+    path = fetch(labels)
+    if not labels.lower().endswith(".json"):
+        return [line.strip() for line in read_text(path).rstrip().split("\n")]
+    content = read_json(path)
+    names = content.get("id2label", content) if isinstance(content, dict) else content
+    try:
+        return [str(names[i] if isinstance(names, list) else names[str(i)]) for i in range(len(names))]
+    except (KeyError, TypeError) as error:
+        raise SpecError(f"{labels} should hold a list of labels, or an id2label that counts from 0.") from error
+
+
+def _is_float(value: Value) -> bool:
+    return value.dtype is not None and value.dtype.kind == "f"
+
+
+def _last_size(value: Value) -> int | None:
+    return (sizes(value) or [None])[-1]
+
+
+def _spelled(operation: Operation) -> str:
+    return f"top_k {operation.top_k}" if isinstance(operation, TopK) else operation

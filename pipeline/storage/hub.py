@@ -1,0 +1,75 @@
+"""Files on the Hugging Face hub. Its client keeps the cache, and decides when that will do."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from urllib.parse import unquote
+
+from ..errors import SpecError
+
+_URI = re.compile(r"hf://([^/@]+/[^/@]+)(?:@(refs/pr/\d+|refs/convert/[\w.-]+|[^/]+))?/(.+)")
+
+
+def fetch_from_hub(uri: str) -> Path | None:
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub.errors import HfHubHTTPError, RemoteEntryNotFoundError
+
+    repository, revision, name = _parse(uri)
+    try:
+        # A commit never changes, so a file that it is known to lack is not asked for again.
+        known = re.fullmatch("[0-9a-f]{40}", revision) and try_to_load_from_cache(repository, name, revision=revision)
+        if known:
+            return Path(known) if isinstance(known, str) else None
+        return Path(hf_hub_download(repository, name, revision=revision))
+    except RemoteEntryNotFoundError:
+        return None
+    except (OSError, ValueError) as error:
+        if isinstance(error.__cause__, HfHubHTTPError) and error.__cause__.response.status_code == 404:
+            return None  # a mirror's answer, which lacks the hub's own error code
+        raise SpecError(f"Cannot fetch {uri}: {error}") from error
+
+
+def pin(uris: Iterable[str]) -> dict[str, str]:
+    """Each URI as it is to be read: the files of one branch all come from one commit, even if it moves meanwhile."""
+    pinned, roots = {}, {}
+    for uri in uris:
+        pinned[uri] = uri
+        if uri.startswith("hf://"):
+            repository, revision, name = _parse(uri)
+            roots[repository, revision] = roots.get((repository, revision)) or _root(uri)
+            pinned[uri] = f"{roots[repository, revision]}/{name}"
+    return pinned
+
+
+def is_cached(path: Path) -> bool:
+    """Whether the path is one of the links that the client's cache is made of."""
+    if not path.is_symlink():
+        return False
+    from huggingface_hub import constants
+
+    return path.parent.resolve().is_relative_to(Path(constants.HF_HUB_CACHE).resolve())
+
+
+def _parse(uri: str) -> tuple[str, str, str]:
+    if not (match := _URI.fullmatch(uri)):
+        raise SpecError(
+            f"{uri} names no file. Write hf://OWNER/REPOSITORY/FILE or hf://OWNER/REPOSITORY@REVISION/FILE."
+        )
+    return match[1], unquote(match[2] or "main"), match[3]
+
+
+def _root(uri: str) -> str:
+    """The file's commit on the hub. Offline it is that commit's folder in the cache, whose files are all there is."""
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url
+    from huggingface_hub.errors import HfHubHTTPError
+
+    repository, _, name = _parse(uri)
+    if (path := fetch_from_hub(uri)) is None:
+        raise SpecError(f"There is no file at {uri}.")
+    snapshot = path.parents[len(Path(name).parts) - 1]
+    try:
+        get_hf_file_metadata(hf_hub_url(repository, name, revision=snapshot.name))
+    except Exception as error:  # which kinds mean that no answer came depends on the client's HTTP library
+        if not isinstance(error, HfHubHTTPError):
+            return str(snapshot)
+    return f"hf://{repository}@{snapshot.name}"

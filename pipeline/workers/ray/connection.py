@@ -1,0 +1,191 @@
+"""This process's one connection to Ray, which jobs that run at the same time share."""
+
+import atexit
+import logging
+import os
+import socket
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from queue import SimpleQueue
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+from ...errors import JobError, SpecError
+from ...schedule.options import RunOptions
+
+RAY_THREAD = ThreadPoolExecutor(1, "batchinfer-ray")
+"""Where `connect` is entered and left. It outlives any embedded Ray, and Ray cannot take SIGTERM from it."""
+
+QUIET = {"logging_level": logging.ERROR, "log_to_driver": False}
+CENSUS_SECONDS = 0.5
+SILENCE_SECONDS = 20.0  # after 60, Ray ends the driver's process with no exception
+LEAVING_SECONDS = 10.0
+
+
+class Census(NamedTuple):
+    asked_at: float
+    nodes: dict[str, dict[str, Any]]
+    """Those that live, by id, as `ray.nodes` describes them."""
+    free: dict[str, float]
+
+
+@dataclass
+class Connection:
+    """Only threads of its own ask the head for anything, since a call to a lost head never returns."""
+
+    is_embedded: bool = False
+    has_its_processes: Callable[[], bool] = lambda: True
+    closing: ExitStack = field(default_factory=ExitStack)
+    jobs: int = 0
+    census: Census = field(default_factory=lambda: Census(0.0, {}, {}))
+    is_leaving: bool = False
+    _unanswered_since: float | None = None
+    _errands: SimpleQueue = field(default_factory=SimpleQueue)
+
+    def watch(self) -> None:
+        def count_until_closed() -> None:
+            while not closed.wait(CENSUS_SECONDS):
+                self._unanswered_since = self._unanswered_since or time.monotonic()
+                with suppress(Exception):
+                    self.census, self._unanswered_since = _take_census(), None
+
+        def serve_until_closed() -> None:
+            """And no longer: a call that came after `ray.shutdown` would start a stock Ray."""
+            while (errand := self._errands.get()) and not closed.is_set():
+                _run(*errand)
+                del errand  # it may hold a model's weights
+
+        self.census, closed = _take_census(), threading.Event()
+        for target in (count_until_closed, serve_until_closed):
+            thread = threading.Thread(target=target, name="batchinfer-head", daemon=True)
+            thread.start()
+            self.closing.callback(thread.join, 2)
+        self.closing.callback(self._errands.put, None)
+        self.closing.callback(closed.set)
+
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Future:
+        """After the calls that were asked for before it."""
+        self._errands.put((future := Future(), function, arguments))
+        return future
+
+    @property
+    def is_alive(self) -> bool:
+        silence = time.monotonic() - (self._unanswered_since or time.monotonic())
+        return self.has_its_processes() and bool(self.census.nodes) and silence < SILENCE_SECONDS
+
+    def check(self) -> None:
+        if not self.is_alive:
+            lost = "The embedded Ray has died" if self.is_embedded else "The head of the Ray cluster has been lost"
+            raise JobError(f"{lost}. What is written is kept: submit again to resume.")
+
+
+_connection = Connection()
+_ray_began_in: int | None = None
+
+
+@contextmanager
+def connect(options: RunOptions, *, use_gpus: bool) -> Iterator[Connection]:
+    """Use the caller's Ray if there is one, and leave it running. Else join the given cluster, or start our own."""
+    global _connection, _ray_began_in
+    import ray
+
+    _ray_began_in = os.getpid()
+    if _connection.is_leaving:
+        raise JobError("Ray's client in this process still waits for a head that was lost. Restart Python.")
+    with ExitStack() as stack:
+        if not _connection.jobs:
+            _connection = Connection() if ray.is_initialized() else _open(options, use_gpus)
+        stack.callback(_leave, _connection)
+        _connection.jobs += 1
+        if _connection.jobs == 1:
+            _connection.watch()
+        yield _connection
+
+
+def refuse_after_fork() -> None:
+    """Ray's client cannot be used, or started again, in a copy of a process that has used it. It would hang."""
+    listener = _rays_listener()
+    has_lost_its_threads = listener and sys.modules["ray"].is_initialized() and not listener.is_alive()
+    if has_lost_its_threads or _ray_began_in not in (None, os.getpid()):
+        raise SpecError(
+            "This process is a fork of one that had used Ray, and Ray does not work after a fork. "
+            'Start it with multiprocessing.get_context("spawn"), fork before the first job, or use Job.submit().'
+        )
+
+
+def _rays_listener() -> threading.Thread | None:
+    """The one sign of a Ray that the caller started, which stays after it is shut down."""
+    return getattr(getattr(sys.modules.get("ray._private.worker"), "global_worker", None), "listener_thread", None)
+
+
+def _note_callers_ray() -> None:
+    global _ray_began_in
+    _ray_began_in = _ray_began_in or (os.getpid() if _rays_listener() else None)
+
+
+if hasattr(os, "register_at_fork"):  # Windows must get as far as its own message
+    os.register_at_fork(before=_note_callers_ray)
+
+
+def _leave(connection: Connection) -> None:
+    """A head that is silent, and not plainly dead, would keep `ray.shutdown` waiting for good."""
+    import ray
+
+    def close() -> None:
+        try:
+            connection.closing.close()
+        finally:
+            connection.is_leaving = False
+
+    connection.jobs -= 1
+    if connection.jobs:
+        return
+    connection.is_leaving, patience = True, LEAVING_SECONDS + (SILENCE_SECONDS if connection.is_alive else 0)
+    thread = threading.Thread(target=close, name="batchinfer-leaving", daemon=True)
+    thread.start()
+    thread.join(patience)
+    if connection.is_leaving:
+        atexit.unregister(ray.shutdown)
+
+
+def _run(future: Future, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+    if future.set_running_or_notify_cancel():
+        try:
+            future.set_result(function(*arguments))
+        except Exception as error:
+            future.set_exception(error)
+
+
+def _take_census() -> Census:
+    import ray
+
+    return Census(
+        time.monotonic(), {node["NodeID"]: node for node in ray.nodes() if node["Alive"]}, ray.available_resources()
+    )
+
+
+def _open(options: RunOptions, use_gpus: bool) -> Connection:
+    import ray
+
+    from .embedded import embedded_ray, init
+
+    address = options.address or os.environ.get("RAY_ADDRESS") or "local"
+    closing = ExitStack()
+    if address == "local":
+        has_its_processes = closing.enter_context(embedded_ray(options.workers, use_gpus=use_gpus, **QUIET))
+        return Connection(True, has_its_processes, closing)
+    try:
+        parts = urlsplit(address if "://" in address else f"//{address}")
+        if parts.port:  # Ray itself would keep trying for minutes
+            socket.create_connection((parts.hostname, parts.port), timeout=10).close()
+        init(address, **QUIET)
+    except Exception as error:
+        ray.shutdown()
+        raise SpecError(f"Cannot join the Ray cluster at {address}: {error}") from error
+    closing.callback(ray.shutdown)
+    return Connection(closing=closing)

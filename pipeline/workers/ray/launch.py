@@ -1,0 +1,50 @@
+"""Bring up Ray and a pool of workers for one run, preparing the models meanwhile."""
+
+import asyncio
+import importlib
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import Executor
+from contextlib import AbstractContextManager, ExitStack, aclosing, asynccontextmanager
+from typing import TypeVar
+
+from ....runtime import Target
+from ...options import JobOptions
+from ...schedule.scheduler import Pool
+from ...sources import InputFile
+from ...steps.chain import BoundRecipe
+from ...steps.scorer import PreparedRecipe
+from ..loop import Assignment
+from .connection import RAY_THREAD, connect
+
+T = TypeVar("T")
+
+
+@asynccontextmanager
+async def ray_pool(
+    options: JobOptions, recipe: BoundRecipe, assignment: Assignment, sample: InputFile, show: Callable[[str], None]
+) -> AsyncIterator[Pool]:
+    async def prepare(target: Target) -> PreparedRecipe:
+        return await (early.pop(target, None) or asyncio.to_thread(recipe.prepare, target))
+
+    # First, since importing and preparing would only take turns at the GIL, while starting Ray is mostly waiting.
+    await asyncio.to_thread(importlib.import_module, "ray")
+    from .pool import RayPool
+
+    preparing = asyncio.create_task(asyncio.to_thread(recipe.prepare, Target.host()))
+    early = {Target.host(): preparing}
+    preparing.add_done_callback(lambda task: task.cancelled() or task.exception())  # no worker may ever ask for it
+    del preparing  # the object store's copy of the weights is to be the only one
+    async with entered_on(RAY_THREAD, connect(options.run, use_gpus=recipe.needs_gpu)) as connection:
+        pool = RayPool(connection, options, assignment, sample, prepare, show, use_gpus=recipe.needs_gpu)
+        async with aclosing(pool):
+            yield pool
+
+
+@asynccontextmanager
+async def entered_on(thread: Executor, manager: AbstractContextManager[T]) -> AsyncIterator[T]:
+    """Enter and leave a blocking context on one thread. It is left even if the task is cancelled while entering."""
+    stack = ExitStack()
+    try:
+        yield await asyncio.wrap_future(thread.submit(stack.enter_context, manager))
+    finally:
+        await asyncio.shield(asyncio.wrap_future(thread.submit(stack.close)))
