@@ -15,6 +15,7 @@ from batchinfer.pipeline.schedule.patience import Patience, WorkerLostError
 from batchinfer.pipeline.schedule.scheduler import Scheduler
 from batchinfer.pipeline.sources import InputFile
 from batchinfer.pipeline.sources.spans import Layout, Position, Span
+from batchinfer.pipeline.steps.steward import Stewards
 from batchinfer.pipeline.storage.locations import Location
 
 SHARD_ROWS = 1000
@@ -32,7 +33,7 @@ class Actor:
         if random.random() < 0.001:
             raise WorkerLostError("its node was lost")
         rows = self._layout.rows(task.span)
-        return Staged(Part("", "", task.span, rows, 0), seconds={"model": rows * SHARD_SECONDS / SHARD_ROWS})
+        return Staged(Part("", "", task.span, rows, rows, 0), seconds={"model": rows * SHARD_SECONDS / SHARD_ROWS})
 
     def kill(self) -> None:
         pass
@@ -56,7 +57,7 @@ class Simulation:
 
     async def publish(self, staged: Staged) -> bool:
         self.loose_ends ^= set(staged.part.span)
-        self.rows += staged.part.rows
+        self.rows += staged.part.rows_read
         self.shards += 1
         if self.shards % 10_000 == 0:
             self.megabytes.append(psutil.Process().memory_info().rss / 1e6)
@@ -74,7 +75,15 @@ def main() -> None:
     layout, whole = Layout(dict.fromkeys(range(FILES), file)), Span(Position(0), Position(FILES))
     simulation, backlog = Simulation(layout, whole, args.actors), Backlog(layout, [whole])
     backlog.measure(SHARD_ROWS, SHARD_SECONDS)
-    scheduler = Scheduler(backlog, simulation, simulation, Patience(RunOptions()), log=lambda message: None, show=print)
+    scheduler = Scheduler(
+        backlog,
+        simulation,
+        simulation,
+        Patience(RunOptions()),
+        lambda message: None,
+        print,
+        Stewards({}, numbered=False),
+    )
 
     started = time.perf_counter()
     asyncio.run(scheduler.run())

@@ -3,6 +3,7 @@
 import itertools
 import math
 import time
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,18 +13,19 @@ import pyarrow.parquet as pq
 
 from ..pipeline.errors import JobError, SpecError
 from ..pipeline.options import JobOptions
-from ..pipeline.preflight import Preflight, preflight
+from ..pipeline.preflight import preflight
+from ..pipeline.rows.rows import table_of
 from ..pipeline.sources import Dataset
-from ..pipeline.steps.chain import BoundRecipe
-from ..pipeline.steps.feeds.notes import Scored
-from ..pipeline.steps.scorer import PreparedRecipe, Scorer, score_isolating
-from ..pipeline.steps.tolerance.difference import compare
-from ..pipeline.steps.tolerance.precisions import Guards
+from ..pipeline.sources.reading import ShardRows
+from ..pipeline.sources.sampling import draw_from, sample_of, spread_pieces
+from ..pipeline.sources.spans import Layout
+from ..pipeline.steps.chain import BoundChain
+from ..pipeline.steps.scorer import PreparedChain, Scorer
+from ..pipeline.steps.steward import Briefs, Stakes
 from ..pipeline.wording import count, duration, rate, size
 from ..pipeline.workers.cpus import usable_cpus
-from .precision_table import compare_precisions
 from .reference import compare_with_reference
-from .sample import PLACES, Sample, read_sample, score_sample
+from .sample import Sample, score_sample
 from .terminal import say_headline, say_sections
 
 SAMPLE_SECONDS = 4
@@ -37,39 +39,57 @@ CHARACTERS_SHOWN = 40
 def check_job(options: JobOptions, rows: int, against: Path | None, tolerance: float) -> int:
     """Print the report, and return the exit code."""
     checked = preflight(options)
-    dataset, recipe = checked.dataset, checked.recipe
-    say_sections({"input": [_describe_input(dataset)], "bindings": recipe.explain()})
-    batches = read_sample(checked.reader, dataset.files, rows, places=1 if against else PLACES)
-    scorer = _open(recipe.prepare(every_precision=True))
-    sample = score_sample(scorer.score, batches, math.inf if against else SAMPLE_SECONDS)
+    dataset, chain, reader = checked.dataset, checked.chain, checked.reader
+    say_sections({"input": [_describe_input(dataset)], "bindings": chain.explain()})
+    layout, workers = Layout(dict(enumerate(dataset.files))), options.run.workers or usable_cpus()
+    scorer, stewards = _open(chain.prepare(thorough=True)), chain.stewards({}, thorough=True)
+    from_the_start, briefs = partial(ShardRows.of, reader, list(layout.pieces(layout.whole))), stewards.brief(0)
+    if against:
+        sample = score_sample(scorer, briefs, from_the_start, rows, math.inf)
+    else:
+        rows = _rows_in_time(scorer, from_the_start, rows)
+        spread = partial(sample_of, reader, spread_pieces(layout, rows))
+        sample = score_sample(scorer, briefs, spread, rows, 2 * SAMPLE_SECONDS)
+    stewards.take_back(briefs)
     if not sample.rows:
         say_headline("Ready:", "green", "but the input has no rows")
         return 0
-    scored, rejections = Scored.concat(sample.results), list(itertools.islice(sample.rejections(), ROWS_SHOWN))
-    if not len(scored.table):
-        raise JobError("\n  ".join([f"None of the sample's {count(sample.rows, 'row')} can be scored:", *rejections]))
-    workers = options.run.workers or usable_cpus()
-    precisions, guards = compare_precisions(checked, scorer, workers)
+    table, rejections, tried = table_of(sample.parts), sample.rejections, count(sample.rows, "row")
+    if len(rejections) == sample.rows:
+        raise JobError("\n  ".join([f"None of the sample's {tried} can be scored:", *rejections[:ROWS_SHOWN]]))
+    if questions := stewards.questions(Stakes(layout.total_rows, layout.total_rows, workers)):
+        pieces = spread_pieces(layout, max(each.sample_rows for each in questions.values()))
+        stewards.learn(scorer.answer(questions, partial(draw_from, reader, pieces)))
     sections = {
-        "output": _describe_columns(scored.table),
-        "data": scored.findings.lines() or [f"nothing odd in {count(sample.rows, 'row')}"],
-        "rejected": [f"{len(scored.errors):,} of {count(sample.rows, 'row')}", *rejections] if rejections else [],
-        "ONNX Runtime": _beside_onnx_runtime(recipe, sample, scored, tolerance),
-        "precision": precisions,
-        "estimate": _estimate(checked, scorer, guards, workers),
+        "output": _describe_columns(table),
+        "data": sample.findings.lines() or [f"nothing odd in {tried}"],
+        "rejected": [f"{len(rejections):,} of {tried}", *rejections[:ROWS_SHOWN]] if rejections else [],
+        **stewards.report(),
+        "estimate": _estimate(scorer, stewards.brief(0), from_the_start, _total_rows(dataset), workers),
     }
     say_sections(sections)
-    if against and not _agrees_with(against, scored, recipe, dataset, tolerance):
+    if against and not _agrees_with(against, sample, chain, dataset, tolerance):
         say_headline("Differs:", "red", f"the scores are not those of {against}, within --tolerance {tolerance:g}")
         return 1
+    if stewards.found_fault:
+        say_headline("Differs:", "red", "a run would give the right results, but not on the engine; see the notes")
+        return 1
     word, colour = ("Ready, with rejected rows:", "yellow") if rejections else ("Ready:", "green")
-    say_headline(word, colour, f"scored {count(len(scored.table), 'row')} and wrote nothing")
+    say_headline(word, colour, f"scored {count(sample.rows - len(rejections), 'row')} and wrote nothing")
     return 0
 
 
-def _open(recipe: PreparedRecipe) -> Scorer:
+def _rows_in_time(scorer: Scorer, source: Callable[[], ShardRows], most: int) -> int:
+    """So that the sample of a slow model is still spread over the whole input."""
+    score_sample(scorer, {}, source, 1, 0)
+    started = time.perf_counter()
+    rows = score_sample(scorer, {}, source, most, SAMPLE_SECONDS / 20).rows
+    return min(most, math.ceil(max(rows, 1) * SAMPLE_SECONDS / (time.perf_counter() - started)))
+
+
+def _open(chain: PreparedChain) -> Scorer:
     try:
-        return recipe.open()
+        return chain.open()
     except JobError:
         raise
     except Exception as error:  # from the constructor of a Python step
@@ -124,31 +144,13 @@ def _first_items(items: list[str], total: int) -> str:
     return ", ".join(items) + (f", and {total - len(items):,} more" if total > len(items) else "")
 
 
-def _beside_onnx_runtime(recipe: BoundRecipe, sample: Sample, scored: Scored, tolerance: float) -> list[str]:
-    try:
-        scorer = _open(recipe.prepare(optimize=False))
-    except JobError as error:
-        return [f"cannot run this job: {error}"]
-    stock = Scored.concat([score_isolating(scorer.score, batch) for batch in sample.batches])
-    if rows := stock.errors.keys() ^ scored.errors.keys():
-        return [
-            f"disagrees on whether {count(len(rows), 'row')} can be scored: {(stock.errors | scored.errors)[min(rows)]}"
-        ]
-    lines = []
-    for name in (name for name in scored.table.column_names if name not in recipe.kept):
-        difference = compare(scored.table[name].combine_chunks(), stock.table[name].combine_chunks())
-        lines.append(f"{name}: {difference.describe(tolerance) if difference else 'differs in shape'}")
-    return lines
-
-
-def _estimate(checked: Preflight, scorer: Scorer, guards: Guards, workers: int) -> list[str]:
+def _estimate(scorer: Scorer, briefs: Briefs, source: Callable[[], ShardRows], rows: int, workers: int) -> list[str]:
     """From reading, scoring and encoding rows once more, now that the model is warm."""
     start = time.perf_counter()
-    batches = read_sample(checked.reader, checked.dataset.files, TIMED_ROWS)
-    sample = score_sample(partial(scorer.score, guards=guards), batches, TIMED_SECONDS)
-    table = Scored.concat(sample.results).table
+    sample = score_sample(scorer, briefs, source, TIMED_ROWS, TIMED_SECONDS)
+    table = table_of(sample.parts)
     overhead, sample_bytes = _parquet_bytes(table[:1]), _parquet_bytes(table)
-    speed, rows = sample.rows / (time.perf_counter() - start), _total_rows(checked.dataset)
+    speed = sample.rows / (time.perf_counter() - start)
     return [
         f"about {duration(rows / speed / workers)} after start-up, on {count(workers, 'worker')} at {rate(speed)} each",
         f"about {size(overhead + (sample_bytes - overhead) * rows / sample.rows)} of output",
@@ -160,8 +162,8 @@ def _parquet_bytes(table: pa.Table) -> int:
     return sink.size()
 
 
-def _agrees_with(file: Path, scored: Scored, recipe: BoundRecipe, dataset: Dataset, tolerance: float) -> bool:
-    matched, differences = compare_with_reference(str(file.absolute()), scored, recipe.kept, dataset.schema.names)
+def _agrees_with(file: Path, sample: Sample, chain: BoundChain, dataset: Dataset, tolerance: float) -> bool:
+    matched, differences = compare_with_reference(str(file.absolute()), sample.parts, chain.kept, dataset.schema.names)
     lines = [
         f"{name}: {difference.describe(tolerance) if difference else 'no result has this type and shape'}"
         for name, difference in differences.items()

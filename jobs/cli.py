@@ -191,7 +191,7 @@ def _follow(run: Callable[[Any], "Result"], as_json: bool) -> NoReturn:
         result = error.result
     except (JobError, Stopped) as error:
         if as_json:
-            counts = dict.fromkeys(["rows_written", "rows_rejected", "rows_scored"])
+            counts = dict.fromkeys(["rows_read", "rows_written", "rows_rejected", "rows_scored"])
             print(json.dumps({"exit_code": error.exit_code, "error": str(error)} | counts))
         raise
     say_result(result, err=as_json)
@@ -213,7 +213,7 @@ def _exit_code() -> int:
     except Stopped as stop:
         say_headline(f"{stop}.", "yellow", "What is written is kept, and `submit` resumes from there.", err=True)
         return stop.exit_code
-    except (JobError, OSError) as error:
+    except (JobError, OSError, MemoryError) as error:
         say_headline("Error:", "red", str(error), err=True)
         return error.exit_code if isinstance(error, JobError) else 1
     return 0

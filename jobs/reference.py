@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 
 from ..pipeline.errors import SpecError
+from ..pipeline.rows.rows import Rows, table_of
 from ..pipeline.sources import open_dataset
 from ..pipeline.sources.options import InputOptions
-from ..pipeline.steps.feeds.notes import Scored, good_rows
 from ..pipeline.steps.tolerance.difference import Difference, compare
 from ..pipeline.wording import count
 
@@ -16,14 +16,16 @@ MAX_SPLIT_WIDTH = 32
 
 
 def compare_with_reference(
-    path: str, scored: Scored, kept: Sequence[str], inputs: Sequence[str]
+    path: str, scored: list[Rows], kept: Sequence[str], inputs: Sequence[str]
 ) -> tuple[str, dict[str, Difference | None]]:
     """How the rows were matched, and how each column of the file compares. `inputs` are the input's columns."""
     dataset = open_dataset(InputOptions(path=[path]), {}, ())
-    reader, ours = dataset.reader(dataset.schema.names, {}, ()), scored.table
-    batches = (batch.select(dataset.schema.names) for file in dataset.files for batch in reader.read(file))
+    reader, ours = dataset.reader(dataset.schema.names, {}, ()), table_of(scored)
+    batches = (rows.columns for file in dataset.files for rows in reader.read(file))
     key = next((name for name in kept if name in dataset.schema.names and _is_key(ours[name])), None)
-    positions = good_rows(len(ours) + len(scored.errors), scored.errors)
+    positions = np.concatenate([part.origin for part in scored])
+    if len(np.unique(positions)) < len(positions):  # after an explode, the file can only follow the output's rows
+        positions = np.arange(len(positions))
     pairs = _match_by_key(batches, key, ours[key]) if key else _match_by_position(batches, positions)
     if not pairs:
         raise SpecError(f"{path} has none of the input's first {count(len(positions), 'row')}. Raise --rows.")
@@ -60,7 +62,7 @@ def _match_by_key(batches: Iterator[pa.RecordBatch], key: str, ours: pa.ChunkedA
 
 def _match_by_position(batches: Iterator[pa.RecordBatch], positions: np.ndarray) -> dict[int, pa.RecordBatch]:
     rows = (batch[i : i + 1] for batch in batches for i in range(len(batch)))
-    first = [row for _, row in zip(range(positions[-1] + 1), rows, strict=False)]
+    first = [row for _, row in zip(range(positions.max(initial=-1) + 1), rows, strict=False)]
     return {row: first[position] for row, position in enumerate(positions) if position < len(first)}
 
 
@@ -70,7 +72,7 @@ def _closest(name: str, reference: pa.Array, columns: dict[str, pa.Array]) -> di
     found = [(ours, difference) for ours, part in parts if (difference := compare(part, reference))]
     if not found:
         return {name: None}
-    ours, difference = min(found, key=lambda pair: np.minimum(pair[1].errors, 1).sum())
+    ours, difference = min(found, key=lambda pair: np.minimum(pair[1].errors(), 1).sum())
     return {f"{name} (most like {ours})": difference}
 
 

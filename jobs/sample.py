@@ -1,61 +1,45 @@
 """Scoring a few of a job's rows in this process."""
 
-import itertools
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
-import pyarrow as pa
-
-from ..pipeline.sources import InputFile, Reader
+from ..pipeline.rows.findings import Findings
+from ..pipeline.rows.rows import Rows
 from ..pipeline.sources.reading import ShardRows
-from ..pipeline.sources.spans import Piece
-from ..pipeline.steps.feeds.notes import Scored
-from ..pipeline.steps.scorer import score_isolating
-
-PLACES = 8
+from ..pipeline.steps.scorer import Scorer
+from ..pipeline.steps.steward import Briefs, until_settled
 
 
 @dataclass
 class Sample:
-    batches: list[pa.RecordBatch] = field(default_factory=list)
-    results: list[Scored] = field(default_factory=list)
+    source: ShardRows
+    rows: int = 0
+    parts: list[Rows] = field(default_factory=list)
 
     @property
-    def rows(self) -> int:
-        return sum(map(len, self.batches))
+    def rejections(self) -> list[str]:
+        rejected = sorted(item for part in self.parts for item in part.rejected.items())
+        places = ((*self.source.place_of(row), reason) for row, reason in rejected)
+        return [f"{piece.file.name}, row {row}: {reason}" for piece, row, reason in places]
 
-    def rejections(self) -> Iterator[str]:
-        for batch, scored in zip(self.batches, self.results, strict=True):
-            for row, reason in scored.errors.items():
-                yield f"{batch['_file'][row]}, row {batch['_row'][row]}: {reason}"
-
-
-def score_sample(
-    score: Callable[[pa.RecordBatch], Scored], batches: Iterator[pa.RecordBatch], seconds: float
-) -> Sample:
-    """Stops once `seconds` have passed, so a slow model is tried on fewer rows."""
-    sample, deadline = Sample(), time.monotonic() + seconds
-    for batch in batches:
-        sample.batches.append(batch)
-        sample.results.append(score_isolating(score, batch))
-        if time.monotonic() > deadline:
-            break
-    return sample
+    @property
+    def findings(self) -> Findings:
+        return sum((part.findings for part in self.parts), self.source.findings(self.rows))
 
 
-def read_sample(reader: Reader, files: list[InputFile], rows: int, places: int = PLACES) -> Iterator[pa.RecordBatch]:
-    """Up to `rows` rows in growing batches, from files spread over the input. With one place, the first rows."""
-    step = max(1, -(-len(files) // places))
-    groups = (files[start : start + min(step, rows)] for start in range(0, len(files), step))
-    sources = [ShardRows(reader, [Piece(i, file, 0, None) for i, file in enumerate(group)]) for group in groups]
-    for size in (2**power for power in itertools.count()):
-        for source in list(sources):
-            if (batch := source.take(min(size, rows))) is None:
-                sources.remove(source)
-                continue
-            yield batch
-            if not (rows := rows - len(batch)):
-                return
-        if not sources:
-            return
+def score_sample(scorer: Scorer, briefs: Briefs, source: Callable[[], ShardRows], most: int, seconds: float) -> Sample:
+    """In growing batches, until `seconds` have passed: a slow model is tried on fewer rows."""
+
+    def attempt() -> Sample:
+        sample, deadline = Sample(source()), time.monotonic() + seconds
+        while sample.rows < most and (batch := sample.source.take(min(sample.rows + 1, most - sample.rows))):
+            for given, scored in scorer.isolating(batch, partial(scorer.score, briefs=briefs)):
+                sample.rows += len(given)
+                sample.parts.append(scored)
+                if time.monotonic() > deadline:
+                    return sample
+        return sample
+
+    return until_settled(attempt)

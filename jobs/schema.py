@@ -6,7 +6,7 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
 from ..pipeline.keys import OneOrMore
-from ..pipeline.steps.python.options import PythonOptions
+from ..pipeline.steps.kinds import step_kinds
 from .spec import JobFields
 
 TEXT = {"type": "string"}
@@ -30,13 +30,15 @@ class _WithShorthands(GenerateJsonSchema):
 
 def job_schema() -> str:
     schema = JobFields.model_json_schema(schema_generator=_WithShorthands)
-    python = schema["$defs"]["PythonOptions"] = PythonOptions.model_json_schema(schema_generator=_WithShorthands)
-    python["properties"]["python"] |= TEXT
+    for kind in step_kinds():
+        own = kind.model_json_schema(schema_generator=_WithShorthands)
+        schema["$defs"] |= own.pop("$defs", {}) | {kind.__name__: own}
+    schema["$defs"]["PythonOptions"]["properties"]["python"] |= TEXT
 
     def section(name: str, *shorthands: dict[str, Any]) -> dict[str, Any]:
         return {"anyOf": [{"$ref": f"#/$defs/{name}"}, *shorthands]}
 
-    step = section("ModelOptions", TEXT, {"$ref": "#/$defs/PythonOptions"})
+    step = {"anyOf": [TEXT, *({"$ref": f"#/$defs/{kind.__name__}"} for kind in step_kinds())]}
     schema["properties"] |= {
         "input": section("InputOptions", TEXT, {"type": "array", "items": TEXT}),
         "model": section("ModelOptions", TEXT),

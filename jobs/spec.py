@@ -15,8 +15,10 @@ from ..pipeline.keys import Options
 from ..pipeline.options import JobOptions, OutputOptions
 from ..pipeline.schedule.options import RunOptions
 from ..pipeline.sources.options import InputOptions
-from ..pipeline.steps.model.options import ModelOptions, OutputColumnOptions
-from ..pipeline.steps.python.options import PythonOptions
+from ..pipeline.steps.kinds import step_kinds
+from ..pipeline.steps.model.options import OutputColumnOptions
+from ..pipeline.steps.model.step import ModelOptions
+from ..pipeline.steps.step import StepOptions
 
 Key = tuple[str | int, ...]
 Section = TypeVar("Section", bound=Options)
@@ -61,12 +63,11 @@ def dotted(key: Key) -> str:
     return ".".join(map(str, key))
 
 
-def _parse_step(step: Any, index: int, folder: Path) -> ModelOptions | PythonOptions:
-    if callable(step):
-        step = {"python": step}
-    if isinstance(step, Mapping) and "python" in step:
-        return _validate(PythonOptions, _without_empty_keys(step, PythonOptions), ("steps", index))
-    return _validate(ModelOptions, _expand_model(_without_empty_keys(step, ModelOptions), folder), ("steps", index))
+def _parse_step(step: Any, index: int, folder: Path) -> StepOptions:
+    step = {"python": step} if callable(step) else _long_form(step)
+    kind = next((kind for kind in step_kinds() if kind.key in step), ModelOptions)
+    step = _without_empty_keys(step, kind)
+    return _validate(kind, _expand_model(step, folder) if kind is ModelOptions else step, ("steps", index))
 
 
 def _without_empty_keys(value: Any, section: type[Options] | None) -> Any:

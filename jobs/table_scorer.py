@@ -1,7 +1,6 @@
 """Scoring tables in memory, for `Job.score`."""
 
 import itertools
-import random
 import threading
 import warnings
 from collections import deque
@@ -13,29 +12,36 @@ import pyarrow as pa
 
 from ..pipeline.errors import JobError, SpecError
 from ..pipeline.options import JobOptions
-from ..pipeline.steps.chain import Recipe
-from ..pipeline.steps.feeds.notes import Scored
-from ..pipeline.steps.tolerance.choosing import MIN_JOB_ROWS, Stakes, choose, evenly_spaced
-from ..pipeline.steps.tolerance.precisions import Choices, TooNarrowError, guards_for
+from ..pipeline.rows.arrays import from_numpy, one_batch
+from ..pipeline.rows.findings import Findings
+from ..pipeline.rows.rows import Rows, table_of
+from ..pipeline.shortage import is_out_of_memory
+from ..pipeline.sources.reader import RENAMED
+from ..pipeline.sources.sampling import draw_from_table
+from ..pipeline.steps.chain import Chain
+from ..pipeline.steps.step import UserCodeError
+from ..pipeline.steps.steward import Briefs, Stakes, until_settled
 from ..pipeline.workers.cpus import usable_cpus
 
 SCHEMAS_KEPT = 4
+SMALL_CHUNK_ROWS = 1024  # a table in smaller chunks than this is worth a copy
+MAX_JOINED_BYTES = 1 << 30
 
 
 class RejectedRowsError(JobError):
     """Some rows could not be scored. `errors` maps each one's position to the reason; `table` holds the others."""
 
-    def __init__(self, scored: Scored) -> None:
-        self.table, self.errors = scored.table, scored.errors
-        first = "".join(f"\n  row {row}: {reason}" for row, reason in itertools.islice(self.errors.items(), 5))
-        super().__init__(f"{len(self.errors):,} of {len(self.errors) + len(self.table):,} rows were rejected:{first}")
+    def __init__(self, table: pa.Table, errors: dict[int, str], rows: int) -> None:
+        self.table, self.errors = table, errors
+        first = "".join(f"\n  row {row}: {reason}" for row, reason in itertools.islice(errors.items(), 5))
+        super().__init__(f"{len(errors):,} of {rows:,} rows were rejected:{first}")
 
 
 class TableScorer:
     """Keeps the models prepared for the last few schemas that it has met."""
 
     def __init__(self, options: JobOptions) -> None:
-        self._recipe = Recipe(options.steps, options.output.keep, options.folder)
+        self._chain = Chain(options.steps, options.folder, options.output.keep, options.output.drop)
         self._threads = options.run.workers or usable_cpus()
         self._recent = deque[_SchemaScorer](maxlen=SCHEMAS_KEPT)
         self._lock = threading.Lock()  # an engine has one arena
@@ -46,37 +52,65 @@ class TableScorer:
             # Comparing schemas ignores their metadata, where pandas notes a frame's length. Hashing them does not.
             scorer = next((each for each in self._recent if each.schema.equals(table.schema)), None)
             if scorer is None:
-                self._recent.appendleft(scorer := _SchemaScorer(self._recipe, table.schema, self._threads))
-            scored = scorer.score(table)
-        if scored.errors:
-            raise RejectedRowsError(scored)
-        for line in scored.findings.lines():
+                self._recent.appendleft(scorer := _SchemaScorer(self._chain, table.schema, self._threads))
+            parts, notes = scorer.score(table)
+        if errors := dict(sorted(item for part in parts for item in part.rejected.items())):
+            raise RejectedRowsError(table_of(parts), errors, len(table))
+        for line in [*notes, *sum((part.findings for part in parts), Findings()).lines()]:
             warnings.warn(line, stacklevel=3)
-        return scored.table
+        return table_of(parts)
 
 
 class _SchemaScorer:
-    def __init__(self, recipe: Recipe, schema: pa.Schema, threads: int) -> None:
-        self.schema = schema
+    def __init__(self, chain: Chain, schema: pa.Schema, threads: int) -> None:
+        self.schema, ours = schema, {theirs: name for name, theirs in RENAMED.items()}
+        named = pa.schema(field.with_name(ours.get(field.name, field.name)) for field in schema)
         # pandas adds the unnamed index of a frame that has been filtered or sorted.
-        bound = recipe.bind(pa.schema(field for field in schema if not field.name.startswith("__index_level_")))
-        self._adds_row = "_row" in bound.kept and "_row" not in schema.names
-        self._scorer = bound.prepare().open(threads)
-        self._choices: Choices = {}
+        bound = chain.bind(pa.schema(field for field in named if not field.name.startswith("__index_level_")))
+        self._names = None if named.names == schema.names else named.names
+        self._columns = [name for name in bound.columns if name != "_file"]
+        self._is_whole = self._columns == schema.names
+        self._scorer, self._stewards = bound.prepare().open(threads), bound.stewards({})
+        self._has_said = False
 
-    def score(self, table: pa.Table) -> Scored:
-        """The first table that is large enough chooses the precisions. One with a row that fails is redone wider."""
-        if self._adds_row:
-            table = table.append_column("_row", pa.array(np.arange(len(table))))
-        if not self._choices and len(table) >= MIN_JOB_ROWS:
-            self._choices = choose(self._scorer, partial(evenly_spaced, table), Stakes(len(table), len(table)))
-        # With a whole row's credit, a caller who brings one row at a time would pay for float32 as well.
-        guards = guards_for(self._choices, credit=random.random())
-        while True:
-            try:
-                return self._scorer.score(table, guards)
-            except TooNarrowError:
-                self._choices = {place: guard.choice for place, guard in guards.items()}
+    def score(self, table: pa.Table) -> tuple[list[Rows], list[str]]:
+        """The results in pieces, and what the first call has to say of the steps."""
+        table = table.rename_columns(self._names) if self._names else table
+        table = table.append_column("_row", from_numpy(np.arange(len(table)))) if "_row" in self._columns else table
+        table, stewards = table if self._is_whole else table.select(self._columns), self._stewards
+        if questions := stewards.questions(Stakes(len(table), len(table))):
+            stewards.learn(self._scorer.answer(questions, partial(draw_from_table, table)))
+        briefs = stewards.brief(0)
+        try:
+            parts = until_settled(partial(self._attempt, table, briefs))
+        except UserCodeError as error:
+            parts = error.__cause__
+        finally:
+            stewards.take_back(briefs)
+        if not isinstance(parts, list):
+            raise parts or AssertionError
+        stewards.count(briefs)
+        notes = [] if self._has_said else stewards.report()["notes"]
+        self._has_said = self._has_said or any(map(len, parts))
+        return parts, notes
+
+    def _attempt(self, table: pa.Table, briefs: Briefs) -> list[Rows]:
+        batches, first, parts = table.to_batches(), 0, []
+        if not batches or (len(table) < SMALL_CHUNK_ROWS * (len(batches) - 1) and table.nbytes < MAX_JOINED_BYTES):
+            batches = [one_batch(table)]
+        for batch in batches:
+            pieces = self._scorer.isolating(
+                Rows.numbered(batch, first), partial(self._scorer.score, briefs=briefs), _let_out
+            )
+            parts += [scored for _, scored in pieces]
+            first += len(batch)
+        return parts
+
+
+def _let_out(error: Exception, rows: Rows) -> None:
+    """The caller gets an exception of their own code as it is."""
+    if isinstance(error, UserCodeError) and not is_out_of_memory(error):
+        raise error
 
 
 def _as_table(data: Any) -> pa.Table:

@@ -13,6 +13,8 @@ from ..pipeline.rows.arrays import is_bytes, is_list, is_text
 from ..pipeline.rows.names import namesake, not_found
 from ..pipeline.sources import open_dataset
 from ..pipeline.sources.options import InputOptions
+from ..pipeline.sources.sampling import draw_from, spread_pieces
+from ..pipeline.sources.spans import Layout
 from ..pipeline.steps.feeds.columns.nested import Shape, can_fit, shape_of
 from ..pipeline.steps.feeds.image.preprocessor import find_preprocessor
 from ..pipeline.steps.feeds.text.options import TextOptions
@@ -21,7 +23,6 @@ from ..pipeline.steps.feeds.text.setup import ROLES, find_role, set_up_text
 from ..pipeline.storage.hub import pin
 from ..pipeline.storage.model_files import find_beside, load_model
 from ..runtime import Value, sizes
-from .sample import read_sample
 
 SAMPLE_ROWS = 64
 COMMENT_COLUMN = 32
@@ -141,8 +142,8 @@ class Draft:
                 continue
             self._add(f"    {_quoted(name)}: {tensor}")
             if sentence and not sentence.modules and value.rank == 3:
-                recipe = f"{{tensor: {tensor}, apply: [mean_pool, normalize]}}"
-                self._add_guess(f"    # embedding: {recipe}", f"{value.name} has a vector for each token; pool it?")
+                chain = f"{{tensor: {tensor}, apply: [mean_pool, normalize]}}"
+                self._add_guess(f"    # embedding: {chain}", f"{value.name} has a vector for each token; pool it?")
             elif value.name == "logits":
                 self._add(f"    # top: {{tensor: {tensor}, apply: [softmax, {{top_k: 5}}], labels: config.json}}")
 
@@ -153,8 +154,8 @@ def _first_rows(data: str, input_names: list[str]) -> pa.Table:
     except SpecError:  # the names help to find a header, but the columns need not have them
         dataset = open_dataset(InputOptions(path=[data]), {}, ())
     reader = dataset.reader(dataset.schema.names, {}, ())
-    batches = read_sample(reader, dataset.files, SAMPLE_ROWS)
-    return pa.Table.from_batches(batches, reader.schema).select(dataset.schema.names)
+    sample = draw_from(reader, spread_pieces(Layout(dict(enumerate(dataset.files))), SAMPLE_ROWS), SAMPLE_ROWS)
+    return pa.Table.from_batches([sample.columns])
 
 
 def _row_shape(value: Value) -> Shape:

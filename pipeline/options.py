@@ -1,10 +1,11 @@
 """The keys of a whole job."""
 
+from pydantic import Field
+
 from .keys import Names, Options
 from .schedule.options import RunOptions
 from .sources.options import InputOptions
-from .steps.model.options import ModelOptions
-from .steps.python.options import PythonOptions
+from .steps.step import StepOptions
 
 
 class OutputOptions(Options):
@@ -14,6 +15,8 @@ class OutputOptions(Options):
     """A folder for the Parquet files; local, `s3://` or `gs://`."""
     keep: Names | None = None
     """Input columns to carry over; also `_file` and `_row`. Default: all but images and tensors that feed a model."""
+    drop: Names = Field(default_factory=list)
+    """Columns to leave out, such as those that steps make only for later steps. `f*` is a pattern."""
 
 
 class JobOptions(Options):
@@ -21,7 +24,7 @@ class JobOptions(Options):
 
     input: InputOptions
     """The rows to score."""
-    steps: list[ModelOptions | PythonOptions]
+    steps: list[StepOptions]
     """Models and Python steps, in order. Each sees the columns of the steps before it."""
     output: OutputOptions
     """Where the results go."""

@@ -1,7 +1,6 @@
 """Everything that can be checked without Ray and without scoring a row."""
 
 from dataclasses import dataclass
-from itertools import dropwhile
 
 from .errors import SpecError
 from .options import JobOptions
@@ -10,14 +9,13 @@ from .output.lock import holding
 from .output.plan import read_discarded, save_discarded
 from .output.resume import check_folder
 from .sources import Dataset, Reader, open_dataset
-from .steps.chain import BoundRecipe, Recipe
-from .steps.model.options import ModelOptions
+from .steps.chain import BoundChain, Chain
 
 
 @dataclass(frozen=True)
 class Preflight:
     dataset: Dataset
-    recipe: BoundRecipe
+    chain: BoundChain
     reader: Reader
     output: Output
 
@@ -25,17 +23,17 @@ class Preflight:
 def preflight(options: JobOptions) -> Preflight:
     """Load the models, list the input and bind the two. Writes nothing, and raises SpecError."""
     output = Output.at(options.output.path).with_state_apart()
-    recipe = Recipe(options.steps, options.output.keep, options.folder)
+    chain = Chain(options.steps, options.folder, options.output.keep, options.output.drop)
     ours = {options.output.path, *map(str, (output.folder, output.states, output.with_state_beside().job))}
-    dataset = open_dataset(options.input, recipe.wanted, exclude=sorted(ours))
+    dataset = open_dataset(options.input, chain.wanted, exclude=sorted(ours))
     inside = tuple(f"{folder}/" for folder in ours)
     if named := next((file for file in dataset.files if str(file.location).startswith(inside)), None):
         raise SpecError(f"The input {named.location} lies in this job's own output. Choose another output.path.")
-    bound = recipe.bind(dataset.schema)
-    from_python = dropwhile(lambda step: isinstance(step, ModelOptions), options.steps)
-    late = any(isinstance(step, ModelOptions) and not (step.text or step.image) for step in from_python)
+    bound = chain.bind(dataset.schema)
     keeps_all = options.output.keep is None
-    reader = dataset.reader(bound.columns, bound.numbers, bound.required, keeps_all, kept=bound.kept, parses_late=late)
+    reader = dataset.reader(
+        bound.columns, bound.numbers, bound.required, keeps_all, kept=bound.kept, parses_late=bound.parses_late
+    )
     return Preflight(dataset, bound, reader, output)
 
 

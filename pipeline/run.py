@@ -18,9 +18,8 @@ from .preflight import Preflight, preflight, preflight_overwrite
 from .schedule.backlog import Backlog
 from .schedule.patience import Patience
 from .schedule.scheduler import Scheduler
-from .steps.tolerance.tuner import Tuning
 from .survey import check_unchanged, commonest_reasons, gaps_before, survey
-from .workers.loop import Assignment
+from .workers.draft import Assignment
 from .workers.ray.launch import entered_on, ray_pool
 
 PROGRESS_SECONDS = 0.2
@@ -51,8 +50,10 @@ class _Run:
     def __init__(self, options: JobOptions, job: Preflight, lock: Lock, start: Resumption, reporter: Reporter) -> None:
         self._options, self._job, self._reporter = options, job, reporter
         self._plan, self._layout, self._gaps, self._notes = start.plan, start.layout, start.gaps, start.notes
-        self._sink = Sink(job.output, lock, start, options.run.max_rejected, self._note_published)
-        self._tuning = Tuning(job.recipe.tolerances, start.plan.choices, self._sink.keep_choices)
+        self._stewards = stewards = job.chain.stewards(start.plan.decisions)
+        self._sink = Sink(
+            job.output, lock, start, options.run.max_rejected, self._note_published, lambda: stewards.decisions
+        )
         self._rows_left = start.rows_left
         self._is_counted = all(file.rows is not None for file in self._layout.files.values())
         self._patience = Patience(options.run)
@@ -108,32 +109,32 @@ class _Run:
 
     async def _score(self) -> None:
         options, job, log, show = self._options, self._job, self._reporter.log, self._reporter.show
-        assignment = Assignment(self._plan.job, self._plan.digest, job.output, job.reader, job.recipe.kept)
+        assignment = Assignment(self._plan.job, self._plan.digest, job.output, job.reader, job.chain.kept)
         self._activity = "starting Ray"
         sample = self._layout.files[self._gaps[0].start.file]
-        async with ray_pool(options, job.recipe, assignment, sample, show) as pool:
+        async with ray_pool(options, job.chain, assignment, sample, show) as pool:
             backlog = Backlog(self._layout, self._gaps)
-            self._tuning.plan(self._rows_left)
-            self._scheduler = Scheduler(backlog, pool, self._sink, self._patience, log, show, self._tuning)
+            self._scheduler = Scheduler(backlog, pool, self._sink, self._patience, log, show, self._stewards)
             self._activity = "scoring"
             await self._scheduler.run()
             self._activity = "finishing"
 
     def _note_published(self, staged: Staged) -> None:
         self._reporter.note_published(staged)
-        self._tuning.note(staged)
+        self._stewards.count(staged.briefs)
 
     def _progress(self) -> Progress:
         sink, workers = self._sink, self._scheduler.workers if self._scheduler else 0
         activity = "waiting for workers" if self._activity == "scoring" and not workers else self._activity
-        activity = "choosing a precision" if self._tuning.is_choosing else activity
+        activity = (self._scheduler and self._scheduler.activity) or activity
         total = max(sink.rows_resumed + self._rows_left, sink.rows_done)
         rows = sink.rows_done, total, self._is_counted, sink.rows_rejected, sink.rows_resumed
         return Progress(activity, *rows, workers, self._patience.computing_seconds)
 
     def _result(self, started: float) -> Result:
         sink, reporter, output = self._sink, self._reporter, self._job.output
-        notes = list(self._notes)
+        report = self._stewards.report()
+        notes = [*self._notes, *report["notes"]]
         if skipped := self._job.dataset.skipped:
             notes.append(f"Files skipped in the input, as they are of another kind: {skipped:,}")
         if reporter.batch_error and not sink.rows_rejected:
@@ -143,6 +144,7 @@ class _Run:
             rejected_path=str(output.rejected),
             exit_code=3 if sink.rejects_too_many else 0,
             complete=output.success.info().is_file,
+            rows_read=sink.rows_done,
             rows_written=sink.rows_written,
             rows_rejected=sink.rows_rejected,
             rows_scored=sink.rows_done - sink.rows_resumed,
@@ -153,6 +155,6 @@ class _Run:
             reasons=commonest_reasons(output) if sink.rows_rejected else {},
             notes=notes,
             findings=reporter.findings.lines(),
-            precision=self._tuning.lines(),
+            precision=report["precision"],
             stage_seconds=dict(reporter.seconds),
         )

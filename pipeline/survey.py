@@ -26,7 +26,7 @@ COUNTED_REASONS = 1000  # reasons may quote their rows, so there can be as many 
 
 def survey(options: JobOptions, job: Preflight, *, overwrite: bool) -> Resumption:
     """What this submit has to do. The caller holds the lock."""
-    kept = pa.schema([job.reader.schema.field(name) for name in job.recipe.kept])
+    kept = pa.schema([job.reader.schema.field(name) for name in job.chain.kept])
     try:
         open_writer(pa.MockOutputStream(), pa.Table.from_batches([], kept)).close()
     except pa.ArrowException as error:
@@ -34,13 +34,13 @@ def survey(options: JobOptions, job: Preflight, *, overwrite: bool) -> Resumptio
             f"Parquet cannot hold one of the kept columns ({error}). Leave it out of output.keep."
         ) from error
     reading = options.input.model_dump(exclude={"path", "allow_missing"}, exclude_defaults=True)
-    fingerprint = job.recipe.fingerprint | {f"input.{key}": repr(value) for key, value in reading.items()}
+    fingerprint = job.chain.fingerprint | {f"input.{key}": repr(value) for key, value in reading.items()}
     files = job.dataset.files
     fingerprint |= step_files(options, job.output, files)
-    plan = Plan(fingerprint, stamps_of(files), kept, job.recipe.schema)
+    plan = Plan(fingerprint, stamps_of(files), kept, job.chain.schema)
     if overwrite:
         return start_afresh(job.output, plan, files)
-    used, retry = {*job.recipe.kept, *job.recipe.columns, *job.recipe.required}, Status.load(job.output).exit_code == 3
+    used, retry = {*job.chain.kept, *job.chain.columns, *job.chain.required}, Status.load(job.output).exit_code == 3
     return resume(job.output, plan, job.dataset, used, allow_missing=options.input.allow_missing, retry_rejected=retry)
 
 

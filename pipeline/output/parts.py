@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from ..errors import JobError
 from ..rows.findings import Findings
 from ..sources.spans import Piece, Position, Span
-from ..steps.tolerance.precisions import Choices, Guards
+from ..steps.steward import Briefs
 from ..storage.locations import Location
 from .folders import FORMAT_VERSION, READABLE_VERSIONS, delete, sync
 
@@ -31,15 +31,13 @@ class Part:
     job: str
     fingerprint: str
     span: Span
+    rows_read: int
+    """Of the input, the rejected ones included."""
     rows_written: int
     rows_rejected: int
     version: int = FORMAT_VERSION
     edition: str = ""
     """Ends its name, where that must differ from the names of all deleted parts. It is not in the footer."""
-
-    @property
-    def rows(self) -> int:
-        return self.rows_written + self.rows_rejected
 
     @property
     def name(self) -> str:
@@ -59,8 +57,9 @@ class Part:
             return None
         record = json.loads(footer)
         if record["version"] not in READABLE_VERSIONS:
-            return cls("", "", Span(Position(0), Position(0)), 0, 0, record["version"])
+            return cls("", "", Span(Position(0), Position(0)), 0, 0, 0, record["version"])
         span, name = Span(*(Position(*place) for place in record["span"])), PART_NAME.fullmatch(file.name)
+        record.setdefault("rows_read", record["rows_written"] + record["rows_rejected"])  # format 1 had no explode
         return cls(**record | {"span": span}, edition=name[1] if name else "")
 
 
@@ -74,7 +73,7 @@ class Task:
     """Of the output, once it is fixed."""
     verdict: str | None = None
     """Reject the rows for this reason, unscored."""
-    choices: Choices = field(default_factory=dict)
+    briefs: Briefs = field(default_factory=dict)
     most_rows: float = math.inf
     """In one call to the steps, once memory has run short."""
 
@@ -98,8 +97,8 @@ class Staged:
     """A shard with less work than this would be mostly the fixed cost of calling the steps."""
     findings: Findings = field(default_factory=Findings)
     worker: str = ""
-    guards: Guards = field(default_factory=dict)
-    """The precisions that it was scored in, and what their checks found."""
+    briefs: Briefs = field(default_factory=dict)
+    """Its task's, with what the steps wrote in them."""
     tracebacks: dict[str, str] = field(default_factory=dict)
     """What to show of the errors that users' code raised, by their type and place."""
 

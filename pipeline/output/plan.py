@@ -5,13 +5,13 @@ import hashlib
 import json
 import secrets
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Self
 
 import pyarrow as pa
 
 from ..errors import SpecError
-from ..steps.tolerance.precisions import Choice, Choices
+from ..steps.steward import Decisions
 from .folders import FORMAT_VERSION, READABLE_VERSIONS, Output, read
 from .lock import Lock
 from .stamps import Stamp
@@ -30,8 +30,8 @@ class Plan:
     schema: pa.Schema | None
     """None until a row has been scored, if only scoring can tell it."""
     job: str = field(default_factory=lambda: secrets.token_hex(12))
-    choices: Choices = field(default_factory=dict)
-    """The precisions that were chosen for the models with a tolerance."""
+    decisions: Decisions = field(default_factory=dict)
+    """What the steps have settled on, and a resume must keep to."""
     version: int = FORMAT_VERSION
 
     @property
@@ -40,8 +40,7 @@ class Plan:
 
     def save(self, lock: Lock) -> None:
         schemas = {"kept": _encode(self.kept), "schema": None if self.schema is None else _encode(self.schema)}
-        choices = {"choices": {place: asdict(choice) for place, choice in self.choices.items()}}
-        lock.write(lock.output.plan, json.dumps(vars(self) | schemas | choices).encode())
+        lock.write(lock.output.plan, json.dumps(vars(self) | schemas).encode())
 
     @classmethod
     def load(cls, output: Output) -> Self | None:
@@ -57,9 +56,10 @@ class Plan:
                 )
             files = [Stamp(*stamp) for stamp in record["files"]]
             schema = None if record["schema"] is None else _decode(record["schema"])
-            choices = {int(place): Choice(**choice) for place, choice in dict(record.get("choices", {})).items()}
-            return cls(record["fingerprint"], files, _decode(record["kept"]), schema, record["job"], choices, version)
-        except (ValueError, KeyError, TypeError) as error:
+            chosen = {place: {"tolerance": choice} for place, choice in record.get("choices", {}).items()}  # format 1
+            decisions = dict(record.get("decisions", chosen))
+            return cls(record["fingerprint"], files, _decode(record["kept"]), schema, record["job"], decisions, version)
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise SpecError(f"{file} is damaged ({error!r}). {START_AFRESH}") from error
 
 

@@ -37,7 +37,7 @@ class Reporter:
 
     def note_published(self, staged: Staged) -> None:
         part, finished = staged.part, time.monotonic() - self._started
-        self._history.add(Entry(staged.worker, finished, part.rows, part.rows_rejected, staged.seconds))
+        self._history.add(Entry(staged.worker, finished, part.rows_read, part.rows_rejected, staged.seconds))
         self.findings += staged.findings
         self.batch_error = self.batch_error or staged.batch_error
         self.seconds.update(staged.seconds)

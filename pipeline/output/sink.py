@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from ..errors import JobError
 from ..sources.spans import Position
-from ..steps.tolerance.precisions import Choices
+from ..steps.steward import Decisions
 from ..storage.locations import Location
 from .folders import Output, delete, list_folder, make_folder, sync
 from .lock import Lock
@@ -37,8 +37,9 @@ class Sink:
         start: Resumption,
         max_rejected: int | str,
         on_published: Callable[[Staged], None],
+        decisions: Callable[[], Decisions],
     ) -> None:
-        self._on_published = on_published
+        self._on_published, self._decisions = on_published, decisions
         self._output, self._lock, self._max_rejected = output, lock, max_rejected
         self._plan, self._stale = start.plan, start.stale
         self._edition, self._is_overwrite = start.edition, start.is_overwrite
@@ -52,10 +53,10 @@ class Sink:
         for gap in start.gaps:
             self._loose_ends ^= set(gap)
         self._first_row = min(self._loose_ends, default=None)
-        self.parts = self.rows_written = self.rows_rejected = 0
+        self.parts = self.rows_done = self.rows_written = self.rows_rejected = 0
         for part in start.done:
             self._count(part)
-        self._has_rows = self.rows_written > 0
+        self._has_rows = self.rows_done > self.rows_rejected
         self.rows_resumed = self.rows_done
         self._expected_rows = self.rows_done + start.rows_left
 
@@ -64,16 +65,8 @@ class Sink:
         return self._plan.schema
 
     @property
-    def rows_done(self) -> int:
-        return self.rows_written + self.rows_rejected
-
-    @property
     def rejects_too_many(self) -> bool:
         return self.rows_rejected > self._allowance(self.rows_done)
-
-    def keep_choices(self, choices: Choices) -> None:
-        """They are saved before the next part is."""
-        self._plan = replace(self._plan, choices=choices)
 
     async def begin(self) -> None:
         """An overwrite only goes on record: the old scores stay until there is a new one to put in their place."""
@@ -85,6 +78,8 @@ class Sink:
     async def record_plan(self) -> None:
         """Delete what is stale and save the plan, unless that is done."""
         async with self._recording:
+            if (decisions := self._decisions()) != self._plan.decisions:
+                self._plan = replace(self._plan, decisions=decisions)
             if (plan := self._plan) is not self._recorded:
                 await self._in_thread(self._record, plan)
                 self._stale, self._recorded = [], plan
@@ -96,11 +91,11 @@ class Sink:
         if staged.file and staged.schema != self.schema:
             return False
         self._held.append(staged)
-        self._has_rows |= staged.file is not None
+        self._has_rows |= staged.part.rows_read > staged.part.rows_rejected
         # Until a row has been scored the schema may be unknown, and the job may be broken, so empty parts wait.
-        if self._has_rows:
+        if self._has_rows and self.schema is not None:
             await self._publish_held()
-        else:
+        elif not self._has_rows:
             self._stop_if_hopeless()
         return True
 
@@ -135,6 +130,7 @@ class Sink:
 
     def _count(self, part: Part) -> None:
         self.parts += 1
+        self.rows_done += part.rows_read
         self.rows_written += part.rows_written
         self.rows_rejected += part.rows_rejected
 

@@ -36,10 +36,12 @@ class Result:
     """0, or 3 if more rows were rejected than `run.max_rejected` allows."""
     complete: bool
     """Whether the output has its `_SUCCESS`."""
+    rows_read: int
+    """Of the input, the rejected ones included."""
     rows_written: int
     rows_rejected: int
     rows_scored: int
-    """Written or rejected by this run. The two counts above are of the whole output."""
+    """The input rows that this run did. The counts above are of the whole output."""
     seconds: float
     parts: int = 0
     output_bytes: int = 0
@@ -84,6 +86,8 @@ class Status:
         if record.pop("version", None) not in READABLE_VERSIONS:
             return cls("not started")
         progress, result = record.pop("progress"), record.pop("result")
+        if result:
+            result.setdefault("rows_read", result["rows_written"] + result["rows_rejected"])  # format 1 had no explode
         return cls(progress=progress and Progress(**progress), result=result and Result(**result), **record)
 
 

@@ -142,5 +142,28 @@ def has_infinity(values: pa.Array) -> bool:
 
 
 def one_batch(table: pa.Table) -> pa.RecordBatch:
-    columns = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
+    filled = (
+        [chunk for chunk in column.chunks if len(chunk)] or [pa.nulls(0, column.type)] for column in table.columns
+    )
+    columns = [chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks) for chunks in filled]
     return pa.RecordBatch.from_arrays(columns, schema=table.schema)
+
+
+def list_lengths(lists: pa.Array) -> np.ndarray:
+    """0 for a null."""
+    lengths = to_numpy(lists.value_lengths()).copy()
+    lengths[null_rows(lists)] = 0
+    return lengths
+
+
+def take(batch: pa.RecordBatch, positions: np.ndarray) -> pa.RecordBatch:
+    try:
+        return batch.take(from_numpy(positions))
+    except pa.ArrowNotImplementedError:  # for views and run-end encodings, which a kept column may have
+        runs = np.split(positions, np.flatnonzero(np.diff(positions) != 1) + 1)
+        return pa.concat_batches([batch[run[0] : run[-1] + 1] if len(run) else batch[:0] for run in runs])
+
+
+def evenly(length: int, count: int) -> np.ndarray:
+    """At most `count` positions, from 0."""
+    return np.arange(min(count, length)) * length // max(min(count, length), 1)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 Kind = Literal["nulls", "unseen", "truncated", "frames", "not_finite", "blank"]
 
@@ -32,6 +32,10 @@ class Findings:
     examples: Counter[Unseen] = field(default_factory=Counter)
     """The commonest unseen categories of each column."""
 
+    @classmethod
+    def of(cls, column: str, kind: Kind, rows: int) -> Self:
+        return cls(Counter({(column, kind): rows} if rows else {}))
+
     def __bool__(self) -> bool:
         return bool(self.rows)
 
@@ -55,16 +59,3 @@ class Findings:
             return line
         examples = (example for example, _ in self.examples.most_common() if example.column == column)
         return f"{line}: " + ", ".join(f"{each.value!r} (nearest known: {each.nearest!r})" for each in examples)
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "counts": [{"column": column, "kind": kind, "rows": rows} for (column, kind), rows in self.rows.items()],
-            "unseen": [{**vars(example), "rows": rows} for example, rows in self.examples.items()],
-        }
-
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> Self:
-        return cls(
-            Counter({(each["column"], each["kind"]): each["rows"] for each in data["counts"]}),
-            Counter({Unseen(each["column"], each["value"], each["nearest"]): each["rows"] for each in data["unseen"]}),
-        )

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
+from functools import lru_cache
 
 from ..errors import SpecError
 
@@ -51,4 +52,15 @@ def namesake(name: str, columns: Sequence[str]) -> str | None:
 
 
 def _loose(name: str) -> str:
+    return re.sub(r"^_(?=\d)", "", re.sub(r"\W", "_", name)).casefold()
+
+
+def unmatched(columns: Sequence[str], patterns: Iterable[str]) -> list[str]:
+    matched = {column for pattern in patterns for column in matches(pattern, columns)}
+    return [column for column in columns if column not in matched]
+
+
+@lru_cache(maxsize=1 << 14)
+def loose_name(name: str) -> str:
+    """What a column and the model input named after it share. skl2onnx turns `a b` into `a_b`, `1st` into `_1st`."""
     return re.sub(r"^_(?=\d)", "", re.sub(r"\W", "_", name)).casefold()

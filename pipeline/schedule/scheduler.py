@@ -13,12 +13,10 @@ import pyarrow as pa
 from ..errors import JobError
 from ..output.parts import Staged, Task
 from ..shortage import RowTooLargeError
-from ..sources.sampling import Places
+from ..sources.sampling import spread_pieces
 from ..sources.spans import Piece, Position
 from ..steps.failures import MAX_TRACEBACKS
-from ..steps.tolerance.choosing import MAX_SEARCH_SECONDS, Stakes
-from ..steps.tolerance.precisions import Choices
-from ..steps.tolerance.tuner import Tuning
+from ..steps.steward import Questions, Stakes, Stewards
 from .backlog import FIRST_SECONDS, MAX_FAILURES, SHARD_SECONDS, Backlog, Chunk, Shard
 from .patience import Patience, Watched, WorkerDiedError, WorkerLostError
 from .ration import Ration
@@ -27,6 +25,7 @@ SLOTS = 2  # shards that a worker holds: it reads or writes one while it scores 
 TICK_SECONDS = 0.25
 RETRY_SECONDS = 0.25  # doubled for each further failure
 STRAGGLER_SECONDS = 5.0
+VERDICT_SECONDS = 10.0  # that a shard waits for another, before it is scored again in that one's place
 SKIP_PATIENCE = 100  # times as long as a local disk would take
 PASSING = (WorkerLostError, OSError, MemoryError)  # TimeoutError is an OSError
 NEEDS_MEMORY = "No row is rejected for it, and what is written is kept. Submit again with more memory to resume."
@@ -34,7 +33,7 @@ NEEDS_MEMORY = "No row is rejected for it, and what is written is kept. Submit a
 
 class Worker(Watched, Protocol):
     async def run(self, task: Task, chunk: Chunk | None) -> Staged: ...
-    async def choose(self, places: Places, stakes: Stakes) -> Choices: ...
+    async def answer(self, questions: Questions, pieces: list[Piece]) -> dict[tuple[int, str], Any]: ...
     def kill(self) -> None: ...
 
 
@@ -83,13 +82,15 @@ class Scheduler:
         patience: Patience,
         log: Callable[[str], None],
         show: Callable[[str], None],
-        tuning: Tuning | None = None,
+        stewards: Stewards,
     ) -> None:
         """`log` is told what happens, and `show` what the user should see at once."""
         self._backlog, self._pool, self._sink = backlog, pool, sink
         self._patience, self._log, self._show = patience, log, show
         self._ration, self._too_large, self._shown = Ration(), set[Position](), set[str]()
-        self._tuning = tuning or Tuning({}, {}, lambda choices: None)
+        self._stewards, self._rows_left, self._has_asked = stewards, backlog.rows, False
+        self.activity: str | None = None
+        """What a worker is finding out for the stewards just now."""
         self._slots: dict[Worker, int] = {}
         # Dicts serve as ordered sets. This one holds the workers under their number of free slots.
         self._having: list[dict[Worker, None]] = [{} for _ in range(SLOTS + 1)]
@@ -146,8 +147,8 @@ class Scheduler:
     async def _start_worker(self) -> None:
         try:
             worker = await self._pool.start_worker()
-            if self._tuning.wants_a_worker:
-                await self._let_choose(worker)
+            if not self._has_asked:
+                await self._ask(worker)
             self._set_slots(worker, SLOTS)
             self._failed_starts = 0
             self.most_workers = max(self.most_workers, self.workers)
@@ -165,15 +166,22 @@ class Scheduler:
         finally:
             self._starting -= 1
 
-    async def _let_choose(self, worker: Worker) -> None:
-        """Meanwhile the other workers score in float32."""
+    async def _ask(self, worker: Worker) -> None:
+        """Only the first worker is asked: a row of the sample may be what kills it. The others score meanwhile."""
+        self._has_asked, layout = True, self._backlog.layout
+        workers = max(self._pool.size(), self.workers + self._starting)
+        if not (questions := self._stewards.questions(Stakes(layout.total_rows, self._rows_left, workers))):
+            return
+        self.activity = min(each.activity for each in questions.values())
+        pieces = spread_pieces(layout, max(each.sample_rows for each in questions.values()))
         try:
-            workers = max(self._pool.size(), self.workers + self._starting)
-            choosing = self._tuning.choose(worker.choose, self._backlog.layout, workers)
-            await self._patience.wait(choosing, worker, 2 * MAX_SEARCH_SECONDS)
+            due_seconds = sum(each.most_seconds for each in questions.values())
+            self._stewards.learn(await self._patience.wait(worker.answer(questions, pieces), worker, due_seconds))
         except PASSING:
             worker.kill()
             raise
+        finally:
+            self.activity = None
 
     def _set_slots(self, worker: Worker, free: int | None) -> None:
         """None removes the worker."""
@@ -211,11 +219,9 @@ class Scheduler:
         return min(max(2 * self._backlog.seconds_for(shard.rows), FIRST_SECONDS), 2 * SHARD_SECONDS)
 
     async def _attempt(self, flight: _Flight, worker: Worker, slots: int) -> None:
-        shard, tuning = flight.shard, self._tuning
-        pieces = list(self._backlog.layout.pieces(shard.span))
-        task = Task(
-            shard.span, pieces, self._budget(shard), self._sink.schema, shard.verdict, tuning.choices, self._ration.rows
-        )
+        shard, seconds = flight.shard, self._budget(flight.shard)
+        pieces, briefs = list(self._backlog.layout.pieces(shard.span)), self._stewards.brief(seconds)
+        task = Task(shard.span, pieces, seconds, self._sink.schema, shard.verdict, briefs, self._ration.rows)
         is_alone = self.workers + self._starting == 1 and slots == SLOTS
         try:
             outcome = await self._patience.wait(worker.run(task, shard.chunk), worker, SLOTS * task.seconds)
@@ -225,6 +231,7 @@ class Scheduler:
             self._show_tracebacks(error)
             raise
         self._show_tracebacks(outcome)
+        self._stewards.take_back(outcome.briefs if isinstance(outcome, Staged) else briefs)
         if worker in self._slots:
             free = self._slots[worker] + slots
             is_spare = free == SLOTS and self.workers > self._ration.workers
@@ -268,11 +275,14 @@ class Scheduler:
                 self._show(text)
 
     async def _commit(self, shard: Shard, staged: Staged) -> None:
-        # Until a precision is chosen the rate stays unknown, which keeps the float32 shards short.
-        if staged.part.rows and not shard.verdict and not self._tuning.is_choosing:
-            self._backlog.measure(staged.part.rows, sum(staged.seconds.values()), staged.least_seconds)
+        # Until the questions are answered the rate stays unknown, which keeps the shards short.
+        if staged.part.rows_read and not shard.verdict and not self.activity:
+            self._backlog.measure(staged.part.rows_read, sum(staged.seconds.values()), staged.least_seconds)
         self._backlog.add_rest(shard, staged.part.span.stop)
-        if not await self._sink.publish(staged):
+        deadline = time.monotonic() + VERDICT_SECONDS
+        while (may_publish := self._stewards.verdict(staged.briefs, overdue=time.monotonic() > deadline)) is None:
+            await asyncio.sleep(TICK_SECONDS / 10)
+        if not (may_publish and await self._sink.publish(staged)):
             self._backlog.add(shard, staged.part.span)
 
     async def _retry(self, shard: Shard, cause: Exception) -> None:

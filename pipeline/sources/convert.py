@@ -1,7 +1,6 @@
 """Values to another type, text to numbers above all. One that does not fit becomes null, with a reason."""
 
 import reprlib
-from collections.abc import Iterable
 from typing import Any
 
 import pyarrow as pa
@@ -10,9 +9,8 @@ from pyarrow import types
 
 from ..rows.arrays import strings
 from .marks import IN_DOUBT, STOPS, DecimalMarkError, Mark, grouped_pattern
-from .reader import MARK, parsed_name
 from .text import MISSING
-from .types import is_number, is_text
+from .types import CATEGORIES, is_number, is_text
 
 pc: Any = pyarrow.compute  # its functions are made at import, where a type checker cannot see them
 
@@ -39,21 +37,26 @@ def convert(
     return result, {position: _reason(values[position], type, may_quote) for position in failed}
 
 
-def with_plain_numbers(batch: pa.RecordBatch, columns: Iterable[str]) -> pa.RecordBatch:
-    """Give text columns that the reader could not parse, as a Python step came first, twins with a decimal point."""
-    names = set(batch.schema.names)
-    for name in dict.fromkeys(columns) if MARK.name in names else ():
-        if name in names and parsed_name(name) not in names and is_text(batch.column(name).type):
-            text, marks = _with_plain_signs(batch.column(name).cast(pa.string())), batch.column(MARK.name)
-            for mark in marks.unique().drop_null():
-                has_mark = pc.is_in(marks, strings([mark.as_py()]))
-                try:
-                    _check_mark(text.filter(has_mark), mark.as_py())
-                except DecimalMarkError as error:
-                    raise DecimalMarkError(f"The column {name!r} {error}") from None
-                text = pc.if_else(has_mark, _with_point(text, mark.as_py()), text)
-            batch = batch.append_column(parsed_name(name), text)
-    return batch
+def convert_column(
+    name: str,
+    values: pa.Array,
+    type: pa.DataType,
+    decimal: Mark,
+    errors: dict[int, str],
+    *,
+    may_quote: bool,
+    of: str = "",
+) -> pa.Array:
+    """Adds to `errors`, by position."""
+    if type == CATEGORIES:
+        return values.cast(pa.string()).dictionary_encode()
+    try:
+        values, failures = convert(values, type, decimal, may_quote=may_quote)
+    except DecimalMarkError as error:
+        raise DecimalMarkError(f"The column {name!r}{of} {error}") from None
+    for position, failure in failures.items():
+        errors.setdefault(position, f"column {name!r}: {failure}")
+    return values
 
 
 def _with_plain_signs(text: pa.Array) -> pa.Array:

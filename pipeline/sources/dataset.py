@@ -14,7 +14,7 @@ from .format import Format, Hints, InputFile
 from .listing import Listing, list_input
 from .options import InputOptions
 from .partitions import partition_of, partition_types
-from .reader import RENAMED, Reader
+from .reader import PLACES, RENAMED, Reader
 from .types import is_text, map_type, parse_type, without_views
 
 REMOTE_PROBES = 32
@@ -85,21 +85,23 @@ class Dataset:
         kept: Collection[str] = (),
         parses_late: bool = False,
     ) -> Reader:
-        """A reader of `columns`, and of the text columns in `numbers` as those types.
+        """A reader of `columns`, which gives those of text that are in `numbers` as those types.
 
         Every file must have the `required` columns; any other that a file lacks is null.
         With `keeps_all`, a value that the schema has no place for is an error in its row.
         Errors quote the values of `kept` columns only. `parses_late` says that a model follows a Python step.
         """
         fields = {field.name: field for field in self.schema}
-        for column in (*columns, *numbers):
+        for column in (name for name in columns if name not in PLACES.names):
             if column not in fields:
                 raise SpecError(f"The input has no column {column!r} (it has: {', '.join(map(repr, fields))}).")
             if column in self._drift.problems:
                 raise SpecError(self._drift.problems[column])
         self._check_present([column for column in required if column not in RENAMED])
-        twins = {column: type for column, type in numbers.items() if is_text(fields[column].type)}
-        reader = Reader(self._format, self.schema, columns, twins, set(required), set(self._declared), keeps_all, kept)
+        numbers = {column: type for column, type in numbers.items() if is_text(fields[column].type)}
+        reader = Reader(
+            self._format, self.schema, columns, numbers, set(required), set(self._declared), keeps_all, kept
+        )
         self.corrections |= self._format.corrections(self.files, reader.request)
         if parses_late and any(self._format.decimal(file) == "," for file in self.files):
             self.corrections["decimal comma"] = "a model that follows a Python step now reads 1.234 as 1234 too"

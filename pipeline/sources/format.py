@@ -1,17 +1,17 @@
 """What a file format provides. A new format is one subclass of `Format`."""
 
-import re
 from abc import ABC, abstractmethod
+from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from functools import lru_cache
 from typing import Any, ClassVar, NamedTuple
 
 import pyarrow as pa
 
 from ..errors import UnreadableFileError
+from ..rows.names import loose_name
 from ..storage.locations import Location, is_passing
 from .marks import Mark
 from .options import InputOptions
@@ -46,6 +46,10 @@ class InputFile:
 
     def estimated(self, rows: int, bytes_per_row: float, layout: Any = None) -> "InputFile":
         return replace(self, estimated_rows=rows, bytes_per_row=bytes_per_row, layout=layout)
+
+    def seek_row(self, row: int) -> int:
+        """Where a read has to start in order to reach `row`."""
+        return row if self.seek_rows is None else self.seek_rows[bisect_right(self.seek_rows, row) - 1]
 
     def open(self, memory_map: bool = False) -> pa.NativeFile:
         path = self.location.path
@@ -160,12 +164,6 @@ class Format(ABC):
 
 def is_pattern(name: str) -> bool:
     return "*" in name or "?" in name or "[" in name
-
-
-@lru_cache(maxsize=1 << 14)
-def loose_name(name: str) -> str:
-    """What a column and the model input named after it share. skl2onnx turns `a b` into `a_b`, `1st` into `_1st`."""
-    return re.sub(r"^_(?=\d)", "", re.sub(r"\W", "_", name)).casefold()
 
 
 def batch_bytes(columns: int) -> int:

@@ -1,11 +1,13 @@
 """Reading a shard's rows in an actor, and reading ahead for the workers where a file cannot be split."""
 
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Self
 
-import pyarrow as pa
-
-from ..errors import UnreadableFileError
-from . import Reader, blank_rows_of
+from ..rows.findings import Findings
+from ..rows.rows import Rows
+from . import Reader
 from .spans import Piece, Position, Span
 
 CHUNK_BYTES = 32 << 20
@@ -15,58 +17,55 @@ JOIN_BYTES = 8 << 20
 
 
 class ShardRows:
-    """The rows of some pieces, in batches of whatever size is asked for."""
+    """The rows of some pieces, numbered from 0, in batches of whatever size is asked for."""
 
-    def __init__(self, reader: Reader, pieces: list[Piece], streamed: Iterable[pa.RecordBatch] | None = None) -> None:
+    def __init__(self, pieces: list[Piece], read: Iterable[Iterable[Rows]]) -> None:
+        """`read` gives the rows of each piece."""
         self._pieces = pieces
-        self._counts: list[int] = []
-        self._blank_rows: dict[int, int] = {}  # by the row that they are counted on
-        self._batches = self._read(reader, streamed)
-        self._left_over: pa.RecordBatch | None = None
+        self._starts: list[int] = []
+        self._findings: dict[int, Findings] = {}  # by the row that they are counted on, so that one shard has them
+        self._batches = self._numbered(read)
+        self._left_over: Rows | None = None
 
-    def take(self, rows: int) -> pa.RecordBatch | None:
-        """At least one row and at most `rows`, or None at the end."""
-        batches, taken, size = [], 0, 0
+    @classmethod
+    def of(cls, reader: Reader, pieces: list[Piece]) -> Self:
+        files = reader.fetch_ahead([piece.file for piece in pieces])
+        return cls(pieces, (reader.read(file, p.start, p.stop) for p, file in zip(pieces, files, strict=True)))
+
+    def take(self, count: int) -> Rows | None:
+        """At least one row and at most `count`, or None at the end."""
+        parts, taken, size = [], 0, 0
         while (
-            taken < min(rows, JOIN_ROWS)
+            taken < min(count, JOIN_ROWS)
             and size < JOIN_BYTES
-            and (batch := self._left_over or next(self._batches, None))
+            and (rows := self._left_over or next(self._batches, None))
         ):
-            if batches and len(batch) > JOIN_ROWS:  # not worth a copy
-                self._left_over = batch
+            if parts and (len(rows) > JOIN_ROWS or rows.decimal != parts[0].decimal):  # a large one is not worth a copy
+                self._left_over = rows
                 break
-            batches.append(batch[: rows - taken])
-            self._left_over = batch[rows - taken :]
-            taken += len(batches[-1])
-            size += batch.get_total_buffer_size()
-        return pa.concat_batches(batches) if len(batches) > 1 else next(iter(batches), None)
+            head, self._left_over = rows.split(count - taken) if len(rows) > count - taken else (rows, None)
+            parts.append(head)
+            taken, size = taken + len(head), size + rows.columns.get_total_buffer_size()
+        return Rows.concat(parts) if parts else None
 
-    def position_after(self, rows: int) -> Position:
-        """Of the row that follows the first `rows`. It must have been taken."""
-        for piece, count in zip(self._pieces, self._counts, strict=False):
-            if rows < count:
-                return Position(piece.number, piece.start + rows)
-            rows -= count
-        raise AssertionError("that row has not been read")
+    def place_of(self, row: int) -> tuple[Piece, int]:
+        """The piece that a row is in, and its number in that file. It must have been taken."""
+        at = bisect_right(self._starts, row) - 1
+        return self._pieces[at], self._pieces[at].start + row - self._starts[at]
 
-    def blank_rows(self, rows: int) -> int:
-        """How many were skipped along with the first `rows`."""
-        return sum(count for row, count in self._blank_rows.items() if row < rows)
+    def findings(self, count: int) -> Findings:
+        """What the reader found along with the first so many rows."""
+        return sum((found for row, found in self._findings.items() if row < count), Findings())
 
-    def _read(self, reader: Reader, streamed: Iterable[pa.RecordBatch] | None) -> Iterator[pa.RecordBatch]:
-        files = reader.fetch_ahead([piece.file for piece in self._pieces])
-        for (_, _, start, stop), file in zip(self._pieces, files, strict=True):
-            self._counts.append(0)
-            for batch in reader.read(file, start, stop) if streamed is None else streamed:
-                if not len(batch):
-                    continue
-                if reader.is_text and (counts := blank_rows_of(batch)).any():
-                    before = sum(self._counts)
-                    self._blank_rows |= {before + int(row): int(counts[row]) for row in counts.nonzero()[0]}
-                self._counts[-1] += len(batch)
-                yield batch
-            if file.rows is not None and self._counts[-1] != (file.rows if stop is None else stop) - start:
-                raise UnreadableFileError(f"{file.name} does not hold the {file.rows:,} rows that it did at the start.")
+    def _numbered(self, read: Iterable[Iterable[Rows]]) -> Iterator[Rows]:
+        count = 0
+        for batches in read:
+            self._starts.append(count)
+            for rows in filter(len, batches):
+                if rows.findings:
+                    self._findings[count], rows = rows.findings, replace(rows, findings=Findings())
+                yield rows.renumbered(count - int(rows.origin[0]))
+                count += len(rows)
 
 
 class Streamer:
@@ -75,23 +74,23 @@ class Streamer:
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
         self._place: Position | None = None
-        self._batches: Iterator[pa.RecordBatch] = iter(())
-        self._next: pa.RecordBatch | None = None
+        self._batches: Iterator[Rows] = iter(())
+        self._next: Rows | None = None
 
-    def read(self, piece: Piece) -> tuple[Span, list[pa.RecordBatch]]:
+    def read(self, piece: Piece) -> tuple[Span, list[Rows]]:
         """The first rows of `piece`, and the span that they cover."""
         start = Position(piece.number, piece.start)
         place, self._place = self._place, None  # after an error, the next call starts afresh
-        if place is None or place.file != start.file or place > start:
-            self._batches = (batch for batch in self._reader.read(piece.file, piece.start) if len(batch))
+        if place is None or not Position(piece.number, piece.file.seek_row(piece.start)) <= place <= start:
+            self._batches = filter(len, self._reader.read(piece.file, piece.start))
             self._next, place = next(self._batches, None), start
         row, size, chunk = place.row, 0, []
         while self._next and row != piece.stop and size < CHUNK_BYTES:
             goal = start.row if row < start.row else piece.stop or row + len(self._next)
-            batch, rest = self._next[: goal - row], self._next[goal - row :]
+            batch, rest = self._next.split(goal - row)
             if row >= start.row:
                 chunk.append(batch)
-                size += batch.nbytes
+                size += batch.columns.nbytes + batch.origin.nbytes
             row += len(batch)
             self._next = rest or next(self._batches, None)
         self._place = Position(start.file, row)
@@ -99,9 +98,8 @@ class Streamer:
         return Span(start, self._place if self._next else end), chunk
 
 
-def rows_of(piece: Piece, first_row: int, chunk: list[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """The share of `piece` in a chunk that begins at `first_row`."""
-    for batch in chunk:
-        stop = len(batch) if piece.stop is None else max(piece.stop - first_row, 0)
-        yield batch[max(piece.start - first_row, 0) : stop]
-        first_row += len(batch)
+def share_of(piece: Piece, chunk: list[Rows]) -> Iterator[Rows]:
+    for rows in chunk:
+        first = int(rows.origin[0])
+        before_stop = rows if piece.stop is None else rows.split(max(piece.stop - first, 0))[0]
+        yield before_stop.split(max(piece.start - first, 0))[1]

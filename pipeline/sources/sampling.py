@@ -8,42 +8,52 @@ import numpy as np
 import pyarrow as pa
 
 from ..errors import UnreadableFileError
+from ..rows.arrays import evenly, one_batch
+from ..rows.rows import Rows
 from . import Reader
-from .reading import Streamer
-from .spans import Layout, Piece, Position
+from .reading import ShardRows, Streamer
+from .spans import Layout, Piece
 
 PLACES = 32
 MAX_PLACES = 512  # if the files are so small that it takes more of them
 SKIP_SECONDS = 0.25  # in all, to pass over rows on the way to the places
 MAX_BYTES = 64 << 20
 
-Places = list[tuple[Position, Piece]]
-"""Each with the start of its row group or text file."""
 
-
-def spread_places(layout: Layout, rows: int) -> Places:
+def spread_pieces(layout: Layout, rows: int) -> list[Piece]:
     """Evenly, but moved towards the start of a row group or text file where they would take too long to reach."""
-    rows = max(1, min(rows, int(MAX_BYTES / layout.bytes_per_row), layout.total_rows))
-    count = min(max(PLACES, math.ceil(rows * len(layout.files) / max(layout.total_rows, 1))), MAX_PLACES, rows)
-    even = [layout.position(int((i + 0.5) * layout.total_rows / count)) for i in range(count) if layout.total_rows]
+    rows = max(1, min(rows, int(MAX_BYTES / layout.bytes_per_row)))
+    if rows >= layout.total_rows:
+        return [Piece(number, file, 0, rows) for number, file in sorted(layout.files.items())]
+    count = min(max(PLACES, math.ceil(rows * len(layout.files) / layout.total_rows)), MAX_PLACES, rows)
+    even = [layout.position(i * layout.total_rows // count) for i in range(count)]
     units = {start: list(group) for start, group in groupby(even, lambda place: layout.unit(place).start)}
-    places = []
-    for start, group in units.items():
-        scale = min(1.0, SKIP_SECONDS / len(units) / max(layout.skip_seconds(group[-1]), 1e-9))
-        for row in sorted({start.row + int(scale * (place.row - start.row)) for place in group}):
-            places.append((start, Piece(start.file, layout.files[start.file], row, row + math.ceil(rows / count))))
-    return places
+    pieces, length = [], math.ceil(rows / count)
+    for (number, first), group in units.items():
+        scale, row = min(1.0, SKIP_SECONDS / len(units) / max(layout.skip_seconds(group[-1]), 1e-9)), first
+        for place in group:
+            row = max(row, first + int(scale * (place.row - first)))
+            pieces.append(Piece(number, layout.files[number], row, row := row + length))
+    return pieces
 
 
-def read_places(reader: Reader, places: Places, rows: int) -> pa.RecordBatch:
-    """About `rows` rows, if the places have as many. One pass serves all the places in a row group or text file."""
-    chosen = [places[i] for i in np.linspace(0, len(places) - 1, min(rows, len(places)), dtype=int)]
-    batches = []
-    for _, group in groupby(chosen, lambda place: place[0]):
-        streamer = Streamer(reader)
-        with suppress(UnreadableFileError):  # its shard will say so, if this run gets that far
-            for _, piece in group:
-                stop = min(piece.stop or 0, piece.start + math.ceil(rows / len(chosen)))
-                if found := streamer.read(piece._replace(stop=stop))[1]:
-                    batches.append(pa.concat_batches(found))  # a copy, which lets go of the rows around them
-    return pa.concat_batches(batches) if batches else pa.RecordBatch.from_pylist([], reader.schema)
+def sample_of(reader: Reader, pieces: list[Piece]) -> ShardRows:
+    """One pass serves all the pieces of a row group or text file. Copies let go of the rows around them."""
+    streamer = Streamer(reader)
+    return ShardRows(pieces, ([rows.take(np.arange(len(rows))) for rows in streamer.read(each)[1]] for each in pieces))
+
+
+def draw_from(reader: Reader, pieces: list[Piece], count: int) -> Rows:
+    """About `count` rows, if the pieces have as many."""
+    chosen = [pieces[i] for i in evenly(len(pieces), count)]
+    length = math.ceil(count / max(len(chosen), 1))
+    sample, found = sample_of(reader, [p._replace(stop=min(p.stop or 0, p.start + length)) for p in chosen]), []
+    with suppress(UnreadableFileError):  # its shard will say so, if this run gets that far
+        found.extend(iter(lambda: sample.take(count), None))
+    alike = [rows for rows in found if rows.decimal == found[0].decimal]
+    return Rows.concat(alike) if alike else Rows.numbered(one_batch(reader.schema.empty_table()))
+
+
+def draw_from_table(table: pa.Table, count: int) -> Rows:
+    count, starts = min(count, len(table)), evenly(len(table), min(count, MAX_PLACES))
+    return Rows.numbered(one_batch(pa.concat_tables(table.slice(start, count // len(starts)) for start in starts)))

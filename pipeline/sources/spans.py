@@ -52,6 +52,10 @@ class Layout:
         self.total_rows = self._offsets[-1]
         self.bytes_per_row = max(1.0, sum(file.size for file in files.values()) / max(1, self.total_rows))
 
+    @property
+    def whole(self) -> Span:
+        return Span(Position(0), Position(max(self.files) + 1))
+
     def position(self, row: int) -> Position:
         """Of a row of the whole input, going by estimates for the files that nobody has counted."""
         number = bisect_right(self._offsets, row) - 1

@@ -12,6 +12,7 @@ from typing import Any
 import pyarrow as pa
 
 from ..shortage import causes
+from .step import RowError
 
 MAX_REASON_LENGTH = 1000
 MAX_TRACEBACKS = 20
@@ -36,6 +37,7 @@ def unkept_values(row: pa.RecordBatch, kept: Collection[str]) -> dict[str, str]:
 
 def reason_for(error: BaseException, hidden: dict[str, str] | None = None) -> str:
     """`hidden` is what `unkept_values` gives."""
+    error = _unwrapped(error)
     message = str(error)[: 2 * MAX_REASON_LENGTH]
     for quote, name in sorted((hidden or {}).items(), key=lambda item: -len(item[0])):
         if len(quote) < QUOTED_LENGTH:
@@ -49,6 +51,7 @@ def reason_for(error: BaseException, hidden: dict[str, str] | None = None) -> st
 
 def users_traceback(error: BaseException, hidden: dict[str, str] | None = None) -> dict[str, str]:
     """Under a key that is the same for every row that fails in the same way. Empty if no Python step raised it."""
+    error = _unwrapped(error)
     if not (frames := _users_frames(error)):
         return {}
     lines = []
@@ -60,9 +63,13 @@ def users_traceback(error: BaseException, hidden: dict[str, str] | None = None) 
 
 def place_of(error: BaseException) -> str:
     """For the end of a message: the last line of the user's own code that the error came through, if any."""
-    frames = [frame for frame in _users_frames(error) if Path(frame.filename).suffix == ".py"]
+    frames = [frame for frame in _users_frames(_unwrapped(error)) if Path(frame.filename).suffix == ".py"]
     own = [frame for frame in frames if "/lib/python" not in frame.filename]
     return "".join(f" ({frame.filename}, line {frame.lineno})" for frame in own[-1:])
+
+
+def _unwrapped(error: BaseException) -> BaseException:
+    return error.__cause__ or error if isinstance(error, RowError) else error
 
 
 def _users_frames(error: BaseException) -> list[traceback.FrameSummary]:

@@ -1,115 +1,149 @@
-"""Runs a job's steps over a batch."""
+"""Runs a job's steps over rows, and sets aside a row that makes one raise: for a run, a dry run and `Job.score`."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from time import perf_counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from ..errors import JobError
-from ..rows.arrays import null_rows, one_batch
-from ..rows.findings import Findings
-from ..shortage import is_out_of_memory
-from ..sources import parsed_name
-from ..storage.locations import is_passing
-from .feeds.notes import Scored, good_rows, without_rows
-from .model.runner import ModelRunner, PreparedModelStep
-from .python.step import PythonRunner, PythonStep
-from .tolerance.precisions import Guards
+from ..rows import Rows
+from ..rows.arrays import decoded, is_text
+from ..rows.names import expand, unmatched
+from ..shortage import RowTooLargeError, is_out_of_memory
+from ..sources import CATEGORIES, PLACES
+from .failures import reason_for, unkept_values
+from .step import PreparedStep, RowError, Types
+from .steward import Briefs, Draw, Questions
 
-SMALL_CHUNK_ROWS = 1024  # a table in smaller chunks than this is worth a copy
-MAX_JOINED_BYTES = 1 << 30
+FEW_ROWS = 64  # are not worth a dictionary
 
 
 @dataclass
-class PreparedRecipe:
-    """All that an actor needs."""
+class PreparedChain:
+    """All that a worker needs."""
 
-    steps: list[PreparedModelStep | PythonStep]
-    columns: list[str]
+    steps: list[PreparedStep]
+    writes: list[Types]
+    """The columns that each step is known to write."""
     kept: list[str]
+    drop: Sequence[str]
+    unseen: Sequence[str]
+    """Those in `drop` that must be among the columns that only scoring can tell."""
 
     def open(self, threads: int = 1) -> "Scorer":
         return Scorer(self, threads)
 
 
 class Scorer:
-    def __init__(self, recipe: PreparedRecipe, threads: int) -> None:
-        self._recipe = recipe
-        self._runners = [step.open(threads) for step in recipe.steps]
-        self._total_seconds = 0.0
-        models = {place: each for place, each in enumerate(self._runners) if isinstance(each, ModelRunner)}
-        self.narrowable = {place: model for place, model in models.items() if model.engines.uniform("float32")}
-        """The models that have a choice of precision, by their place among the steps."""
+    def __init__(self, chain: PreparedChain, threads: int) -> None:
+        self._chain = chain
+        self._runners = [step.open(threads) for step in chain.steps]
+        self._texts: list[tuple[pa.Schema | None, Types]] = [(None, {})] * len(chain.steps)
 
     @property
-    def seconds(self) -> dict[str, float]:
-        """So far: in the engines, and in all the rest, Python steps included."""
-        model = sum(runner.model_seconds for runner in self._runners)
-        return {"prepare": self._total_seconds - model, "model": model}
+    def model_seconds(self) -> float:
+        return sum(runner.model_seconds for runner in self._runners)
 
-    def score(self, rows: pa.RecordBatch | pa.Table, guards: Guards | None = None) -> Scored:
-        """A model with a guard runs as that says, and may raise TooNarrowError. The others run in float32."""
-        start = perf_counter()
-        for place, model in self.narrowable.items():
-            model.guard = (guards or {}).get(place)
-        batches = rows.to_batches() if isinstance(rows, pa.Table) else [rows]
-        if len(rows) < SMALL_CHUNK_ROWS * (len(batches) - 1) and rows.nbytes < MAX_JOINED_BYTES:
-            batches = [one_batch(rows)]
-        try:
-            return Scored.concat([self._score(batch) for batch in batches or [one_batch(rows)]])
-        finally:
-            self._total_seconds += perf_counter() - start
+    def score(self, rows: Rows, briefs: Briefs) -> Rows:
+        """The rows to write. Raises RowError for a bad row that it cannot name, and ScoreAgain."""
+        rows, made = self._through(len(self._runners), briefs, rows)
+        if len(rows):
+            expand(self._chain.unseen, made, "output.drop")
+        columns = _selected(rows, [*self._chain.kept, *unmatched(made, self._chain.drop)]).columns
+        return replace(rows, columns=columns.replace_schema_metadata())
 
-    def _score(self, batch: pa.RecordBatch) -> Scored:
-        count, errors, findings = len(batch), _read_errors(batch), Findings()
-        visible = dict.fromkeys(self._recipe.columns)
-        written = {name: None for name in self._recipe.kept if batch.schema.get_field_index(name) >= 0}
-        batch = without_rows(batch, errors)
-        for runner in self._runners:
-            scored = runner.score(batch, list(visible))
-            if runner is self._runners[-1]:
-                batch = batch.select(list(written))
-            if scored.errors:
-                positions = good_rows(count, errors)
-                errors |= {int(positions[row]): reason for row, reason in scored.errors.items()}
-            batch = _merged(without_rows(batch, scored.errors), one_batch(scored.table))
-            # A Python step may hand back the columns that it was given. That does not make them outputs.
-            passed_on = visible if isinstance(runner, PythonRunner) else {}
-            written |= {name: None for name in scored.table.column_names if name not in passed_on}
-            visible |= dict.fromkeys(scored.table.column_names)
-            findings += scored.findings
-        table = pa.Table.from_batches([batch.select(list(written))]).replace_schema_metadata()
-        return Scored(table, dict(sorted(errors.items())), findings)
+    def isolating(
+        self, rows: Rows, score: Callable[[Rows], Rows], on_error: Callable[[Exception, Rows], None] | None = None
+    ) -> Iterator[tuple[Rows, Rows]]:
+        """Pieces of `rows` in order, each with its result.
+
+        A piece that raises is halved, and a row that fails alone twice is rejected. A lack of memory blames no row.
+        """
+        pending = [(rows, False)]  # last first; with whether it has failed alone before
+        while pending:
+            piece, failed_alone = pending.pop()
+            try:
+                scored = score(piece)
+            except Exception as error:
+                if not (is_out_of_memory(error) or isinstance(error, RowError)):
+                    raise
+                if on_error:
+                    on_error(error, piece)
+                if len(piece) > 1:
+                    pending += [(half, False) for half in reversed(piece.split(len(piece) // 2))]
+                    continue
+                if is_out_of_memory(error):
+                    raise RowTooLargeError(f"one row alone ran out of memory ({reason_for(error)})") from None
+                if not failed_alone:
+                    pending.append((piece, True))
+                    continue
+                scored = piece.all_rejected(reason_for(error, unkept_values(piece.columns, self._chain.kept)))
+            yield piece, scored
+
+    def answer(self, questions: Questions, draw: Draw) -> dict[tuple[int, str], Any]:
+        def given_to(place: int, rows: Rows) -> Rows:
+            rows = self._through(place, {}, rows)[0]
+            return self._hand_to(place, rows)[1] if len(rows) else rows
+
+        def draw_for(place: int, count: int) -> Rows:
+            pieces = self.isolating(draw(count), partial(given_to, place))
+            return Rows.numbered(Rows.concat([rows for _, rows in pieces]).columns)
+
+        return {key: question(self._runners[key[0]], partial(draw_for, key[0])) for key, question in questions.items()}
+
+    def _through(self, stop: int, briefs: Briefs, rows: Rows) -> tuple[Rows, list[str]]:
+        """The rows after so many steps, and the names of the columns that those made."""
+        rows, names, chain = rows.good(), {}, self._chain
+        for place, (step, writes) in enumerate(zip(chain.steps[:stop], chain.writes, strict=False)):
+            rows, given = self._hand_to(place, rows) if len(rows) else (rows, rows)
+            made = self._runners[place](given, briefs.get(place, {})) if len(given) else _no_rows(writes)
+            # A step may hand back the columns that it was given. That does not make them outputs.
+            schema = rows.columns.schema
+            names |= {
+                new: None for new in made.columns.schema.names if new in writes or schema.get_field_index(new) < 0
+            }
+            if step.repeats_rows or place + 1 == len(chain.steps):  # where carrying a column costs most
+                later = (name for each in chain.steps[place + 1 :] for name in each.reads(schema))
+                rows = _selected(rows, [*chain.kept, *unmatched(list(names), chain.drop), *later])
+            rows = rows.extended(made)
+        return rows, list(names)
+
+    def _hand_to(self, place: int, rows: Rows) -> tuple[Rows, Rows]:
+        """The rows whose text parses as the step needs it, and the same rows as it is to see them."""
+        hidden = [name for name in PLACES.names if rows.columns.schema.get_field_index(name) >= 0]
+        given = Rows.numbered(rows.columns.drop_columns(hidden) if hidden else rows.columns)
+        texts = self._texts_to_parse(place, given.columns.schema)
+        if not (texts := {name: to for name, to in texts.items() if to != CATEGORIES or len(rows) > FEW_ROWS}):
+            return rows, given
+        from ..sources.convert import convert_column
+
+        errors, kept = {}, self._chain.kept
+        columns = [
+            convert_column(name, decoded(given.columns[name]), to, rows.decimal, errors, may_quote=name in kept)
+            for name, to in texts.items()
+        ]
+        parsed = replace(rows, columns=given.columns)
+        parsed = parsed.extended(Rows(pa.RecordBatch.from_arrays(columns, list(texts)), given.origin, errors))
+        return replace(rows, rejected=parsed.rejected).good(), Rows.numbered(parsed.columns)
+
+    def _texts_to_parse(self, place: int, schema: pa.Schema) -> dict[str, Any]:
+        if (known := self._texts[place][0]) is None or not known.equals(schema):
+            types = ((name, to, schema.field(name).type) for name, to in self._runners[place].parses(schema).items())
+            self._texts[place] = schema, {name: to for name, to, now in types if to and _needs_parsing(now, to)}
+        return dict(self._texts[place][1])
 
 
-def can_blame_a_row(error: BaseException) -> bool:
-    """A step that opens a row's file, or decodes its bytes, may raise an OSError that no retry will mend."""
-    is_outage = isinstance(error, ConnectionError | TimeoutError) or (isinstance(error, OSError) and is_passing(error))
-    return not (is_outage or isinstance(error, JobError) or is_out_of_memory(error))
+def _needs_parsing(now: pa.DataType, to: pa.DataType) -> bool:
+    return is_text(now) and not (to == CATEGORIES and pa.types.is_dictionary(now))
 
 
-def score_isolating(score: Callable[[pa.RecordBatch], Scored], batch: pa.RecordBatch) -> Scored:
-    """A row that raises is rejected, as it would be in a run."""
-    try:
-        return score(batch)
-    except (Exception, SystemExit) as error:
-        if not can_blame_a_row(error):
-            raise
-        if len(batch) <= 1:
-            return Scored(pa.table({}), {0: f"{type(error).__name__}: {error}"})
-    middle = len(batch) // 2
-    return Scored.concat([score_isolating(score, half) for half in (batch[:middle], batch[middle:])])
+def _selected(rows: Rows, names: list[str]) -> Rows:
+    present = set(rows.columns.schema.names)
+    return replace(rows, columns=rows.columns.select([name for name in dict.fromkeys(names) if name in present]))
 
 
-def _read_errors(batch: pa.RecordBatch) -> dict[int, str]:
-    if batch.schema.get_field_index("_error") < 0 or (reasons := batch.column("_error")).null_count == len(batch):
-        return {}
-    return {row: reasons[row].as_py() for row in np.delete(np.arange(len(batch)), null_rows(reasons)).tolist()}
-
-
-def _merged(batch: pa.RecordBatch, new: pa.RecordBatch) -> pa.RecordBatch:
-    stale = {*new.schema.names, *map(parsed_name, new.schema.names)}
-    old = batch.select([i for i, name in enumerate(batch.schema.names) if name not in stale])
-    return pa.RecordBatch.from_arrays(old.columns + new.columns, schema=pa.schema([*old.schema, *new.schema]))
+def _no_rows(writes: Types) -> Rows:
+    columns = [pa.nulls(0, type_) for type_ in writes.values()]
+    return Rows(pa.RecordBatch.from_arrays(columns, list(writes)), np.arange(0))

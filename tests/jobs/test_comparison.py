@@ -21,7 +21,7 @@ INF, NAN = math.inf, math.nan
     ],
 )
 def test_each_row_gets_its_error(found, expected, errors):
-    assert compare(pa.array(found), pa.array(expected)).errors.tolist() == pytest.approx(errors)
+    assert compare(pa.array(found), pa.array(expected)).errors().tolist() == pytest.approx(errors)
 
 
 @pytest.mark.parametrize(("found", "expected"), [([1.0], ["one"]), ([[1.0, 2.0]], [1.0]), ([{"a": 1}], [{"b": 1}])])

@@ -15,7 +15,8 @@ from batchinfer.pipeline import run
 from batchinfer.pipeline.options import JobOptions
 from batchinfer.pipeline.schedule.backlog import Chunk
 from batchinfer.pipeline.schedule.patience import WorkerDiedError
-from batchinfer.pipeline.sources.reading import Streamer, rows_of
+from batchinfer.pipeline.sources.reading import Streamer
+from batchinfer.pipeline.steps.kinds import step_kinds
 from batchinfer.pipeline.workers.loop import ShardScorer
 
 from . import steps
@@ -45,11 +46,15 @@ def job(folder, step=None, /, *, input=(), output=None, run=(), **arguments):
     """Scores `folder`/in into `folder`/out, by default with `steps.double` and the given arguments."""
     return JobOptions(
         input={"path": str(folder / "in"), **dict(input)},
-        steps=[step if isinstance(step, dict) else {"python": step or steps.double, **arguments}],
+        steps=[_step(step if isinstance(step, dict) else {"python": step or steps.double, **arguments})],
         output={"path": str(output or folder / "out")},
         run=dict(run),
         folder=str(folder),
     )
+
+
+def _step(keys):
+    return next(kind for kind in step_kinds() if kind.key in keys)(**keys)
 
 
 def submit(options, **flags):
@@ -103,9 +108,9 @@ class LocalPool:
         monkeypatch.setattr(run, "ray_pool", self._open)
 
     @asynccontextmanager
-    async def _open(self, options, recipe, assignment, sample, show):
+    async def _open(self, options, chain, assignment, sample, show):
         self.starts += 1
-        self._recipe, self._assignment, self._streamers = recipe.prepare(), assignment, {}
+        self._chain, self._assignment, self._streamers = chain.prepare(), assignment, {}
         yield self
 
     async def before(self, task):
@@ -118,7 +123,7 @@ class LocalPool:
         return self.workers
 
     async def start_worker(self):
-        return LocalWorker(self, ShardScorer(self._assignment, self._recipe))
+        return LocalWorker(self, ShardScorer(self._assignment, self._chain))
 
     async def stream(self, lane, piece, timeout):
         self.chunks += 1
@@ -134,9 +139,8 @@ class LocalWorker:
     async def run(self, task, chunk):
         self._pool.tasks.append(task)
         await self._pool.before(task)
-        streamed = rows_of(task.pieces[0], chunk.span.start.row, chunk.batches) if chunk and task.pieces else None
         try:
-            staged = self._scorer.run(task, streamed)
+            staged = self._scorer.run(task, chunk and chunk.batches)
         except steps.Death:
             self._is_dead = True
         await self._pool.after(task)
@@ -144,8 +148,8 @@ class LocalWorker:
             raise WorkerDiedError("the worker's process died")
         return staged
 
-    async def choose(self, places, stakes):
-        return self._scorer.choose(places, stakes)
+    async def answer(self, questions, pieces):
+        return self._scorer.answer(questions, pieces)
 
     async def cpu_seconds(self):
         return 0.0

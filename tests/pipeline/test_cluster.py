@@ -13,7 +13,7 @@ from ray.cluster_utils import Cluster
 from batchinfer.pipeline.errors import SpecError
 from batchinfer.pipeline.output.folders import Output
 from batchinfer.pipeline.schedule import backlog, scheduler
-from batchinfer.pipeline.steps.python.options import PythonOptions
+from batchinfer.pipeline.steps.python.step import PythonOptions
 from batchinfer.pipeline.workers.ray import pool, shipping
 from batchinfer.pipeline.workers.ray.embedded import lean_settings
 from batchinfer.runtime import unregister

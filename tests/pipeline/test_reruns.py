@@ -12,7 +12,7 @@ from batchinfer.pipeline.output.folders import Output
 from batchinfer.pipeline.output.lock import holding
 from batchinfer.pipeline.output.status import read_status, request_cancel
 from batchinfer.pipeline.schedule import backlog
-from batchinfer.pipeline.steps.chain import BoundRecipe
+from batchinfer.pipeline.steps.chain import BoundChain
 
 from .harness import (
     LocalPool,
@@ -138,7 +138,7 @@ def test_overwrite_deletes_nothing_until_the_new_job_works(tmp_path, ids):
 def test_an_overwrite_that_stops_in_its_checks_is_carried_on(tmp_path, ids, monkeypatch):
     before = snapshot(tmp_path)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(preflight, "Recipe", lambda *arguments: 1 / 0)
+        patch.setattr(preflight, "Chain", lambda *arguments: 1 / 0)
         submit(job(tmp_path), overwrite=True)
     with pytest.raises(JobError, match="Stopped early"):
         submit(job(tmp_path, raises=ids))
@@ -152,8 +152,8 @@ def test_an_overwrite_that_is_refused_is_forgotten(tmp_path, ids):
 
 
 def test_a_corrected_job_is_refused_with_the_reason(tmp_path, ids, monkeypatch):
-    original, correction = BoundRecipe.fingerprint.func, {"step 1 corrected: sides": "texts keep their ends"}
-    monkeypatch.setattr(BoundRecipe, "fingerprint", property(lambda self: original(self) | correction))
+    original, correction = BoundChain.fingerprint.func, {"step 1 corrected: sides": "texts keep their ends"}
+    monkeypatch.setattr(BoundChain, "fingerprint", property(lambda self: original(self) | correction))
     assert_refused(tmp_path, job(tmp_path), r"(?s)earlier batchinfer.*step 1 sides: texts keep their ends.*--overwrite")
 
 

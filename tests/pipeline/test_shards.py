@@ -131,8 +131,8 @@ def test_a_file_that_cannot_be_split_is_read_once_and_shared_out(tmp_path, monke
     monkeypatch.setattr(backlog, "MAX_SKIP_SECONDS", 0)
     monkeypatch.setattr(backlog, "MAX_UNCUT_BYTES", 0)
     ids = write_files(tmp_path, [400_000], suffix)
-    read = worker.Reader.read
-    monkeypatch.setattr(worker.Reader, "read", lambda self, *place: opened.append(place) or read(self, *place))
+    read = Reader.read
+    monkeypatch.setattr(Reader, "read", lambda self, *place: opened.append(place) or read(self, *place))
     submit(job(tmp_path))
     assert_finished(tmp_path, ids)
     assert len(opened) == reads, "a row group's first shard needs no streamer"
@@ -143,6 +143,6 @@ def test_a_part_stores_only_the_values_of_a_large_dictionary_that_it_uses(tmp_pa
     names = pa.table({"name": pa.array(map(str, range(20_000))).dictionary_encode()})
     writer = PartWriter(Location.parse(str(tmp_path / "part")))
     writer.write(names[10:13])
-    writer.close(Part("", "", Span(Position(0), Position(1)), 3, 0))
+    writer.close(Part("", "", Span(Position(0), Position(1)), 3, 3, 0))
     written = pq.read_table(tmp_path / "part")
     assert written.schema == names.schema and written["name"].chunk(0).dictionary.to_pylist() == ["10", "11", "12"]

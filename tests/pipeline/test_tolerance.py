@@ -16,11 +16,10 @@ from batchinfer.jobs.check import check_job
 from batchinfer.pipeline.errors import SpecError
 from batchinfer.pipeline.preflight import preflight
 from batchinfer.pipeline.schedule.patience import WorkerDiedError
-from batchinfer.pipeline.sources.sampling import read_places, spread_places
+from batchinfer.pipeline.sources.sampling import draw_from, spread_pieces
 from batchinfer.pipeline.sources.spans import Layout
-from batchinfer.pipeline.steps.tolerance import choosing
-from batchinfer.pipeline.steps.tolerance import precisions as precision
-from batchinfer.pipeline.steps.tolerance.precisions import Floats, row_errors
+from batchinfer.pipeline.steps.tolerance import choosing, precisions
+from batchinfer.pipeline.steps.tolerance.precisions import row_errors
 from batchinfer.runtime import Target
 from batchinfer.runtime.backends.cpu.kernels.products.narrow import is_faster
 
@@ -78,8 +77,8 @@ class Workload:
         return (distances / np.maximum(norms, np.median(norms))).max()
 
     def recorded(self):
-        choices = json.loads((self.folder / "out.job" / "plan.json").read_text())["choices"]
-        return sorted(choices["0"]["precisions"].values()) if choices else None
+        choices = json.loads((self.folder / "out.job" / "plan.json").read_text())["decisions"]
+        return sorted(choices["0"]["tolerance"]["precisions"].values()) if choices else None
 
 
 @pytest.fixture
@@ -127,7 +126,7 @@ def test_a_resume_keeps_the_choice_and_refuses_another_tolerance(tmp_path, pool,
     submit(work.job(0.1), limit=2000)
     with pytest.raises(SpecError, match=r"tolerance: was 0\.1, is 0\.2"):
         submit(work.job(0.2))
-    monkeypatch.setattr(LocalWorker, "choose", None)
+    monkeypatch.setattr(LocalWorker, "answer", None)
     assert submit(work.job(0.1)).precision[0] == "int8 for 4,000 rows"
 
 
@@ -155,7 +154,7 @@ def test_a_worker_that_dies_while_choosing_leaves_the_job_in_float32(tmp_path, p
     async def die(*arguments):
         raise WorkerDiedError("the worker's process died")
 
-    monkeypatch.setattr(LocalWorker, "choose", die)
+    monkeypatch.setattr(LocalWorker, "answer", die)
     work = Workload(tmp_path)
     assert "did not finish" in submit(work.job(0.1)).precision[0] and work.worst() < 1e-5
 
@@ -182,8 +181,8 @@ def test_check_shows_each_precision_and_the_labels_that_change(tmp_path, pool, c
 def test_the_sample_comes_from_across_the_input(tmp_path, sizes, suffix):
     ids = write_files(tmp_path, sizes, suffix)
     checked = preflight(job(tmp_path))
-    places = spread_places(Layout(dict(enumerate(checked.dataset.files))), 64)
-    drawn = [int(each) for each in read_places(checked.reader, places, 64)["id"].to_pylist()]
+    pieces = spread_pieces(Layout(dict(enumerate(checked.dataset.files))), 64)
+    drawn = [int(each) for each in draw_from(checked.reader, pieces, 64).columns["id"].to_pylist()]
     assert 32 <= len(set(drawn)) == len(drawn) <= 96
     assert {8 * each // len(ids) for each in drawn} == set(range(8))
 
@@ -199,9 +198,9 @@ def test_the_margin_follows_the_spread_and_the_number_of_rows(spread, sampled, r
 def test_errors_are_relative_to_the_row_or_the_typical_norm_and_nan_must_match():
     exact = np.float32([[30, 40], [0, 0], [np.nan, 5], [np.inf, 5], [3, 4]])
     found = np.float32([[30, 41], [0, 1], [np.nan, 6], [np.inf, 5], [np.nan, 4]])
-    errors = row_errors(*([Floats(values, np.arange(5), 5)] for values in (found, exact)), [10.0])
+    errors = row_errors(*([pa.FixedSizeListArray.from_arrays(values.ravel(), 2)] for values in (found, exact)), [10.0])
     assert errors.tolist() == [0.02, 0.1, 0.1, 0, np.inf]
 
 
 def test_hopeless_precisions_are_not_prepared():
-    assert [len(precision.precisions_within(each)) for each in (None, 1e-6, 1e-2, 0.02)] == [1, 1, 2, 3]
+    assert [len(precisions.precisions_within(each)) for each in (None, 1e-6, 1e-2, 0.02)] == [1, 1, 2, 3]

@@ -12,7 +12,8 @@ from itertools import islice
 from typing import Literal
 
 from ...errors import SpecError
-from ..format import Hints, is_pattern, loose_name
+from ...rows.names import loose_name
+from ..format import Hints, is_pattern
 from ..marks import EITHER, NUMBER, STOPS, Mark, proven_marks
 from ..options import InputOptions
 from ..text import Head

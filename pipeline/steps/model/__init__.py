@@ -1,0 +1,5 @@
+"""A graph as a step: its inputs and outputs as columns, its calls, and the proof of its engine."""
+
+from .step import ModelOptions
+
+__all__ = ["ModelOptions"]

@@ -1,18 +1,21 @@
-"""One prepared model, run in whatever precisions are asked for."""
+"""One prepared model, run in whatever precisions are asked for, or with no rewrites."""
 
 from time import perf_counter
 from typing import Any
 
-from ....runtime import Engine, PreparedModel
+from ....runtime import Engine, ModelError, PreparedModel
 from ..feeds.calls import Tensors
 from ..tolerance.precisions import Precisions, widened
+
+Results = dict[str, Any]
 
 
 class Engines:
     """Keeps an engine for float32, and one for the latest narrower mix."""
 
-    def __init__(self, model: PreparedModel, threads: int) -> None:
-        self._model, self._threads = model, threads
+    def __init__(self, model: PreparedModel, plain: PreparedModel | ModelError, threads: int) -> None:
+        self._model, self._plain_model, self._threads = model, plain, threads
+        self._plain: Engine | None = None
         self._layers = {step.name: step.variants for step in model.steps if len(step.variants) > 1}
         self.float32 = self._narrow = Engine(model, threads)
         self._asked: Precisions = {}
@@ -21,8 +24,23 @@ class Engines:
     def uniform(self, precision: str) -> Precisions:
         return self._nearest(dict.fromkeys(self._layers, precision))
 
-    def run(self, feeds: Tensors, precisions: Precisions) -> dict[str, Any]:
+    def run(self, feeds: Tensors, precisions: Precisions) -> Results:
         engine = self._engine(precisions) if set(precisions.values()) - {"float32"} else self.float32
+        return self._timed(engine, feeds)
+
+    def run_plain(self, feeds: Tensors, *, timed: bool = True) -> Results:
+        if isinstance(self._plain_model, ModelError):
+            raise self._plain_model
+        self._plain = self._plain or Engine(self._plain_model, self._threads)
+        return self._timed(self._plain, feeds) if timed else self._plain.run(feeds)
+
+    def close_plain(self) -> None:
+        """It may hold a copy of the weights."""
+        if self._plain:
+            self._plain.close()
+            self._plain = None
+
+    def _timed(self, engine: Engine, feeds: Tensors) -> Results:
         start = perf_counter()
         results = engine.run(feeds)
         self.seconds += perf_counter() - start

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from math import prod
 from typing import Literal
 
 import numpy as np
@@ -10,8 +9,7 @@ import pyarrow as pa
 
 from ...errors import SpecError
 from ...rows.arrays import NO_ROWS, from_numpy, to_column, to_lists
-from ..feeds.calls import Tensors
-from ..tolerance.precisions import Floats
+from ..feeds.calls import Call
 
 
 @dataclass
@@ -35,29 +33,32 @@ class OutputColumn:
     is_discrete: bool = False
     """Whether it holds labels or the like, which a small error either leaves alone or changes outright."""
 
-    def read(self, results: Mapping[str, np.ndarray], feeds: Tensors, rows: int) -> tuple[pa.Array, np.ndarray]:
-        """The column for one call, and its rows that are not finite."""
-        tensors = [results[name] for name in (*self.tensors, self.watched)]
-        if self.first_axis == "other":
-            tensors = [tensor[None] for tensor in tensors]
-        elif self.first_axis == "rows" and tensors[0].shape[:1] != (rows,):
+    def read(self, results: Mapping[str, np.ndarray], call: Call) -> pa.Array:
+        tensors, rows = [self._by_row(results[name]) for name in self.tensors], call.fixed or len(call)
+        if self.first_axis == "rows" and tensors[0].shape[:1] != (rows,):
             raise SpecError(
                 f"The model's tensor for {self.name!r} has shape {list(tensors[0].shape)} for {rows} rows, "
                 "so its first axis is not the batch. Choose another under model.outputs."
             )
-        column, broken = self.cells(tensors[:-1]), _not_finite(tensors[-1])
-        if self.first_axis != "tokens":
-            return column, broken
-        lengths = np.count_nonzero(feeds[self.mask], axis=1)
-        return to_lists(column, lengths), np.unique(np.searchsorted(lengths.cumsum(), broken, side="right"))
+        column = self.cells(tensors)
+        column = to_lists(column, self._lengths(call)) if self.first_axis == "tokens" else column
+        return column[: len(call)] if call.fixed else column
 
-    def floats(self, results: Mapping[str, np.ndarray], feeds: Tensors, rows: np.ndarray) -> Floats:
-        """The values of these rows of a call, which are in ascending order."""
-        tensor = results[self.tensors[0]][None] if self.first_axis == "other" else results[self.tensors[0]]
-        owners = np.nonzero(feeds[self.mask])[0] if self.first_axis == "tokens" else np.arange(len(tensor))
-        wanted = np.isin(owners, rows)
-        values = tensor[wanted].reshape(wanted.sum(), prod(tensor.shape[1:]))
-        return Floats(values, np.searchsorted(rows, owners[wanted]), len(rows))
+    def not_finite(self, results: Mapping[str, np.ndarray], call: Call) -> np.ndarray:
+        """Those of the call's rows."""
+        tensor = self._by_row(results[self.watched])
+        if tensor.dtype.kind != "f" or (finite := np.isfinite(tensor)).all():
+            return NO_ROWS
+        broken = np.flatnonzero(~finite.reshape(len(tensor), -1).all(axis=1))
+        if self.first_axis == "tokens":
+            broken = np.unique(np.searchsorted(self._lengths(call).cumsum(), broken, side="right"))
+        return broken[broken < len(call)]
+
+    def _by_row(self, tensor: np.ndarray) -> np.ndarray:
+        return tensor[None] if self.first_axis == "other" else tensor
+
+    def _lengths(self, call: Call) -> np.ndarray:
+        return np.count_nonzero(call.tensors[self.mask], axis=1)
 
     def cells(self, tensors: list[np.ndarray]) -> pa.Array:
         first = tensors[0]
@@ -74,9 +75,3 @@ class OutputColumn:
 
     def _classes(self, tensor: np.ndarray) -> pa.Array:
         return from_numpy(tensor) if self.labels is None else self.labels.take(from_numpy(tensor))
-
-
-def _not_finite(tensor: np.ndarray) -> np.ndarray:
-    if tensor.dtype.kind != "f" or (finite := np.isfinite(tensor)).all():
-        return NO_ROWS
-    return np.flatnonzero(~finite.reshape(len(tensor), -1).all(axis=1))

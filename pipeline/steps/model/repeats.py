@@ -5,27 +5,27 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pyarrow as pa
 
-from ...rows.arrays import decoded, from_numpy, to_numpy
-from ...sources import parsed_name
-from ..feeds.notes import Scored, good_rows, without_rows
+from ...rows.arrays import decoded, take, to_numpy
+from ...rows.rows import Rows
+from ..feeds.notes import Notes
 
 
-def score_once_each(
-    batch: pa.RecordBatch, columns: Sequence[str], score: Callable[[pa.RecordBatch, np.ndarray], Scored]
-) -> Scored:
-    """`score` is also told how many copies each of its rows stands for."""
-    present = {*columns, *map(parsed_name, columns)}.intersection(batch.schema.names)
-    codes = np.column_stack([_codes(batch.column(name)) for name in present])
+def score_once_each(rows: Rows, columns: Sequence[str], at_once: int, score: Callable[[Rows, Notes], Rows]) -> Rows:
+    """`score` gets `at_once` rows at most, and notes that say how many copies each stands for."""
+    batch = rows.columns.select(columns)
+    codes = np.column_stack([_codes(column) for column in batch.columns])
     _, firsts, groups = np.unique(codes, axis=0, return_index=True, return_inverse=True)
-    if len(firsts) == len(batch):
-        return score(batch, np.ones(len(batch), np.int64))
     originals = np.sort(firsts)
     stand_ins = np.searchsorted(originals, firsts[groups])
-    scored = score(without_rows(batch, good_rows(len(batch), originals).tolist()), np.bincount(stand_ins))
-    failed = np.isin(stand_ins, list(scored.errors))
-    errors = {row: scored.errors[stand_ins[row]] for row in np.flatnonzero(failed).tolist()}
-    places = np.searchsorted(good_rows(len(originals), scored.errors), stand_ins[~failed])
-    return Scored(scored.table.take(from_numpy(places)), errors, scored.findings)
+    distinct, copies = take(batch, originals) if len(firsts) < len(rows) else batch, np.bincount(stand_ins)
+    pieces = (slice(start, start + at_once) for start in range(0, len(distinct), at_once))
+    made = Rows.concat([score(Rows.numbered(distinct[p]), Notes(copies[p])).renumbered(p.start) for p in pieces])
+    if len(firsts) == len(rows):
+        return made
+    failed = np.isin(stand_ins, list(made.rejected))
+    rejected = {row: made.rejected[stand_ins[row]] for row in np.flatnonzero(failed).tolist()}
+    repeated = take(made.columns, np.searchsorted(made.origin, stand_ins[~failed]))
+    return Rows(repeated, np.flatnonzero(~failed), rejected, made.findings)
 
 
 def _codes(column: pa.Array) -> np.ndarray:

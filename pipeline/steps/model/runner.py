@@ -1,167 +1,174 @@
-"""A model as a step of a job, where the rows are: batch in, columns out."""
+"""A model as a step of a job, where the rows are: rows in, columns out."""
 
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from ....runtime import ModelError, PreparedModel, RunError
+from ....runtime import ModelError, PreparedModel, RunError, profile
 from ...errors import SpecError
-from ...rows.arrays import from_numpy, is_text
-from ...sources import CATEGORIES, parsed_name
-from ..feeds.calls import Loaded, Rows, Tensors, plan_calls
-from ..feeds.inputs import Inputs
-from ..feeds.notes import Notes, Scored, good_rows
-from ..feeds.text.feed import TextFeed
-from ..tolerance.precisions import Floats, Guard, Precisions
-from .engines import Engines
+from ...rows import Rows
+from ...rows.arrays import from_numpy
+from ...shortage import is_out_of_memory
+from ..feeds import Call, Feeds, Notes
+from ..step import PreparedStep, RowError, Runner, Types
+from ..tolerance import Difference, Guard, Precisions, compare
+from .engines import Engines, Results
 from .outputs import OutputColumn
+from .proof import Proof, is_floats
 from .repeats import score_once_each
-
-# Texts and images grow when they are prepared, so only this many are held at once.
-TEXTS_AT_ONCE = 8192
-IMAGES_AT_ONCE = 32
 
 
 @dataclass
-class PreparedModelStep:
+class PreparedModelStep(PreparedStep):
     model: PreparedModel
-    inputs: Inputs
+    plain: PreparedModel | ModelError
+    """The graph with no rewrites, which proves the other."""
+    feeds: Feeds
     outputs: list[OutputColumn]
+    measured: list[OutputColumn]
+    """What a tolerance applies to."""
     most_rows: int
     """In one call."""
     batch_size: int | None
     """If the model has a fixed one, shorter calls are filled up with copies of a row."""
-    tolerance: float
-    measured: list[OutputColumn]
-    """What the tolerance applies to."""
+    may_pad: bool
+
+    def reads(self, schema: pa.Schema) -> Types:
+        return self.feeds.reads(schema)
 
     def open(self, threads: int) -> "ModelRunner":
         try:
-            return ModelRunner(self, Engines(self.model, threads))
+            return ModelRunner(self, Engines(self.model, self.plain, threads))
         except ModelError as error:
             raise SpecError(str(error)) from error
 
 
-class Recorded(NamedTuple):
-    """A call, and its measured outputs."""
-
-    feeds: Tensors
-    rows: int
-    floats: list[Floats]
-
-
-class ModelRunner:
+class ModelRunner(Runner):
     def __init__(self, step: PreparedModelStep, engines: Engines) -> None:
-        self.step, self.inputs, self.engines = step, step.inputs, engines
-        self.guard: Guard | None = None
-        self.recording: list[Recorded] | None = None
-        self._unparsed: list[str] | None = None
-        if (text := self.inputs.text) and text.pads and not text.fixed_length and step.most_rows > 1:
-            text.pads = not (self.inputs.ports or self.inputs.image) and self._ignores_padding(text)
+        self._step, self._feeds, self._engines = step, step.feeds, engines
+        self.uniform = engines.uniform
+        self._pads = step.may_pad and step.most_rows > 1 and self._ignores_padding()
 
     @property
     def model_seconds(self) -> float:
-        return self.engines.seconds
+        return self._engines.seconds
 
-    def measure(self, feeds: Tensors, rows: int, precisions: Precisions) -> list[Floats]:
-        return self._floats(self.engines.run(feeds, precisions), feeds, np.arange(rows))
+    def parses(self, schema: pa.Schema) -> Types:
+        """The first schema that it is shown binds the feeds, if only scoring could tell it."""
+        self._feeds = self._feeds if self._feeds.is_bound else self._feeds.bind(schema)
+        return self._feeds.reads(schema)
 
-    def _floats(self, results: dict[str, np.ndarray], feeds: Tensors, rows: np.ndarray) -> list[Floats]:
-        return [each.floats(results, feeds, rows) for each in self.step.measured]
+    def __call__(self, rows: Rows, briefs: Mapping[str, Any]) -> Rows:
+        proof = briefs.get("proof") or Proof("engine", 0)
+        proof.crashes = self._step.model.crashes
+        score = partial(self._score, proof, briefs.get("tolerance") if proof.way == "engine" else None)
+        feeds = self._feeds
+        with _blaming_a_row():
+            made = score_once_each(rows, feeds.columns, feeds.at_once, score) if feeds.at_once else score(rows, Notes())
+        if proof.way == "engine" and not proof.is_due:
+            self._engines.close_plain()
+        return made
 
-    def _ignores_padding(self, text: TextFeed) -> bool:
+    def calls(self, rows: Rows) -> Iterator[Call]:
+        while len(rows):
+            piece, rows = rows.split(self._feeds.at_once or len(rows))
+            with _blaming_a_row():
+                yield from self._calls(piece, Notes(), "engine")
+
+    def measure(self, call: Call, precisions: Precisions) -> list[pa.Array]:
+        with _blaming_a_row():
+            return _read(self._step.measured, call, self._engines.run(call.tensors, precisions))
+
+    def labels(self, call: Call, precisions: Precisions) -> list[pa.Array]:
+        discrete = [output for output in self._step.outputs if output.is_discrete]
+        return _read(discrete, call, self._engines.run(call.tensors, precisions))
+
+    def layer_seconds(self, call: Call) -> dict[str, float]:
+        return profile(self._engines.float32, call.tensors, runs=1)
+
+    def _calls(self, rows: Rows, notes: Notes, way: str) -> list[Call]:
+        most, pads = 1 if way == "one by one" else self._step.most_rows, self._pads and way == "engine"
+        return self._feeds.calls(rows.columns, notes, most=most, fixed=self._step.batch_size, pads=pads)
+
+    def _ignores_padding(self) -> bool:
         """A graph may take a mask and yet pool over every position. A row would then depend on its neighbours."""
+        watched = [OutputColumn(each.name, [each.watched], first_axis="other") for each in self._step.outputs]
         try:
-            plain, padded = map(self.engines.float32.run, text.trial())
+            trials = [_read(watched, call, self._engines.run(call.tensors, {})) for call in self._feeds.trial()]
         except (RunError, ValueError):
             return False
-        return all(_are_close(plain[output.watched], padded[output.watched]) for output in self.step.outputs)
+        differences = (compare(*pair) or Difference.total(1) for pair in zip(*trials, strict=True))
+        return bool(trials) and not any(each.rows_over(1e-4) for each in differences)
 
-    def score(self, batch: pa.RecordBatch, visible: list[str]) -> Scored:
-        """`visible` leaves out the reader's own columns. The table holds only this model's outputs."""
-        if not len(batch):
-            return Scored(self._table([[] for _ in self.step.outputs]))
-        if self.inputs.bound is None:
-            self.inputs = self.inputs.bind(batch.select(visible).schema)
-        batch = self._with_plain_numbers(batch, visible)
-        if not (self.inputs.text or self.inputs.image):
-            return self._score(batch, Notes())
-        return score_once_each(batch, self.inputs.columns, self._score_in_pieces)
-
-    def _with_plain_numbers(self, batch: pa.RecordBatch, visible: list[str]) -> pa.RecordBatch:
-        """Text that the reader has not parsed, as a Python step came first, is still in its file's notation."""
-        if self._unparsed is None:
-            texts = {field.name for field in batch.schema if is_text(field.type)}
-            present = set(batch.schema.names)
-            numbers = (name for name, type_ in self.inputs.uses(visible) if type_ not in (None, CATEGORIES))
-            self._unparsed = [name for name in numbers if name in texts and parsed_name(name) not in present]
-        if not self._unparsed:
-            return batch
-        from ...sources.convert import with_plain_numbers
-
-        return with_plain_numbers(batch, self._unparsed)
-
-    def _score_in_pieces(self, batch: pa.RecordBatch, copies: np.ndarray) -> Scored:
-        size = IMAGES_AT_ONCE if self.inputs.image else TEXTS_AT_ONCE
-        pieces = (slice(start, start + size) for start in range(0, len(batch), size))
-        return Scored.concat([self._score(batch[piece], Notes(copies[piece])) for piece in pieces])
-
-    def _score(self, batch: pa.RecordBatch, notes: Notes) -> Scored:
-        loaded = [feed.load(batch, notes) for feed in self.inputs.feeds]
-        if self.step.batch_size:
-            loaded = [Loaded(each.take, self.step.batch_size, each.shapes) for each in loaded]
-        good = good_rows(len(batch), notes.errors) if notes.errors else None
-        calls = list(plan_calls(len(batch), good, loaded, self.step.most_rows))
-        picked = np.zeros(len(batch), bool)
-        if self.guard:
-            picked[self.guard.pick(good_rows(len(batch), notes.errors), self.step.batch_size or 1)] = True
-        pieces = [self._call(loaded, rows, notes, picked[rows]) for rows in calls]
-        table = self._table([[piece[i] for piece in pieces] for i in range(len(self.step.outputs))])
-        if calls and not isinstance(calls[0], slice):
-            order = np.concatenate([_as_array(rows) for rows in calls])
-            if (np.diff(order) < 0).any():
-                table = table.take(from_numpy(np.argsort(order)))
-        return Scored(table, notes.errors, notes.findings)
-
-    def _feeds(self, loaded: list[Loaded], rows: Rows, count: int) -> Tensors:
-        spare = (self.step.batch_size or 0) - count
-        taken = np.pad(_as_array(rows), (0, spare), mode="edge") if spare > 0 else rows
-        return {name: tensor for each in loaded for name, tensor in each.take(taken).items()}
-
-    def _call(self, loaded: list[Loaded], rows: Rows, notes: Notes, picked: np.ndarray) -> list[pa.Array]:
-        """`picked` says of each row whether the guard is to check it."""
-        count = len(picked)
-        feeds, fed = self._feeds(loaded, rows, count), max(count, self.step.batch_size or 0)
-        results = self.engines.run(feeds, self.guard.choice.precisions if self.guard else {})
-        columns = []
-        for output in self.step.outputs:
-            column, broken = output.read(results, feeds, fed)
-            if len(broken):
-                notes.count(output.name, "not_finite", _as_array(rows)[broken[broken < count]])
-            columns.append(column[:count])
-        if self.recording is not None:
-            self.recording.append(Recorded(feeds, count, self._floats(results, feeds, np.arange(count))))
-        if self.guard and len(few := np.flatnonzero(picked)):
-            again = partial(self.measure, self._feeds(loaded, _as_array(rows)[few], len(few)), len(few))
-            self.guard.check(self._floats(results, feeds, few), again, self.step.tolerance)
-        return columns
-
-    def _table(self, pieces: list[list[pa.Array]]) -> pa.Table:
-        columns = [
-            pa.concat_arrays(arrays) if arrays else pa.nulls(0, output.type)
-            for output, arrays in zip(self.step.outputs, pieces, strict=True)
+    def _score(self, proof: Proof, guard: Guard | None, rows: Rows, notes: Notes) -> Rows:
+        calls, outputs = self._calls(rows, notes, proof.way), self._step.outputs
+        pieces = [self._call(call, notes, proof, guard) for call in calls]
+        columns = [pa.concat_arrays(each) for each in zip(*pieces, strict=True)] or [
+            pa.nulls(0, o.type) for o in outputs
         ]
-        return pa.Table.from_arrays(columns, [output.name for output in self.step.outputs])
+        made = pa.RecordBatch.from_arrays(columns, [output.name for output in outputs])
+        if calls and isinstance(calls[0].rows, slice):
+            return Rows(made, rows.origin, notes.errors, notes.findings)
+        origin = np.concatenate([np.arange(0), *(call.positions for call in calls)])
+        order = np.argsort(origin, kind="stable")
+        return Rows(made.take(from_numpy(order)), origin[order], notes.errors, notes.findings)
+
+    def _call(self, call: Call, notes: Notes, proof: Proof, guard: Guard | None) -> list[pa.Array]:
+        outputs, is_narrow = self._step.outputs, guard and guard.choice.is_narrow
+        proof.rows += len(call)
+        results = self._proven(call, proof) if proof.is_due else None
+        if is_narrow or results is None:
+            results = self._run(call, proof.way, guard.choice.precisions if guard else {})
+        for output in outputs:
+            if len(broken := output.not_finite(results, call)):
+                notes.count(output.name, "not_finite", call.positions[broken])
+        if guard and len(few := guard.pick(len(call), self._step.batch_size or 1)):
+            found = [each.take(from_numpy(few)) for each in _read(self._step.measured, call, results)]
+            guard.check(self, call.only(few), found)
+        return _read(outputs, call, results)
+
+    def _run(self, call: Call, way: str, precisions: Precisions) -> Results:
+        return self._engines.run(call.tensors, precisions) if way == "engine" else self._engines.run_plain(call.tensors)
+
+    def _proven(self, call: Call, proof: Proof) -> Results:
+        def plain(row: Call, nudged: bool = False) -> list[pa.Array]:
+            with _blaming_a_row(ModelError):
+                tensors = {name: _nudged(x) for name, x in row.tensors.items()} if nudged else row.tensors
+                return _read(outputs, row, self._engines.run_plain(tensors, timed=False))
+
+        outputs = self._step.outputs
+        try:
+            results = self._run(call, proof.way, {})
+        except RunError as error:
+            if len(call) == 1 and not is_out_of_memory(error):  # else halving will come to that
+                proof.check_failure(call, error, plain)
+            raise
+        broken = {row for output in outputs for row in output.not_finite(results, call).tolist()}
+        proof.check(call, {output.name: output.read(results, call) for output in outputs}, plain, broken)
+        return results
 
 
-def _are_close(a: np.ndarray, b: np.ndarray) -> bool:
-    if a.dtype.kind != "f" or a.shape != b.shape:
-        return np.array_equal(a, b)
-    return bool(np.linalg.norm(a - b) <= 1e-4 * np.linalg.norm(a))
+def _read(outputs: list[OutputColumn], call: Call, results: Results) -> list[pa.Array]:
+    return [output.read(results, call) for output in outputs]
 
 
-def _as_array(rows: Rows) -> np.ndarray:
-    return np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
+def _nudged(tensor: Any) -> Any:
+    """With the last bits of its floats changed."""
+    if not is_floats(tensor):
+        return tensor
+    return tensor * (1 + np.random.default_rng(0).choice([-2, 2], tensor.shape) * np.finfo(tensor.dtype).eps).astype(
+        tensor.dtype
+    )
+
+
+@contextmanager
+def _blaming_a_row(*also: type[Exception]) -> Iterator[None]:
+    try:
+        yield
+    except (RunError, ValueError, *also) as error:
+        raise RowError(f"{type(error).__name__}: {error}") from error

@@ -2,11 +2,14 @@
 
 import json
 import reprlib
-from dataclasses import replace
+from collections.abc import Mapping
+from copy import copy
 from math import isnan, prod
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import pyarrow as pa
+from pydantic import Field
 
 from ....runtime import (
     PRECISIONS,
@@ -25,6 +28,7 @@ from ....runtime import (
     widest_row,
 )
 from ...errors import SpecError
+from ...keys import Names
 from ...rows.arrays import arrow_type
 from ...rows.names import listed, not_found
 from ...storage.hub import pin
@@ -32,16 +36,22 @@ from ...storage.model_files import digest, digest_files, load_model
 from ..feeds.calls import MAX_CALL_ROWS
 from ..feeds.columns.feed import Port
 from ..feeds.columns.ports import OpenPort
+from ..feeds.image.options import ImageOptions
 from ..feeds.image.setup import set_up_image
-from ..feeds.inputs import Inputs
+from ..feeds.inputs import Feeds
+from ..feeds.text.options import TextOptions
 from ..feeds.text.sentence_model import SentenceModel
 from ..feeds.text.setup import find_role, set_up_text
 from ..python.user_code import import_plugin
+from ..step import BoundStep, StepOptions, Types
+from ..steward import Steward
 from ..tolerance.precisions import precisions_within
+from ..tolerance.tuner import Tabulator, Tuner
 from .constants import fix_constants, typed_constants
-from .options import ModelOptions, OutputColumnOptions
+from .options import ColumnOptions, Constant, OutputColumnOptions
 from .output_setup import OutputBuilder, default_outputs, find_tensor
 from .outputs import OutputColumn
+from .proof import Prover, rounding_of
 from .runner import PreparedModelStep
 
 CALL_VALUES = 6_500_000
@@ -49,7 +59,35 @@ CALL_VALUES = 6_500_000
 MAX_TRACED_FEATURES = 20_000
 
 
-class ModelStep:
+class ModelOptions(StepOptions):
+    """A model, what it reads and what it writes."""
+
+    key = "path"
+
+    path: str
+    """An ONNX or TFLite file; local, `s3://`, `gs://` or `hf://OWNER/REPOSITORY/FILE`."""
+    inputs: dict[str, Names] = Field(default_factory=dict)
+    """Model input to its column, or its columns in order; `f*` is a pattern. Default: the column of the same name."""
+    constants: dict[str, Constant] = Field(default_factory=dict)
+    """Model input to a value that is the same for every row. A single number fills a whole tensor."""
+    text: TextOptions | None = None
+    """Feed the model tokenized text."""
+    image: ImageOptions | None = None
+    """Feed the model decoded images."""
+    outputs: Annotated[dict[str, ColumnOptions], Field(min_length=1)] | None = None
+    """Output column to its tensor. Default: a sentence-transformers model's `embedding`, else every output."""
+    tolerance: Annotated[float, Field(ge=0, lt=1)] | None = None
+    """The relative error to accept in each row, for speed. Default: none, the model's own precision."""
+    plugins: Names = Field(default_factory=list)
+    """Python modules that register operators or kernels, imported before the model is loaded."""
+    device: Literal["cpu", "cuda"] = "cpu"
+    """Where the model runs. `cuda` gives each worker a GPU, and never falls back to the CPU."""
+
+    def load(self, folder: str) -> "ModelStep":
+        return ModelStep(self, folder)
+
+
+class ModelStep(BoundStep):
     def __init__(self, options: ModelOptions, folder: str) -> None:
         self.options = options = with_files_pinned(options)
         self._plugins = {module: import_plugin(module, folder) for module in options.plugins}
@@ -81,10 +119,27 @@ class ModelStep:
         ]
         if not self.one_row_because and any(each.first_axis == "other" for each in self._measured):
             self._measured = []  # no row's error can be told, so the model stays in float32
-        if self.inputs.text and any(each.list_axes for each in (*self.outputs, *self._measured)):
-            self.inputs.text.pads = False  # padding would show in it
+        self.wanted = self._wanted()
+        self.writes = {column.name: column.type for column in self.outputs}
+        self.needs_gpu, self.runs_users_code = options.device == "cuda", bool(options.plugins)
 
-    def _set_up_inputs(self, folder: str) -> Inputs:
+    def bind(self, schema: pa.Schema | None) -> Self:
+        bound = copy(self)
+        bound.inputs = self.inputs if schema is None else self.inputs.bind(schema)
+        return bound
+
+    def reads(self, schema: pa.Schema) -> Types:
+        return self.inputs.reads(schema)
+
+    def stewards(self, decided: Mapping[str, Any], *, thorough: bool) -> Mapping[str, Steward]:
+        stewards: dict[str, Steward] = {
+            "proof": Prover(rounding_of(self.graph), decided.get("proof"), thorough=thorough)
+        }
+        if self.options.tolerance:
+            stewards["tolerance"] = (Tabulator if thorough else Tuner)(self.options.tolerance, decided.get("tolerance"))
+        return stewards
+
+    def _set_up_inputs(self, folder: str) -> Feeds:
         options, graph, sentence = self.options, self.graph, self._sentence
         free = [value for value in graph.inputs if value.name not in options.inputs]
         plain = list(graph.inputs)
@@ -93,7 +148,7 @@ class ModelStep:
         text = set_up_text(options.text, options.path, graph, free, sentence) if options.text and sentence else None
         tokens = [name for name, _ in text.inputs.values()] if text else []
         plain = [value for value in plain if value in graph.inputs and value.name not in tokens]
-        return Inputs(self._open_ports(plain), text, image)
+        return Feeds(self._open_ports(plain), text, image)
 
     def _open_ports(self, values: list[Value]) -> list[OpenPort]:
         capacity, ports = CALL_VALUES / widest_row(self.graph), []
@@ -133,15 +188,15 @@ class ModelStep:
         is_batched &= not any(first and None in rest for first, *rest in states)  # as a recurrent state is not
         return OutputBuilder(graph, row_counts, is_batched, any(varying), mask, text, self._sentence)
 
-    @property
-    def wanted(self) -> dict[str, pa.DataType | None]:
+    def _wanted(self) -> dict[str, pa.DataType | None]:
         wanted: dict[str, pa.DataType | None] = {}
         for each in self.inputs.ports:
             wanted |= dict.fromkeys(each.names or [each.port.name], arrow_type(each.port.dtype))
         wanted |= dict.fromkeys(self.inputs.text.columns if self.inputs.text else [], pa.string())
         return wanted | dict.fromkeys(self.inputs.image.columns if self.inputs.image else [])
 
-    def fingerprint(self, inputs: Inputs) -> dict[str, str]:
+    def fingerprint(self) -> dict[str, str]:
+        inputs = self.inputs
         parts = {"model": digest_files(self.graph.files), "device": self.options.device}
         columns = {feed.port.name: feed.columns for feed in inputs.bound} if inputs.bound else self.options.inputs
         parts["inputs"] = json.dumps(columns, sort_keys=True)
@@ -171,7 +226,8 @@ class ModelStep:
         parts = filter(None, (self.graph, self.inputs.image, self._sentence))
         return {name: reason for each in parts for name, reason in each.corrections.items()}
 
-    def explain(self, inputs: Inputs) -> list[str]:
+    def explain(self) -> list[str]:
+        inputs = self.inputs
         lines = [f"input {line}" for feed in inputs.feeds for line in feed.explain()]
         if inputs.bound is None:
             lines += [f"input {each.port.name}: from {listed(each.names or [each.port.name])}" for each in inputs.ports]
@@ -182,17 +238,24 @@ class ModelStep:
             return [*lines, f"one row a call, because {self.one_row_because}"]
         return [*lines, f"{self.batch_size} rows a call, the model's fixed batch size"] if self.batch_size else lines
 
-    def prepare(self, inputs: Inputs, target: Target, optimize: bool, every_precision: bool) -> PreparedModelStep:
-        tolerance = (self.options.tolerance or 0.0) if self._measured and optimize else 0.0
-        precisions = PRECISIONS if every_precision and tolerance else precisions_within(tolerance)
+    def prepare(self, target: Target, *, thorough: bool) -> PreparedModelStep:
+        tolerance, device = self.options.tolerance if self._measured else None, self.options.device
+        precisions = PRECISIONS if thorough and tolerance else precisions_within(tolerance)
         try:
-            model = prepare(self.graph, target, device=self.options.device, optimize=optimize, precisions=precisions)
+            model = prepare(self.graph, target, device=device, precisions=precisions)
         except ModelError as error:
             raise SpecError(f"{self.options.path}: {error}") from error
-        if inputs.text and self._quantizes_rows and not any(step.op == "Pack" for step in model.steps):
-            inputs = replace(inputs, text=replace(inputs.text, pads=False))  # padding would count in a row's scale
+        try:
+            plain = prepare(self.graph, target, device=device, optimize=False)
+        except ModelError as error:
+            plain = ModelError(str(error))
+        shows_padding = any(each.list_axes for each in (*self.outputs, *self._measured))
+        # It would also count in a row's scale.
+        shows_padding |= self._quantizes_rows and not any(step.op == "Pack" for step in model.steps)
         most = 1 if self.one_row_because else self.batch_size or MAX_CALL_ROWS
-        return PreparedModelStep(model, inputs, self.outputs, most, self.batch_size, tolerance, self._measured)
+        return PreparedModelStep(
+            model, plain, self.inputs, self.outputs, self._measured, most, self.batch_size, not shows_padding
+        )
 
 
 def _check_input_names(options: ModelOptions, graph: Graph) -> None:

@@ -21,7 +21,7 @@ from ...output.folders import Output
 from ...sources import InputFile
 from ...storage.locations import Location
 from ...storage.model_files import digest
-from .options import PythonOptions
+from .step import PythonOptions
 
 MAX_ENTRIES = 10_000  # of a folder, which is followed level by level while its entries are no more than this
 MAX_READ_BYTES = 1 << 30  # of what one argument names. More is known by sizes and times.

@@ -1,42 +1,79 @@
 """A user's function or class as a step of a job."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
 
 import pyarrow as pa
+from pydantic import ConfigDict, Field
 
-from ...errors import SpecError
+from ...errors import JobError, SpecError
+from ...keys import Names, Options
+from ...rows.arrays import one_batch
+from ...rows.rows import Rows
+from ...storage.locations import is_passing
 from ...storage.model_files import digest
-from ..feeds.notes import Scored
-from .options import PythonOptions
+from ..step import BoundStep, PreparedStep, Runner, StepOptions, Types, UserCodeError
 from .user_code import describe, digest_code, import_step
 
 MIN_TELLING_ROWS = 8
 
 
-@dataclass
-class PythonStep:
-    name: str
-    target: Callable[..., Any]
-    arguments: dict[str, Any]
+class StepRunOptions(Options):
+    """How a Python step runs."""
 
-    @classmethod
-    def load(cls, options: PythonOptions, folder: str) -> Self:
-        given, arguments = options.python, dict(options.model_extra or {})
+    ignore_files: Names = Field(default_factory=list)
+    """Files, folders or patterns that its arguments name and that may change between submits, such as a log."""
+
+
+class PythonOptions(StepOptions):
+    """A function or class from Arrow batch to Arrow batch. Other keys are its keyword arguments."""
+
+    key = "python"
+    model_config = ConfigDict(extra="allow")
+
+    python: Any
+    """`module:name`, or the object itself."""
+    run: StepRunOptions = Field(default_factory=StepRunOptions)
+    """How it runs. This key is not passed to the step."""
+
+    def load(self, folder: str) -> "PythonStep":
+        given, arguments = self.python, dict(self.model_extra or {})
         target = import_step(given, folder) if isinstance(given, str) else given
         name = given if isinstance(given, str) else getattr(given, "__qualname__", type(given).__qualname__)
         try:
             inspect.signature(target).bind(*([] if inspect.isclass(target) else ["batch"]), **arguments)
         except TypeError as error:
             raise SpecError(f"The Python step {name} cannot be called as the job file says: {error}.") from error
-        return cls(name, target, arguments)
+        return PythonStep(name, target, arguments, folder)
 
-    def fingerprint(self, folder: str) -> dict[str, str]:
+
+@dataclass
+class PythonStep(BoundStep, PreparedStep):
+    name: str
+    target: Callable[..., Any]
+    arguments: dict[str, Any]
+    folder: str
+    writes = None
+    runs_users_code = True
+
+    def bind(self, schema: pa.Schema | None) -> Self:
+        return self
+
+    def reads(self, schema: pa.Schema) -> Types:
+        return dict.fromkeys(schema.names)
+
+    def fingerprint(self) -> dict[str, str]:
         """Digests alone, as an argument may be a secret."""
-        return {"code": digest_code(self.target, folder), "arguments": digest(describe(self.arguments))}
+        return {"code": digest_code(self.target, self.folder), "arguments": digest(describe(self.arguments))}
+
+    def explain(self) -> list[str]:
+        return [f"Python: {self.name}"]
+
+    def prepare(self, target: Any, *, thorough: bool) -> Self:
+        return self
 
     def open(self, threads: int) -> "PythonRunner":
         """A class is instantiated once in each process that scores."""
@@ -47,30 +84,37 @@ class PythonStep:
 
 
 @dataclass
-class PythonRunner:
+class PythonRunner(Runner):
     name: str
     call: Callable[[pa.RecordBatch], Any]
-    model_seconds: float = 0.0
 
-    def score(self, batch: pa.RecordBatch, visible: list[str]) -> Scored:
-        if not len(batch):
-            return Scored(pa.table({}))
-        result = self.call(batch.select(visible))
-        if not isinstance(result, pa.RecordBatch | pa.Table | dict) and not hasattr(result, "__arrow_c_stream__"):
-            raise SpecError(f"The Python step {self.name} must return an Arrow batch, not {type(result).__name__}.")
-        table = pa.Table.from_batches([result]) if isinstance(result, pa.RecordBatch) else pa.table(result)
+    def __call__(self, rows: Rows, briefs: Mapping[str, Any]) -> Rows:
+        batch, table = rows.columns, self._result(rows.columns)
         if len(table) != len(batch):
             raise SpecError(
                 f"The Python step {self.name} returned {len(table):,} rows for {len(batch):,}. "
                 "A step must return one row for each that it is given, in order; it can raise to reject a row."
             )
-        for name in set(visible).intersection(table.column_names):
+        for name in set(batch.schema.names).intersection(table.column_names):
             if _is_shuffled(batch.column(name), table[name]):
                 raise SpecError(
                     f"The Python step {self.name} returned its rows in another order, as {name!r} shows. "
                     "A step must keep the order: after a join or a sort, restore it."
                 )
-        return Scored(table)
+        return Rows(one_batch(table), rows.origin)
+
+    def _result(self, batch: pa.RecordBatch) -> pa.Table:
+        try:
+            result = self.call(batch)
+            if not isinstance(result, pa.RecordBatch | pa.Table | dict) and not hasattr(result, "__arrow_c_stream__"):
+                raise SpecError(f"The Python step {self.name} must return an Arrow batch, not {type(result).__name__}.")
+            return pa.Table.from_batches([result]) if isinstance(result, pa.RecordBatch) else pa.table(result)
+        except (Exception, SystemExit) as error:
+            # A step that opens a row's file, or decodes its bytes, may raise an OSError that no retry will mend.
+            is_outage = isinstance(error, OSError) and is_passing(error)
+            if is_outage or isinstance(error, ConnectionError | TimeoutError | JobError):
+                raise
+            raise UserCodeError(str(error)) from error
 
 
 def _is_shuffled(given: pa.Array, returned: pa.ChunkedArray) -> bool:

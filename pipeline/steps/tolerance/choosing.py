@@ -1,19 +1,19 @@
-"""Finds the fastest precisions that keep each model within its tolerance, on a sample of rows."""
+"""Finds the fastest precisions that keep a model within its tolerance, on a sample of rows."""
 
 import math
-from collections.abc import Callable
+import time
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
 from statistics import NormalDist
 
 import numpy as np
 import pyarrow as pa
 
-from ....runtime import profile
-from ...rows.arrays import one_batch
-from ..model.runner import ModelRunner, Recorded
-from ..scorer import Scorer, score_isolating
-from .precisions import Choice, Precisions, precisions_within, row_errors
+from ...rows import Rows
+from ..step import RowError
+from ..steward import Draw, Stakes
+from .difference import compare
+from .precisions import Choice, Narrowable, Precisions, precisions_within, row_errors
 
 SAMPLE_SHARE = 0.02  # of a worker's rows
 SAMPLE_SECONDS = 1.0
@@ -32,83 +32,98 @@ MAX_SEARCH_SECONDS = 30
 SEARCH_ROUNDS = 3
 
 
-@dataclass(frozen=True)
-class Stakes:
-    """The job that a choice is for."""
-
-    rows: int
-    """All of which should be within the tolerance."""
-    rows_per_worker: float
-    """How many of them each worker has yet to score."""
-
-    def sample_rows(self, row_seconds: float = 0.0) -> int:
-        rows = min(SAMPLE_SHARE * self.rows_per_worker, SAMPLE_SECONDS / max(row_seconds, 1e-9), MAX_SAMPLE_ROWS)
-        return max(int(rows), MIN_SAMPLE_ROWS)
-
-
 class Trial:
-    """One model's calls for a sample, and their float32 results."""
+    """A model's calls for a sample, and their float32 results. A call that fails is left to the shard that holds it."""
 
-    def __init__(self, runner: ModelRunner, calls: list[Recorded], seconds: float) -> None:
-        self.runner, self.calls = runner, calls
-        self.rows = sum(call.rows for call in calls)
-        self.row_seconds = seconds / self.rows
-        by_output = zip(*(call.floats for call in calls), strict=True)
-        self.typical_norms = [float(np.median(np.concatenate([f.norms() for f in each]))) for each in by_output]
+    def __init__(self, model: Narrowable, sample: Rows) -> None:
+        self.model, self.calls, before = model, [], model.model_seconds
+        self._expected: list[list[pa.Array]] = []
+        with suppress(RowError):
+            for call in model.calls(sample):
+                with suppress(RowError):
+                    self._expected.append(model.measure(call, {}))
+                    self.calls.append(call)
+        self.rows = sum(map(len, self.calls))
+        self.row_seconds = (model.model_seconds - before) / max(self.rows, 1)
+        outputs = (pa.concat_arrays(each) for each in zip(*self._expected, strict=True))
+        self.typical_norms = [own.typical_norm if (own := compare(each, each)) else 0.0 for each in outputs]
 
     def errors(self, precisions: Precisions) -> np.ndarray:
-        found = ((self.runner.measure(call.feeds, call.rows, precisions), call.floats) for call in self.calls)
-        return np.concatenate([row_errors(*pair, self.typical_norms) for pair in found])
+        found = (self.model.measure(call, precisions) for call in self.calls)
+        return np.concatenate(
+            [row_errors(a, b, self.typical_norms) for a, b in zip(found, self._expected, strict=True)]
+        )
 
     def choice(self, precisions: Precisions, errors: np.ndarray) -> Choice:
         return Choice(precisions, self.typical_norms, self.rows, float(errors.max()))
 
 
-def record_trials(scorer: Scorer, sample: pa.RecordBatch) -> dict[int, Trial]:
-    """For each model that has a tolerance and something to narrow, unless no row gets as far as that."""
-    runners = scorer.narrowable
-    before = {place: runner.model_seconds for place, runner in runners.items()}
-    calls: dict[int, list[Recorded]] = {place: [] for place in runners}
-    try:
-        for place, runner in runners.items():
-            runner.recording = calls[place]
-        score_isolating(scorer.score, sample)
-    finally:
-        for runner in runners.values():
-            runner.recording = None
-    return {at: Trial(each, calls[at], each.model_seconds - before[at]) for at, each in runners.items() if calls[at]}
+def draw_sample(model: Narrowable, draw: Draw, most: int) -> Rows:
+    """As many rows as take about a second, once the steps are warm."""
+    Trial(model, draw(1))
+    started = time.perf_counter()
+    Trial(model, draw(1))
+    return draw(max(int(min(most, SAMPLE_SECONDS / (time.perf_counter() - started))), MIN_SAMPLE_ROWS))
 
 
-def choose(scorer: Scorer, draw: Callable[[int], pa.RecordBatch], stakes: Stakes) -> dict[int, Choice]:
-    """`draw` gives about so many rows from across the input. A model is left out if narrowing it cannot pay."""
-    if not scorer.narrowable:
-        return {}
-    sample = draw(stakes.sample_rows(seconds_per_row(scorer, draw(1))))
+@dataclass
+class Choosing:
+    """The question that a worker is asked. Its answer is None if narrowing cannot pay."""
 
-    @cache
-    def smaller_trials() -> dict[int, Trial]:
-        return record_trials(scorer, evenly_spaced(pa.Table.from_batches([sample]), _probe_rows(len(sample))))
+    tolerance: float
+    stakes: Stakes
 
-    return {
-        place: _choose_for(trial, lambda place=place, trial=trial: smaller_trials().get(place, trial), stakes)
-        for place, trial in record_trials(scorer, sample).items()
-        if trial.row_seconds * stakes.rows_per_worker >= MIN_JOB_SECONDS
-    }
+    def __post_init__(self) -> None:
+        self.activity, self.most_seconds = "choosing a precision", 2.0 * MAX_SEARCH_SECONDS
+        self._rows_per_worker = self.stakes.rows_left / self.stakes.workers
+        self.sample_rows = int(np.clip(SAMPLE_SHARE * self._rows_per_worker, MIN_SAMPLE_ROWS, MAX_SAMPLE_ROWS))
 
+    def __call__(self, runner: Narrowable, draw: Draw) -> Choice | None:
+        """The narrowest uniform precision that passes; or, if it pays to look, a mix of it and the one that failed."""
+        if not runner.uniform("float32"):
+            return None
+        sample, failed = draw_sample(runner, draw, self.sample_rows), None
+        trial = Trial(runner, sample)
+        if not trial.rows or trial.row_seconds * self._rows_per_worker < MIN_JOB_SECONDS:
+            return None
+        for name in precisions_within(self.tolerance)[::-1]:
+            precisions = runner.uniform(name)
+            if failed and precisions == failed[0]:
+                continue
+            errors = np.zeros(1) if name == "float32" else trial.errors(precisions)
+            if (bound := likely_worst(errors, self.stakes.rows)) <= self.tolerance:
+                mix = failed and self._mix(trial, sample, (precisions, bound), failed)
+                return mix or trial.choice(precisions, errors)
+            failed = precisions, bound
+        raise AssertionError("float32 has no error")
 
-def evenly_spaced(table: pa.Table, rows: int) -> pa.RecordBatch:
-    """About so many of its rows, in a few hundred slices at most, since Arrow's `take` lacks some types."""
-    places = min(rows, len(table), 256)
-    starts = (i * len(table) // places for i in range(places))
-    return one_batch(pa.concat_tables(table.slice(start, min(rows, len(table)) // places) for start in starts))
-
-
-def seconds_per_row(scorer: Scorer, rows: pa.RecordBatch) -> float:
-    """Once the steps are warm."""
-    score_isolating(scorer.score, rows)
-    before = sum(scorer.seconds.values())
-    score_isolating(scorer.score, rows)
-    return (sum(scorer.seconds.values()) - before) / max(len(rows), 1)
+    def _mix(
+        self, trial: Trial, sample: Rows, passed: tuple[Precisions, float], failed: tuple[Precisions, float]
+    ) -> Choice | None:
+        """Narrows first the layers that save most time for their error. Layers' squared errors roughly add up."""
+        (wide, low), (narrow, high), tolerance = passed, failed, self.tolerance
+        layers, probe_rows = [name for name in wide if wide[name] != narrow[name]], max(trial.rows // 16, 4)
+        room = (tolerance**2 - low**2) / (high**2 - low**2)
+        hope = max(math.sqrt(room), 0.5)  # the share of the layers that may narrow: one alone can cause all the error
+        gain = hope * max(COSTS[wide[name]] - COSTS[narrow[name]] for name in layers) * self._rows_per_worker
+        cost = (len(layers) + 3) * probe_rows + trial.rows  # both in rows of float32
+        if len(layers) < 2 or gain < PAYBACK * cost or cost * trial.row_seconds > MAX_SEARCH_SECONDS:
+            return None
+        probe = Trial(trial.model, sample.spaced(probe_rows))
+        probe = probe if probe.rows else trial
+        seconds = trial.model.layer_seconds(probe.calls[0])
+        harm = {name: np.square(probe.errors({name: narrow[name]}).clip(1e-12, 1e12)).mean() for name in layers}
+        layers.sort(key=lambda name: -seconds.get(name, 0) / harm[name])
+        shares = np.cumsum([harm[name] for name in layers]) / sum(harm.values())
+        for _ in range(SEARCH_ROUNDS):
+            if not (count := int(np.searchsorted(shares, 0.8 * room))):
+                break
+            precisions = wide | {name: narrow[name] for name in layers[:count]}
+            errors = trial.errors(precisions)
+            if (bound := likely_worst(errors, self.stakes.rows)) <= tolerance:
+                return trial.choice(precisions, errors)
+            room = shares[count - 1] * (tolerance**2 - low**2) / (bound**2 - low**2)
+        return None
 
 
 def likely_worst(errors: np.ndarray, rows: int) -> float:
@@ -124,54 +139,3 @@ def likely_worst(errors: np.ndarray, rows: int) -> float:
     slope, intercept = np.polyfit(scores, np.log(tail / worst), 1)
     log_margin = max(intercept - slope * quantile(RISK / rows), 0) + math.log(HEAVIER_TAIL)
     return worst * math.exp(min(log_margin, math.log(MAX_MARGIN)))
-
-
-def _probe_rows(sample_rows: int) -> int:
-    return max(sample_rows // 16, 4)
-
-
-def _choose_for(trial: Trial, smaller: Callable[[], Trial], stakes: Stakes) -> Choice:
-    """The narrowest uniform precision that passes; or, if it pays to look, a mix of it and the one that failed."""
-    tolerance, failed = trial.runner.step.tolerance, None
-    for name in precisions_within(tolerance)[::-1]:
-        precisions = trial.runner.engines.uniform(name)
-        if failed and precisions == failed[0]:
-            continue
-        errors = np.zeros(1) if name == "float32" else trial.errors(precisions)
-        if (bound := likely_worst(errors, stakes.rows)) <= tolerance:
-            passed = trial.choice(precisions, errors)
-            return (failed and _mix(trial, smaller, stakes, (precisions, bound), failed)) or passed
-        failed = precisions, bound
-    raise AssertionError("float32 has no error")
-
-
-def _mix(
-    trial: Trial,
-    smaller: Callable[[], Trial],
-    stakes: Stakes,
-    passed: tuple[Precisions, float],
-    failed: tuple[Precisions, float],
-) -> Choice | None:
-    """Narrows first the layers that save the most time for their error. Layers' squared errors roughly add up."""
-    (wide, low), (narrow, high), tolerance = passed, failed, trial.runner.step.tolerance
-    layers = [name for name in wide if wide[name] != narrow[name]]
-    room = (tolerance**2 - low**2) / (high**2 - low**2)
-    hope = max(math.sqrt(room), 0.5)  # the share of the layers that may narrow: one alone can cause all the error
-    gain = hope * max(COSTS[wide[name]] - COSTS[narrow[name]] for name in layers) * stakes.rows_per_worker
-    cost = (len(layers) + 3) * _probe_rows(trial.rows) + trial.rows  # both in rows of float32
-    if len(layers) < 2 or gain < PAYBACK * cost or cost * trial.row_seconds > MAX_SEARCH_SECONDS:
-        return None
-    probe = smaller()
-    seconds = profile(trial.runner.engines.float32, probe.calls[0].feeds, runs=1)
-    harm = {name: np.square(probe.errors({name: narrow[name]}).clip(1e-12, 1e12)).mean() for name in layers}
-    layers.sort(key=lambda name: -seconds.get(name, 0) / harm[name])
-    shares = np.cumsum([harm[name] for name in layers]) / sum(harm.values())
-    for _ in range(SEARCH_ROUNDS):
-        if not (count := int(np.searchsorted(shares, 0.8 * room))):
-            break
-        precisions = wide | {name: narrow[name] for name in layers[:count]}
-        errors = trial.errors(precisions)
-        if (bound := likely_worst(errors, stakes.rows)) <= tolerance:
-            return trial.choice(precisions, errors)
-        room = shares[count - 1] * (tolerance**2 - low**2) / (bound**2 - low**2)
-    return None

@@ -1,26 +1,51 @@
 """How far two columns of results are apart."""
 
-import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from ...rows.arrays import is_list, list_lengths, null_rows, to_numpy
 from ...wording import count
 
 
 @dataclass(frozen=True)
 class Difference:
-    errors: np.ndarray
-    """For each row: the distance relative to the norm for floats; else 0 if it is equal and infinity if not."""
+    """Each array has an entry for each row."""
+
+    distances: np.ndarray
+    """Between the floats. Infinite unless NaN and infinity are in the same places."""
+    norms: np.ndarray
+    """Of the floats that were expected."""
+    unequal: np.ndarray
+    """Whether anything else differs, such as a label."""
+
+    @classmethod
+    def concat(cls, parts: Sequence[Self]) -> Self:
+        return cls(*(np.concatenate(arrays) for arrays in zip(*(vars(part).values() for part in parts), strict=True)))
+
+    @classmethod
+    def total(cls, rows: int) -> Self:
+        return cls(np.full(rows, np.inf), np.zeros(rows), np.ones(rows, bool))
+
+    @property
+    def typical_norm(self) -> float:
+        return float(np.median(self.norms)) if len(self.norms) else 0.0
+
+    def errors(self, typical_norm: float | None = None) -> np.ndarray:
+        """A row near zero is held to the typical norm: its own would turn rounding into a large error."""
+        floor = self.typical_norm if typical_norm is None else typical_norm
+        return np.where(self.unequal, np.inf, self.distances / np.maximum(self.norms, floor or 1))
 
     def rows_over(self, tolerance: float) -> int:
-        return int((self.errors > tolerance).sum())
+        return int((self.errors() > tolerance).sum())
 
-    def describe(self, tolerance: float) -> str:
-        worst, rows = self.errors[np.isfinite(self.errors)].max(initial=0), count(len(self.errors), "row")
-        if over := self.rows_over(tolerance):
+    def describe(self, tolerance: float = np.inf) -> str:
+        errors = self.errors()
+        worst, rows = errors[np.isfinite(errors)].max(initial=0), count(len(errors), "row")
+        if over := int(((errors > tolerance) | np.isinf(errors)).sum()):
             amount = f", by up to {worst:.1e}" if worst > tolerance else ""
             return f"differs in {over:,} of {rows}{amount}"
         return f"within {worst:.1e} in {rows}" if worst else f"identical in {rows}"
@@ -32,29 +57,34 @@ def compare(found: pa.Array, expected: pa.Array) -> Difference | None:
     ours, theirs = _leaves(found, np.arange(rows)), _leaves(expected, np.arange(rows))
     if ours.keys() != theirs.keys():
         return None
-    distance, norm = np.zeros(rows), np.zeros(rows)
+    distances, norms, unequal = np.zeros(rows), np.zeros(rows), np.zeros(rows, bool)
     for field, (values, owners) in ours.items():
         reference, reference_owners = theirs[field]
-        if not np.array_equal(owners, reference_owners) or (terms := _squares(values, reference)) is None:
+        if not np.array_equal(owners, reference_owners):
             return None
-        distance += np.bincount(owners, terms[0], rows)
-        norm += np.bincount(owners, terms[1], rows)
-    # A row near zero is held to the typical norm: its own would turn rounding into a large error.
-    return Difference(np.sqrt(distance / np.maximum(norm, norm.sum() / max(rows, 1) or 1)))
+        try:
+            if pa.types.is_floating(values.type):
+                gaps, squares = _squares(_floats(values), _floats(reference))
+                distances += np.bincount(owners, gaps, rows)
+                norms += np.bincount(owners, squares, rows)
+            elif not values.equals(reference := reference.cast(values.type)):
+                unequal[owners[[a != b for a, b in zip(values.to_pylist(), reference.to_pylist(), strict=True)]]] = True
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            return None
+    return Difference(np.sqrt(distances), np.sqrt(norms), unequal)
 
 
-def _squares(values: pa.Array, reference: pa.Array) -> tuple[np.ndarray, np.ndarray] | None:
-    """For each value, its squared distance from the reference, and the reference's square."""
-    try:
-        if not pa.types.is_floating(values.type):
-            unequal = [a != b for a, b in zip(values.to_pylist(), reference.cast(values.type).to_pylist(), strict=True)]
-            return np.where(unequal, math.inf, 0), np.zeros(len(values))
-        a, b = (side.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False) for side in (values, reference))
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-        return None
-    with np.errstate(invalid="ignore", over="ignore"):
-        gap = np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, (a - b) ** 2)
-        return np.where(np.isnan(gap), math.inf, gap), np.nan_to_num(b**2, posinf=0)
+def _floats(array: pa.Array) -> np.ndarray:
+    values = to_numpy(array if pa.types.is_floating(array.type) else array.cast(pa.float64(), safe=False)).astype(float)
+    values[null_rows(array)] = np.nan
+    return values
+
+
+def _squares(found: np.ndarray, expected: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each value, its squared distance from the one expected, and that one's square."""
+    with np.errstate(all="ignore"):
+        gaps = np.where((found == expected) | (np.isnan(found) & np.isnan(expected)), 0, (found - expected) ** 2)
+        return np.where(np.isnan(gaps), np.inf, gaps), np.nan_to_num(expected**2, posinf=0)
 
 
 def _leaves(array: pa.Array, owners: np.ndarray, field: str = "") -> dict[str, tuple[pa.Array, np.ndarray]]:
@@ -66,7 +96,6 @@ def _leaves(array: pa.Array, owners: np.ndarray, field: str = "") -> dict[str, t
         return {
             key: leaf for name, child in children for key, leaf in _leaves(child, owners, f"{field}.{name}").items()
         }
-    if isinstance(array, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray) and not pa.types.is_map(array.type):
-        lengths = pc.call_function("list_value_length", [array]).fill_null(0).to_numpy()
-        return _leaves(array.flatten(), owners.repeat(lengths), field)
+    if is_list(array.type) and not pa.types.is_map(array.type):
+        return _leaves(array.flatten(), owners.repeat(list_lengths(array)), field)
     return {field: (array, owners)}

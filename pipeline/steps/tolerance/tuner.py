@@ -1,94 +1,122 @@
-"""The driver's side of `tolerance`: has a worker choose the precisions, keeps the choice, and sums up the checks."""
+"""The driver's side of a tolerance: has a worker choose the precisions, keeps the choice, and sums up the checks."""
 
-from collections import Counter, defaultdict
-from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field
+import random
+from collections import Counter
+from dataclasses import asdict
+from typing import Any
 
-from ...output.parts import Staged
-from ...sources.sampling import Places, spread_places
-from ...sources.spans import Layout
-from .choosing import MIN_JOB_ROWS, Stakes
-from .precisions import Choices
+import numpy as np
+import pyarrow as pa
+
+from ....runtime import PRECISIONS
+from ...wording import count, rate
+from ..steward import Draw, Question, Stakes, Steward
+from .choosing import MIN_JOB_ROWS, Choosing, Trial, draw_sample
+from .difference import Difference, compare
+from .guard import Guard
+from .precisions import Choice, Narrowable, Precisions
+
+FLOAT32 = Choice({}, [], 0, 0.0)
+TABULATED_ROWS = 256  # however small the job, so that it is not judged on a few rows
 
 
-@dataclass
-class _Tally:
-    rows: Counter[str] = field(default_factory=Counter)
-    """By precision."""
-    rows_checked: int = 0
-    worst: float = 0.0
-    shards_redone: int = 0
-    excess: float = 0.0
+class Tuner(Steward):
+    def __init__(self, tolerance: float, decision: Any = None) -> None:
+        self._tolerance, self._choice = tolerance, Choice(**decision) if decision else FLOAT32
+        self._is_unanswered = False
+        self._rows = Counter[str]()
+        self._rows_checked = self._shards_redone = 0
+        self._worst = self._excess = 0.0
 
+    def decision(self) -> Any:
+        return None if self._choice is FLOAT32 else asdict(self._choice)
 
-class Tuning:
-    """`record` is told each change of choice, before any part that was scored under it is published."""
+    def question(self, stakes: Stakes) -> Question | None:
+        self._is_unanswered = self._choice is FLOAT32 and stakes.rows_left >= MIN_JOB_ROWS
+        return Choosing(self._tolerance, stakes) if self._is_unanswered else None
 
-    def __init__(self, tolerances: Mapping[int, float], choices: Choices, record: Callable[[Choices], None]) -> None:
-        self._tolerances, self.choices, self._record = tolerances, choices, record
-        self._tallies = defaultdict[int, _Tally](_Tally)
-        self._why_not = "narrowing cannot pay, as the job is short or the model has no large float32 products"
-        self._rows_left = 0
-        self.wants_a_worker = self.is_choosing = False
+    def learn(self, answer: Any) -> None:
+        self._is_unanswered, self._choice = False, answer or FLOAT32
+        if self._choice.is_narrow:
+            self._rows_checked, self._worst = answer.sample_rows, answer.sample_error
 
-    def plan(self, rows_left: int) -> None:
-        self._rows_left = rows_left
-        self.wants_a_worker = bool(self._tolerances) and not self.choices and rows_left >= MIN_JOB_ROWS
+    def brief(self, seconds: float) -> Guard:
+        """With a whole row's credit, a caller who brings one row at a time would pay for float32 as well."""
+        return Guard(self._tolerance, self._choice, min(random.random() + seconds, 1.0))
 
-    async def choose(
-        self, choose: Callable[[Places, Stakes], Awaitable[Choices]], layout: Layout, workers: int
-    ) -> None:
-        """The first worker to start chooses, and no other tries again: a row of the sample may be what killed it."""
-        self.wants_a_worker, self.is_choosing = False, True
-        stakes = Stakes(layout.total_rows, self._rows_left / workers)
-        why_not, self._why_not = self._why_not, "choosing a precision did not finish"
-        try:
-            choices = await choose(spread_places(layout, stakes.sample_rows()), stakes)
-        finally:
-            self.is_choosing = False
-        self._why_not = why_not
-        if choices:
-            self._adopt(choices)
-        for place, choice in choices.items():
-            if choice.is_narrow:
-                self._tallies[place].rows_checked += choice.sample_rows
-                self._tallies[place].worst = choice.sample_error
-
-    def note(self, staged: Staged) -> None:
+    def count(self, brief: Guard) -> None:
         """Where a shard had to be widened, so is the rest of the job."""
-        for place in self._tolerances:
-            tally, guard = self._tallies[place], staged.guards.get(place)
-            tally.rows[str(guard.choice) if guard else "float32"] += staged.part.rows_written
-            if guard is None:
-                continue
-            tally.rows_checked += guard.rows_checked
-            tally.worst, tally.excess = max(tally.worst, guard.worst), max(tally.excess, guard.excess)
-            tally.shards_redone += guard.excess > 0
-            if guard.choice.narrowness < self.choices[place].narrowness:
-                self._adopt({place: guard.choice})
+        self._rows[str(brief.choice)] += brief.rows
+        self._rows_checked += brief.rows_checked
+        self._worst, self._excess = max(self._worst, brief.worst), max(self._excess, brief.excess)
+        self._shards_redone += brief.excess > 0
+        if brief.excess and brief.choice.narrowness < self._choice.narrowness:
+            self._choice = brief.choice
 
-    def lines(self) -> list[str]:
-        several = len(self._tolerances) > 1
-        return [f"step {at + 1}: {line}" if several else line for at in self._tolerances for line in self._describe(at)]
+    def report(self) -> dict[str, list[str]]:
+        return {"precision": self._lines()}
 
-    def _adopt(self, choices: Choices) -> None:
-        self.choices = {**self.choices, **choices}
-        self._record(self.choices)
-
-    def _describe(self, place: int) -> list[str]:
-        tally, choice, tolerance = self._tallies[place], self.choices.get(place), self._tolerances[place]
-        if choice is None:
-            return [f"float32: {self._why_not}"] if tally.rows else []
-        if not (choice.is_narrow or tally.shards_redone):
-            return [f"float32: nothing narrower was safely within the tolerance of {tolerance:g}"]
-        lines = [f"{name} for {rows:,} rows" for name, rows in tally.rows.most_common() if rows] or [str(choice)]
-        if tally.rows_checked:
+    def _lines(self) -> list[str]:
+        if self._is_unanswered:
+            return ["float32: choosing a precision did not finish"]
+        if self._choice is FLOAT32:
+            why = "narrowing cannot pay, as the job is short or the model has no large float32 products"
+            return [f"float32: {why}"] if self._rows else []
+        if not (self._choice.is_narrow or self._shards_redone):
+            return [f"float32: nothing narrower was safely within the tolerance of {self._tolerance:g}"]
+        lines = [f"{name} for {rows:,} rows" for name, rows in self._rows.most_common() if rows] or [str(self._choice)]
+        if self._rows_checked:
+            checked = f"{self._rows_checked:,} sampled rows"
+            lines.append(f"worst error seen {self._worst:.1e} in {checked}; tolerance {self._tolerance:g}")
+        if self._shards_redone:
             lines.append(
-                f"worst error seen {tally.worst:.1e} in {tally.rows_checked:,} sampled rows; tolerance {tolerance:g}"
-            )
-        if tally.shards_redone:
-            lines.append(
-                f"shards redone wider: {tally.shards_redone:,}, for an error of {tally.excess:.1e}. "
+                f"shards redone wider: {self._shards_redone:,}, for an error of {self._excess:.1e}. "
                 "Narrower shards may hold such rows too, unsampled."
             )
         return lines
+
+
+class Tabulator(Tuner):
+    """For a dry run: it reports speed against error for each precision."""
+
+    _table: tuple[str, ...] = ()
+
+    def question(self, stakes: Stakes) -> Question:
+        return _Tabulating(Choosing(self._tolerance, stakes))
+
+    def learn(self, answer: Any) -> None:
+        self._choice, self._table = answer
+
+    def _lines(self) -> list[str]:
+        return list(self._table)
+
+
+class _Tabulating:
+    def __init__(self, choosing: Choosing) -> None:
+        self._choosing = choosing
+        self.activity, self.most_seconds = choosing.activity, choosing.most_seconds
+        self.sample_rows = max(choosing.sample_rows, TABULATED_ROWS)
+
+    def __call__(self, runner: Narrowable, draw: Draw) -> tuple[Choice, list[str]]:
+        trial = Trial(runner, draw_sample(runner, draw, TABULATED_ROWS)) if runner.uniform("float32") else None
+        if not (trial and trial.rows):
+            return FLOAT32, ["float32: no layer would gain from a narrower precision"]
+        chosen = self._choosing(runner, draw) if self._choosing.stakes.rows >= MIN_JOB_ROWS else None
+        exact = [runner.labels(call, {}) for call in trial.calls]
+        tried = [*map(runner.uniform, PRECISIONS), *([chosen.precisions] if chosen else [])]
+        lines = dict(_table_line(trial, precisions, exact) for precisions in tried)
+        used = chosen or "float32, as it is too short for choosing to pay"
+        terms = f"tolerance {self._choosing.tolerance:g}, tried on {count(trial.rows, 'row')}"
+        return chosen or FLOAT32, [*lines.values(), f"a run would use {used} ({terms})"]
+
+
+def _table_line(trial: Trial, precisions: Precisions, exact: list[list[pa.Array]]) -> tuple[str, str]:
+    model, start = trial.model, trial.model.model_seconds
+    choice, middle = trial.choice(precisions, trial.errors(precisions)), model.model_seconds
+    changed = 0
+    for call, expected in zip(trial.calls, exact, strict=True):
+        pairs = zip(model.labels(call, precisions), expected, strict=True)
+        changed += np.any([(compare(*pair) or Difference.total(len(call))).unequal for pair in pairs], axis=0).sum()
+    line = f"{choice}: {rate(trial.rows / min(middle - start, model.model_seconds - middle))} in the model"
+    labels = f", labels changed in {count(int(changed), 'row')}" if exact[0] else ""
+    return str(choice), line + (f", worst error {choice.sample_error:.1e}{labels}" if choice.is_narrow else "")

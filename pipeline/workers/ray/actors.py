@@ -11,12 +11,11 @@ from .shipping import versions
 if TYPE_CHECKING:
     from ...output.parts import Staged, Task
     from ...sources import Reader
-    from ...sources.sampling import Places
     from ...sources.spans import Piece
-    from ...steps.tolerance.choosing import Stakes
-    from ...steps.tolerance.precisions import Choices
+    from ...steps import Questions
     from ...storage.locations import Location
-    from ..loop import Assignment, ShardScorer
+    from ..draft import Assignment
+    from ..loop import ShardScorer
 
 ONE_CPU = {
     "OMP_NUM_THREADS": "1",  # Arrow's pool follows it too
@@ -64,7 +63,7 @@ class ScoringActor:
         return Target.host()
 
     def open(self, assignment: "Assignment", shared: list[Any], *, with_metrics: bool) -> None:
-        """The code and the recipe come as references in a list, so that an error in unpickling is caught here."""
+        """The code and the chain come as references in a list, so that an error in unpickling is caught here."""
         import ray
         from ray.exceptions import RayError
 
@@ -88,17 +87,14 @@ class ScoringActor:
     def waits_for_io(self) -> bool:
         return self._scorer is not None and self._scorer.waits_for_io()
 
-    def choose(self, places: "Places", stakes: "Stakes") -> "Choices":
+    def answer(self, questions: "Questions", pieces: "list[Piece]") -> Any:
         assert self._scorer
-        return self._scorer.choose(places, stakes)
+        return self._scorer.answer(questions, pieces)
 
-    def run(self, task: "Task", first_row: int = 0, chunk: Any = None) -> "Staged":
-        from ...sources.reading import rows_of
-
+    def run(self, task: "Task", chunk: Any = None) -> "Staged":
         assert self._scorer
-        streamed = rows_of(task.pieces[0], first_row, chunk) if chunk is not None and task.pieces else None
         try:
-            staged = self._scorer.run(task, streamed)
+            staged = self._scorer.run(task, chunk)
         except Exception:
             self._count(shards_failed=1)
             raise

@@ -11,9 +11,9 @@ from ....runtime import Target
 from ...options import JobOptions
 from ...schedule.scheduler import Pool
 from ...sources import InputFile
-from ...steps.chain import BoundRecipe
-from ...steps.scorer import PreparedRecipe
-from ..loop import Assignment
+from ...steps.chain import BoundChain
+from ...steps.scorer import PreparedChain
+from ..draft import Assignment
 from .connection import RAY_THREAD, connect
 
 T = TypeVar("T")
@@ -21,21 +21,30 @@ T = TypeVar("T")
 
 @asynccontextmanager
 async def ray_pool(
-    options: JobOptions, recipe: BoundRecipe, assignment: Assignment, sample: InputFile, show: Callable[[str], None]
+    options: JobOptions, chain: BoundChain, assignment: Assignment, sample: InputFile, show: Callable[[str], None]
 ) -> AsyncIterator[Pool]:
-    async def prepare(target: Target) -> PreparedRecipe:
-        return await (early.pop(target, None) or asyncio.to_thread(recipe.prepare, target))
+    async def prepare(target: Target) -> PreparedChain:
+        return await (early.pop(target, None) or asyncio.to_thread(chain.prepare, target))
 
     # First, since importing and preparing would only take turns at the GIL, while starting Ray is mostly waiting.
     await asyncio.to_thread(importlib.import_module, "ray")
     from .pool import RayPool
 
-    preparing = asyncio.create_task(asyncio.to_thread(recipe.prepare, Target.host()))
+    preparing = asyncio.create_task(asyncio.to_thread(chain.prepare, Target.host()))
     early = {Target.host(): preparing}
     preparing.add_done_callback(lambda task: task.cancelled() or task.exception())  # no worker may ever ask for it
     del preparing  # the object store's copy of the weights is to be the only one
-    async with entered_on(RAY_THREAD, connect(options.run, use_gpus=recipe.needs_gpu)) as connection:
-        pool = RayPool(connection, options, assignment, sample, prepare, show, use_gpus=recipe.needs_gpu)
+    async with entered_on(RAY_THREAD, connect(options.run, use_gpus=chain.needs_gpu)) as connection:
+        pool = RayPool(
+            connection,
+            options,
+            assignment,
+            sample,
+            prepare,
+            show,
+            use_gpus=chain.needs_gpu,
+            runs_users_code=chain.runs_users_code,
+        )
         async with aclosing(pool):
             yield pool
 

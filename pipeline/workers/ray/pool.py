@@ -24,12 +24,9 @@ from ...schedule.backlog import Chunk
 from ...schedule.patience import Patience, WorkerDiedError, WorkerLostError
 from ...schedule.scheduler import PASSING, SLOTS
 from ...sources import InputFile
-from ...sources.sampling import Places
 from ...sources.spans import Piece
-from ...steps.python.options import PythonOptions
-from ...steps.tolerance.choosing import Stakes
-from ...steps.tolerance.precisions import Choices
-from ..loop import Assignment
+from ...steps.steward import Questions
+from ..draft import Assignment
 from .actors import LookoutActor, ScoringActor, StreamingActor
 from .connection import CENSUS_SECONDS, Connection
 from .lookout import Lookout, Sight, look
@@ -75,11 +72,10 @@ class RayWorker:
         self.alive.add(self)
 
     async def run(self, task: Task, chunk: Chunk | None) -> Staged:
-        streamed = (chunk.span.start.row, chunk.batches) if chunk else ()
-        return await self.result(self.actor.run.remote(task, *streamed))
+        return await self.result(self.actor.run.remote(task, chunk and chunk.batches))
 
-    async def choose(self, places: Places, stakes: Stakes) -> Choices:
-        return await self.result(self.actor.choose.remote(places, stakes))
+    async def answer(self, questions: Questions, pieces: list[Piece]) -> dict[tuple[int, str], Any]:
+        return await self.result(self.actor.answer.remote(questions, pieces))
 
     async def cpu_seconds(self) -> float:
         return (await self.lookout.look(self.pid)).cpu_seconds if self.lookout else 0.0
@@ -127,7 +123,7 @@ class RayWorker:
 
 
 class RayPool:
-    """`prepare` gives the recipe for a CPU type. Each type's is put in the object store once."""
+    """`prepare` gives the chain for a CPU type. Each type's is put in the object store once."""
 
     def __init__(
         self,
@@ -139,6 +135,7 @@ class RayPool:
         show: Callable[[str], None],
         *,
         use_gpus: bool,
+        runs_users_code: bool,
     ) -> None:
         self._connection, self._options, self._assignment, self._prepare = connection, options, assignment, prepare
         self._resource = "GPU" if use_gpus else "CPU"
@@ -157,7 +154,7 @@ class RayPool:
         self._show, self._has_said_full = show, False
         self._relays: list[asyncio.Task] = []
         self._ended = asyncio.Event()
-        self._has_users_code = any(isinstance(step, PythonOptions) or step.plugins for step in options.steps)
+        self._has_users_code = runs_users_code
         if use_gpus and not self._capacity():
             raise SpecError("device: cuda needs a GPU, and Ray sees none. Use a machine that has one, or device: cpu.")
 
@@ -244,9 +241,9 @@ class RayPool:
         return RayWorker(await self._call(kind.remote, *arguments), self._connection, self._alive)
 
     async def _share(self, target: Any) -> list[Any]:
-        recipe, folder = await self._prepare(target), self._options.folder
-        code = await asyncio.to_thread(lambda: UserCode.of(folder, *needed_modules(modules_in(recipe), folder)))
-        return [await self._call(ray.put, each) for each in (code, recipe)]
+        chain, folder = await self._prepare(target), self._options.folder
+        code = await asyncio.to_thread(lambda: UserCode.of(folder, *needed_modules(modules_in(chain), folder)))
+        return [await self._call(ray.put, each) for each in (code, chain)]
 
     async def _lookout_on(self, node: str) -> Lookout:
         """Its file lies among Ray's logs, and goes when they do."""

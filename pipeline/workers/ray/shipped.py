@@ -1,4 +1,4 @@
-"""Which of the user's own modules a worker needs: those that the recipe refers to, and all that they import."""
+"""Which of the user's own modules a worker needs: those that the chain refers to, and all that they import."""
 
 import ast
 import dis

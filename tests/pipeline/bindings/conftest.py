@@ -1,18 +1,43 @@
 import pickle
+from typing import NamedTuple
 
 import onnx
 import pyarrow as pa
 import pytest
 
-from batchinfer.pipeline.steps.chain import Recipe
-from batchinfer.pipeline.steps.model.options import ModelOptions
-from batchinfer.pipeline.steps.python.options import PythonOptions
+from batchinfer.pipeline.rows.arrays import one_batch
+from batchinfer.pipeline.rows.findings import Findings
+from batchinfer.pipeline.rows.rows import Rows
+from batchinfer.pipeline.steps.chain import Chain
+from batchinfer.pipeline.steps.model.proof import Proof
+from batchinfer.pipeline.steps.model.step import ModelOptions
+from batchinfer.pipeline.steps.python.step import PythonOptions
 
 HEADER = '<ir_version: 10, opset_import: ["" : 20, "ai.onnx.ml" : 3]>\n'
 
 
+class Scored(NamedTuple):
+    table: pa.Table
+    errors: dict
+    findings: Findings
+
+
+class Opened:
+    def __init__(self, prepared):
+        self._scorer = prepared.open()
+        self.runner = self._scorer._runners[0]
+
+    def score_plainly(self, rows):
+        """On the unrewritten graph."""
+        return self.score(rows, {0: {"proof": Proof("plain", 0)}})
+
+    def score(self, rows, briefs=None):
+        scored = self._scorer.score(Rows.numbered(one_batch(pa.table(rows))), briefs or {})
+        return Scored(pa.table(scored.columns), dict(sorted(scored.rejected.items())), scored.findings)
+
+
 class Bench:
-    """Saves models in a folder, and takes rows through a recipe as a job would."""
+    """Saves models in a folder, and takes rows through a chain as a job would."""
 
     def __init__(self, folder):
         self.folder = folder
@@ -29,17 +54,20 @@ class Bench:
     def bind(self, rows, *steps, keep=(), **model):
         steps = steps or [{"path": str(self.folder / "model.onnx"), **model}]
         options = [(PythonOptions if "python" in step else ModelOptions)(**step) for step in steps]
-        return Recipe(options, keep, str(self.folder)).bind(pa.table(rows).schema)
+        return Chain(options, str(self.folder), keep).bind(pa.table(rows).schema)
 
     def open(self, rows, *steps, **options):
-        return self.bind(rows, *steps, **options).prepare().open()
+        return Opened(self.bind(rows, *steps, **options).prepare())
 
     def score(self, rows, *steps, **options):
         bound = self.bind(rows, *steps, **options)
         prepared = bound.prepare()
         if not steps:
             prepared = pickle.loads(pickle.dumps(prepared))
-        scored = prepared.open().score(pa.table(rows))
+        stewards = bound.stewards({})
+        scored = Opened(prepared).score(pa.table(rows), briefs := stewards.brief(0))
+        stewards.take_back(briefs)
+        assert not stewards.report()["notes"]
         assert len(scored.table) + len(scored.errors) == len(pa.table(rows))
         assert bound.schema is None or scored.table.schema == bound.schema
         scored.table.validate(full=True)

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 from batchinfer.pipeline.errors import SpecError
-from batchinfer.pipeline.sources import parsed_name
+from batchinfer.pipeline.rows.rows import Rows
 
 
 def identity(type_="float", shape="N"):
@@ -124,15 +124,15 @@ def test_lists_stand_beside_plain_columns(bench):
     assert "has shape [1], but the model takes [2]" in scored.errors[1]
 
 
-def test_the_readers_numbers_and_errors_are_used(bench):
+def test_kept_text_is_parsed_by_its_files_decimal_mark(bench):
     bench.save(identity())
     bound = bench.bind({"x": ["1,5"], "unused": [0]}, keep=["x", "_row"])
-    assert (bound.columns, bound.required, bound.numbers) == (["x"], ["x"], {"x": pa.float32()})
-    assert bench.bind({"x": ["1,5"]}).columns == []
-    rows = {"x": ["1,5", "?"], "_row": [8, 9], "_error": [None, "not a number"], parsed_name("x"): [1.5, None]}
-    scored = bound.prepare().open().score(pa.record_batch(rows))
-    assert scored.table.to_pylist() == [{"x": "1,5", "_row": 8, "y": 1.5}]
-    assert scored.errors == {1: "not a number"}
+    assert (bound.columns, bound.required, bound.numbers) == (["x", "_row"], ["x"], {})
+    assert bench.bind({"x": ["1,5"]}).numbers == {"x": pa.float32()}
+    columns = pa.record_batch({"x": ["1.000,5", "?", "one"], "_row": [7, 8, 9]})
+    scored = bound.prepare().open().score(Rows(columns, np.arange(3), {1: "unreadable"}, decimal=","), {})
+    assert scored.columns.to_pylist() == [{"x": "1.000,5", "_row": 7, "y": 1000.5}]
+    assert scored.rejected == {1: "unreadable", 2: "column 'x': 'one' does not fit float"}
 
 
 def test_a_null_into_a_dense_layer_rejects_its_row_and_nan_is_counted(bench):

@@ -83,14 +83,13 @@ def test_a_category_that_the_encoder_refuses_rejects_its_row(module_bench, pipel
     assert "'8' (nearest known: '9')" in scored.findings.lines()[0]
 
 
-def test_findings_add_up_within_a_bound_and_survive_json(module_bench, pipeline):
+def test_findings_add_up_within_a_bound(module_bench, pipeline):
     scorer = module_bench.open(PEOPLE)
     batches = (pa.table(changed(month=["May", "May", f"month {i}"])) for i in range(30))
     findings = sum((scorer.score(batch).findings for batch in batches), Findings())
     assert findings.rows == {("month", "unseen"): 90}
     assert len(findings.examples) == 5
     assert findings.examples.most_common(1)[0][1] == 60
-    assert Findings.from_json(findings.to_json()) == findings
 
 
 def test_the_bank_model_scores_with_no_options(bench, shared_data):

@@ -214,7 +214,7 @@ def test_a_blank_png_is_whole(mode):
 SHORT_OF_MEMORY = """
 import resource, sys, psutil, pillow_heif
 from pathlib import Path
-from batchinfer.pipeline.bindings.image_files import decode
+from batchinfer.pipeline.steps.feeds.image.decoding import decode
 resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + (200 << 20),) * 2)
 for name in sys.argv[1:]:
     try:

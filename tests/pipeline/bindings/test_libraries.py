@@ -33,13 +33,13 @@ def results(bench, model, rows):
     """Each column as an array."""
     bench.save(model)
     rows = rows if isinstance(rows, pa.Table) else pa.table({model.graph.input[0].name: rows})
-    bound = bench.bind(rows)
+    scorer = bench.open(rows)
     tuned, plain = (
         [
             np.array([list(cell.values()) if isinstance(cell, dict) else cell for cell in column.to_pylist()])
-            for column in bound.prepare(optimize=optimize).open().score(rows).table.columns
+            for column in score(rows).table.columns
         ]
-        for optimize in (True, False)
+        for score in (scorer.score, scorer.score_plainly)
     )
     for a, b in zip(tuned, plain, strict=True):
         assert np.allclose(a, b, atol=1e-5) if a.dtype.kind == "f" else np.array_equal(a, b)

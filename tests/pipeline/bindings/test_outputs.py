@@ -127,8 +127,6 @@ def test_softmax_of_one_logit_is_refused(bench):
         bench.bind({"x": [1.0]}, outputs={"o": {"tensor": "y", "apply": "softmax"}})
 
 
-def test_stock_onnx_runtime_takes_the_same_feeds_and_outputs(bench, apply):
-    bound = bench.bind(LOGITS, outputs={"o": {"tensor": "y", "apply": "softmax"}})
-    scorer = bound.prepare(optimize=False).open()
-    np.testing.assert_allclose(scorer.score(pa.table(LOGITS)).table["o"].to_pylist(), SOFTMAX, atol=1e-6)
-    assert scorer.seconds.keys() == {"prepare", "model"}
+def test_the_unrewritten_graph_takes_the_same_feeds_and_outputs(bench, apply):
+    scorer = bench.open(LOGITS, outputs={"o": {"tensor": "y", "apply": "softmax"}})
+    np.testing.assert_allclose(scorer.score_plainly(LOGITS).table["o"].to_pylist(), SOFTMAX, atol=1e-6)

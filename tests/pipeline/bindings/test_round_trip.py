@@ -109,7 +109,7 @@ def test_tensor_columns_reach_the_engine_with_no_copy(bench, wrap):
     bench.save("g (float[N,2,3] x) => (float[N,2,3] y) { y = Neg(x) }")
     x = np.arange(30, dtype=np.float32).reshape(5, 2, 3)
     batch = pa.record_batch({"x": wrap(x)})[1:]
-    [feed] = bench.bind(batch).prepare().steps[0].inputs.feeds
+    [feed] = bench.bind(batch).prepare().steps[0].feeds.feeds
     fed = feed.load(batch, Notes()).take(slice(1, 3))["x"]
     assert np.shares_memory(fed, x)
     np.testing.assert_array_equal(fed, x[2:4])

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 import pytest
 
 from batchinfer.pipeline.errors import SpecError
+from batchinfer.pipeline.steps.step import UserCodeError
 
 ROWS = {"id": [1, 2, 3], "x": [1.0, None, 3.0]}
 STEPS = """
@@ -73,7 +74,7 @@ def test_a_class_is_instantiated_once(bench, double):
 
 
 def test_a_steps_exception_is_left_for_bisection(bench):
-    with pytest.raises(ZeroDivisionError):
+    with pytest.raises(UserCodeError, match="division by zero"):
         bench.score(ROWS, {"python": lambda batch: 1 / 0})
 
 

@@ -6,7 +6,8 @@ import pytest
 from onnxruntime.quantization import quantize_dynamic
 
 from batchinfer.pipeline.errors import SpecError
-from batchinfer.pipeline.sources import parsed_name
+from batchinfer.pipeline.rows.rows import Rows
+from batchinfer.pipeline.steps.tolerance.difference import compare
 
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "hi", "a", "b"]
 RANDOM = np.random.default_rng(0)
@@ -137,7 +138,7 @@ def test_repeated_texts_are_scored_once(bench):
     texts = ["b", None, "a", "b", None, "hi", "a"]
     rows = pa.table({"t": pa.array(texts, pa.string_view())})
     scorer = bench.open(rows, text={"column": "t"}, outputs=POOLED)
-    engine, fed = scorer._runners[0].engines.float32, []
+    engine, fed = scorer.runner._engines.float32, []
     engine.run = lambda feeds, run=engine.run: fed.extend(feeds["input_ids"]) or run(feeds)
     scored = scorer.score(rows)
     assert len(fed) == 3
@@ -152,7 +153,7 @@ def test_texts_repeat_only_where_the_other_inputs_do(bench):
     body = "total = ReduceSum<keepdims = 0>(input_ids, axes) y = Add(total, votes)"
     bench.save(f"g (int64[N,L] input_ids, int64[N] votes) => (int64[N] y) {{ {body} }}", axes=np.int64([1]))
     scorer = bench.open({"t": ["a"], "votes": ["1"]}, text={"column": "t"})
-    scored = scorer.score(pa.table({"t": ["a", "a", "b", "a"], parsed_name("votes"): [100, 200, 100, 100]}))
+    scored = scorer.score(pa.table({"t": ["a", "a", "b", "a"], "votes": [100, 200, 100, 100]}))
     assert scored.table["y"].to_pylist() == [110, 210, 111, 110]
 
 
@@ -193,11 +194,11 @@ def test_padding_never_counts_in_a_dynamically_quantized_row(bench):
 def test_the_error_of_a_text_is_measured_over_its_own_tokens(bench):
     save_encoder(bench)
     rows = pa.table({"t": ["a b hi", "b"]})
-    runner = bench.open(rows, text={"column": "t"}, tolerance=0.1)._runners[0]
-    runner.recording = []
-    runner.score(rows.to_batches()[0], ["t"])
-    [(_, _, [floats])] = runner.recording
-    np.testing.assert_allclose(floats.norms(), [np.linalg.norm(hidden(text)) for text in ("a b hi", "b")], rtol=1e-5)
+    runner = bench.open(rows, text={"column": "t"}, tolerance=0.1).runner
+    [call] = runner.calls(Rows.numbered(rows.to_batches()[0]))
+    [measured] = runner.measure(call, {})
+    norms = [np.linalg.norm(hidden(text)) for text in ("a b hi", "b")]
+    np.testing.assert_allclose(compare(measured, measured).norms, norms, rtol=1e-5)
 
 
 def padded_as(strategy, direction="Right", multiple=None):

@@ -3,7 +3,7 @@ import pickle
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from batchinfer.pipeline.sources import open_dataset, parsed_name
+from batchinfer.pipeline.sources import open_dataset
 from batchinfer.pipeline.sources.options import InputOptions
 
 
@@ -28,11 +28,28 @@ def read(path, wanted=None, keep=None, **options):
     data = dataset(path, dict.fromkeys(keep or []) | wanted, **options)
     numbers = {name: type for name, type in wanted.items() if type not in (None, pa.string())}
     kept = data.schema.names if keep is None else keep
-    reader = data.reader(kept, numbers, wanted, keeps_all=keep is None, kept=kept)
-    reader, files = pickle.loads(pickle.dumps((reader, data.files)))
-    table = pa.Table.from_batches([batch for file in files for batch in reader.read(file)], reader.schema)
+    read = [data.reader([*kept, "_file", "_row"], {}, wanted, keep is None, kept=kept)]
+    read += [data.reader([*kept, *numbers], numbers, wanted, keep is None, kept=kept)] if numbers else []
+    read, files = pickle.loads(pickle.dumps((read, data.files)))
+    table, *others = (table_from(reader, files) for reader in read)
+    for other in others:
+        table = table.drop_columns("_error").append_column("_error", other["_error"])
+        for name in numbers:
+            table = table.append_column(parsed_name(name), other[name])
     table.validate(full=True)
     return table
+
+
+def table_from(reader, files, *range):
+    """With each row's reason for rejection as a last column."""
+    parts = [rows for file in files for rows in reader.read(file, *range)]
+    reasons = [rows.rejected.get(row) for rows in parts for row in rows.origin]
+    table = pa.Table.from_batches([rows.columns for rows in parts], reader.schema)
+    return table.append_column("_error", pa.array(reasons, pa.string()))
+
+
+def parsed_name(column):
+    return f"{column} as numbers"
 
 
 def own_columns(table):

@@ -29,9 +29,9 @@ def test_each_blank_row_is_counted_by_one_shard(tmp_path_factory, suffix, data, 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(f"batchinfer.pipeline.sources.formats.{suffix}.block_bytes", lambda columns: block_bytes)
         for most in (cut, 100):  # the first shard ends early
-            shard = ShardRows(reader, [Piece(0, opened.files[0], rows, None)])
+            shard = ShardRows.of(reader, [Piece(0, opened.files[0], rows, None)])
             done = min(most, sum(map(len, iter(lambda shard=shard: shard.take(3), None))))
-            rows, counted = rows + done, counted + shard.blank_rows(done)
+            rows, counted = rows + done, counted + shard.findings(done).rows.total()
     assert (rows, counted) == (1 + sum(line in filled for line in lines), sum(line in blank for line in lines))
 
 

@@ -8,9 +8,9 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from batchinfer.pipeline.sources import CATEGORIES, parsed_name
+from batchinfer.pipeline.sources import CATEGORIES
 
-from .helpers import dataset, errors, parsed, read, write
+from .helpers import dataset, errors, parsed, parsed_name, read, write
 
 WANTED = {"city": CATEGORIES}
 CITIES = ["Oslo", "NA", "", "001", ' a,\n"b" ', "Orléans", "Oslo", "null"]
@@ -98,13 +98,13 @@ def test_a_large_dictionary_does_not_shrink_the_batches(tmp_path, suffix):
         with pa.ipc.new_file(path, table.schema) as writer:
             writer.write_table(table, 5000)
     data = dataset(path)
-    assert len(list(islice(data.reader(["city"], WANTED, WANTED).read(data.files[0]), 5))) <= 4
+    assert len(list(islice(data.reader(["city"], {}, WANTED).read(data.files[0]), 5))) <= 4
 
 
 def test_distinct_texts_do_not_pile_up_in_one_dictionary(tmp_path):
     data = dataset(write(tmp_path / "a.parquet", {"city": list(map(str, range(100_000)))}))
-    for batch in data.reader([], WANTED, WANTED).read(data.files[0]):
-        assert len(batch[parsed_name("city")].dictionary) == len(batch)
+    for rows in data.reader(["city"], WANTED, WANTED).read(data.files[0]):
+        assert len(rows.columns["city"].dictionary) == len(rows)
 
 
 def test_stored_dictionaries_are_read_across_row_groups(tmp_path):

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from batchinfer.pipeline.errors import SpecError, UnreadableFileError
 from batchinfer.pipeline.sources.formats.csv_quotes import Quotes
 
-from .helpers import dataset, errors, own_columns, parsed, read, write
+from .helpers import dataset, errors, own_columns, parsed, read, table_from, write
 
 WANTED = {"age": pa.int64(), "income": pa.float32()}
 CLEAN = 'id,age,income,note\n001,34,1200.5,"a, b"\n002,51,-3.25,café\n'
@@ -234,8 +234,12 @@ def test_files_agree_on_names_whatever_their_case_order_and_separator(tmp_path):
     write(tmp_path / "e.CSV.zst", pa.compress(b"id,f0,f1\n", "zstd", asbytes=True))
     data = dataset(tmp_path, {"f*": pa.float32()})
     reader = data.reader(data.schema.names, {}, ["f0", "f1"])
-    table = pa.Table.from_batches(batch for file in data.files for batch in reader.read(file))
-    assert own_columns(table).to_pydict() == {"Id": ["a", "b", "d"], "f0": ["1", "3", "5"], "f1": ["2", "4", "6"]}
+    table = table_from(reader, data.files)
+    assert table.drop_columns("_error").to_pydict() == {
+        "Id": ["a", "b", "d"],
+        "f0": ["1", "3", "5"],
+        "f1": ["2", "4", "6"],
+    }
     assert [file.estimated_rows for file in data.files] == [1, 1, 0, 1, 0]
 
 

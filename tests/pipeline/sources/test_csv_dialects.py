@@ -8,8 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from batchinfer.pipeline.errors import SpecError
-from batchinfer.pipeline.sources.convert import with_plain_numbers
+from batchinfer.pipeline.steps.chain import Chain
+from batchinfer.pipeline.steps.model.step import ModelOptions
+from batchinfer.pipeline.steps.python.step import PythonOptions
 
+from ..harness import write_model
 from .helpers import dataset, errors, parsed, read, write
 
 X = {"x": pa.float64()}
@@ -30,7 +33,7 @@ def test_a_later_number_shows_the_mark(tmp_path, delimiter, late, first, keep):
     table = read(path, X, keep)
     assert parsed(table, "x")[0] == first and not errors(table)
     data = dataset(path, X)
-    data.reader([], X, X)
+    data.reader(list(X), X, X)
     assert bool(data.corrections) == (first == 7250)
 
 
@@ -63,7 +66,7 @@ def test_three_decimals_are_decimals_where_nothing_suggests_a_comma(tmp_path, de
 
 def test_a_late_comma_corrects_nothing_where_no_number_depends_on_it(tmp_path):
     data = dataset(write(tmp_path / "a.csv", column((500, "7"), (1, "4,5"))), X)
-    data.reader([], X, X)
+    data.reader(list(X), X, X)
     assert not data.corrections
 
 
@@ -81,19 +84,23 @@ def test_a_file_takes_its_mark_from_those_with_its_delimiter(tmp_path):
 @pytest.mark.parametrize(
     ("runs", "options", "expected"),
     [
-        pytest.param([(1, "7.250"), (1, "1,250"), (1, "")], {"decimal": ","}, ["7250", "1.250", ""], id="given"),
-        pytest.param([(1, "7.250"), (1, "1.000,5")], {}, ["7250", "1000.5"], id="found"),
-        pytest.param([(1, "7.250"), (1, "1,000.5")], {}, ["7.250", "1000.5"], id="point"),
+        pytest.param([(1, "7.250"), (1, "1,250")], {"decimal": ","}, [7250, 1.25], id="given"),
+        pytest.param([(1, "7.250"), (1, "1.000,5")], {}, [7250, 1000.5], id="found"),
+        pytest.param([(1, "7.250"), (1, "1,000.5")], {}, [7.25, 1000.5], id="point"),
         pytest.param([(1, "7.250")], {}, None, id="in-doubt"),
     ],
 )
 def test_numbers_that_are_parsed_after_a_python_step(tmp_path, runs, options, expected):
-    [batch] = read(write(tmp_path / "a.csv", column(*runs)), **options).to_batches()
+    data = dataset(write(tmp_path / "a.csv", column(*runs)), **options)
+    [rows] = data.reader(["x"], {}, []).read(data.files[0])
+    model = ModelOptions(**write_model(tmp_path / "model.onnx", factor=1.0), inputs={"id": "x"})
+    chain = Chain([PythonOptions(python=lambda batch: batch), model], str(tmp_path), ["x"])
+    scorer = chain.bind(data.schema).prepare().open()
     if expected:
-        assert parsed(with_plain_numbers(batch, ["x"]), "x") == expected
+        assert scorer.score(rows, {}).columns["score"].to_pylist() == expected
     else:
         with pytest.raises(SpecError, match=r"'x'.*input\.decimal"):
-            with_plain_numbers(batch, ["x"])
+            scorer.score(rows, {})
 
 
 def as_spark_writes(text):

@@ -15,7 +15,7 @@ import pytest
 from batchinfer.pipeline.errors import SpecError, UnreadableFileError
 from batchinfer.pipeline.storage.locations import Location
 
-from .helpers import dataset, errors, own_columns, read, write
+from .helpers import dataset, errors, own_columns, parsed, read, table_from, write
 
 ROWS = 100
 TABLE = pa.table({"x": range(ROWS), "t": [f"row {row}" for row in range(ROWS)]})
@@ -51,11 +51,11 @@ FILES = {
 
 def assert_ranges_are_exact(path, name):
     data = dataset(path, {"x": pa.int64()}, types={"x": "int64"})
-    reader, [file] = data.reader(["x"], {}, ["x"]), data.files
+    reader, [file] = data.reader(["x", "_file", "_row"], {}, ["x"]), data.files
     assert file.rows in (None, ROWS)
     assert file.estimated_rows == pytest.approx(ROWS, rel=0.3)
     for start, stop in [(0, None), (0, 0), (29, 31), (30, 60), (45, None), (99, 500), (500, None)]:
-        table = pa.Table.from_batches(reader.read(file, start, stop), reader.schema)
+        table = table_from(reader, [file], start, stop)
         rows = list(range(ROWS))[start:stop]
         expected = [{"x": row, "_file": name, "_row": row, "_error": None} for row in rows]
         assert table.select(range(4)).to_pylist() == expected
@@ -174,7 +174,7 @@ def test_files_may_mix_views_with_plain_text_and_bytes(tmp_path, views_first):
     write(tmp_path / f"{int(not views_first)}.arrow", ipc(pa.ipc.new_file, table(pa.string_view(), pa.binary_view())))
     result = read(tmp_path, {"t": pa.float32()})
     assert own_columns(result).to_pylist() == [row, row]
-    assert result["_parsed:t"].to_pylist() == [1.5, 1.5]
+    assert parsed(result, "t") == [1.5, 1.5]
 
 
 def test_a_damaged_parquet_page_is_not_taken_for_io_trouble(tmp_path):
@@ -217,7 +217,7 @@ def test_npy_rows(tmp_path, shape, dtype, order):
     np.save(tmp_path / "a.npy", values)
     data = dataset(tmp_path, {"id": None, "input": pa.float32()})
     reader = data.reader(["input"], {}, ["input"])
-    result = pa.Table.from_batches(reader.read(data.files[0], 2), reader.schema)["input"]
+    result = table_from(reader, data.files, 2)["input"]
     assert result.to_pylist() == [row.reshape(-1).tolist() if row.ndim else row.item() for row in values[2:]]
     assert getattr(result.type, "shape", None) == ([2, 3] if len(shape) == 3 else None)
 

@@ -101,8 +101,8 @@ def test_late_keys_can_be_declared_or_left_out(tmp_path):
 @pytest.mark.parametrize("line", ['{"id": "a", "x": "secret"}', '{"id": "a", "mail": "secret', '["secret"]'])
 def test_a_reason_quotes_nothing_that_is_not_kept(tmp_path, line):
     data = dataset(write(tmp_path / "a.jsonl", lines({"id": "a", "x": 1}, line)))
-    [batch] = data.reader(["id", "x"], {}, ["x"], kept=["id"]).read(data.files[0])
-    assert "secret" not in errors(batch)[1]
+    [rows] = data.reader(["id", "x"], {}, ["x"], kept=["id"]).read(data.files[0])
+    assert "secret" not in rows.rejected[1]
 
 
 @pytest.mark.parametrize("large", ["1e400", "-1.8e308", "100e307", "9" * 400 + ".5"])

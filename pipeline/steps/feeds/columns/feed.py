@@ -10,8 +10,7 @@ import pyarrow as pa
 
 from .....runtime import Feature
 from ....rows.arrays import NO_ROWS, decoded, is_list, is_text, null_rows, to_numpy
-from ....sources import parsed_name
-from ..calls import Loaded, Rows, Tensors
+from ..calls import Loaded, Selection, Tensors
 from ..notes import Notes
 from .categories import note_unseen
 from .nested import Shape, fit, flatten, shape_of, show
@@ -63,7 +62,7 @@ class ColumnFeed:
             return Loaded(lambda rows: self.port.tensor(matrix[rows], self.port.row_shape), self.port.capacity)
         parts: list[Values] = []
         for name, features in zip(self.columns, self.features, strict=True):
-            column = batch.column(self._source(name, batch.schema))
+            column = batch.column(name)
             if not is_list(column.type):
                 parts.append(self._load_plain(name, column, features[0], notes))
                 continue
@@ -83,18 +82,13 @@ class ColumnFeed:
             if {type_.id for type_ in chosen.schema.types} <= FLOAT_IDS:
                 with np.errstate(all="ignore", over="raise"):
                     return chosen.to_tensor().to_numpy().astype(self.port.dtype, copy=False)
-        except (KeyError, TypeError, FloatingPointError):  # only a parsed twin; a null; an overflow
+        except (TypeError, FloatingPointError):  # a null; an overflow
             pass
         return None
 
     @cached_property
     def _takes_any_floats(self) -> bool:
         return self.port.dtype.kind == "f" and not any(group[0].categories for group in self.features)
-
-    def _source(self, name: str, schema: pa.Schema) -> str:
-        """The reader may have parsed a column of text for us."""
-        parsed = parsed_name(name)
-        return parsed if schema.get_field_index(parsed) >= 0 else name
 
     def _load_plain(self, name: str, column: pa.Array, feature: Feature, notes: Notes) -> Values:
         values, nulls, unfit = _convert(self.port, column, feature.missing)
@@ -121,7 +115,7 @@ class TensorFeed:
         [name], wanted = self.columns, self.port.row_shape
         values, starts, shapes = _load_nested(self.port, name, batch.column(name), wanted, self.features, notes)
 
-        def take(rows: Rows) -> Tensors:
+        def take(rows: Selection) -> Tensors:
             shape = shapes[rows][0].tolist()
             if isinstance(rows, slice):
                 return self.port.tensor(values[starts[rows.start] : starts[rows.stop]], shape)
@@ -179,11 +173,11 @@ def _as_objects(strings: pa.Array) -> np.ndarray:
     return np.array(encoded.dictionary.to_pylist(), object)[to_numpy(encoded.indices)]
 
 
-def _at(values: Values, rows: Rows) -> Values:
+def _at(values: Values, rows: Selection) -> Values:
     return values[rows] if isinstance(rows, slice) or isinstance(values, np.ndarray) else values.take(rows)
 
 
-def _side_by_side(parts: list[Values], rows: Rows) -> Values:
+def _side_by_side(parts: list[Values], rows: Selection) -> Values:
     if len(parts) == 1:
         return _at(parts[0], rows)
     if isinstance(parts[0], np.ndarray):

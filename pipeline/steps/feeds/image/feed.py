@@ -11,7 +11,7 @@ from ....errors import SpecError
 from ....rows.arrays import decoded
 from ....sources.formats.images import MAX_IMAGE_BYTES, without_path
 from ....storage.locations import Location, read_objects
-from ..calls import Loaded, Rows, Tensors
+from ..calls import Loaded, Selection, Tensors
 from ..notes import Notes
 
 if TYPE_CHECKING:
@@ -103,7 +103,7 @@ class ImageFeed:
                 if has_more_frames:
                     notes.count(name, "frames", np.array([row]))
 
-        def take(rows: Rows) -> Tensors:
+        def take(rows: Selection) -> Tensors:
             return {self.input_name: np.stack([images[row] for row in np.arange(len(batch))[rows].tolist()])}
 
         return Loaded(take, CALL_PIXELS / shapes.prod(axis=1), shapes)

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from ....rows.arrays import decoded, null_rows
-from ..calls import Loaded, Rows, Tensors
+from ..calls import Loaded, Selection, Tensors
 from ..notes import Notes, good_rows
 from .tokenizer import Tokenizer
 
@@ -91,13 +91,13 @@ class TextFeed:
         lengths[rows] = [len(encoding) for encoding in encodings.values()]
         notes.reject(np.flatnonzero(lengths == 0), f"the text in {self.columns[0]!r} gives no tokens")
 
-        def take(chosen: Rows) -> Tensors:
+        def take(chosen: Selection) -> Tensors:
             return self._tensors([encodings[row] for row in np.arange(len(batch))[chosen].tolist()])
 
         if self.fixed_length:
             return Loaded(take, CALL_TOKENS / self.fixed_length)
         widths = self.padding.widths(lengths)
-        return Loaded(take, CALL_TOKENS / np.maximum(widths, 1), None if self.pads else widths[:, None])
+        return Loaded(take, CALL_TOKENS / np.maximum(widths, 1), lengths=widths[:, None])
 
     def trial(self) -> tuple[Tensors, Tensors]:
         """One short text, without and with padding."""

@@ -28,6 +28,12 @@ class Tokenizer:
 
     def encode(self, texts: list[Text], limit: int, side: str = "right") -> list[Any]:
         """Each encoding has a length and `ids`, and can be `joined`."""
+        try:
+            return self._encode(texts, limit, side)
+        except Exception as error:  # the library has no class of its own, as for a word with no token
+            raise ValueError(str(error)) from error
+
+    def _encode(self, texts: list[Text], limit: int, side: str) -> list[Any]:
         if self._is_compiled:
             truncation = self._library.Truncation(limit, direction=side)
             return self._tokenizer.encode_batch(

@@ -1,0 +1,167 @@
+"""A job proves its engine: a few real rows also run, one by one, on the graph as its file has it."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import takewhile
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+
+from ....runtime import Graph
+from ...rows.arrays import evenly
+from ..feeds import Call
+from ..step import RowError
+from ..steward import ScoreAgain, Steward
+from ..tolerance import Difference, compare
+
+Way = Literal["engine", "plain", "one by one"]
+"""How a model is run: on our engine; else unrewritten, on ONNX Runtime or our references; else that, a row a call."""
+Score = Callable[..., list[pa.Array]]
+
+ROWS_AT_ONCE, LEAST_ROWS, MOST_ROWS = 16, 3, 48
+SECONDS = 0.1
+THOROUGH = 2000, 2.0  # rows and seconds, in a dry run
+NOISE = 1e-6  # ONNX Runtime's sigmoid and tanh are no closer than this to the truth, however small it is
+TIES = 0.25  # the share of the rows whose labels may lie on a tie
+UNSTEADY = 10  # times what the last bits of the inputs do to a result, which is then all rounding
+REPORT = "Please report this as a bug of batchinfer."
+
+
+def rounding_of(graph: Graph) -> float:
+    """How far apart two right results may be, relative to their norm. Flipped roundings to a byte add up."""
+    types = {value.dtype for node in graph.nodes for value in node.outputs}
+    if types & {np.dtype(np.int8), np.dtype(np.uint8)}:
+        return 0.25
+    return 2e-2 if np.dtype(np.float16) in types else 1e-4
+
+
+def beyond(difference: Difference, rounding: float) -> bool:
+    floats = Difference(np.maximum(difference.distances - NOISE, 0), difference.norms, np.zeros(1, bool))
+    return bool(floats.rows_over(rounding) or difference.unequal.mean() > max(TIES, 2 * rounding))
+
+
+@dataclass
+class Proof:
+    """The brief for one shard."""
+
+    way: Way
+    rounding: float
+    most_rows: int = 0
+    """How many of its rows are to be compared."""
+    seconds: float = 0.0
+    """How much longer that may take."""
+    rows: int = 0
+    rows_compared: int = 0
+    differences: dict[str, list[Difference]] = field(default_factory=lambda: defaultdict(list))
+    mismatch: str = ""
+    obstacle: str = ""
+    """Why the unrewritten graph would not run."""
+    crashes: list[str] = field(default_factory=list)
+
+    @property
+    def is_due(self) -> bool:
+        has_time = self.seconds > 0 or self.rows_compared < LEAST_ROWS
+        return self.rows_compared < self.most_rows and has_time and not self.obstacle and self.way != "one by one"
+
+    def check(self, call: Call, found: dict[str, pa.Array], plain: Score, not_finite: Collection[int]) -> None:
+        """`found` is what the whole call gave. Raises ScoreAgain with the next way if that is wrong."""
+        expected = self._expected(call, plain)
+        for row in expected.keys() & not_finite:  # what becomes of a NaN that was fed is rarely specified
+            if not all(np.isfinite(x).all() for x in call.only([row]).tensors.values() if is_floats(x)):
+                del expected[row]
+        for at, (name, column) in enumerate(found.items() if expected else ()):
+            difference = _between([(column[row : row + 1], each[at]) for row, each in expected.items()])
+            whole = Difference.concat([*self.differences[name], difference])
+            if beyond(whole, self.rounding):
+                nudged = [(plain(call.only([row]), nudged=True)[at], each[at]) for row, each in expected.items()]
+                difference = _less(difference, _between(nudged))
+                if beyond(Difference.concat([*self.differences[name], difference]), self.rounding):
+                    self._give_way(f"{name} {whole.describe(self.rounding)}")
+            self.differences[name].append(difference)
+
+    def check_failure(self, row: Call, error: Exception, plain: Score) -> None:
+        with suppress(RowError):
+            plain(row)
+            self._give_way(f"it fails on a row that the graph can score ({error})")
+
+    def _expected(self, call: Call, plain: Score) -> dict[int, list[pa.Array]]:
+        """For a few of its rows, from both ends and between."""
+        expected, spread = {}, evenly(len(call), max(ROWS_AT_ONCE, self.most_rows // 3)).tolist()
+        for row in takewhile(lambda _: self.is_due, dict.fromkeys([len(call) - 1, *spread[::4], *spread])):
+            started = time.perf_counter()
+            try:
+                expected[row] = plain(call.only([row]))
+            except RowError as error:
+                self.obstacle = str(error)
+                break
+            self.seconds -= time.perf_counter() - started if self.rows_compared else 0  # the first has it loaded
+            self.rows_compared += 1
+        return expected
+
+    def _give_way(self, mismatch: str) -> None:
+        self.way, self.mismatch = "plain" if self.way == "engine" else "one by one", self.mismatch or mismatch
+        self.rows_compared = 0
+        self.differences.clear()
+        raise ScoreAgain
+
+
+def is_floats(tensor: Any) -> bool:
+    return isinstance(tensor, np.ndarray) and tensor.dtype.kind == "f"
+
+
+def _between(rows: list[tuple[pa.Array, pa.Array]]) -> Difference:
+    return Difference.concat([compare(*pair) or Difference.total(1) for pair in rows])
+
+
+def _less(difference: Difference, unsteady: Difference) -> Difference:
+    allowed = UNSTEADY * np.maximum(unsteady.distances, np.median(unsteady.distances))
+    rest = np.where(difference.distances <= allowed, 0, difference.distances)
+    return Difference(rest, difference.norms, difference.unequal & ~unsteady.unequal)
+
+
+class Prover(Steward):
+    """One shard at a time is given the proof. The others are scored meanwhile, and wait for it to be published."""
+
+    def __init__(self, rounding: float, decision: Any, *, thorough: bool) -> None:
+        self._latest = (
+            Proof(decision["way"], rounding, mismatch=decision["mismatch"]) if decision else Proof("engine", rounding)
+        )
+        self._is_thorough, self._is_settled, self._is_out = thorough, bool(decision), False
+
+    def decision(self) -> Any:
+        return {"way": self._latest.way, "mismatch": self._latest.mismatch} if self._latest.mismatch else None
+
+    def brief(self, seconds: float) -> Proof:
+        is_due, self._is_out = not (self._is_settled or self._is_out), not self._is_settled
+        rows, seconds = THOROUGH if self._is_thorough else (MOST_ROWS, SECONDS)
+        return Proof(self._latest.way, self._latest.rounding, rows if is_due else 0, seconds)
+
+    def take_back(self, brief: Proof) -> None:
+        self._is_out &= not brief.most_rows
+        is_proven = brief.rows_compared or brief.obstacle or brief.mismatch
+        if is_proven and not self._latest.mismatch:
+            self._latest, self._is_settled, self._is_out, self.found_fault = brief, True, False, bool(brief.mismatch)
+
+    def verdict(self, brief: Proof, *, overdue: bool) -> bool | None:
+        if self._is_settled or brief.most_rows or not brief.rows:
+            return not brief.rows or brief.way == self._latest.way
+        self._is_out &= not overdue
+        return None if self._is_out else False
+
+    def report(self) -> dict[str, list[str]]:
+        proof = self._latest
+        notes = [f"The model runs unrewritten, which is slower, as {each}. {REPORT}" for each in proof.crashes]
+        if proof.mismatch:
+            way = "a row at a time" if proof.way == "one by one" else "as it is"
+            notes.append(
+                f"The engine differs from the model's unrewritten graph on ONNX Runtime: {proof.mismatch}. "
+                f"So the job runs that graph {way}, which is slower. {REPORT if proof.way == 'plain' else ''}".rstrip()
+            )
+        if proof.obstacle:
+            notes.append(f"The engine is not proven, as the unrewritten graph did not run: {proof.obstacle}")
+        agreed = [f"{name}: {Difference.concat(parts).describe()}" for name, parts in proof.differences.items()]
+        return {"ONNX Runtime": agreed if self._is_thorough and not proof.mismatch else [], "notes": notes}

@@ -1,0 +1,98 @@
+"""What a step is. A new kind is a module in this folder with a subclass of StepOptions.
+
+StepOptions -> load() -> Step -> bind(schema) -> BoundStep -> prepare(target) -> PreparedStep -> open() -> Runner
+(on the driver)                                                                  (sent to the workers)
+"""
+
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any, ClassVar, Protocol
+
+import pyarrow as pa
+
+from ...runtime import Target
+from ..keys import Options
+from ..rows import Rows
+from .steward import Steward
+
+Types = Mapping[str, pa.DataType | None]
+"""Columns, each with its type if that is known."""
+
+
+class RowError(Exception):
+    """Some row of the batch cannot be scored, for this reason. No other exception rejects a row."""
+
+
+class UserCodeError(RowError):
+    """Its cause is an exception in the user's own code."""
+
+
+class Runner(Protocol):
+    @property
+    def model_seconds(self) -> float:
+        """So far, in an engine."""
+        return 0.0
+
+    def parses(self, schema: pa.Schema) -> Types:
+        """The types in which it takes those of these columns that are text."""
+        return {}
+
+    def __call__(self, rows: Rows, briefs: Mapping[str, Any]) -> Rows:
+        """Is given some rows numbered from 0, and gives only the columns that it makes of them."""
+        ...
+
+
+class PreparedStep(Protocol):
+    """It pickles."""
+
+    repeats_rows: bool = False
+
+    def reads(self, schema: pa.Schema) -> Types:
+        """Those of these columns that it needs."""
+        ...
+
+    def open(self, threads: int) -> Runner: ...
+
+
+class BoundStep(Protocol):
+    writes: Types | None
+    """None if only scoring can tell. Such a step may also read or replace any column."""
+    wanted: Types = MappingProxyType({})
+    """The columns and patterns that it will look for."""
+    replaces: tuple[str, ...] = ()
+    """The columns that it may write although they are kept."""
+    needs_gpu: bool = False
+    runs_users_code: bool = False
+
+    def reads(self, schema: pa.Schema) -> Types:
+        """Those of these columns that it needs, each with the type that text is best parsed to, if any."""
+        ...
+
+    def fingerprint(self) -> dict[str, str]:
+        """Everything that changes its results, part by part."""
+        ...
+
+    def explain(self) -> list[str]: ...
+
+    def stewards(self, decided: Mapping[str, Any], *, thorough: bool) -> Mapping[str, Steward]:
+        """Of what the workers must agree on. Its runner gets a brief from each, under the same name."""
+        return {}
+
+    def prepare(self, target: Target, *, thorough: bool) -> PreparedStep:
+        """`thorough` is for a dry run, which takes the time to show more."""
+        ...
+
+
+class Step(Protocol):
+    def bind(self, schema: pa.Schema | None) -> BoundStep:
+        """Without a schema, the first batch tells what columns there are."""
+        ...
+
+
+class StepOptions(Options):
+    key: ClassVar[str]
+    """The key by which a job file's step is known to be of this kind."""
+
+    def load(self, folder: str) -> Step:
+        """`folder` is the job's. Raises SpecError, and compiles nothing."""
+        raise NotImplementedError

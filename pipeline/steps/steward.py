@@ -1,0 +1,143 @@
+"""Decisions that all of a job's workers must share. The scheduler carries them, and knows nothing of what they are."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+from ..rows import Rows
+
+T = TypeVar("T")
+Draw = Callable[[int], Rows]
+"""Gives about so many rows from across the input."""
+Briefs = Mapping[int, Mapping[str, Any]]
+"""By the step's place, then by the steward's name."""
+Decisions = Mapping[str, Mapping[str, Any]]
+"""Likewise, as JSON."""
+
+
+class ScoreAgain(Exception):
+    """A runner has changed its brief. All that was scored under it must be scored again."""
+
+
+def until_settled(attempt: Callable[[], T]) -> T:
+    while True:
+        with suppress(ScoreAgain):
+            return attempt()
+
+
+@dataclass(frozen=True)
+class Stakes:
+    """The job that a decision is for."""
+
+    rows: int
+    rows_left: int
+    workers: int = 1
+
+
+class Question(Protocol):
+    """Something that takes a runner and a sample to find out. It pickles."""
+
+    activity: str
+    sample_rows: int
+    most_seconds: float
+
+    def __call__(self, runner: Any, draw: Draw) -> Any:
+        """`draw` gives rows as the runner's step would get them."""
+        ...
+
+
+Questions = Mapping[tuple[int, str], Question]
+
+
+class Steward(Protocol):
+    """Keeps one decision on the driver. A brief goes out with each shard; the runner obeys it and writes in it."""
+
+    found_fault: bool = False
+    """Whether a dry run should fail."""
+
+    def decision(self) -> Any:
+        """As JSON, for the plan. None until there is something that a resume must keep to."""
+        ...
+
+    def question(self, stakes: Stakes) -> Question | None:
+        return None
+
+    def learn(self, answer: Any) -> None:
+        return None
+
+    def brief(self, seconds: float) -> Any:
+        """For about so much work."""
+        ...
+
+    def take_back(self, brief: Any) -> None:
+        """After every attempt. If that failed, the brief is as it went out."""
+        return None
+
+    def verdict(self, brief: Any, *, overdue: bool) -> bool | None:
+        """Whether what was scored under it may be published. None to wait for another shard, unless `overdue`."""
+        return True
+
+    def count(self, brief: Any) -> None:
+        """What was scored under it has been published."""
+        return None
+
+    def report(self) -> dict[str, list[str]]:
+        """Lines for the user, by section."""
+        ...
+
+
+class Stewards:
+    """Those of all the steps."""
+
+    def __init__(self, by_place: Mapping[int, Mapping[str, Steward]], *, numbered: bool) -> None:
+        self._all = {(place, name): each for place, own in by_place.items() for name, each in own.items()}
+        self._numbered = numbered
+
+    @property
+    def found_fault(self) -> bool:
+        return any(steward.found_fault for steward in self._all.values())
+
+    @property
+    def decisions(self) -> Decisions:
+        decisions = defaultdict(dict)
+        for (place, name), steward in self._all.items():
+            if (decision := steward.decision()) is not None:
+                decisions[str(place)][name] = decision
+        return dict(decisions)
+
+    def questions(self, stakes: Stakes) -> Questions:
+        return {key: question for key, steward in self._all.items() if (question := steward.question(stakes))}
+
+    def learn(self, answers: Mapping[tuple[int, str], Any]) -> None:
+        for key, answer in answers.items():
+            self._all[key].learn(answer)
+
+    def brief(self, seconds: float) -> Briefs:
+        briefs = defaultdict(dict)
+        for (place, name), steward in self._all.items():
+            briefs[place][name] = steward.brief(seconds)
+        return dict(briefs)
+
+    def take_back(self, briefs: Briefs) -> None:
+        for steward, brief in self._with(briefs):
+            steward.take_back(brief)
+
+    def verdict(self, briefs: Briefs, *, overdue: bool = False) -> bool | None:
+        verdicts = {steward.verdict(brief, overdue=overdue) for steward, brief in self._with(briefs)}
+        return False if False in verdicts else None if None in verdicts else True
+
+    def count(self, briefs: Briefs) -> None:
+        for steward, brief in self._with(briefs):
+            steward.count(brief)
+
+    def report(self) -> dict[str, list[str]]:
+        sections = defaultdict(list)
+        for (place, _), steward in self._all.items():
+            for section, lines in steward.report().items():
+                sections[section] += [f"step {place + 1}: {line}" if self._numbered else line for line in lines]
+        return sections
+
+    def _with(self, briefs: Briefs) -> Iterator[tuple[Steward, Any]]:
+        return ((steward, briefs[place][name]) for (place, name), steward in self._all.items() if place in briefs)
