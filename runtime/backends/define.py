@@ -77,7 +77,8 @@ def backend(kind: B) -> B:
 
 
 def elements(value: Value) -> int:
-    return math.prod(_example(value).shape or ())  # type: ignore[arg-type]
+    fixed = [16] if value.shape is None else [size for size in value.shape if not isinstance(size, Dim)]
+    return math.prod(fixed) * (1 if len(fixed) == value.rank else OPEN_SIZES)
 
 
 def estimate(node: Node, *, overhead: float, ns_per_element: float, ns_per_operation: float) -> float:

@@ -19,9 +19,7 @@ def partition(graph: Graph, backends: list[Backend]) -> list[tuple[Backend, list
     Each such back end in turn takes the set of nodes that saves most over where they are so far.
     """
     outsiders = [backend for backend in backends if not backend.in_arena]
-    if not outsiders:
-        return []
-    nodes, owners = graph.nodes, {}
+    nodes, owners = graph.nodes if outsiders else [], {}
     costs = {node: _least(each.cost(node) for each in backends if each.in_arena) for node in nodes}
     for backend in outsiders:
         offers = {node: cost for node in nodes if not node.pinned and (cost := backend.cost(node)) is not None}
@@ -37,27 +35,26 @@ def _least(costs: Iterable[float | None]) -> float:
 
 def _choose(backend: Backend, costs: dict[Node, float], offers: dict[Node, float]) -> set[Node]:
     """The nodes that it gets. Those that it does not confirm are taken out of `offers`."""
-    seeds = [node for node, offer in offers.items() if costs[node] > CLEARLY * (offer + backend.hand_over(node.output))]
-    while seeds:
-        savings = {node: cost - offers[node] if node in offers else -math.inf for node, cost in costs.items()}
-        chosen = _joined_to(seeds, _best_set(savings, backend))
-        handed = (x for region in split(costs, dict.fromkeys(chosen, backend)) for x in inputs_of(region))
-        if any(x.dtype is None and x.onnx_type is None for x in handed):
-            chosen = set(offers)  # a value of unknown type cannot be handed from one region to another
+    while True:
+        is_all_needed = all(costs[node] == math.inf for node in offers)
+        chosen = set(offers) if is_all_needed else _worthwhile(backend, costs, offers)
         if not (refused := [node for node in chosen if not backend.confirms(node)]):
             return chosen
         for node in refused:
             del offers[node]
-    return set()
 
 
-def _joined_to(seeds: list[Node], nodes: set[Node]) -> set[Node]:
-    found, stack = set(), [*seeds]
-    while stack:
-        if (node := stack.pop()) in nodes and node not in found:
-            found.add(node)
+def _worthwhile(backend: Backend, costs: dict[Node, float], offers: dict[Node, float]) -> set[Node]:
+    stack = [node for node, offer in offers.items() if costs[node] > CLEARLY * (offer + backend.hand_over(node.output))]
+    savings = {node: cost - offers[node] if node in offers else -math.inf for node, cost in costs.items()}
+    best, chosen = _best_set(savings, backend) if stack else set(), set()
+    while stack:  # keep the parts of the best set that have such a node
+        if (node := stack.pop()) in best and node not in chosen:
+            chosen.add(node)
             stack += (other for other, _ in _neighbours(node))
-    return found
+    handed = (x for region in split(costs, dict.fromkeys(chosen, backend)) for x in inputs_of(region))
+    # A value of unknown type cannot be handed from one region to another.
+    return set(offers) if any(x.dtype is None and x.onnx_type is None for x in handed) else chosen
 
 
 def _best_set(savings: dict[Node, float], backend: Backend) -> set[Node]:

@@ -17,6 +17,7 @@ from ..execute.program import PRECISIONS, PreparedModel
 from ..execute.target import Target
 from ..execute.threads import Threads
 from ..ir.graph import Graph
+from ..operators.define import is_namesake
 from .canonical import make_canonical
 from .partition import partition
 from .regions import lower_region
@@ -82,7 +83,7 @@ def _compile(graph: Graph, request: Request) -> tuple[Graph, list[str]]:
     serving = [kind(graph, request) for kind in BACKENDS if kind.serves(request)]
     for node in graph.nodes if request.optimize else ():
         best = next(iter(scores(node, request.target)), None)
-        node.pinned = best is not None and not best.__module__.startswith(backends.__name__)
+        node.pinned = is_namesake(node) or (best is not None and not best.__module__.startswith(backends.__name__))
     if request.device == "cpu":
         widen_halves(graph)  # on the plain path too, or an activation past 65,504 would overflow only there
     declined = make_canonical(graph) if request.rewrites else []

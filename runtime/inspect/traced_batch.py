@@ -1,10 +1,11 @@
 """Graphs that declare a batch of any size, but were traced for one size and hold it in their constants."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from ..editing.inference import infer
 from ..errors import ModelError
-from ..ir.dims import Dim, Size
+from ..ir.dims import Dim, Size, is_multiple
 from ..ir.graph import Graph, Node
 from ..operators.define import traits_of
 from .neighbours import mixes_rows
@@ -20,8 +21,7 @@ def fix_traced_batch(graph: Graph) -> int | None:
     firsts = [value.shape[0] if value.shape else None for value in graph.inputs]
     if not firsts or not all(isinstance(size, Dim) for size in firsts):
         return None
-    symbols = {str(size) for size in firsts}
-    found = {size for node in graph.nodes for size in _in_place_of_rows(node, symbols)}
+    found = {size for node in graph.nodes for size in _in_place_of_rows(node, firsts)}
     found |= {value.shape[0] for value in graph.outputs if value.shape}
     # A Reshape may have merged the rows with tokens or heads.
     sizes = [rows for rows in range(MOST_ROWS, 1, -1) if any(isinstance(n, int) and n and n % rows == 0 for n in found)]
@@ -37,11 +37,11 @@ def fix_traced_batch(graph: Graph) -> int | None:
     return rows
 
 
-def _in_place_of_rows(node: Node, symbols: set[str]) -> Iterator[Size]:
+def _in_place_of_rows(node: Node, firsts: list[Any]) -> Iterator[Size]:
     """The sizes that stand, in this node's other tensors, where an input has its rows."""
 
     def counts_rows(size: Size) -> bool:
-        return isinstance(size, Dim) and not symbols.isdisjoint(size.symbols)
+        return any(is_multiple(size, first) for first in firsts)
 
     traits = traits_of(node)
     if node.op in ("Transpose", "Unsqueeze") or traits.reads_shape:

@@ -43,8 +43,8 @@ class OnnxRuntimeBackend(Backend):
         from .export import export_alone
 
         texts = [(name, given if isinstance(given, str) else None) for name, given in node.attributes.items()]
-        kind = node.domain, node.op, node.opset, *texts, *(x.dtype and x.dtype.str for x in node.inputs + node.outputs)
-        if not scores(node, self.request.target):
+        kind = node.domain, node.op, node.opset, *texts, *(x.dtype and x.dtype.num for x in node.inputs + node.outputs)
+        if self._loads.get(kind) or not scores(node, self.request.target):
             return True
         if kind not in self._loads:
             self._loads[kind] = self.dialect(node) is None and loads(export_alone(node, self._opset(node)))

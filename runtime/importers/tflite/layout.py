@@ -9,18 +9,18 @@ from ...ir.graph import Value
 from ...operators.composite import cast
 from ...operators.define import shape_of
 from ...operators.tensors import reshaping
-from .operation import Operation, Tensor, UnbatchableError, UnsupportedError, converts
+from .operation import Operation, Tensor, UnbatchableError, UnsupportedError, converts, for_one_row
 
 
 def reshaped(o: Operation, x: Value, shape: Any) -> Value:
     """Each row of the batch takes this shape, and they lie one after another along its first axis."""
     total, old = count(shape_of(x)), shape_of(x)
     is_batched = isinstance(total, Dim)
-    new = reshaping.reshaped((total.factor if is_batched else total,), np.array(shape, np.int64), allowzero=1)
+    new = reshaping.reshaped((for_one_row(total),), np.array(shape, np.int64), allowzero=1)
     if is_batched:
         if not new:
             raise UnbatchableError
-        new = (0 if new[0] == old[0].factor else -1, *new[1:])
+        new = (0 if new[0] == for_one_row(old[0]) else -1, *new[1:])
     return o.op("Reshape", x, np.array(new, np.int64))
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ...editing.builder import GraphBuilder
-from ...ir.dims import Dim
+from ...ir.dims import Size, evaluate, symbols_of
 from ...ir.graph import ABSENT, Value
 from ...operators.composite import cast
 from ...operators.define import F, shape_of
@@ -43,7 +43,7 @@ class Tensor:
     @property
     def shape(self) -> tuple[int, ...]:
         """With a batch of 1."""
-        return tuple(size.factor if isinstance(size, Dim) else size for size in shape_of(self.value))
+        return tuple(map(for_one_row, shape_of(self.value)))
 
     @property
     def constant(self) -> np.ndarray:
@@ -122,3 +122,7 @@ def converts(*names: str) -> Callable[[F], F]:
         return converter
 
     return register
+
+
+def for_one_row(size: Size) -> int:
+    return evaluate(size, dict.fromkeys(symbols_of([size]), 1))
