@@ -6,7 +6,7 @@ from pathlib import Path
 
 import onnx.defs
 
-from batchinfer.jobs.schema import job_schema
+from batchinfer.jobs.spec.schema import job_schema
 from batchinfer.runtime import Node
 from batchinfer.runtime.backends.cpu.kernels.tuned import TunedKernel
 from batchinfer.runtime.backends.cpu.rewrites.channels_last import MOVE_CHANNELS

@@ -84,7 +84,7 @@ def check(
 ) -> None:
     """Try a job on a sample of its rows, and write nothing."""
     from .check import check_job
-    from .job_file import load_job
+    from .spec.job_file import load_job
 
     raise typer.Exit(check_job(load_job(job_file, overrides or []), rows, against, tolerance))
 
@@ -94,7 +94,7 @@ def init(
     model: ModelPath, data: Annotated[str, Argument(metavar="DATA", help="A file, folder or glob of rows.")]
 ) -> None:
     """Print a commented job file that fits a model and its data."""
-    from .template import Draft
+    from .spec.draft import Draft
 
     draft = Draft(model, data)
     say("\n".join(draft.lines))
@@ -166,14 +166,14 @@ def inspect(
 @app.command()
 def schema() -> None:
     """Print the JSON Schema of a job file, for editors."""
-    from .schema import job_schema
+    from .spec.schema import job_schema
 
     say(job_schema())
 
 
 def _handle(job_file: Path, overrides: list[str] | None) -> "JobHandle":
     from .handle import JobHandle
-    from .job_file import load_job
+    from .spec.job_file import load_job
 
     return JobHandle(load_job(job_file, overrides or []).output.path)
 

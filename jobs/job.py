@@ -13,7 +13,7 @@ from ..pipeline.workers.ray.connection import refuse_after_fork
 from .driver import run_blocking, start_detached
 from .handle import JobHandle
 from .outcome import unless_rejected
-from .spec import parse_job
+from .spec.parsing import parse_job
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -48,7 +48,7 @@ class Job:
     @classmethod
     def from_yaml(cls, path: PathLike, overrides: Iterable[str] = ()) -> Self:
         """Each override is what `--set` takes, such as `run.workers=4`."""
-        from .job_file import load_job
+        from .spec.job_file import load_job
 
         job = cls.__new__(cls)
         job._options = load_job(Path(path), overrides)

@@ -19,8 +19,8 @@ import typer.main
 from ruamel.yaml import YAML
 
 from batchinfer.jobs.cli import app
-from batchinfer.jobs.job_file import load_job
-from batchinfer.jobs.schema import job_schema
+from batchinfer.jobs.spec.job_file import load_job
+from batchinfer.jobs.spec.schema import job_schema
 
 from .conftest import ROOT, command, save_model
 

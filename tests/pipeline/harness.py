@@ -19,7 +19,7 @@ from batchinfer.pipeline.sources.reading import Streamer
 from batchinfer.pipeline.steps.kinds import step_kinds
 from batchinfer.pipeline.workers.loop import ShardScorer
 
-from . import steps
+from . import sample_steps as steps
 
 
 def write_ids(path, ids, **options):

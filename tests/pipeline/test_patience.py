@@ -10,7 +10,7 @@ from batchinfer.pipeline.schedule.patience import Patience, WorkerDiedError, Wor
 from batchinfer.pipeline.workers.loop import ShardScorer
 from batchinfer.pipeline.workers.ray import lookout
 
-from . import steps
+from . import sample_steps as steps
 from .harness import LocalPool, job, submit, write_files
 
 

@@ -13,7 +13,7 @@ from batchinfer.pipeline.output.plan import Plan
 from batchinfer.pipeline.steps.python import files as step_files
 from batchinfer.pipeline.storage.locations import Location
 
-from . import steps
+from . import sample_steps as steps
 from .harness import LocalPool, assert_finished, job, submit, write_files, write_ids, written_ids
 
 

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from ruamel.yaml import YAML
 
 from batchinfer.jobs import Job, SpecError
-from batchinfer.jobs.job_file import MAX_BYTES
+from batchinfer.jobs.spec.job_file import MAX_BYTES
 
-from .conftest import save_model
+from ..conftest import save_model
 
 PATHS = "input: rows.csv\nmodel: m.onnx\noutput: scores/\n"
 ALIAS_BOMB = "a0: &a0 [x]\n" + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i}, ' * 9}]\n" for i in range(12))

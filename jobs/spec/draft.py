@@ -8,21 +8,21 @@ from math import prod
 
 import pyarrow as pa
 
-from ..pipeline.errors import SpecError
-from ..pipeline.rows.arrays import is_bytes, is_list, is_text
-from ..pipeline.rows.names import namesake, not_found
-from ..pipeline.sources import open_dataset
-from ..pipeline.sources.options import InputOptions
-from ..pipeline.sources.sampling import draw_from, spread_pieces
-from ..pipeline.sources.spans import Layout
-from ..pipeline.steps.feeds.columns.nested import Shape, can_fit, shape_of
-from ..pipeline.steps.feeds.image.preprocessor import find_preprocessor
-from ..pipeline.steps.feeds.text.options import TextOptions
-from ..pipeline.steps.feeds.text.sentence_model import SentenceModel
-from ..pipeline.steps.feeds.text.setup import ROLES, find_role, set_up_text
-from ..pipeline.storage.hub import pin
-from ..pipeline.storage.model_files import find_beside, load_model
-from ..runtime import Value, sizes
+from ...pipeline.errors import SpecError
+from ...pipeline.rows.arrays import is_bytes, is_list, is_text
+from ...pipeline.rows.names import namesake, not_found
+from ...pipeline.sources import open_dataset
+from ...pipeline.sources.options import InputOptions
+from ...pipeline.sources.sampling import draw_from, spread_pieces
+from ...pipeline.sources.spans import Layout
+from ...pipeline.steps.feeds.columns.nested import Shape, can_fit, shape_of
+from ...pipeline.steps.feeds.image.preprocessor import find_preprocessor
+from ...pipeline.steps.feeds.text.options import TextOptions
+from ...pipeline.steps.feeds.text.sentence_model import SentenceModel
+from ...pipeline.steps.feeds.text.setup import ROLES, find_role, set_up_text
+from ...pipeline.storage.hub import pin
+from ...pipeline.storage.model_files import find_beside, load_model
+from ...runtime import Value, sizes
 
 SAMPLE_ROWS = 64
 COMMENT_COLUMN = 32

@@ -10,15 +10,15 @@ from typing import Any, TypeVar, get_args, get_origin
 
 from pydantic import Field, ValidationError
 
-from ..pipeline.errors import SpecError
-from ..pipeline.keys import Options
-from ..pipeline.options import JobOptions, OutputOptions
-from ..pipeline.schedule.options import RunOptions
-from ..pipeline.sources.options import InputOptions
-from ..pipeline.steps.kinds import step_kinds
-from ..pipeline.steps.model.options import OutputColumnOptions
-from ..pipeline.steps.model.step import ModelOptions
-from ..pipeline.steps.step import StepOptions
+from ...pipeline.errors import SpecError
+from ...pipeline.keys import Options
+from ...pipeline.options import JobOptions, OutputOptions
+from ...pipeline.schedule.options import RunOptions
+from ...pipeline.sources.options import InputOptions
+from ...pipeline.steps.kinds import step_kinds
+from ...pipeline.steps.model.options import OutputColumnOptions
+from ...pipeline.steps.model.step import ModelOptions
+from ...pipeline.steps.step import StepOptions
 
 Key = tuple[str | int, ...]
 Section = TypeVar("Section", bound=Options)

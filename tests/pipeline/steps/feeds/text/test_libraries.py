@@ -15,7 +15,7 @@ from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules as st
 
 from batchinfer.jobs import Job, SpecError
-from batchinfer.jobs.template import Draft
+from batchinfer.jobs.spec.draft import Draft
 
 TEXTS = ["a", "", "Café au Lait, 中文!", " ab  cd", "x<new>y <mask> z</s>b [MASK]c", "ab c " * 20, "b a d"]
 LETTERS = [*ascii_letters, *"é,!中文<>/[]"]

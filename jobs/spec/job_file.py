@@ -11,10 +11,10 @@ from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
-from ..pipeline.errors import SpecError
-from ..pipeline.options import JobOptions
-from ..pipeline.steps.model.options import Unquoted
-from .spec import BadKeyError, Key, dotted, parse_job
+from ...pipeline.errors import SpecError
+from ...pipeline.options import JobOptions
+from ...pipeline.steps.model.options import Unquoted
+from .parsing import BadKeyError, Key, dotted, parse_job
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 32

@@ -5,9 +5,9 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
-from ..pipeline.keys import OneOrMore
-from ..pipeline.steps.kinds import step_kinds
-from .spec import JobFields
+from ...pipeline.keys import OneOrMore
+from ...pipeline.steps.kinds import step_kinds
+from .parsing import JobFields
 
 TEXT = {"type": "string"}
 

@@ -7,7 +7,7 @@ from tokenizers import Tokenizer
 
 from batchinfer.jobs import Job, SpecError
 
-from .conftest import command, save_model
+from ..conftest import command, save_model
 
 WORDS = """{"version": "1.0", "added_tokens": [], "pre_tokenizer": {"type": "Whitespace"},
   "model": {"type": "WordLevel", "vocab": {"?": 0, "good": 1, "day": 2}, "unk_token": "?"}}"""
