@@ -10,8 +10,8 @@ from batchinfer.pipeline.schedule.patience import Patience, WorkerDiedError, Wor
 from batchinfer.pipeline.workers.loop import ShardScorer
 from batchinfer.pipeline.workers.ray import lookout
 
-from . import sample_steps as steps
-from .harness import LocalPool, job, submit, write_files
+from .. import sample_steps as steps
+from ..harness import LocalPool, job, submit, write_files
 
 
 class Overdue:

@@ -15,8 +15,8 @@ from batchinfer.pipeline.schedule.ration import Ration
 from batchinfer.pipeline.shortage import is_out_of_memory
 from batchinfer.runtime import Engine
 
-from . import sample_steps as steps
-from .harness import LocalPool, assert_finished, job, rejected_rows, submit, write_files, written_ids
+from .. import sample_steps as steps
+from ..harness import LocalPool, assert_finished, job, rejected_rows, submit, write_files, written_ids
 
 TOO_MUCH = 1 << 57
 LIMITS = {}  # kept out of the steps' fingerprints

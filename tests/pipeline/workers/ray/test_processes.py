@@ -17,8 +17,8 @@ from ray.cluster_utils import Cluster
 from batchinfer.pipeline.output.status import read_status
 from batchinfer.pipeline.workers.ray.embedded import lean_settings
 
-from . import sample_steps as steps
-from .harness import assert_finished, parts, rejected_rows, snapshot, wait_for, write_files, written_ids
+from ... import sample_steps as steps
+from ...harness import assert_finished, parts, rejected_rows, snapshot, wait_for, write_files, written_ids
 
 COMMAND = [sys.executable, "-c", "from batchinfer.jobs.cli import main; main()", "submit", "job.yaml", "--json"]
 MARK = "BATCHINFER_TEST_FOLDER"

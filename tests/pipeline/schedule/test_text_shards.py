@@ -15,7 +15,7 @@ from batchinfer.pipeline.sources import InputFile, Reader
 from batchinfer.pipeline.sources.spans import Layout, Position, Span
 from batchinfer.pipeline.storage.locations import Location
 
-from .harness import LocalPool, assert_finished, job, parts, submit
+from ..harness import LocalPool, assert_finished, job, parts, submit
 
 
 def layout_of(sizes):

@@ -18,8 +18,8 @@ from batchinfer.pipeline.workers.ray import pool, shipping
 from batchinfer.pipeline.workers.ray.embedded import lean_settings
 from batchinfer.runtime import unregister
 
-from . import sample_steps as steps
-from .harness import assert_finished, job, parts, rows, submit, wait_for, write_files, write_model
+from ... import sample_steps as steps
+from ...harness import assert_finished, job, parts, rows, submit, wait_for, write_files, write_model
 
 # Ray's defaults take up to 15 s to call a node dead.
 QUICK_HEALTH_CHECKS = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 300}

@@ -17,7 +17,7 @@ from batchinfer.pipeline.sources.spans import Layout, Position, Span
 from batchinfer.pipeline.storage.locations import Location
 from batchinfer.pipeline.workers import loop as worker
 
-from .harness import LocalPool, assert_finished, job, parts, submit, write_files
+from ..harness import LocalPool, assert_finished, job, parts, submit, write_files
 
 
 def file(rows, group=None, *, counted=True, bytes_per_row=100):

@@ -19,8 +19,8 @@ from batchinfer.pipeline.output.status import read_status
 from batchinfer.pipeline.schedule import backlog, scheduler
 from batchinfer.pipeline.schedule.patience import WorkerLostError
 
-from . import sample_steps as steps
-from .harness import (
+from .. import sample_steps as steps
+from ..harness import (
     LocalPool,
     assert_finished,
     job,
