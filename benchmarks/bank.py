@@ -45,8 +45,7 @@ def main() -> None:
             job = write_job(folder, source, str(model), keep=["id"])
             loop = [sys.executable, HERE / "bank_loop.py", model, source, folder / "loop"]
             ours, theirs = compare_with_script(job, loop, lambda: check_outputs(folder, args.rows), args.repeats)
-            print(f"{source.name}: batchinfer {ours}; the loop {theirs}")
-            print(f"  {theirs.net / ours.net:.2f}x start-up aside, {theirs.whole / ours.whole:.2f}x whole process")
+            print(f"{source.name}: batchinfer {ours:.2f} s, the loop {theirs:.2f} s: {theirs / ours:.2f}x")
 
 
 if __name__ == "__main__":

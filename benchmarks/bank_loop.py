@@ -2,7 +2,6 @@
 
 One process and one thread for each core. The ZipMap is cut off, since it makes a dict for each row, and
 strings are read as dictionaries, so that each category becomes a Python object only once.
-With no arguments it only starts and stops, which is the time that the comparison sets aside.
 """
 
 import os
@@ -64,8 +63,7 @@ def score_files(model: bytes, files: list[Path], output: Path) -> None:
 
 
 if __name__ == "__main__":
+    model, files, output = without_zipmap(sys.argv[1]), sorted(Path(sys.argv[2]).iterdir()), Path(sys.argv[3])
+    output.mkdir(exist_ok=True)
     with Pool(CORES) as pool:
-        if sys.argv[1:]:
-            model, files, output = without_zipmap(sys.argv[1]), sorted(Path(sys.argv[2]).iterdir()), Path(sys.argv[3])
-            output.mkdir(exist_ok=True)
-            pool.starmap(score_files, [(model, files[i::CORES], output) for i in range(CORES)])
+        pool.starmap(score_files, [(model, files[i::CORES], output) for i in range(CORES)])

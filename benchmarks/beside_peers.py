@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pyarrow.parquet as pq
-from measure import HERE, Command, interleave, lean_ray, matrix, require_close, run, scratch, submit
+from measure import HERE, Command, interleave, matrix, require_close, run, scratch, submit
 
 WORKLOADS = ["trees", "mlp", "embed", "images"]
 
@@ -36,16 +36,12 @@ def compare(folder: Path, args: argparse.Namespace) -> None:
     ours = isolated + submit(folder / "job.yaml", *(f"--set={override}" for override in args.set))
     script = [*isolated, args.peers_python, args.shared / "peers" / "peers.py"]
     peers = {peer: [*script, peer, folder, args.engine] for peer in args.peers}
-    seconds = interleave({"batchinfer": ours, "start-up": isolated + lean_ray()} | peers, args.repeats)
+    seconds = interleave({"batchinfer": ours} | peers, args.repeats)
     errors = {peer: check_outputs(folder, peer, args.tolerance) for peer in peers}
-    whole, start_up = seconds["batchinfer"], seconds["start-up"]
-    print(f"{folder.name}: batchinfer {whole:.2f} s, of which {start_up:.2f} s starts and stops a lean Ray")
+    whole = seconds["batchinfer"]
+    print(f"{folder.name}: batchinfer {whole:.2f} s")
     for peer, error in errors.items():
-        job_ratio = f"{seconds[peer] / (whole - start_up):6.2f}x" if whole > start_up else "too short to tell"
-        print(
-            f"  {peer:5} {seconds[peer]:7.2f} s   job {job_ratio}   whole process {seconds[peer] / whole:6.2f}x"
-            f"   worst row differs by {error:.1e}"
-        )
+        print(f"  {peer:5} {seconds[peer]:7.2f} s {seconds[peer] / whole:6.2f}x   worst row differs by {error:.1e}")
 
 
 def main() -> None:

@@ -47,7 +47,7 @@ def compare(table: pa.Table, source: Path, repeats: int) -> None:
 
     copy = [sys.executable, HERE / "formats_copy.py", source, folder / "copy.parquet"]
     ours, theirs = compare_with_script(job, copy, check, repeats)
-    print(f"{source.name:14} batchinfer {ours}; pyarrow {theirs}: {ours.net / theirs.net:.2f}x its time", flush=True)
+    print(f"{source.name:14} batchinfer {ours:.2f} s, pyarrow {theirs:.2f} s: {theirs / ours:.2f}x", flush=True)
 
 
 def main() -> None:

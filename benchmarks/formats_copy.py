@@ -1,7 +1,4 @@
-"""Read a file with pyarrow's defaults, on every core, and write it as Parquet: python formats_copy.py SOURCE TARGET.
-
-With no arguments it only starts and stops, which is the time that the comparison sets aside.
-"""
+"""Read a file with pyarrow's defaults, on every core, and write it as Parquet: python formats_copy.py SOURCE TARGET."""
 
 import sys
 from pathlib import Path
@@ -27,6 +24,6 @@ READERS = {
     ".npy": read_npy,
 }
 
-if __name__ == "__main__" and sys.argv[1:]:
+if __name__ == "__main__":
     source = Path(sys.argv[1])
     pq.write_table(READERS[source.suffixes[0]](source), sys.argv[2])

@@ -39,19 +39,6 @@ class Memory:
         self.total = max(self.total, total)
 
 
-@dataclass(frozen=True)
-class Timing:
-    whole: float
-    start_up: float
-
-    @property
-    def net(self) -> float:
-        return self.whole - self.start_up
-
-    def __str__(self) -> str:
-        return f"{self.whole:.2f} s ({self.net:.2f} s start-up aside)"
-
-
 def run(command: Command, memory: Memory | None = None) -> float:
     """Seconds for the whole process. Watching memory slows it, so time and memory come from separate runs."""
     with tempfile.TemporaryFile("w+") as log:
@@ -87,22 +74,16 @@ def _seconds(contender: Command | Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def compare_with_script(job: Path, script: Command, check: Callable[[], None], repeats: int) -> tuple[Timing, Timing]:
-    """Run both, check their outputs, then time them. Without its arguments, the script only starts and stops."""
+def compare_with_script(job: Path, script: Command, check: Callable[[], None], repeats: int) -> list[float]:
+    """Run both, check their outputs, then time them."""
     run(submit(job))
     run(script)
     check()
-    commands = {"job": submit(job), "lean Ray": lean_ray(), "script": script, "idle script": script[:2]}
-    seconds = list(interleave(commands, repeats).values())
-    return Timing(*seconds[:2]), Timing(*seconds[2:])
+    return list(interleave({"job": submit(job), "script": script}, repeats).values())
 
 
 def submit(job: Path, *flags: str) -> Command:
     return [BATCHINFER, "submit", job, "--overwrite", *flags]
-
-
-def lean_ray(actors: int | None = None) -> Command:
-    return [sys.executable, HERE / "lean_ray.py", *([str(actors)] if actors else [])]
 
 
 def write_job(folder: Path, source: Path, model: dict | str, keep: list[str]) -> Path:

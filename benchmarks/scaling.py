@@ -6,7 +6,7 @@ from pathlib import Path
 import onnx
 import pyarrow.csv as csv
 import pyarrow.parquet as pq
-from measure import interleave, lean_ray, peak_memory, require_every_row, run, scratch, submit, write_job
+from measure import interleave, peak_memory, require_every_row, run, scratch, submit, write_job
 from models import dense, feature_tables
 
 CSV_BYTES_PER_ROW = 355
@@ -30,10 +30,9 @@ def checked_job(source: Path, rows: int, widths: list[int]) -> Path:
 
 
 def small(folder: Path, scale: float, repeats: int) -> None:
-    """A job of 1,000 rows, beside starting and stopping a lean Ray."""
+    """A job of 1,000 rows."""
     job = checked_job(write_rows(folder / "rows.parquet", 1000), 1000, [128, 64])
-    whole, start_up = interleave({"job": submit(job), "start-up": lean_ray()}, repeats).values()
-    print(f"  {whole:.2f} s, which is {whole - start_up:+.2f} s beside a lean Ray's {start_up:.2f} s")
+    print(f"  {interleave({'job': submit(job)}, repeats)['job']:.2f} s")
 
 
 def weights(folder: Path, scale: float, repeats: int) -> None:
@@ -63,11 +62,9 @@ def small_files(folder: Path, scale: float, repeats: int) -> None:
     for i, table in enumerate(feature_tables(files * 100, step=100)):
         pq.write_table(table, folder / "input" / f"{i:05}.parquet")
     job = checked_job(folder / "input", files * 100, [128, 64])
-    commands = {"plan": submit(job, "--limit=1"), "job": submit(job), "start-up": lean_ray()}
-    plan, whole, start_up = interleave(commands, repeats).values()
+    plan, whole = interleave({"plan": submit(job, "--limit=1"), "job": submit(job)}, repeats).values()
     parts = len(list((folder / "output").glob("part-*")))
-    print(f"  {files:,} files became {parts} parts in {whole:.2f} s; a lean Ray takes {start_up:.2f} s")
-    print(f"  planning them and scoring one row takes {plan - start_up:.2f} s, start-up aside")
+    print(f"  {files:,} files became {parts} parts in {whole:.2f} s; scoring only one row takes {plan:.2f} s")
 
 
 def big_csv(folder: Path, scale: float, repeats: int) -> None:
@@ -84,13 +81,10 @@ def big_row_group(folder: Path, scale: float, repeats: int) -> None:
 
 def one_and_two_actors(source: Path, rows: int, repeats: int) -> None:
     job = checked_job(source, rows, [1024, 1024])
-    net = []
-    for workers in (1, 2):
-        commands = {"job": submit(job, f"--workers={workers}"), "start-up": lean_ray(workers)}
-        whole, start_up = interleave(commands, repeats).values()
-        net.append(whole - start_up)
-        print(f"  {workers} workers: {whole:.2f} s, {net[-1]:.2f} s start-up aside; {describe_memory(job, workers)}")
-    print(f"  two are {net[0] / net[1]:.2f}x as fast on {source.stat().st_size / 1e6:,.0f} MB")
+    seconds = interleave({f"{n}": submit(job, f"--workers={n}") for n in (1, 2)}, repeats)
+    for workers, whole in seconds.items():
+        print(f"  {workers} workers: {whole:.2f} s; {describe_memory(job, int(workers))}")
+    print(f"  two are {seconds['1'] / seconds['2']:.2f}x as fast on {source.stat().st_size / 1e6:,.0f} MB")
 
 
 def describe_memory(job: Path, workers: int) -> str:

@@ -17,7 +17,7 @@ import onnx
 import pyarrow as pa
 import pyarrow.parquet as pq
 import surface_peer
-from measure import HERE, interleave, lean_ray, matrix, require_close, require_every_row, run, scratch, submit
+from measure import HERE, interleave, matrix, require_close, require_every_row, scratch, submit
 from surface_cases import CASES, Case, save_tokenizer
 from surface_peer import CORES, Peer
 
@@ -93,29 +93,11 @@ def on_files(job_file: Path, table: pa.Table, file_rows: int | None, repeats: in
         yield way, seconds["ours"], seconds["peer"]
 
 
-def start_ups() -> dict[str, tuple[float, float]]:
-    """Ours and the peer's. For `Job.run`, Ray is already imported."""
-    importing = [sys.executable, "-c", "import os, ray, batchinfer.pipeline.workers.ray.embedded; os._exit(0)"]
-    run(importing)
-    import ray  # noqa: F401
-
-    seconds = interleave({"ray": lean_ray(), "importing": importing, "loop": LOOP}, 1)
-    return {"Job.run": (seconds["ray"] - seconds["importing"], 0), "submit": (seconds["ray"], seconds["loop"])}
-
-
-def say_row(name: str, rows: int, times: Times, start_up: tuple[float, float] | None = None) -> None:
+def say_row(name: str, rows: int, times: Times) -> None:
     way, ours, theirs = times
-    aside = f"{(theirs - start_up[1]) / (ours - start_up[0]):.2f}x" if start_up and ours > start_up[0] else ""
-    cells = [
-        name,
-        f"{rows:,}",
-        f"`{way}`",
-        f"{ours * 1e3:,.3f}",
-        f"{theirs * 1e3:,.3f}",
-        f"{theirs / ours:.2f}x",
-        aside,
-    ]
-    print(f"| {' | '.join(cells)} |", flush=True)
+    print(
+        f"| {name} | {rows:,} | `{way}` | {ours * 1e3:,.3f} | {theirs * 1e3:,.3f} | {theirs / ours:.2f}x |", flush=True
+    )
 
 
 def main() -> None:
@@ -132,8 +114,7 @@ def main() -> None:
         parser.error(f"there is no case {min(unknown)}")
     warnings.filterwarnings("ignore", ".*cut to the length limit")
 
-    start_up = {} if args.in_memory else start_ups()
-    print("| Case | Rows | Through | Ours, ms | Peer, ms | Ratio | Start-up aside |\n|---|--:|---|--:|--:|--:|--:|")
+    print("| Case | Rows | Through | Ours, ms | Peer, ms | Ratio |\n|---|--:|---|--:|--:|--:|")
     for at, name in enumerate(args.cases or CASES):
         case = CASES[name]
         sizes = sorted({1, *(max(1, round(rows * args.scale)) for rows in (1000, case.large_rows))})
@@ -145,7 +126,7 @@ def main() -> None:
                 say_row(name, rows, times)
             for table in [] if args.in_memory else tables if args.small_jobs or not at else [large]:
                 for times in on_files(job_file, table, case.file_rows, args.repeats):
-                    say_row(name, len(table), times, start_up[times[0]])
+                    say_row(name, len(table), times)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,4 @@
-"""A hand-written pyarrow and ONNX Runtime loop: python surface_peer.py FOLDER, on a case that surface.py has made.
-
-With no argument it only starts and stops.
-"""
+"""A hand-written pyarrow and ONNX Runtime loop: python surface_peer.py FOLDER, on a case that surface.py has made."""
 
 import io
 import json
@@ -67,5 +64,5 @@ def score_files(folder: Path) -> None:
         list(threads.map(score_file, (folder / "input").iterdir()))
 
 
-if __name__ == "__main__" and sys.argv[1:]:
+if __name__ == "__main__":
     score_files(Path(sys.argv[1]))

@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Any
 from ..pipeline.errors import JobError, SpecError, check_system
 
 if TYPE_CHECKING:
-    from .handle import JobHandle
+    from .handle import JobHandle, TooManyRejectedError
     from .job import Job
-    from .outcome import TooManyRejectedError
     from .table_scorer import RejectedRowsError
 
 __all__ = ["Job", "JobError", "JobHandle", "RejectedRowsError", "SpecError", "TooManyRejectedError"]
@@ -17,7 +16,7 @@ _MODULES = {
     "Job": ".job",
     "JobHandle": ".handle",
     "RejectedRowsError": ".table_scorer",
-    "TooManyRejectedError": ".outcome",
+    "TooManyRejectedError": ".handle",
 }
 
 

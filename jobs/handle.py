@@ -1,4 +1,4 @@
-"""Watching and stopping a job that runs in another process."""
+"""Watching and stopping a job that runs in another process, and how a run's end reaches a Python caller."""
 
 import math
 import os
@@ -7,9 +7,33 @@ from collections.abc import Callable
 
 from ..pipeline.errors import JobCancelledError, JobError
 from ..pipeline.output.status import Progress, Result, Status, read_status, request_cancel
-from .outcome import unless_rejected
 
 POLL_SECONDS = 0.2
+
+
+class TooManyRejectedError(JobError):
+    """More rows were rejected than `run.max_rejected` allows. The others are written, as `result` tells."""
+
+    exit_code = 3
+
+    def __init__(self, result: Result) -> None:
+        super().__init__(result)
+        self.result = result
+
+    def __str__(self) -> str:
+        result = self.result
+        reasons = "".join(f"\n  {rows:,} x {reason}" for reason, rows in result.reasons.items())
+        return (
+            f"{result.rows_rejected:,} of {result.rows_rejected + result.rows_written:,} rows were rejected, which is "
+            f"more than run.max_rejected allows, so {result.output} has no _SUCCESS. "
+            f"They are in {result.rejected_path}:{reasons}"
+        )
+
+
+def unless_rejected(result: Result) -> Result:
+    if result.exit_code:
+        raise TooManyRejectedError(result)
+    return result
 
 
 class JobHandle:

@@ -11,8 +11,7 @@ from ..pipeline.options import JobOptions
 from ..pipeline.output.status import Progress, Result
 from ..pipeline.workers.ray.connection import refuse_after_fork
 from .driver import run_blocking, start_detached
-from .handle import JobHandle
-from .outcome import unless_rejected
+from .handle import JobHandle, unless_rejected
 from .spec.parsing import parse_job
 
 if TYPE_CHECKING:

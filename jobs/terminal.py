@@ -6,8 +6,12 @@ import shutil
 import sys
 import textwrap
 from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
 
 import typer
+
+if TYPE_CHECKING:
+    from ..pipeline.output.status import Progress
 
 TITLE_WIDTH = 12
 _CONTROLS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -42,3 +46,9 @@ def say_sections(sections: Mapping[str, Iterable[str]], *, err: bool = False) ->
 
 def short_path(path: str) -> str:
     return path.removeprefix(os.getcwd() + os.sep)  # noqa: PTH109
+
+
+def describe_rows(progress: "Progress") -> str:
+    total = f"{'' if progress.total_is_exact else '~'}{progress.rows_total:,}"
+    rejected = f" ({progress.rows_rejected:,} rejected)" if progress.rows_rejected else ""
+    return f"{progress.rows_done:,}/{total} rows{rejected}"

@@ -14,7 +14,7 @@ import pyarrow.fs as pafs
 import pytest
 
 from batchinfer.jobs import Job
-from batchinfer.jobs.report import write_report
+from batchinfer.jobs.report.page import write_report
 from batchinfer.pipeline import survey
 from batchinfer.pipeline.errors import SpecError
 from batchinfer.pipeline.output import lock

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from batchinfer.jobs import Job
-from batchinfer.jobs.check import check_job
+from batchinfer.jobs.check.dry_run import check_job
 from batchinfer.pipeline.errors import SpecError
 from batchinfer.pipeline.preflight import preflight
 from batchinfer.pipeline.schedule.patience import WorkerDiedError

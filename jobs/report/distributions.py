@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from ..pipeline.storage.locations import Location
+from ...pipeline.storage.locations import Location
 
 SAMPLE_BYTES = 16 << 20
 SAMPLE_PARTS = 128

@@ -10,7 +10,7 @@ import psutil
 import pyarrow.parquet as pq
 import pytest
 
-from .conftest import JOB, command, rows
+from ..conftest import JOB, command, rows
 
 BATCHINFER = Path(sys.executable).with_name("batchinfer")
 

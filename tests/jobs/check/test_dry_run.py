@@ -5,7 +5,7 @@ import pytest
 
 from batchinfer.jobs import JobError, SpecError
 
-from .conftest import command, rows
+from ..conftest import command, rows
 
 Y = [i + 1.0 for i in range(100)]
 

@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 import typer
 from typer import Argument, Option
 
-from ..pipeline.errors import JobError, check_system
-from .terminal import say, say_headline, say_sections, short_path
+from ...pipeline.errors import JobError, check_system
+from ..terminal import say, say_headline, say_sections, short_path
 
 if TYPE_CHECKING:
-    from ..pipeline.output.status import Result
-    from .handle import JobHandle
+    from ...pipeline.output.status import Result
+    from ..handle import JobHandle
 
 app = typer.Typer(
     help="Score every row of a large dataset exactly once, on a laptop or a Ray cluster.",
@@ -56,7 +56,7 @@ def submit(
     overrides: Overrides = None,
 ) -> None:
     """Run a job, or resume it."""
-    from .job import Job
+    from ..job import Job
     from .summary import say_status
 
     flags = {"run.workers": workers, "run.address": address}
@@ -83,8 +83,8 @@ def check(
     overrides: Overrides = None,
 ) -> None:
     """Try a job on a sample of its rows, and write nothing."""
-    from .check import check_job
-    from .spec.job_file import load_job
+    from ..check import check_job
+    from ..spec.job_file import load_job
 
     raise typer.Exit(check_job(load_job(job_file, overrides or []), rows, against, tolerance))
 
@@ -94,7 +94,7 @@ def init(
     model: ModelPath, data: Annotated[str, Argument(metavar="DATA", help="A file, folder or glob of rows.")]
 ) -> None:
     """Print a commented job file that fits a model and its data."""
-    from .spec.draft import Draft
+    from ..spec.draft import Draft
 
     draft = Draft(model, data)
     say("\n".join(draft.lines))
@@ -142,7 +142,7 @@ def report(
     overrides: Overrides = None,
 ) -> None:
     """Write an HTML page about a job's speed, results and rejected rows, and print its path."""
-    from .report import write_report
+    from ..report import write_report
 
     say(short_path(str(write_report(_handle(job_file, overrides).output, file))))
 
@@ -166,21 +166,21 @@ def inspect(
 @app.command()
 def schema() -> None:
     """Print the JSON Schema of a job file, for editors."""
-    from .spec.schema import job_schema
+    from ..spec.schema import job_schema
 
     say(job_schema())
 
 
 def _handle(job_file: Path, overrides: list[str] | None) -> "JobHandle":
-    from .handle import JobHandle
-    from .spec.job_file import load_job
+    from ..handle import JobHandle
+    from ..spec.job_file import load_job
 
     return JobHandle(load_job(job_file, overrides or []).output.path)
 
 
 def _follow(run: Callable[[Any], "Result"], as_json: bool) -> NoReturn:
     """Show the progress of `run`, then its result, and exit with its code."""
-    from .outcome import TooManyRejectedError
+    from ..handle import TooManyRejectedError
     from .progress import show_progress
     from .summary import say_result
 

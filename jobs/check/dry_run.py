@@ -11,22 +11,22 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ..pipeline.errors import JobError, SpecError
-from ..pipeline.options import JobOptions
-from ..pipeline.preflight import preflight
-from ..pipeline.rows.rows import table_of
-from ..pipeline.sources import Dataset
-from ..pipeline.sources.reading import ShardRows
-from ..pipeline.sources.sampling import draw_from, sample_of, spread_pieces
-from ..pipeline.sources.spans import Layout
-from ..pipeline.steps.chain import BoundChain
-from ..pipeline.steps.scorer import PreparedChain, Scorer
-from ..pipeline.steps.steward import Briefs, Stakes
-from ..pipeline.wording import count, duration, rate, size
-from ..pipeline.workers.cpus import usable_cpus
+from ...pipeline.errors import JobError, SpecError
+from ...pipeline.options import JobOptions
+from ...pipeline.preflight import preflight
+from ...pipeline.rows.rows import table_of
+from ...pipeline.sources import Dataset
+from ...pipeline.sources.reading import ShardRows
+from ...pipeline.sources.sampling import draw_from, sample_of, spread_pieces
+from ...pipeline.sources.spans import Layout
+from ...pipeline.steps.chain import BoundChain
+from ...pipeline.steps.scorer import PreparedChain, Scorer
+from ...pipeline.steps.steward import Briefs, Stakes
+from ...pipeline.wording import count, duration, rate, size
+from ...pipeline.workers.cpus import usable_cpus
+from ..terminal import say_headline, say_sections
 from .reference import compare_with_reference
 from .sample import Sample, score_sample
-from .terminal import say_headline, say_sections
 
 SAMPLE_SECONDS = 4
 TIMED_SECONDS = 1

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
-from ..pipeline.rows.findings import Findings
-from ..pipeline.rows.rows import Rows
-from ..pipeline.sources.reading import ShardRows
-from ..pipeline.steps.scorer import Scorer
-from ..pipeline.steps.steward import Briefs, until_settled
+from ...pipeline.rows.findings import Findings
+from ...pipeline.rows.rows import Rows
+from ...pipeline.sources.reading import ShardRows
+from ...pipeline.steps.scorer import Scorer
+from ...pipeline.steps.steward import Briefs, until_settled
 
 
 @dataclass

@@ -6,9 +6,9 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 
-from ..pipeline.output.status import Progress
-from ..pipeline.wording import duration, rate
-from .terminal import say
+from ...pipeline.output.status import Progress
+from ...pipeline.wording import duration, rate
+from ..terminal import describe_rows, say
 
 LINE_SECONDS = 5
 
@@ -35,12 +35,6 @@ class Meter:
         if progress.computing_seconds:
             parts.append(f"a slow row is still computing after {duration(progress.computing_seconds)}")
         return ", ".join(parts)
-
-
-def describe_rows(progress: Progress) -> str:
-    total = f"{'' if progress.total_is_exact else '~'}{progress.rows_total:,}"
-    rejected = f" ({progress.rows_rejected:,} rejected)" if progress.rows_rejected else ""
-    return f"{progress.rows_done:,}/{total} rows{rejected}"
 
 
 def show_progress() -> contextlib.AbstractContextManager[Callable[[Progress], None]]:

@@ -4,7 +4,7 @@ import html
 import math
 from collections.abc import Iterable, Mapping, Sequence
 
-from .terminal import printable
+from ..terminal import printable
 
 COLOURS = ["#3b7dd8", "#e8833a", "#2fa37c", "#c8508f", "#8867d0", "#b59a1e", "#35a6c4", "#d1524a"]
 LABEL_CHARACTERS = 200

@@ -8,10 +8,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from batchinfer.jobs import Job, SpecError, charts, distributions
+from batchinfer.jobs import Job, SpecError
+from batchinfer.jobs.report import charts, distributions
 from batchinfer.pipeline.storage.locations import Location
 
-from .conftest import command, rows
+from ..conftest import command, rows
 
 HOSTILE = '</td><script>alert("&amp;")</script><img src=//x>'
 

@@ -1,6 +1,6 @@
 import pytest
 
-from batchinfer.jobs.progress import Meter
+from batchinfer.jobs.cli.progress import Meter
 from batchinfer.jobs.terminal import printable
 from batchinfer.pipeline.output.status import Progress
 from batchinfer.pipeline.wording import duration

@@ -18,9 +18,9 @@ from batchinfer.runtime import (
 )
 from batchinfer.runtime.execute.plan import ByImage
 
-from ..runtime.encoders import DEPTH, HEADS, batch, encoder
-from ..runtime.harness import floats, model_from
-from .conftest import command, save_model
+from ...runtime.encoders import DEPTH, HEADS, batch, encoder
+from ...runtime.harness import floats, model_from
+from ..conftest import command, save_model
 
 CONVOLUTIONS = model_from(
     """g (float[n, 3, h, w] x) => (float[n, 8] y) {

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from ..pipeline.errors import SpecError
-from ..pipeline.rows.rows import Rows, table_of
-from ..pipeline.sources import open_dataset
-from ..pipeline.sources.options import InputOptions
-from ..pipeline.steps.tolerance.difference import Difference, compare
-from ..pipeline.wording import count
+from ...pipeline.errors import SpecError
+from ...pipeline.rows.rows import Rows, table_of
+from ...pipeline.sources import open_dataset
+from ...pipeline.sources.options import InputOptions
+from ...pipeline.steps.tolerance.difference import Difference, compare
+from ...pipeline.wording import count
 
 MAX_SPLIT_WIDTH = 32
 

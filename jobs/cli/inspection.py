@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from ..pipeline.errors import SpecError
-from ..pipeline.steps.python.user_code import import_plugin
-from ..pipeline.storage.hub import pin
-from ..pipeline.storage.model_files import load_model
-from ..pipeline.wording import count
-from ..runtime import (
+from ...pipeline.errors import SpecError
+from ...pipeline.steps.python.user_code import import_plugin
+from ...pipeline.storage.hub import pin
+from ...pipeline.storage.model_files import load_model
+from ...pipeline.wording import count
+from ...runtime import (
     Engine,
     ModelError,
     PreparedModel,
@@ -23,7 +23,7 @@ from ..runtime import (
     profile,
     verify,
 )
-from .terminal import say, say_headline, say_sections
+from ..terminal import say, say_headline, say_sections
 
 NAME_WIDTH = 48
 Inputs = dict[str, np.ndarray]

@@ -1,9 +1,8 @@
 """What is printed when a run ends, and for `status`."""
 
-from ..pipeline.output.status import Progress, Result, Status
-from ..pipeline.wording import count, duration, rate, size
-from .progress import describe_rows
-from .terminal import say_headline, say_sections, short_path
+from ...pipeline.output.status import Progress, Result, Status
+from ...pipeline.wording import count, duration, rate, size
+from ..terminal import describe_rows, say_headline, say_sections, short_path
 
 
 def say_result(result: Result, *, err: bool = False) -> None:

@@ -1,0 +1,5 @@
+"""The `batchinfer` command, its progress and its summaries."""
+
+from .commands import app, main
+
+__all__ = ["app", "main"]
