@@ -23,7 +23,7 @@ from batchinfer.pipeline.steps.tolerance.precisions import row_errors
 from batchinfer.runtime import Target
 from batchinfer.runtime.backends.cpu.kernels.products.narrow import is_faster
 
-from .harness import LocalPool, LocalWorker, job, submit, write_files
+from ...harness import LocalPool, LocalWorker, job, submit, write_files
 
 needs_int8 = pytest.mark.skipif(not is_faster("int8", Target.host()), reason="this CPU gains nothing from int8")
 ROWS, WIDTH = 6000, 64
