@@ -1,9 +1,10 @@
-"""Run a job: check it, take the lock, see what is left, score that on Ray, and report."""
+"""Run a job: check it, take the lock, see what is left, score that on the workers, and report."""
 
 import asyncio
 import time
 from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import AbstractAsyncContextManager
 
 from .errors import JobCancelledError, JobError, SpecError
 from .options import JobOptions
@@ -17,16 +18,24 @@ from .output.status import Progress, Result, Status
 from .preflight import Preflight, preflight, preflight_overwrite
 from .schedule.backlog import Backlog
 from .schedule.patience import Patience
-from .schedule.scheduler import Scheduler
+from .schedule.scheduler import Pool, Scheduler
+from .sources import InputFile
+from .steps import BoundChain
 from .survey import check_unchanged, commonest_reasons, gaps_before, survey
+from .workers.blocking import entered_on
 from .workers.draft import Assignment
-from .workers.ray.launch import entered_on, ray_pool
 
 PROGRESS_SECONDS = 0.2
+
+OpenPool = Callable[
+    [JobOptions, BoundChain, Assignment, InputFile, Callable[[str], None]], AbstractAsyncContextManager[Pool]
+]
+"""Is also given an input file that the workers must be able to see, and where to show what they print."""
 
 
 async def run_job(
     options: JobOptions,
+    open_pool: OpenPool,
     *,
     overwrite: bool = False,
     limit: int | None = None,
@@ -40,15 +49,23 @@ async def run_job(
             await asyncio.to_thread(check_folder, job.output)
             async with entered_on(thread, holding(job.output)) as lock:
                 start = await asyncio.to_thread(survey, options, job, overwrite=overwrite)
-                run = _Run(options, job, lock, start, Reporter(job.output, lock, on_progress))
+                run = _Run(options, open_pool, job, lock, start, Reporter(job.output, lock, on_progress))
                 return await run.supervise(thread, started, limit=limit)
         except OSError as error:
             raise SpecError(f"Cannot use {job.output.folder} as the output: {error}") from error
 
 
 class _Run:
-    def __init__(self, options: JobOptions, job: Preflight, lock: Lock, start: Resumption, reporter: Reporter) -> None:
-        self._options, self._job, self._reporter = options, job, reporter
+    def __init__(
+        self,
+        options: JobOptions,
+        open_pool: OpenPool,
+        job: Preflight,
+        lock: Lock,
+        start: Resumption,
+        reporter: Reporter,
+    ) -> None:
+        self._options, self._job, self._reporter, self._open_pool = options, job, reporter, open_pool
         self._plan, self._layout, self._gaps, self._notes = start.plan, start.layout, start.gaps, start.notes
         self._stewards = stewards = job.chain.stewards(start.plan.decisions)
         self._sink = Sink(
@@ -112,7 +129,7 @@ class _Run:
         assignment = Assignment(self._plan.job, self._plan.digest, job.output, job.reader, job.chain.kept)
         self._activity = "starting Ray"
         sample = self._layout.files[self._gaps[0].start.file]
-        async with ray_pool(options, job.chain, assignment, sample, show) as pool:
+        async with self._open_pool(options, job.chain, assignment, sample, show) as pool:
             backlog = Backlog(self._layout, self._gaps)
             self._scheduler = Scheduler(backlog, pool, self._sink, self._patience, log, show, self._stewards)
             self._activity = "scoring"

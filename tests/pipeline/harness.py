@@ -57,8 +57,9 @@ def _step(keys):
     return next(kind for kind in step_kinds() if kind.key in keys)(**keys)
 
 
-def submit(options, **flags):
-    return asyncio.run(run.run_job(options, **flags))
+def submit(options, pool=None, **flags):
+    """`pool` is a LocalPool, which is the default, or `ray_pool`."""
+    return asyncio.run(run.run_job(options, pool or LocalPool(), **flags))
 
 
 def parts(folder):
@@ -101,14 +102,13 @@ def wait_for(condition, seconds=90):
 class LocalPool:
     """`before` and `after` are awaited around each task, and may raise or hang as an actor can."""
 
-    def __init__(self, monkeypatch, workers=2):
+    def __init__(self, workers=2):
         self.workers = workers
         self.starts = self.chunks = 0
         self.tasks = []
-        monkeypatch.setattr(run, "ray_pool", self._open)
 
     @asynccontextmanager
-    async def _open(self, options, chain, assignment, sample, show):
+    async def __call__(self, options, chain, assignment, sample, show):
         self.starts += 1
         self._chain, self._assignment, self._streamers = chain.prepare(), assignment, {}
         yield self

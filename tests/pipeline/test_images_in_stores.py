@@ -25,7 +25,7 @@ MODEL = """<ir_version: 10, opset_import: ["" : 21]>
 
 
 @pytest.fixture(params=["column", "folder"])
-def job(request, s3_bucket, tmp_path, monkeypatch):
+def job(request, s3_bucket, tmp_path):
     """Gives each image's shade of grey, and keeps no path."""
     uris = [f"{s3_bucket}/secret/{shade:02}.png" for shade in SHADES]
     for shade, uri in zip(SHADES, uris, strict=True):
@@ -33,7 +33,6 @@ def job(request, s3_bucket, tmp_path, monkeypatch):
         put(uri, file.getvalue())
     pq.write_table(pa.table({"image": uris}), tmp_path / "in.parquet")
     onnx.save(onnx.parser.parse_model(MODEL), tmp_path / "model.onnx")
-    LocalPool(monkeypatch, workers=1)
     return JobOptions(
         input={"path": str(tmp_path / "in.parquet") if request.param == "column" else f"{s3_bucket}/secret"},
         steps=[{"path": str(tmp_path / "model.onnx"), "image": {}}],
@@ -60,14 +59,14 @@ def test_images_are_fetched_together(job, s3_proxy, tmp_path):
             waits.append(later.wait(20))
 
     s3_proxy.fault = hold
-    submit(job)
+    submit(job, LocalPool(workers=1))
     assert (shades(tmp_path), set(waits)) == (list(SHADES), {True})
 
 
 def test_an_objects_own_fault_rejects_only_its_row(job, s3_proxy, tmp_path):
     faults = {"03.png": (403, "AccessDenied"), "10.png": (403, "InvalidObjectState"), "39.png": (404, "NoSuchKey")}
     s3_proxy.fault = lambda request: faults.get(request.path[-6:])
-    submit(job)
+    submit(job, LocalPool(workers=1))
     assert shades(tmp_path) == [shade for shade in SHADES if shade not in (3, 10, 39)]
     assert [row["_error"].partition(": ")[2] for row in rejected_rows(tmp_path)] == [
         "access is denied (AccessDenied)",
@@ -82,9 +81,9 @@ def test_an_outage_stops_the_job_and_rejects_nothing(job, s3_proxy, tmp_path, mo
     monkeypatch.setattr(scheduler, "RETRY_SECONDS", 0)
     s3_proxy.fault = lambda request: fault if request.path.endswith("/20.png") else None
     with pytest.raises(JobError):
-        submit(job)
+        submit(job, LocalPool(workers=1))
     s3_proxy.fault = lambda request: None
-    submit(job)
+    submit(job, LocalPool(workers=1))
     assert (shades(tmp_path), rejected_rows(tmp_path)) == (list(SHADES), [])
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from batchinfer.pipeline.options import JobOptions
 
-from .harness import LocalPool, job, parts, rejected_rows, rows, submit, write_model
+from .harness import job, parts, rejected_rows, rows, submit, write_model
 from .sources.helpers import write
 
 
@@ -12,8 +12,7 @@ def unchanged(batch):
     return batch
 
 
-def test_blank_rows_are_counted_in_the_findings(tmp_path, monkeypatch):
-    LocalPool(monkeypatch)
+def test_blank_rows_are_counted_in_the_findings(tmp_path):
     write(tmp_path / "in" / "a.csv", "id,note\n\n1,a\n,\n2,b\n\n")
     write(tmp_path / "in" / "b.csv", "id,note\n3,c\n  \n")
     result = submit(job(tmp_path))
@@ -25,8 +24,7 @@ def chain(folder, *steps, keep=None):
     return JobOptions(**places, steps=steps, run={"max_rejected": 1}, folder=str(folder))
 
 
-def test_each_files_decimal_mark_holds_behind_a_python_step(tmp_path, monkeypatch):
-    LocalPool(monkeypatch)
+def test_each_files_decimal_mark_holds_behind_a_python_step(tmp_path):
     write(tmp_path / "in" / "a.csv", "id;note\n7.250;a\n0,125;b\n")
     write(tmp_path / "in" / "b.csv", "id,note\n7.250,a\n0.5,b\n")
     submit(chain(tmp_path, {"python": unchanged}, write_model(tmp_path / "m.onnx")))
@@ -34,8 +32,7 @@ def test_each_files_decimal_mark_holds_behind_a_python_step(tmp_path, monkeypatc
 
 
 @pytest.mark.parametrize(("keep", "shown"), [(["note", "id"], "'secret'"), (["note"], "the value")])
-def test_a_reason_quotes_a_value_only_if_it_is_kept(tmp_path, monkeypatch, keep, shown):
-    LocalPool(monkeypatch)
+def test_a_reason_quotes_a_value_only_if_it_is_kept(tmp_path, keep, shown):
     write(tmp_path / "in" / "a.csv", "id,note\n1,a\nsecret,b\n")
     submit(chain(tmp_path, write_model(tmp_path / "m.onnx"), {"python": unchanged}, keep=keep))
     assert [row["_error"] for row in rejected_rows(tmp_path)] == [f"column 'id': {shown} does not fit float"]

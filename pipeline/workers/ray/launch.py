@@ -3,9 +3,7 @@
 import asyncio
 import importlib
 from collections.abc import AsyncIterator, Callable
-from concurrent.futures import Executor
-from contextlib import AbstractContextManager, ExitStack, aclosing, asynccontextmanager
-from typing import TypeVar
+from contextlib import aclosing, asynccontextmanager
 
 from ....runtime import Target
 from ...options import JobOptions
@@ -13,10 +11,9 @@ from ...schedule.scheduler import Pool
 from ...sources import InputFile
 from ...steps.chain import BoundChain
 from ...steps.scorer import PreparedChain
+from ..blocking import entered_on
 from ..draft import Assignment
 from .connection import RAY_THREAD, connect
-
-T = TypeVar("T")
 
 
 @asynccontextmanager
@@ -47,13 +44,3 @@ async def ray_pool(
         )
         async with aclosing(pool):
             yield pool
-
-
-@asynccontextmanager
-async def entered_on(thread: Executor, manager: AbstractContextManager[T]) -> AsyncIterator[T]:
-    """Enter and leave a blocking context on one thread. It is left even if the task is cancelled while entering."""
-    stack = ExitStack()
-    try:
-        yield await asyncio.wrap_future(thread.submit(stack.enter_context, manager))
-    finally:
-        await asyncio.shield(asyncio.wrap_future(thread.submit(stack.close)))

@@ -51,8 +51,8 @@ def test_a_busy_worker_outlasts_hang_seconds():
     assert asyncio.run(patience.wait(work(), Overdue(0.5), 0)) == "scored"
 
 
-def test_a_worker_waits_for_io_only_outside_its_steps(tmp_path, monkeypatch):
-    pool, answers = LocalPool(monkeypatch, workers=1), set()
+def test_a_worker_waits_for_io_only_outside_its_steps(tmp_path):
+    pool, answers = LocalPool(workers=1), set()
 
     def ask(where):
         answers.add((where, ShardScorer.waits_for_io(ShardScorer)))
@@ -62,7 +62,7 @@ def test_a_worker_waits_for_io_only_outside_its_steps(tmp_path, monkeypatch):
 
     pool.before = before
     write_files(tmp_path, [1])
-    submit(job(tmp_path, lambda batch: ask("inside") or steps.double(batch)))
+    submit(job(tmp_path, lambda batch: ask("inside") or steps.double(batch)), pool)
     assert answers == {("outside", True), ("inside", False)}
 
 

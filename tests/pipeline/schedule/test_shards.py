@@ -102,18 +102,17 @@ def test_a_small_input_starts_few_workers(rows, workers):
 
 
 def test_a_shard_that_costs_more_than_was_thought_ends_early(tmp_path, monkeypatch):
-    pool = LocalPool(monkeypatch)
+    pool = LocalPool()
     monkeypatch.setattr("batchinfer.pipeline.schedule.scheduler.Scheduler._budget", lambda self, shard: 0.001)
     monkeypatch.setattr(backlog.Backlog, "_shard_rows", lambda self, workers: 1000)
     monkeypatch.setattr(worker, "MAX_CALL_ROWS", 10)
     ids = write_files(tmp_path, [15, 0, 25])
-    submit(job(tmp_path, seconds_per_row=0.001))
+    submit(job(tmp_path, seconds_per_row=0.001), pool)
     assert_finished(tmp_path, ids)
     assert len(parts(tmp_path)) == len(pool.tasks) >= 4
 
 
 def test_a_shard_that_is_slow_to_open_does_not_end_early_for_that(tmp_path, monkeypatch):
-    LocalPool(monkeypatch)
     read = Reader.read
     monkeypatch.setattr(Reader, "read", lambda *arguments: time.sleep(2) or read(*arguments))
     monkeypatch.setattr("batchinfer.pipeline.schedule.scheduler.Scheduler._budget", lambda self, shard: 0.1)
@@ -125,7 +124,7 @@ def test_a_shard_that_is_slow_to_open_does_not_end_early_for_that(tmp_path, monk
 
 @pytest.mark.parametrize(("suffix", "reads"), [(".csv", 1), (".parquet", 2)])
 def test_a_file_that_cannot_be_split_is_read_once_and_shared_out(tmp_path, monkeypatch, suffix, reads):
-    pool, opened = LocalPool(monkeypatch), []
+    pool, opened = LocalPool(), []
     monkeypatch.setattr(backlog.Backlog, "_shard_rows", lambda self, workers: 30_000)
     monkeypatch.setattr(reading, "CHUNK_BYTES", 1)
     monkeypatch.setattr(backlog, "MAX_SKIP_SECONDS", 0)
@@ -133,7 +132,7 @@ def test_a_file_that_cannot_be_split_is_read_once_and_shared_out(tmp_path, monke
     ids = write_files(tmp_path, [400_000], suffix)
     read = Reader.read
     monkeypatch.setattr(Reader, "read", lambda self, *place: opened.append(place) or read(self, *place))
-    submit(job(tmp_path))
+    submit(job(tmp_path), pool)
     assert_finished(tmp_path, ids)
     assert len(opened) == reads, "a row group's first shard needs no streamer"
     assert len(pool.tasks) > 10

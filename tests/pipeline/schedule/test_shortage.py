@@ -73,12 +73,12 @@ def greedy(batch):
 def pool(monkeypatch):
     LIMITS.clear()
     monkeypatch.setattr(backlog.Backlog, "_shard_rows", lambda self, workers: 100)
-    return LocalPool(monkeypatch, workers=4)
+    return LocalPool(workers=4)
 
 
 def test_batches_shrink_until_they_fit_and_stay_small(tmp_path, pool):
     ids, pool.workers, LIMITS["rows"] = write_files(tmp_path, [3000]), 1, 10
-    (note,) = submit(job(tmp_path, greedy)).notes
+    (note,) = submit(job(tmp_path, greedy), pool).notes
     assert_finished(tmp_path, ids)
     assert "MemoryError" in note and LIMITS["failures"] < 20
 
@@ -86,10 +86,10 @@ def test_batches_shrink_until_they_fit_and_stay_small(tmp_path, pool):
 def test_a_row_that_never_fits_fails_the_job_and_is_scored_once_it_does(tmp_path, pool):
     ids, LIMITS["id"] = write_files(tmp_path, [100] * 5), 350
     with pytest.raises(JobError, match=r"one row on one worker does not fit.* row 50 of 03\.parquet") as caught:
-        submit(job(tmp_path, greedy, run={"max_rejected": 5}))
+        submit(job(tmp_path, greedy, run={"max_rejected": 5}), pool)
     assert (caught.value.exit_code, rejected_rows(tmp_path), written_ids(tmp_path)[:300]) == (1, [], ids[:300])
     LIMITS.clear()
-    submit(job(tmp_path, greedy))
+    submit(job(tmp_path, greedy), pool)
     assert_finished(tmp_path, ids)
 
 
@@ -107,7 +107,7 @@ def test_the_pool_shrinks_while_workers_are_killed(tmp_path, pool, room_for, cap
             raise MemoryError("killed")
 
     pool.start_worker, pool.before = start_and_note, kill_if_crowded
-    submit(job(tmp_path))
+    submit(job(tmp_path), pool)
     assert_finished(tmp_path, ids)
     assert len(started) <= 5 and pool.tasks[-1].most_rows < 100
     assert "Memory is short" in capsys.readouterr().err
@@ -120,7 +120,7 @@ def test_steps_that_cannot_be_loaded_even_once_fail_the_job(tmp_path, pool):
 
     write_files(tmp_path, [1000])
     with pytest.raises(JobError, match="Even one worker cannot load"):
-        submit(job(tmp_path, Heavy))
+        submit(job(tmp_path, Heavy), pool)
 
 
 def test_a_ration_grows_back_and_waits_longer_each_time_that_was_too_soon(monkeypatch):

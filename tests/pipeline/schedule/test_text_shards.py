@@ -80,7 +80,7 @@ def test_gaps_that_earlier_versions_left_past_the_end_are_closed_with_one_part_e
 
 @pytest.mark.parametrize("suffix", ["csv", "jsonl", "csv.gz"])
 def test_a_slow_step_is_shared_out_and_its_file_is_parsed_twice_at_most(tmp_path, monkeypatch, suffix):
-    pool, opened, read = LocalPool(monkeypatch), Counter(), Reader.read
+    pool, opened, read = LocalPool(), Counter(), Reader.read
     monkeypatch.setattr(Reader, "read", lambda self, file, *rows: opened.update([file.name]) or read(self, file, *rows))
     monkeypatch.setattr("batchinfer.pipeline.schedule.scheduler.FIRST_SECONDS", 0.05)
     monkeypatch.setattr("batchinfer.pipeline.schedule.backlog.TAIL_SECONDS", 0.03)
@@ -89,7 +89,7 @@ def test_a_slow_step_is_shared_out_and_its_file_is_parsed_twice_at_most(tmp_path
         lines = [json.dumps({"id": id}) for id in ids] if suffix == "jsonl" else ["id", *map(str, ids)]
         text = "".join(f"{line}\n" for line in lines).encode()
         (tmp_path / "in" / f"{name}.{suffix}").write_bytes(gzip.compress(text) if suffix == "csv.gz" else text)
-    submit(job(tmp_path, seconds_per_row=0.004))
+    submit(job(tmp_path, seconds_per_row=0.004), pool)
     assert_finished(tmp_path, range(150))
     assert len(pool.tasks) > 3
     assert all(pq.read_metadata(part).num_rows for part in parts(tmp_path))

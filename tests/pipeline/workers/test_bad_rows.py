@@ -50,8 +50,7 @@ def opens_a_file(batch, folder):
     return steps.double(batch)
 
 
-def test_a_row_whose_file_is_missing_is_rejected(tmp_path, monkeypatch):
-    LocalPool(monkeypatch)
+def test_a_row_whose_file_is_missing_is_rejected(tmp_path):
     ids = write_files(tmp_path, [20])
     submit(job(tmp_path, opens_a_file, folder=str(tmp_path), run={"max_rejected": 1}))
     assert_finished(tmp_path, ids, rejected=[7])
@@ -70,7 +69,7 @@ def pool(monkeypatch):
     TROUBLE.clear()
     monkeypatch.setattr(scheduler, "RETRY_SECONDS", 0)
     monkeypatch.setattr(backlog.Backlog, "_shard_rows", lambda self, workers: 100)
-    return LocalPool(monkeypatch)
+    return LocalPool()
 
 
 def test_rejected_rows_say_where_and_why(tmp_path):
@@ -165,7 +164,7 @@ def test_batches_that_fail_with_no_row_to_blame_are_noted(tmp_path):
 def test_finding_a_deadly_row_takes_few_deaths(tmp_path, monkeypatch, pool):
     monkeypatch.setattr(backlog.Backlog, "_shard_rows", lambda self, workers: 4096)
     ids = write_files(tmp_path, [4096])
-    submit(job(tmp_path, dies=[1234], run={"max_rejected": 1}))
+    submit(job(tmp_path, dies=[1234], run={"max_rejected": 1}), pool)
     assert_finished(tmp_path, ids, {1234})
     assert sum(task.span.start <= (0, 1234) < task.span.stop and not task.verdict for task in pool.tasks) == 6
 
@@ -174,7 +173,7 @@ def test_finding_a_deadly_row_takes_few_deaths(tmp_path, monkeypatch, pool):
 def test_a_job_whose_first_rows_all_fail_stops_early(tmp_path, pool, kind, cause):
     ids = write_files(tmp_path, [2000])
     with pytest.raises(JobError, match=f"Stopped early.*{cause}"):
-        submit(job(tmp_path, **{kind: ids}))
+        submit(job(tmp_path, **{kind: ids}), pool)
     assert max(task.span.start.row for task in pool.tasks) < 1000
     assert not parts(tmp_path)
 
@@ -188,10 +187,10 @@ def test_other_trouble_never_rejects_a_row(tmp_path, pool, error):
 
     pool.before = fail
     with pytest.raises(JobError, match=f"00.parquet.*{error}"):
-        submit(job(tmp_path))
+        submit(job(tmp_path), pool)
     assert len(pool.tasks) == backlog.MAX_FAILURES
     del pool.before
-    submit(job(tmp_path))
+    submit(job(tmp_path), pool)
     assert_finished(tmp_path, ids)
 
 
@@ -241,7 +240,7 @@ def test_a_shard_that_never_returns_is_run_again(tmp_path, monkeypatch, pool, wo
             await asyncio.Event().wait()
 
     pool.workers, pool.before = workers, hang_once
-    submit(job(tmp_path, run={"hang_seconds": hang_seconds}))
+    submit(job(tmp_path, run={"hang_seconds": hang_seconds}), pool)
     assert_finished(tmp_path, ids)
     assert logged in (tmp_path / "out.job" / "log").read_text()
 

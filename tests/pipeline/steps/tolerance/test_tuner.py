@@ -86,7 +86,7 @@ def pool(monkeypatch):
     """One worker, in jobs that count as long."""
     monkeypatch.setattr(choosing, "MIN_JOB_SECONDS", 0)
     monkeypatch.setattr(choosing, "SAMPLE_SECONDS", 1e9)
-    return LocalPool(monkeypatch, workers=1)
+    return LocalPool(workers=1)
 
 
 @needs_int8
@@ -95,7 +95,7 @@ def pool(monkeypatch):
 )
 def test_the_narrowest_precision_within_the_tolerance_is_used(tmp_path, pool, tolerance, name, least):
     work = Workload(tmp_path)
-    result = submit(work.job(tolerance))
+    result = submit(work.job(tolerance), pool)
     assert work.recorded() == [name] and least <= work.worst() <= tolerance
     assert result.precision[0].startswith(name) and (name == "float32" or "worst error seen" in result.precision[1])
 
@@ -103,7 +103,7 @@ def test_the_narrowest_precision_within_the_tolerance_is_used(tmp_path, pool, to
 @needs_int8
 def test_a_sensitive_layer_stays_wide(tmp_path, pool):
     work = Workload(tmp_path, offset=40)
-    result = submit(work.job(0.05, ["y", "z"]))
+    result = submit(work.job(0.05, ["y", "z"]), pool)
     assert result.precision[0] == "1 int8 + 1 int16 layers for 6,000 rows"
     assert 1e-3 < work.worst("y") < 0.05 and work.worst("z") < 1e-2
 
@@ -114,36 +114,35 @@ def test_a_sensitive_layer_stays_wide(tmp_path, pool):
 )
 def test_a_label_is_judged_by_the_floats_before_it(tmp_path, pool, output):
     work = Workload(tmp_path)
-    submit(work.job(0.011, {"best": output}))
+    submit(work.job(0.011, {"best": output}), pool)
     assert work.recorded() == ["int16"]
-    submit(work.job(0.1, {"best": output}), overwrite=True)
+    submit(work.job(0.1, {"best": output}), pool, overwrite=True)
     assert work.recorded() == ["int8"]
 
 
 @needs_int8
 def test_a_resume_keeps_the_choice_and_refuses_another_tolerance(tmp_path, pool, monkeypatch):
     work = Workload(tmp_path)
-    submit(work.job(0.1), limit=2000)
+    submit(work.job(0.1), pool, limit=2000)
     with pytest.raises(SpecError, match=r"tolerance: was 0\.1, is 0\.2"):
-        submit(work.job(0.2))
+        submit(work.job(0.2), pool)
     monkeypatch.setattr(LocalWorker, "answer", None)
-    assert submit(work.job(0.1)).precision[0] == "int8 for 4,000 rows"
+    assert submit(work.job(0.1), pool).precision[0] == "int8 for 4,000 rows"
 
 
 @needs_int8
 @pytest.mark.parametrize(("outlier", "name"), [(300, "int16"), (1e6, "float32")])
 def test_a_shard_that_fails_its_check_is_redone_wider(tmp_path, pool, outlier, name):
     work = Workload(tmp_path)
-    submit(work.job(0.1))
+    submit(work.job(0.1), pool)
     work.x[:, 0] = outlier
     work.write()
-    result = submit(work.job(0.1))
+    result = submit(work.job(0.1), pool)
     assert work.recorded() == [name] and work.worst() < 0.1
     assert result.precision[0].startswith(name) and "redone wider" in result.precision[-1]
 
 
 def test_a_short_job_stays_in_float32_and_leaves_the_choice_open(tmp_path, monkeypatch):
-    LocalPool(monkeypatch)
     monkeypatch.setattr(choosing, "MIN_JOB_SECONDS", 1e9)
     work = Workload(tmp_path)
     assert "cannot pay" in submit(work.job(0.1)).precision[0]
@@ -156,7 +155,7 @@ def test_a_worker_that_dies_while_choosing_leaves_the_job_in_float32(tmp_path, p
 
     monkeypatch.setattr(LocalWorker, "answer", die)
     work = Workload(tmp_path)
-    assert "did not finish" in submit(work.job(0.1)).precision[0] and work.worst() < 1e-5
+    assert "did not finish" in submit(work.job(0.1), pool).precision[0] and work.worst() < 1e-5
 
 
 @needs_int8

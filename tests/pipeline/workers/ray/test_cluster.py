@@ -16,6 +16,7 @@ from batchinfer.pipeline.schedule import backlog, scheduler
 from batchinfer.pipeline.steps.python.step import PythonOptions
 from batchinfer.pipeline.workers.ray import pool, shipping
 from batchinfer.pipeline.workers.ray.embedded import lean_settings
+from batchinfer.pipeline.workers.ray.launch import ray_pool
 from batchinfer.runtime import unregister
 
 from ... import sample_steps as steps
@@ -53,7 +54,9 @@ def test_actors_follow_nodes_that_join_and_leave(cluster, address, tmp_path, mon
         return lambda: running.done() or len(list(tmp_path.glob("*.pid"))) >= actors
 
     with ThreadPoolExecutor() as thread:
-        running = thread.submit(submit, job(tmp_path, located, folder=str(tmp_path), run=address | {"workers": 2}))
+        running = thread.submit(
+            submit, job(tmp_path, located, folder=str(tmp_path), run=address | {"workers": 2}), ray_pool
+        )
         try:
             wait_for(waiting(1))
             assert any(actor["State"] == "PENDING_CREATION" for actor in ray._private.state.actors().values())
@@ -89,7 +92,7 @@ def test_a_node_tells_of_prints_and_of_work_and_no_more_is_asked_of_it_than_is_f
         actors_before = set(ray._private.state.actors())
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(backlog.Backlog, "useful_workers", lambda self: 10)
-            submit(job(tmp_path, thinks_aloud, seconds=4, run={"hang_seconds": 1}))
+            submit(job(tmp_path, thinks_aloud, seconds=4, run={"hang_seconds": 1}), ray_pool)
         ours = [each for key, each in ray._private.state.actors().items() if key not in actors_before]
         assert sorted(each["ActorClassName"] for each in ours) == ["LookoutActor", "ScoringActor"]
     finally:
@@ -137,7 +140,7 @@ def test_steps_and_kernels_reach_a_node_that_cannot_see_them(address, tmp_path, 
     options = job(tmp_path, write_model(tmp_path / "model.onnx"), run=address)
     options.steps.append(PythonOptions(python="shipped_step:halve"))
     try:
-        submit(options)
+        submit(options, ray_pool)
     finally:
         unregister(sys.modules["shipped_step"].TimesTen)
     assert_finished(tmp_path, ids, factor=5)
@@ -149,7 +152,7 @@ def test_the_callers_ray_is_used_and_left_running_and_a_large_file_is_streamed(c
     monkeypatch.setattr(backlog.Backlog, "_shard_rows", lambda self, workers: 5000)
     ray.init(cluster.address, log_to_driver=False)
     try:
-        submit(job(tmp_path, write_model(tmp_path / "model.onnx")))
+        submit(job(tmp_path, write_model(tmp_path / "model.onnx")), ray_pool)
         ours = [each for each in ray._private.state.actors().values() if "Streaming" in each["ActorClassName"]]
         assert len(ours) == 1
         wait_for(lambda: {actor["State"] for actor in ray._private.state.actors().values()} == {"DEAD"})
@@ -165,14 +168,14 @@ def test_an_output_that_a_node_does_not_see_fails_at_once(address, tmp_path, mon
         Output, "write", lambda self, file, *rest, **how: file.parent == self.staging or write(self, file, *rest, **how)
     )
     with pytest.raises(SpecError, match=r"does not see .*out\.job"):
-        submit(job(tmp_path, run=address))
+        submit(job(tmp_path, run=address), ray_pool)
 
 
 def test_a_version_mismatch_fails_at_once(address, tmp_path, monkeypatch):
     write_files(tmp_path, [10])
     monkeypatch.setattr(pool, "versions", lambda: shipping.versions() | {"pyarrow": "1.0"})
     with pytest.raises(SpecError, match=r"version of pyarrow .* driver's is 1\.0"):
-        submit(job(tmp_path, run=address))
+        submit(job(tmp_path, run=address), ray_pool)
 
 
 def test_cuda_without_a_gpu_is_refused(cluster, address, tmp_path):
@@ -183,10 +186,10 @@ def test_cuda_without_a_gpu_is_refused(cluster, address, tmp_path):
     write_files(tmp_path, [10])
     options = job(tmp_path, write_model(tmp_path / "model.onnx") | {"device": "cuda"}, run=address)
     with pytest.raises(SpecError, match="Ray sees none"):
-        submit(options)
+        submit(options, ray_pool)
     pretender = cluster.add_node(num_cpus=1, num_gpus=1)
     with pytest.raises(SpecError, match="'cuda' needs a GPU"):
-        submit(options)
+        submit(options, ray_pool)
     cluster.remove_node(pretender)
     assert not parts(tmp_path)
 
@@ -196,4 +199,4 @@ def test_an_address_that_nobody_answers_is_refused(tmp_path):
     with socket.socket() as ours:
         ours.bind(("127.0.0.1", 0))
         with pytest.raises(SpecError, match="Cannot join"):
-            submit(job(tmp_path, run={"address": f"127.0.0.1:{ours.getsockname()[1]}"}))
+            submit(job(tmp_path, run={"address": f"127.0.0.1:{ours.getsockname()[1]}"}), ray_pool)

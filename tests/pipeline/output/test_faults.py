@@ -16,7 +16,7 @@ from batchinfer.pipeline.schedule.patience import WorkerDiedError, WorkerLostErr
 from batchinfer.pipeline.sources import reading
 from batchinfer.pipeline.workers import loop as worker
 
-from .harness import (
+from ..harness import (
     LocalPool,
     assert_finished,
     job,
@@ -38,7 +38,7 @@ class Fuse:
     """Lets so many changes to the files through. After that the driver is dead, and can clean up nothing."""
 
     def __init__(self, monkeypatch):
-        self.steps_left = float("inf")
+        self.steps_left, self.pool = float("inf"), LocalPool()
         for module, name in [(output, "move"), (lock, "move"), (lock, "delete"), (sink, "delete")]:
             monkeypatch.setattr(module, name, self._guard(getattr(module, name)))
 
@@ -55,7 +55,7 @@ class Fuse:
         """None if the driver died."""
         self.steps_left = steps
         try:
-            return submit(options, **flags)
+            return submit(options, self.pool, **flags)
         except DriverDied:
             return None
 
@@ -106,7 +106,7 @@ def test_random_faults_lose_and_repeat_nothing(seed, tmp_path, monkeypatch, fuse
     bad = chance.sample(ids, chance.randint(0, 3))
     options = job(tmp_path, raises=bad[::2], dies=bad[1::2], run={"max_rejected": 3})
 
-    pool, struck = LocalPool(monkeypatch), set()
+    pool, struck = fuse.pool, set()
 
     async def maybe_fail(task):
         await asyncio.sleep(chance.choice([0, 0, 0.002]))
@@ -175,8 +175,8 @@ def overwriting_the_same_job(folder, fuse):
     "scenario",
     [first_run, changed_and_new_files, after_too_many_rejections, overwriting_another_job, overwriting_the_same_job],
 )
-def test_driver_may_die_after_any_step(scenario, tmp_path, monkeypatch, fuse):
-    LocalPool(monkeypatch, workers=1)
+def test_driver_may_die_after_any_step(scenario, tmp_path, fuse):
+    fuse.pool.workers = 1
     folder = tmp_path / "job"
     for steps in count():
         shutil.rmtree(folder, ignore_errors=True)

@@ -16,7 +16,7 @@ from batchinfer.pipeline.storage import buckets
 from batchinfer.pipeline.storage import locations as storage
 from batchinfer.pipeline.storage.locations import Location, fetch, is_passing, read_objects
 
-from .s3 import CUT, KEY_ID, SECRET, put
+from ..s3 import CUT, KEY_ID, SECRET, put
 
 
 def read(*uris, max_bytes=1000):

@@ -6,11 +6,10 @@ from batchinfer.pipeline.output import history
 from batchinfer.pipeline.output.folders import Output
 from batchinfer.pipeline.output.history import Entry, History, read_history
 
-from .harness import LocalPool, job, submit, write_files
+from ..harness import job, submit, write_files
 
 
-def test_a_run_leaves_its_history_and_one_that_scores_nothing_keeps_it(tmp_path, monkeypatch):
-    LocalPool(monkeypatch)
+def test_a_run_leaves_its_history_and_one_that_scores_nothing_keeps_it(tmp_path):
     write_files(tmp_path, [100, 200])
     options, output = job(tmp_path, raises=[7], run={"max_rejected": 1}), Output.at(str(tmp_path / "out"))
     assert read_history(output) is None

@@ -11,7 +11,7 @@ from huggingface_hub import constants
 from batchinfer.jobs import Job, SpecError
 from batchinfer.jobs.spec.draft import Draft
 
-from .steps.conftest import HEADER
+from ..steps.conftest import HEADER
 
 TOKENIZER = b"""{"version": "1.0", "added_tokens": [], "pre_tokenizer": {"type": "Whitespace"},
     "model": {"type": "WordLevel", "vocab": {"?": 0, "one": 1, "two": 2}, "unk_token": "?"}}"""

@@ -10,7 +10,7 @@ from batchinfer.pipeline.errors import SpecError
 from batchinfer.pipeline.output import stamps
 from batchinfer.pipeline.schedule import backlog
 
-from .harness import LocalPool, job, submit, write_ids, written_ids
+from ..harness import job, submit, write_ids, written_ids
 
 MONDAY, TUESDAY = [10, 11, 12, 13], [20, 21, 22, 23]
 
@@ -18,7 +18,6 @@ MONDAY, TUESDAY = [10, 11, 12, 13], [20, 21, 22, 23]
 @pytest.fixture(autouse=True)
 def days(tmp_path, monkeypatch):
     """Two folders whose files have the same names, sizes and times."""
-    LocalPool(monkeypatch)
     monkeypatch.setattr(backlog.Backlog, "_shard_rows", lambda self, workers: 2)
     for day, ids in {"mon": MONDAY, "tue": TUESDAY}.items():
         for name, some in {"a.csv": ids[:2], "b.csv": ids[2:]}.items():

@@ -13,8 +13,8 @@ from batchinfer.pipeline.output.plan import Plan
 from batchinfer.pipeline.steps.python import files as step_files
 from batchinfer.pipeline.storage.locations import Location
 
-from . import sample_steps as steps
-from .harness import LocalPool, assert_finished, job, submit, write_files, write_ids, written_ids
+from ... import sample_steps as steps
+from ...harness import assert_finished, job, submit, write_files, write_ids, written_ids
 
 
 def score(batch, given=None):
@@ -32,7 +32,6 @@ class Holder:
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     """The job's. The current one is another."""
-    LocalPool(monkeypatch)
     for name in ("job/weights.bin", "job/checkpoint/layers/0.bin", "job/job.yaml", "current/here.bin"):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text("old")

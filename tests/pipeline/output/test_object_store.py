@@ -20,8 +20,9 @@ from batchinfer.pipeline.output.folders import Output, list_folder, read
 from batchinfer.pipeline.output.status import read_status, request_cancel
 from batchinfer.pipeline.schedule import backlog
 from batchinfer.pipeline.storage.locations import Location
+from batchinfer.pipeline.workers.ray.launch import ray_pool
 
-from .harness import LocalPool, job, submit, write_files, write_model
+from ..harness import LocalPool, job, submit, write_files, write_model
 
 
 @pytest.fixture(autouse=True)
@@ -41,7 +42,7 @@ def test_input_model_and_output_on_s3_with_real_actors(tmp_path, s3_bucket):
     pafs.copy_files(str(tmp_path), bucket.path, destination_filesystem=bucket.fs)
     model, output = {"path": f"{s3_bucket}/model.onnx"}, Output.at(f"{s3_bucket}/out")
     options = job(tmp_path, model, input={"path": f"{s3_bucket}/in"}, output=output.folder, run={"workers": 1})
-    assert [submit(options).rows_scored for _ in range(2)] == [200, 0]
+    assert [submit(options, ray_pool).rows_scored for _ in range(2)] == [200, 0]
     assert scored_ids(output) == ids
     assert [info.base_name[:5] for info in list_folder(output.folder)] == ["_SUCC", "part-", "part-"]
     assert not list_folder(output.staging)
@@ -51,8 +52,7 @@ def test_input_model_and_output_on_s3_with_real_actors(tmp_path, s3_bucket):
             assert os.environ["AWS_SECRET_ACCESS_KEY"] not in state and os.environ["AWS_ACCESS_KEY_ID"] not in state
 
 
-def test_a_live_lease_refuses_and_a_dead_one_expires(tmp_path, s3_bucket, monkeypatch):
-    LocalPool(monkeypatch)
+def test_a_live_lease_refuses_and_a_dead_one_expires(tmp_path, s3_bucket):
     ids, output = write_files(tmp_path, [100, 100]), Output.at(f"{s3_bucket}/out")
     options = job(tmp_path, output=output.folder, raises=[5], run={"max_rejected": 1})
     with lock.holding(output):
@@ -81,8 +81,7 @@ def test_of_many_who_find_the_lock_free_one_gets_it(s3_bucket, s3_proxy):
     assert not winner.is_held()
 
 
-def test_a_write_whose_answer_is_lost_counts_once(tmp_path, s3_bucket, s3_proxy, monkeypatch):
-    LocalPool(monkeypatch)
+def test_a_write_whose_answer_is_lost_counts_once(tmp_path, s3_bucket, s3_proxy):
     ids, output, seen = write_files(tmp_path, [100, 100]), Output.at(f"{s3_bucket}/out"), set()
 
     def lose_first_answer(request):
@@ -116,7 +115,7 @@ def test_a_driver_that_stalls_on_any_change_and_wakes_after_a_takeover(
     scenario, tmp_path, s3_bucket, s3_proxy, monkeypatch
 ):
     """Its request is held until a second driver, which cuts other shards, has finished the job."""
-    LocalPool(monkeypatch, workers=1)
+    pool = LocalPool(workers=1)
     monkeypatch.setattr(lock.Lease, "_keep_renewing", lambda self: None)
     monkeypatch.setattr(lock, "LEASE_SECONDS", 0.03)
     ids = write_files(tmp_path, [20], row_group_size=1)
@@ -131,11 +130,11 @@ def test_a_driver_that_stalls_on_any_change_and_wakes_after_a_takeover(
             matters = re.search(r"/(part-[^/]*|_SUCCESS|plan.json|discarded|lock)$", request.path)
             if matters and request.command in ("PUT", "DELETE") and next(changes) == turn:
                 monkeypatch.setattr(backlog.Backlog, "_shard_rows", lambda self, workers: 7)
-                left.extend([submit(options).complete, contents(output)])
+                left.extend([submit(options, pool).complete, contents(output)])
 
         s3_proxy.fault = stall
         try:
-            submit(options, **flags)
+            submit(options, pool, **flags)
         except JobError as error:
             assert "taken over" in str(error) or "Another submit" in str(error)
         s3_proxy.fault = lambda request: None
@@ -145,7 +144,7 @@ def test_a_driver_that_stalls_on_any_change_and_wakes_after_a_takeover(
         assert len(pq.read_table(output.rejected.path, filesystem=output.folder.fs)) == 1
         if turn and (now := contents(output)) != left[1]:  # the first change takes the lock, and may then succeed
             assert flags or now == {name: data for name, data in left[1].items() if name != "_SUCCESS"}
-        assert submit(options).complete
+        assert submit(options, pool).complete
     assert turn > 6
 
 
@@ -155,11 +154,10 @@ def contents(output):
 
 
 def test_the_policy_in_the_manual_is_enough(tmp_path, s3_bucket, s3_endpoint, monkeypatch):
-    LocalPool(monkeypatch)
     ids, bucket = write_files(tmp_path, [100, 100]), Location.parse(s3_bucket)
     write_model(tmp_path / "model.onnx")
     pafs.copy_files(str(tmp_path), f"{bucket.path}/data", destination_filesystem=bucket.fs)
-    manual = (Path(__file__).parents[2] / "docs" / "stores.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs" / "stores.md").read_text()
     policy = json.dumps(json.loads(re.search(r"```json(.*?)```", manual, re.S)[1].replace("BUCKET", bucket.path)))
     sts = Session().create_client("sts", region_name="us-east-1")
     keys = sts.assume_role(RoleArn="arn:aws:iam::123456789012:role/job", RoleSessionName="job", Policy=policy)
@@ -174,8 +172,7 @@ def test_the_policy_in_the_manual_is_enough(tmp_path, s3_bucket, s3_endpoint, mo
         submit(job(tmp_path, model, input=source, output=f"{s3_bucket}/elsewhere"))
 
 
-def test_a_file_is_the_same_in_a_listing_and_by_name(tmp_path, s3_bucket, monkeypatch):
-    LocalPool(monkeypatch)
+def test_a_file_is_the_same_in_a_listing_and_by_name(tmp_path, s3_bucket):
     write_files(tmp_path, [100])
     bucket = Location.parse(s3_bucket)
     pafs.copy_files(str(tmp_path), bucket.path, destination_filesystem=bucket.fs)
@@ -184,7 +181,6 @@ def test_a_file_is_the_same_in_a_listing_and_by_name(tmp_path, s3_bucket, monkey
 
 
 def test_cancel_and_resume(tmp_path, s3_bucket, monkeypatch):
-    LocalPool(monkeypatch)
     monkeypatch.setattr("batchinfer.pipeline.output.reporter.REMOTE_SAVE_SECONDS", 0)
     ids, output = write_files(tmp_path, [100] * 10), Output.at(f"{s3_bucket}/out")
     options = job(tmp_path, output=output.folder, seconds_per_row=0.001)

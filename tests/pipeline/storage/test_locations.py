@@ -6,7 +6,7 @@ import pytest
 from batchinfer.pipeline.errors import SpecError
 from batchinfer.pipeline.storage.locations import Location, fetch, fetch_if_present, is_passing
 
-from .s3 import put
+from ..s3 import put
 
 
 @pytest.mark.parametrize(

@@ -29,16 +29,20 @@ from .harness import (
 
 
 @pytest.fixture(autouse=True)
-def pool(monkeypatch):
+def small_shards(monkeypatch):
     monkeypatch.setattr(backlog.Backlog, "_shard_rows", lambda self, workers: 100)
-    return LocalPool(monkeypatch)
+
+
+@pytest.fixture
+def pool():
+    return LocalPool()
 
 
 @pytest.fixture
 def ids(tmp_path, pool):
     """Of a finished job with three files, each in a part of its own."""
     ids = write_files(tmp_path, [100, 100, 100])
-    submit(job(tmp_path))
+    submit(job(tmp_path), pool)
     return ids
 
 
@@ -51,7 +55,7 @@ def assert_refused(folder, options, message, **flags):
 
 def test_a_finished_job_starts_no_workers_and_touches_nothing(tmp_path, ids, pool):
     before = snapshot(tmp_path)
-    result = submit(job(tmp_path, run={"workers": 7}))
+    result = submit(job(tmp_path, run={"workers": 7}), pool)
     assert (result.rows_scored, result.rows_written, result.complete, pool.starts) == (0, 300, True, 1)
     assert snapshot(tmp_path) == before
     assert read_status(result.output).result == result
@@ -79,9 +83,9 @@ def test_a_file_that_changes_during_the_run_is_no_success(tmp_path, pool):
 
     pool.after = rewrite
     with pytest.raises(JobError, match=r"00\.parquet changed"):
-        submit(job(tmp_path))
+        submit(job(tmp_path), pool)
     del pool.after
-    submit(job(tmp_path))
+    submit(job(tmp_path), pool)
     assert_finished(tmp_path, [7])
 
 

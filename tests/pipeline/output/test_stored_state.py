@@ -25,13 +25,8 @@ from batchinfer.pipeline.preflight import preflight
 from batchinfer.pipeline.sources import Dataset
 from batchinfer.pipeline.storage.locations import Location
 
-from .harness import LocalPool, job, submit, write_files
+from ..harness import job, submit, write_files
 from .test_faults import Fuse
-
-
-@pytest.fixture(autouse=True)
-def pool(monkeypatch):
-    return LocalPool(monkeypatch)
 
 
 def ids_as_read_by_each(table, polars_source=None):
