@@ -4,6 +4,7 @@ import math
 
 from ...execute.kernel import CAN_DO
 from ...ir.graph import Graph, Node
+from ...operators.define import traits_of
 from ..define import Backend, backend, estimate
 from . import encoders  # noqa: F401  (it registers its kernels)
 from .kernels import Reference
@@ -21,7 +22,7 @@ class ReferenceBackend(Backend):
             return math.inf
         if score == CAN_DO:
             return estimate(node, overhead=100, ns_per_element=5, ns_per_operation=0.1)
-        return estimate(node, overhead=5, ns_per_element=0.6, ns_per_operation=0)
+        return estimate(node, overhead=5, ns_per_element=0.2 if traits_of(node).joins else 0.6, ns_per_operation=0)
 
     def lower(self, region: Graph) -> Graph:
         return region
