@@ -6,7 +6,7 @@ from typing import Any, ClassVar, TypeVar
 
 from ..ir.dims import UnknownError
 from ..ir.graph import Node, Value
-from ..operators.define import operator_of
+from ..operators.define import is_namesake, operator_of
 from .memory import Workspace
 from .target import Target
 from .threads import Threads
@@ -110,7 +110,14 @@ def unregister(kernel: type[Kernel]) -> None:
     _registered[:] = [entry for entry in _registered if entry[1] is not kernel]
 
 
+def is_built_in(kernel: type[Kernel]) -> bool:
+    return kernel.__module__.startswith(__name__.removesuffix("execute.kernel"))
+
+
 def scores(node: Node, target: Target) -> dict[type[Kernel], int]:
     """The kernels that take this node, best first. The first registered wins a tie."""
-    offers = {kernel: kernel.score(node, target) for op, kernel in _registered if op in (node.op, ANY_OPERATOR)}
+    kernels = [kernel for op, kernel in _registered if op in (node.op, ANY_OPERATOR)]
+    if is_namesake(node):  # our kernels of that name are for another operator
+        kernels = [each for each in kernels if (ANY_OPERATOR, each) in _registered or not is_built_in(each)]
+    offers = {kernel: kernel.score(node, target) for kernel in kernels}
     return {kernel: score for kernel, score in sorted(offers.items(), key=lambda offer: -offer[1]) if score > 0}

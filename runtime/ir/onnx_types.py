@@ -36,7 +36,10 @@ def write_node(node: Node) -> onnx.NodeProto:
             given = float(given)
         elif isinstance(given, np.ndarray):
             given = given.tolist()
-        proto.attribute.append(helper.make_attribute(name, given, attr_type=kind))  # type: ignore[arg-type]
+        try:
+            proto.attribute.append(helper.make_attribute(name, given, attr_type=kind))  # type: ignore[arg-type]
+        except AssertionError as error:  # for a list where the operator takes one value
+            raise TypeError(f"its attribute {name!r} has the wrong type") from error
     return proto
 
 

@@ -90,3 +90,14 @@ def test_a_users_operator_travels_with_the_prepared_model():
     finally:
         del OPERATORS["mine", "Shift"]
     np.testing.assert_array_equal(Engine(pickle.loads(sent)).run({"x": floats(3)})["y"], floats(3) + 2)
+
+
+def test_a_users_operator_does_not_get_our_kernel_for_its_namesake():
+    text = """<ir_version: 10, opset_import: ["": 20, "mine": 1]>
+        g (float[3, 3] x) => (float[3, 3] y) { y = mine.MatMul(x, x) }"""
+    reference("MatMul", lambda a, b: like(a), domain="mine")(lambda a, b: a + b)
+    try:
+        engine = Engine.load(onnx.parser.parse_model(text))
+    finally:
+        del OPERATORS["mine", "MatMul"]
+    np.testing.assert_array_equal(engine.run({"x": floats(3, 3)})["y"], 2 * floats(3, 3))
