@@ -9,7 +9,7 @@ import numpy as np
 from ....execute.memory import Weight
 from ....execute.target import Target
 from .machine_code import Argument, MachineCode
-from .values import INDEX, INT32, Emitter, Expr, Index, Operand, Pointer, Type, Variable
+from .values import INDEX, INT32, Emitter, Expr, Index, Operand, Pointer, Type, Variable, minimum
 
 
 class Function(Emitter):
@@ -88,6 +88,12 @@ class Function(Emitter):
             task = self.emit(INDEX, f"atomicrmw add {self._claimed_tasks}, i64 1 monotonic")
             go_on_if(task < count)
             yield task
+
+    def blocks(self, total: Expr, block_rows: Index) -> Iterator[tuple[Expr, Expr]]:
+        """As tasks: the first row and the row count of each block."""
+        for block in self.tasks((total + block_rows - 1) // block_rows):
+            first = block * block_rows
+            yield first, minimum(total - first, block_rows)
 
     def vectors(self, count: Index, unroll: int = 1) -> Iterator[tuple[Index, Expr | None]]:
         """Positions a vector apart over `count` elements, each with its mask: None, but for a last partial vector."""

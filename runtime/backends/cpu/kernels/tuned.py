@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ....execute.kernel import Call, Kernel
+from ....execute.kernel import TUNED, Call, Kernel
 from ....execute.memory import ALIGNMENT, round_up
 from ....execute.target import Target
 from ....ir.graph import ABSENT, Node, Value
@@ -36,6 +36,10 @@ class TunedKernel(Kernel):
 
     embeds_constants = True
 
+    @classmethod
+    def score(cls, node: Node, target: Target) -> int:
+        return TUNED
+
     def __init__(self, node: Node, target: Target) -> None:
         super().__init__(node, target)
         f = NodeFunction(node, target)
@@ -54,7 +58,7 @@ class TunedKernel(Kernel):
         return 0
 
     def reshape(self, call: Call) -> None:
-        call.state = self.sizes(call, *(kind.shape for kind in call.input_types))
+        call.state = self.sizes(call, *[kind.shape for kind in call.input_types])
         call.workspace_bytes = round_up(4 * self.workspace_floats(*call.state), ALIGNMENT) * call.threads.count
 
     def run(self, call: Call) -> None:

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .....execute.kernel import TUNED, Call, register
+from .....execute.kernel import Call, register
 from .....execute.target import Target
 from .....ir.dims import Shape
 from .....ir.graph import Node
 from .....operators.networks.fused import with_operands
-from ...jit.values import Expr, Pointer, minimum, where
+from ...jit.values import Expr, Pointer, where
 from ..compact import filled
 from ..products.dense import epilogue
 from ..products.narrow import is_faster
@@ -20,10 +20,6 @@ from .sliding import Geometry, SlidingKernel, is_below, planar, planar_weight, s
 
 @register("WindowConv")
 class DirectConv(SlidingKernel):
-    @classmethod
-    def score(cls, node: Node, target: Target) -> int:
-        return TUNED
-
     @classmethod
     def narrows(cls, node: Node, target: Target, precision: str) -> bool:
         is_plain = node.attributes["groups"] == 1 and node.attributes["layers"][0].zero_point is None
@@ -48,9 +44,7 @@ class DirectConv(SlidingKernel):
         g, block_rows = Geometry.declare(f), f.size()
         total, span = g.images * g.out_height * g.out_width, block_rows + f.lanes
         images, tops, lefts, table = (f.workspace.view(np.int32) + span * at for at in range(4))
-        for block in f.tasks((total + block_rows - 1) // block_rows):
-            first = block * block_rows
-            rows = minimum(total - first, block_rows)
+        for first, rows in f.blocks(total, block_rows):
             for row in f.range(0, rows):
                 image, down, across = split_index(first + row, g.out_height, g.out_width)
                 images[row] = (image * g.height).to(np.int32)

@@ -7,6 +7,7 @@ rounds as the largest pixel of its tile does, even one outside its window, so an
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -64,6 +65,15 @@ def _transform_output(m: Sequence[Expr]) -> list[Expr]:
 def _down_columns(transform: Transform, tile: list[Pointer], mask: Expr | None) -> list[Sequence[Expr]]:
     """The rows of a 6x6 tile, after the transform of each column."""
     return list(zip(*(transform([each.load(0, mask) for each in tile[j::6]]) for j in range(6)), strict=True))
+
+
+def _outputs(f: Function, g: Geometry, down: Expr, across: Expr, sums: Pointer, step: int) -> Iterator[Any]:
+    """From a tile's 36 sums: the row, column and vector of each of its pixels that lies in the image."""
+    for i, row in enumerate(_down_columns(_transform_output, [sums + at * step for at in range(36)], None)):
+        with f.when(down * 4 + i < g.out_height):
+            for j, vector in enumerate(_transform_output(row)):
+                with f.when(across * 4 + j < g.out_width):
+                    yield i, j, vector
 
 
 def _channel_sizes(weight: np.ndarray) -> np.ndarray:
@@ -139,10 +149,7 @@ class WinogradConv(SlidingKernel):
 
         g, block_tiles = Geometry.declare(f), f.size()
         tiles_down, tiles_across = (g.out_height + 3) // 4, (g.out_width + 3) // 4
-        total = g.images * tiles_down * tiles_across
-        for block in f.tasks((total + block_tiles - 1) // block_tiles):
-            first = block * block_tiles
-            tiles = minimum(total - first, block_tiles)
+        for first, tiles in f.blocks(g.images * tiles_down * tiles_across, block_tiles):
             for tile in f.range(0, tiles):
                 image, down, across = split_index(first + tile, tiles_down, tiles_across)
                 top, left = down * 4 - g.top, across * 4 - g.left
@@ -166,12 +173,8 @@ class WinogradConv(SlidingKernel):
                     corner = (image * g.out_height + down * 4) * g.out_width + across * 4
                     for channel, mask in f.vectors(panel_floats if panel.masks[-1] is None else width % panel_width):
                         source = products + tile * panel_width + channel
-                        sums = [source + at * product_step for at in range(36)]
-                        for i, row in enumerate(_down_columns(_transform_output, sums, None)):
-                            with f.when(down * 4 + i < g.out_height):
-                                for j, vector in enumerate(_transform_output(row)):
-                                    with f.when(across * 4 + j < g.out_width):
-                                        store.write(corner + g.out_width * i + j, panel.column + channel, vector, mask)
+                        for i, j, vector in _outputs(f, g, down, across, source, product_step):
+                            store.write(corner + g.out_width * i + j, panel.column + channel, vector, mask)
 
             for tile in f.range(0, tiles):
                 with f.when(~is_even[tile]):

@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .....execute.kernel import TUNED, Call, register
+from .....execute.kernel import Call, register
 from .....execute.memory import round_up
-from .....execute.target import Target
 from .....ir.dims import Shape, show
 from .....ir.graph import Node, Value
 from .....operators.define import shape_of
@@ -41,10 +40,6 @@ class Bias:
 
 @register("FusedAttention")
 class TiledAttention(TunedKernel):
-    @classmethod
-    def score(cls, node: Node, target: Target) -> int:
-        return TUNED
-
     def emit(self, f: NodeFunction, node: Node) -> None:
         heads: Heads = node.attributes["heads"]
         self.heads, self.lanes = heads, f.lanes

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from .....execute.kernel import TUNED, Call, register
+from .....execute.kernel import Call, register
 from .....execute.memory import round_up
 from .....execute.target import Target
 from .....ir.dims import Shape
@@ -11,7 +11,7 @@ from .....ir.graph import ABSENT, Node, Value
 from .....operators.define import shape_of
 from .....operators.networks.fused import Layer, with_operands
 from .....operators.quantization import BYTES
-from ...jit.values import Expr, Index, Pointer, minimum
+from ...jit.values import Expr, Index, Pointer
 from ..compact import as_floats
 from ..tuned import NodeFunction, TunedKernel
 from ..vectors.lanewise import evaluate
@@ -64,10 +64,6 @@ class PackedDense(TunedKernel):
     keeps_images_apart = True
 
     @classmethod
-    def score(cls, node: Node, target: Target) -> int:
-        return TUNED
-
-    @classmethod
     def narrows(cls, node: Node, target: Target, precision: str) -> bool:
         weights = (weight.constant for _, weight, _, _ in with_operands(node.attributes["layers"], node.inputs[1:]))
         return (
@@ -88,9 +84,8 @@ class PackedDense(TunedKernel):
         self.row_floats = hidden = sum(round_up(width, f.lanes) for width in widths[:-1])
 
         total, block_rows = f.size(), f.size()
-        for block in f.tasks((total + block_rows - 1) // block_rows):
-            first = block * block_rows
-            rows, depth = minimum(total - first, block_rows), (layers[0][1].shape or widths)[0]
+        for first, rows in f.blocks(total, block_rows):
+            depth = (layers[0][1].shape or widths)[0]
             x, spare = f.input(node.inputs[0]) + first * depth, f.workspace
             for at, ((layer, weight, extras, affine), width) in enumerate(zip(layers, widths, strict=True)):
                 out = f.outputs[0] + first * width if at == len(layers) - 1 else spare.view(layer.dtype)

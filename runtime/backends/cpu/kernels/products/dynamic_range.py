@@ -4,8 +4,7 @@ import math
 
 import numpy as np
 
-from .....execute.kernel import TUNED, Call, register
-from .....execute.target import Target
+from .....execute.kernel import Call, register
 from .....ir.dims import Shape
 from .....ir.graph import Node
 from ...jit.math import Total
@@ -16,10 +15,6 @@ from .attention import checked_starts
 
 @register("DynamicRange")
 class SweptRange(TunedKernel):
-    @classmethod
-    def score(cls, node: Node, target: Target) -> int:
-        return TUNED
-
     def emit(self, f: NodeFunction, node: Node) -> None:
         starts, groups, width = f.array(np.int64), f.size(), f.size()
         for group in f.tasks(groups):

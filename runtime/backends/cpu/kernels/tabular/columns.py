@@ -29,24 +29,14 @@ def pieces(f: Function, width: int) -> Iterator[tuple[Index, int]]:
         yield whole, width - whole
 
 
-def blocks(f: Function, total: Expr, block_rows: Index) -> Iterator[tuple[Expr, Expr]]:
-    """The first row and the row count of each block that this thread takes."""
-    for block in f.tasks((total + block_rows - 1) // block_rows):
-        yield block * block_rows, minimum(total - block * block_rows, block_rows)
-
-
 @register("JoinColumns")
 class BlockedJoin(TunedKernel):
-    @classmethod
-    def score(cls, node: Node, target: Target) -> int:
-        return TUNED
-
     # for each block of rows:
     #     clear it, if any part is one-hot
     #     for each part, and each row: copy its columns, or set the one that its code names
     def emit(self, f: NodeFunction, node: Node) -> None:
         parts, width = node.attributes["parts"], shape_of(node.output)[1]
-        for first, rows in blocks(f, f.size(), max(JOINED_BLOCK_BYTES // (width * f.outputs[0].dtype.itemsize), 1)):
+        for first, rows in f.blocks(f.size(), max(JOINED_BLOCK_BYTES // (width * f.outputs[0].dtype.itemsize), 1)):
             out = f.outputs[0] + first * width
             if any(part.one_hot for part in parts):
                 for at, mask in f.vectors(rows * width):
@@ -82,7 +72,7 @@ class NarrowArgMax(TunedKernel):
     def emit(self, f: NodeFunction, node: Node) -> None:
         x, width = f.input(node.inputs[0]), shape_of(node.inputs[0])[1]
         self.width, lanes = width, 4
-        for first, rows in blocks(f, f.size(), SEARCHED_BLOCK_ROWS):
+        for first, rows in f.blocks(f.size(), SEARCHED_BLOCK_ROWS):
             whole = first + rows // lanes * lanes
             for start, stop, step in ((first, whole, lanes), (whole, first + rows, 1)):
                 for row in f.range(start, stop, step):

@@ -17,7 +17,6 @@ from ...jit.function import Function
 from ...jit.values import Expr, Index, Pointer, maximum, minimum, where
 from ..tuned import NodeFunction, TunedKernel
 from ..vectors.layout import transpose_square
-from .columns import blocks
 
 COMBINE: dict[str, Callable[[Expr, Expr], Expr]] = {"SUM": operator.add, "MIN": minimum, "MAX": maximum}
 Tiles = Callable[[Index], Pointer]
@@ -90,7 +89,7 @@ class ForestKernel(TunedKernel):
         def tile_of(row: Index) -> Pointer:
             return keys + row // self.tile_rows * self.tile_rows * columns
 
-        for first, rows in blocks(f, total, block_rows):
+        for first, rows in f.blocks(total, block_rows):
             for row in f.range(0, rows, f.lanes):
                 for start in f.range(0, used_width, f.lanes):
                     square = transpose_square(f, x + (first + row) * width + start, width, rows - row, width - start)

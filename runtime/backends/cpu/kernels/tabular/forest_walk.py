@@ -5,9 +5,8 @@ from functools import reduce
 
 import numpy as np
 
-from .....execute.kernel import TUNED, register
+from .....execute.kernel import register
 from .....execute.target import Target
-from .....ir.graph import Node
 from .....operators.tabular.forest import Forest
 from ...jit.function import Function
 from ...jit.values import Expr, Pointer, Type
@@ -65,10 +64,6 @@ def records(forest: Forest) -> tuple[np.ndarray, np.ndarray]:
 @register("Forest")
 class WalkedForest(ForestKernel):
     tile_rows, spare_columns, unsigned_keys = WALKERS, 1, True
-
-    @classmethod
-    def score(cls, node: Node, target: Target) -> int:
-        return TUNED
 
     def choose_blocks(self, forest: Forest, target: Target, row_bytes: int) -> None:
         is_small = forest.thresholds.nbytes * 2 * _fields(forest) <= SMALL_FOREST_BYTES

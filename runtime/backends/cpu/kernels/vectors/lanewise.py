@@ -10,6 +10,7 @@ import numpy as np
 from .....ir.dtypes import DTYPES
 from .....ir.graph import ABSENT, Node, Value
 from .....operators.define import INTEGERS, operator_of
+from .....operators.networks.fixed_point import Multiplier
 from .....operators.networks.formula import Formula
 from .....operators.quantization import BYTES
 from ...jit import math
@@ -45,6 +46,24 @@ def _softplus(x: Expr) -> Expr:
     return maximum(0.0, x) + where(rounded == 1.0, small, math.log(rounded) * small / (rounded - 1.0))
 
 
+def _floor_mul_add(*operands: Expr) -> Expr:
+    """The answer is the nearest whole number or the one below. Fused multiply-adds get the remainder's sign exactly."""
+    exact = np.float32 if "fma" in operands[0].f.target.features else np.float64
+    x, high, low, offset = (operand.to(exact) for operand in operands)
+    nearest = intrinsic("rint", fma(x, high, offset))
+    remainder = fma(x, low, fma(x, high, offset - nearest))
+    return where(remainder < 0.0, nearest - 1.0, nearest).to(np.float32)
+
+
+def _times(x: Expr, by: Multiplier) -> Expr:
+    offset = where(x < 0.0, x.f.literal(0.5 - by.nudge, x.type), 0.5 + by.nudge)
+    return intrinsic("floor", fma(x, by.factor, offset))
+
+
+def _fixed_point_add(a: Expr, b: Expr, *, left: Multiplier, right: Multiplier, total: Multiplier) -> Expr:
+    return _times(_times(a.to(np.float64), left) + _times(b.to(np.float64), right), total).to(np.float32)
+
+
 LANEWISE: dict[str, Callable[..., Any]] = {
     "Abs": Expr.__abs__,
     "Add": operator.add,
@@ -57,7 +76,9 @@ LANEWISE: dict[str, Callable[..., Any]] = {
     "Equal": operator.eq,
     "Erf": math.erf,
     "Exp": math.exp,
+    "FixedPointAdd": _fixed_point_add,
     "Floor": partial(intrinsic, "floor"),
+    "FloorMulAdd": _floor_mul_add,
     "Gelu": lambda x, *, approximate="none": math.gelu_tanh(x) if approximate == "tanh" else math.gelu(x),
     "Greater": operator.gt,
     "GreaterOrEqual": operator.ge,
@@ -79,6 +100,7 @@ LANEWISE: dict[str, Callable[..., Any]] = {
     "Reciprocal": lambda x: 1.0 / x,
     "Relu": lambda x: maximum(0.0, x),
     "Round": partial(intrinsic, "rint"),
+    "RoundHalfAway": partial(intrinsic, "round"),
     "Sigmoid": math.sigmoid,
     "Softplus": _softplus,
     "Sqrt": partial(intrinsic, "sqrt"),

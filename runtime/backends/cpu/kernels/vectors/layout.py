@@ -1,4 +1,4 @@
-"""Transposes: of a graph's tensors, and of a caller's column-major array into the row-major one that kernels take."""
+"""Transposes: of a graph's tensors, and of a caller's column-major array."""
 
 import math
 from functools import cache
