@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
-from ...pipeline.keys import OneOrMore
+from ...pipeline.keys import IsPath, OneOrMore
 from ...pipeline.steps.kinds import step_kinds
 from .parsing import JobFields
 
@@ -14,9 +14,11 @@ TEXT = {"type": "string"}
 
 class _WithShorthands(GenerateJsonSchema):
     def function_before_schema(self, schema: Any) -> JsonSchemaValue:
-        """Such a function turns one item into a list, or a tensor's name into an output."""
-        whole = super().function_before_schema(schema)
-        return {"anyOf": [whole, whole["items"] if schema["function"]["function"] is OneOrMore.func else TEXT]}
+        """Such a function locates a path, turns one item into a list, or turns a name into a section."""
+        whole, function = super().function_before_schema(schema), schema["function"]["function"]
+        if function is IsPath.func:
+            return whole
+        return {"anyOf": [whole, whole["items"] if function is OneOrMore.func else TEXT]}
 
     def default_schema(self, schema: Any) -> JsonSchemaValue:
         """An empty key has its default."""
