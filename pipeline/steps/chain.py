@@ -13,7 +13,7 @@ from ..errors import SpecError
 from ..rows.arrays import is_bytes, is_list, is_text
 from ..rows.names import expand, listed, matches, unmatched
 from ..sources import PLACES, RESERVED
-from .scorer import PreparedChain
+from .scorer import NO_COLUMNS, PreparedChain
 from .step import BoundStep, StepOptions, Types
 from .steward import Decisions, Stewards
 
@@ -62,7 +62,7 @@ class BoundChain:
         if not self._is_open:
             expand(drop, known, "output.drop")
             if not unmatched([*self.kept, *self._made], drop):
-                raise SpecError("output.drop leaves no column to write.")
+                raise SpecError(NO_COLUMNS)
         uses = self._uses()
         self.required = list(uses)
         """The input's columns that every file must have."""

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from ..errors import SpecError
 from ..rows import Rows
 from ..rows.arrays import decoded, is_text
 from ..rows.names import expand, unmatched
@@ -17,6 +18,7 @@ from .failures import reason_for, unkept_values
 from .step import PreparedStep, RowError, Types
 from .steward import Briefs, Draw, Questions
 
+NO_COLUMNS = "The job leaves no column to write. Correct output.keep or output.drop."
 FEW_ROWS = 64  # are not worth a dictionary
 
 
@@ -49,9 +51,11 @@ class Scorer:
     def score(self, rows: Rows, briefs: Briefs) -> Rows:
         """The rows to write. Raises RowError for a bad row that it cannot name, and ScoreAgain."""
         rows, made = self._through(len(self._runners), briefs, rows)
+        columns = _selected(rows, [*self._chain.kept, *unmatched(made, self._chain.drop)]).columns
         if len(rows):
             expand(self._chain.unseen, made, "output.drop")
-        columns = _selected(rows, [*self._chain.kept, *unmatched(made, self._chain.drop)]).columns
+            if not columns.num_columns:
+                raise SpecError(NO_COLUMNS)
         return replace(rows, columns=columns.replace_schema_metadata())
 
     def isolating(
