@@ -4,20 +4,29 @@ from .analysis.lineage import Feature, trace_features
 from .analysis.values import floats_behind, is_discrete, is_shaped_by_data, ops_behind, sizes, widest_row
 from .compile.prepare import prepare
 from .compile.rewrites.dynamic_quantization import lower_dynamic_quantization
-from .editing.builder import GraphBuilder
+from .editing import GraphBuilder
 from .engine import Engine
 from .errors import ModelError, RunError
-from .execute.kernel import CAN_DO, DELEGATE, GLUE, TUNED, Call, Kernel, register, unregister
-from .execute.program import PRECISIONS, PreparedModel
-from .execute.target import Target
+from .execute import (
+    CAN_DO,
+    DELEGATE,
+    GLUE,
+    PRECISIONS,
+    TUNED,
+    Call,
+    Kernel,
+    PreparedModel,
+    Target,
+    register,
+    unregister,
+)
 from .importers import load_graph
 from .inspect.describe import describe
 from .inspect.neighbours import mixes_rows
 from .inspect.profiling import count_operations, make_up_inputs, profile
 from .inspect.traced_batch import fix_traced_batch
 from .inspect.verify import verify
-from .ir.dims import Dim
-from .ir.graph import Graph, Node, Quantization, Value
+from .ir import Dim, Graph, Node, Quantization, Value
 from .operators.define import reference
 
 __all__ = [

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 from .compile.prepare import prepare
-from .execute.executor import Executor
-from .execute.target import Target
+from .execute import Executor, Target
 from .importers import load_graph
 
 

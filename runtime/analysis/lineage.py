@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..ir.graph import Graph, Node, Value
+from ..ir import Graph, Node, Value
 from ..operators import traits_of
 from ..operators.tensors.indexing import slices
 

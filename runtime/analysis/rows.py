@@ -2,9 +2,8 @@
 
 from collections.abc import Callable
 
-from ..editing.inference import infer
-from ..ir.dims import Dim, has_unknown, mentions
-from ..ir.graph import Graph, Node, Value
+from ..editing import infer
+from ..ir import Dim, Graph, Node, Value, has_unknown, mentions
 from ..operators import ML, OURS, axes_along, shape_of, traits_of
 
 ROWS = Dim.named("@rows")

@@ -1,6 +1,6 @@
 """What nodes do with the tokens of [rows, length, width] tensors."""
 
-from ..ir.graph import ABSENT, Node
+from ..ir import ABSENT, Node
 from ..operators import NUMBERS, acts_on_last_axis, is_per_column, operator_of, shape_of, trusted
 
 

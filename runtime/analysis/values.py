@@ -2,8 +2,7 @@
 
 from math import prod
 
-from ..ir.dims import Dim
-from ..ir.graph import Graph, Value
+from ..ir import Dim, Graph, Value
 from ..operators import acts_on_last_axis, traits_of, trusted
 
 

@@ -5,9 +5,8 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
 
-from ..execute.target import Target
-from ..ir.dims import Dim
-from ..ir.graph import Graph, Node, Value
+from ..execute import Target
+from ..ir import Dim, Graph, Node, Value
 from ..operators.define import operator_of, traits_of
 
 OPEN_SIZES = 4096

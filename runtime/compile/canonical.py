@@ -1,8 +1,8 @@
 """The order of the rewrites that every back end wants: one spelling for each thing, and what can be recognised."""
 
-from ..editing.driver import apply
+from ..editing import apply
 from ..editing.simplify import SIMPLIFY, absorb_padding, fold_into_normalization
-from ..ir.graph import Graph
+from ..ir import Graph
 from .rewrites.activations import recognize_activation, recognize_layer_normalization
 from .rewrites.attention import choose_before_expanding, recognize_attention, recognize_attention_by_head
 from .rewrites.composites import expand_composites

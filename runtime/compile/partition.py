@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 
 from ..backends import Backend
-from ..ir.graph import Graph, Node, Value
+from ..ir import Graph, Node, Value
 from .regions import inputs_of, split
 
 CLEARLY = 4

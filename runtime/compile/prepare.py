@@ -12,11 +12,8 @@ from .. import backends
 from ..backends import BACKENDS, Request
 from ..debug import raises_crashes
 from ..errors import ModelError
-from ..execute.kernel import scores
-from ..execute.program import PRECISIONS, PreparedModel
-from ..execute.target import Target
-from ..execute.threads import Threads
-from ..ir.graph import Graph
+from ..execute import PRECISIONS, PreparedModel, Target, Threads, scores
+from ..ir import Graph
 from ..operators.define import is_namesake
 from .canonical import make_canonical
 from .partition import partition

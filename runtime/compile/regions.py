@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping
 
 from ..backends import Backend
-from ..ir.graph import Graph, Node, Value
+from ..ir import Graph, Node, Value
 
 
 def split(nodes: Iterable[Node], sides: Mapping[Node, Hashable]) -> list[list[Node]]:

@@ -7,14 +7,10 @@ import numpy as np
 
 from ..backends.cpu.kernels.vectors.layout import transposer
 from ..backends.reference.kernels import Reference
-from ..editing.builder import GraphBuilder
+from ..editing import GraphBuilder
 from ..errors import ModelError
-from ..execute.kernel import Kernel, scores
-from ..execute.memory import Weight
-from ..execute.program import PRECISIONS, PreparedModel, Step, type_of
-from ..execute.target import Target
-from ..ir.dtypes import FLOAT, FLOAT16
-from ..ir.graph import ABSENT, Graph, Node, Value
+from ..execute import PRECISIONS, Kernel, PreparedModel, Step, Target, Weight, scores, type_of
+from ..ir import ABSENT, FLOAT, FLOAT16, Graph, Node, Value
 
 
 def _offers(node: Node, target: Target, tuned: bool) -> dict[type[Kernel], int]:

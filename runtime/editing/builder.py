@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..ir.dims import Dim, Size
-from ..ir.graph import ABSENT, LATEST_OPSET, Graph, Node, Quantization, Value
-from ..operators.define import OPERATORS
+from ..ir import ABSENT, LATEST_OPSET, Dim, Graph, Node, Quantization, Size, Value
+from ..operators import OPERATORS
 from .inference import infer
 
 

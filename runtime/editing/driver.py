@@ -7,9 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..debug import dump, is_switched_off
-from ..ir.constants import LimitError
-from ..ir.dims import UnknownError
-from ..ir.graph import Graph, Node, Value
+from ..ir import Graph, LimitError, Node, UnknownError, Value
 from ..operators import Traits, is_understood, traits_of
 from .builder import GraphBuilder
 

@@ -8,10 +8,8 @@ from typing import Any
 import numpy as np
 
 from ..errors import ModelError
-from ..ir.constants import ConstantBudget
-from ..ir.dims import LONGEST_SIZE, UnknownError, equal, larger, quotient, smaller
-from ..ir.graph import ABSENT, Node, Value
-from ..operators.define import OPERATORS, Operator, operator_of
+from ..ir import ABSENT, LONGEST_SIZE, ConstantBudget, Node, UnknownError, Value, equal, larger, quotient, smaller
+from ..operators import OPERATORS, Operator, operator_of
 from ..operators.tensors.reshaping import sizes
 
 FOLD_LIMIT = 1 << 20

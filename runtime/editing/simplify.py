@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from ..ir.dims import Dim
-from ..ir.graph import ABSENT, Node, Value
+from ..ir import ABSENT, Dim, Node, Value
 from ..operators import all_float32, is_per_column, normalization_of, per_column, permutation, shape_of, traits_of
 from ..operators.tensors.indexing import margins
 from .driver import Op, Replacement, rewrite

@@ -10,7 +10,7 @@ from typing import Any, NoReturn, Self
 import numpy as np
 
 from ..errors import ModelError, RunError
-from ..ir.graph import Value
+from ..ir import Value
 from .inputs import RowMajorCopier, check_shared_sizes, checked
 from .kernel import Call
 from .memory import Workspace, allocate

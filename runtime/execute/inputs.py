@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import RunError
-from ..ir.dims import Dim, differ, show
-from ..ir.graph import Value
+from ..ir import Dim, Value, differ, show
 from .memory import Workspace
 from .program import Transposer
 from .strings import ArrowStrings

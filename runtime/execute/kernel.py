@@ -4,9 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, TypeVar
 
-from ..ir.dims import UnknownError
-from ..ir.graph import Node, Value
-from ..operators.define import is_namesake, operator_of
+from ..ir import Node, UnknownError, Value
+from ..operators import is_namesake, operator_of
 from .memory import Workspace
 from .target import Target
 from .threads import Threads

@@ -13,10 +13,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..editing.inference import fold_sizes
-from ..ir.dims import Dim, Size, UnknownError, count, evaluate, show
-from ..ir.graph import ABSENT, Value
-from ..operators.define import shape_of
+from ..editing import fold_sizes
+from ..ir import ABSENT, Dim, Size, UnknownError, Value, count, evaluate, show
+from ..operators import shape_of
 from .kernel import Kernel
 from .program import NO_SLOT, PreparedModel, Step
 from .traced import Answers, Trace, still_hold, untraced

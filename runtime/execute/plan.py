@@ -16,9 +16,8 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from ..ir.dims import evaluate
-from ..ir.graph import Value
-from ..operators.define import shape_of
+from ..ir import Value, evaluate
+from ..operators import shape_of
 from .kernel import Call
 from .memory import Block, place
 from .outline import Binding, Outline, Outliner, Program, Series, Typed

@@ -5,8 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 from ..errors import RunError
-from ..ir.dims import show
-from ..ir.graph import ABSENT, Node, Value
+from ..ir import ABSENT, Node, Value, show
 from .kernel import Kernel
 from .memory import Weight
 from .target import Target

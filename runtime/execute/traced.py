@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..ir.dims import Dim, Size, evaluate, may_be_negative
+from ..ir import Dim, Size, evaluate, may_be_negative
 
 Answers = dict[tuple[Dim, Callable[[int, int], bool]], bool]
 """How each of some sizes compared with 0."""

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import ModelError
-from ..ir.graph import Graph
+from ..ir import Graph
 
 Fetch = Callable[[str], Path]
 """From the name of a file in the model's folder, to a local copy."""

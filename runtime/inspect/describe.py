@@ -1,13 +1,8 @@
 """What `batchinfer inspect` prints: inputs, outputs, kernels and the memory plan."""
 
 from ..errors import RunError
-from ..execute.kernel import Call
-from ..execute.memory import Workspace
-from ..execute.plan import Planner
-from ..execute.program import PreparedModel, Step
-from ..execute.threads import Threads
-from ..ir.dims import Dim
-from ..ir.graph import Value
+from ..execute import Call, Planner, PreparedModel, Step, Threads, Workspace
+from ..ir import Dim, Value
 
 EXAMPLE_SIZE = 64
 

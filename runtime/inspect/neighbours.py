@@ -5,8 +5,8 @@ import numpy as np
 from ..analysis.rows import why_rows_mix
 from ..compile.prepare import prepare
 from ..errors import ModelError, RunError
-from ..execute.executor import Executor
-from ..ir.graph import Graph, Value
+from ..execute import Executor
+from ..ir import Graph, Value
 
 
 def mixes_rows(graph: Graph) -> str | None:

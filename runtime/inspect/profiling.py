@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from ..errors import RunError
-from ..execute.executor import Callback, Executor
-from ..ir.dims import Dim
-from ..ir.graph import Value
+from ..execute import Callback, Executor
+from ..ir import Dim, Value
 from ..operators.define import shape_of
 
 MOST_MADE_UP = 1 << 28

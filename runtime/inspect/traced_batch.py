@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ..editing.inference import infer
+from ..editing import infer
 from ..errors import ModelError
-from ..ir.dims import Dim, Size, is_multiple
-from ..ir.graph import Graph, Node
+from ..ir import Dim, Graph, Node, Size, is_multiple
 from ..operators.define import traits_of
 from .neighbours import mixes_rows
 

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from ..backends.reference.kernels import Reference
-from ..execute.executor import Executor
-from ..execute.program import PreparedModel, Step
-from ..ir.dims import show
+from ..execute import Executor, PreparedModel, Step
+from ..ir import show
 from ..operators.define import operator_of
 
 TOLERANCES = {np.dtype(np.float16): 1e-2, np.dtype(np.float32): 1e-3, np.dtype(np.float64): 1e-9}

@@ -1,1 +1,35 @@
-"""The graph and its sizes, and how ONNX's messages spell them."""
+"""The graph and its sizes. The `onnx_*` modules spell them as ONNX's messages, and are slow to import."""
+
+from .constants import ConstantBudget, LimitError
+from .dims import (
+    LONGEST_SIZE,
+    Dim,
+    Shape,
+    Size,
+    UnknownError,
+    broadcast,
+    count,
+    derived,
+    differ,
+    equal,
+    evaluate,
+    has_unknown,
+    head,
+    is_multiple,
+    larger,
+    may_be_negative,
+    mentions,
+    quotient,
+    show,
+    smaller,
+    symbols_of,
+)
+from .dtypes import CODES, DTYPES, FLOAT, FLOAT16
+from .graph import ABSENT, LATEST_OPSET, Graph, Node, Quantization, Value
+
+__all__ = [
+    "ABSENT", "CODES", "DTYPES", "FLOAT", "FLOAT16", "LATEST_OPSET", "LONGEST_SIZE", "ConstantBudget", "Dim", "Graph",
+    "LimitError", "Node", "Quantization", "Shape", "Size", "UnknownError", "Value", "broadcast", "count", "derived",
+    "differ", "equal", "evaluate", "has_unknown", "head", "is_multiple", "larger", "may_be_negative", "mentions",
+    "quotient", "show", "smaller", "symbols_of",
+]  # fmt: skip

@@ -51,7 +51,7 @@ class Dim:
     @staticmethod
     def named(name: str) -> Dim:
         name = name if len(name) <= LONGEST_NAME else _digest(name)
-        return _alone(Part(name, frozenset([name]), name.startswith("(")))
+        return _alone(Part(name, frozenset([name])))
 
     @staticmethod
     def unknown() -> Dim:
@@ -61,18 +61,6 @@ class Dim:
     @property
     def parts(self) -> list[Part]:
         return [part for product, _ in self.terms for part in product]
-
-    @property
-    def factor(self) -> int:
-        return self.terms[0][1] if len(self.terms) == 1 else 1
-
-    @property
-    def symbols(self) -> tuple[str, ...]:
-        return tuple(part.name for part in self.parts) if len(self.terms) == 1 else (self.text,)
-
-    @property
-    def may_be_negative(self) -> bool:
-        return may_be_negative(self)
 
     def __add__(self, other: Size) -> Size:
         return _sum([*self.terms, *_terms(other)])

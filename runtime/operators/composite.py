@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..ir.dtypes import CODES
-from ..ir.graph import Node, Value
+from ..ir import CODES, Node, Value
 from .define import ML, F, latest, reference
 
 Apply = Callable[..., Any]

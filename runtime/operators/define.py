@@ -10,8 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ..ir.dims import Shape, UnknownError
-from ..ir.graph import ABSENT, Node, Value
+from ..ir import ABSENT, Node, Shape, UnknownError, Value
 from .traits import Traits
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -1,6 +1,6 @@
 """The traits of ONNX's operators that have no reference here."""
 
-from ..ir.graph import Node
+from ..ir import Node
 from .define import state
 from .tensors.reduction import reduction_axes
 from .traits import along_axis, from_axis

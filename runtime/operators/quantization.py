@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..ir.graph import Quantization
+from ..ir import Quantization
 
 BYTES = frozenset(map(np.dtype, ("int8", "uint8")))
 

@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from ..ir.dims import Size, count
-from ..ir.graph import Node, Value
+from ..ir import Node, Size, Value, count
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ...editing.driver import Op, apply
+from ...editing import Op, apply
 from ...editing.simplify import SIMPLIFY, drop_identity, fold_into_normalization, merge_duplicates, merge_transposes
-from ...execute.kernel import GLUE, scores
-from ...ir.graph import Graph, Node
+from ...execute import GLUE, scores
+from ...ir import Graph, Node
 from ..define import Backend, Request, backend, estimate
 from .rewrites import fuse
 from .rewrites.bounds import bound_features

@@ -4,10 +4,9 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from ...editing.builder import GraphBuilder
-from ...execute.kernel import scores
-from ...execute.target import Target
-from ...ir.graph import ABSENT, Graph, Node, Value
+from ...editing import GraphBuilder
+from ...execute import Target, scores
+from ...ir import ABSENT, Graph, Node, Value
 from ...operators.define import OPERATORS, OURS
 from ..define import Backend, Request, backend, elements, estimate
 from .session import loads

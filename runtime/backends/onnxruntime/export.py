@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from ...ir.graph import ABSENT, Node, Value
+from ...ir import ABSENT, Node, Value
 from ...ir.onnx_types import write_node, write_type
 from ...operators.define import NUMBERS
 

@@ -6,12 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ...execute.kernel import DELEGATE, Call, Kernel, register
-from ...execute.memory import Weight
-from ...execute.strings import ArrowStrings
-from ...execute.target import Target
-from ...execute.threads import Threads
-from ...ir.graph import Node
+from ...execute import DELEGATE, ArrowStrings, Call, Kernel, Target, Threads, Weight, register
+from ...ir import Node
 
 CUDA = "CUDAExecutionProvider"
 

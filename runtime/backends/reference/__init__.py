@@ -2,8 +2,8 @@
 
 import math
 
-from ...execute.kernel import CAN_DO
-from ...ir.graph import Graph, Node
+from ...execute import CAN_DO
+from ...ir import Graph, Node
 from ...operators.define import traits_of
 from ..define import Backend, backend, estimate
 from . import encoders  # noqa: F401  (it registers its kernels)

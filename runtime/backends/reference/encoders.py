@@ -4,10 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ...execute.kernel import TUNED, Call, register
-from ...execute.strings import ArrowStrings
-from ...execute.target import Target
-from ...ir.graph import Node
+from ...execute import TUNED, ArrowStrings, Call, Target, register
+from ...ir import Node
 from ...operators.define import operator_of
 from .kernels import Reference
 

@@ -4,10 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ...execute.kernel import ANY_OPERATOR, CAN_DO, GLUE, TUNED, Call, Kernel, register
-from ...execute.strings import ArrowStrings
-from ...execute.target import Target
-from ...ir.graph import Node
+from ...execute import ANY_OPERATOR, CAN_DO, GLUE, TUNED, ArrowStrings, Call, Kernel, Target, register
+from ...ir import Node
 from ...operators.define import operator_of, traits_of
 
 

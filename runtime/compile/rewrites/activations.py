@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ...editing.driver import Declined, Op, Replacement, rewrite
-from ...ir.graph import Node, Value
+from ...editing import Declined, Op, Replacement, rewrite
+from ...ir import Node, Value
 from ...operators import Formula, all_float32, axes_along, shape_of, trusted
 from ...operators.networks.fused import evaluate
 from ...operators.tensors.elementwise import gelu, swish

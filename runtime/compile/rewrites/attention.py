@@ -3,9 +3,8 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ...editing.driver import Declined, Op, Replacement, rewrite
-from ...ir.dims import Shape
-from ...ir.graph import Node, Value
+from ...editing import Declined, Op, Replacement, rewrite
+from ...ir import Node, Shape, Value
 from ...operators import Heads, acts_on_last_axis, all_float32, shape_of
 from .heads import by_head, is_same_order, origins, scaled, split_from
 

@@ -3,10 +3,8 @@
 from collections.abc import Callable, Collection
 from typing import Any
 
-from ...editing.builder import GraphBuilder
-from ...editing.driver import blaming
-from ...editing.inference import infer
-from ...ir.graph import Graph, Node, Value
+from ...editing import GraphBuilder, blaming, infer
+from ...ir import Graph, Node, Value
 from ...operators import operator_of
 from ...operators.composite import DEFINITIONS
 

@@ -2,10 +2,8 @@
 
 import numpy as np
 
-from ...editing.builder import GraphBuilder
-from ...editing.driver import Op, blaming
-from ...ir.dims import differ
-from ...ir.graph import ABSENT, Graph, Node, Value
+from ...editing import GraphBuilder, Op, blaming
+from ...ir import ABSENT, Graph, Node, Value, differ
 from ...operators import all_float32, shape_of
 from .requantize import centred, clipped_to
 

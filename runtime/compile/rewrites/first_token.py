@@ -3,8 +3,8 @@
 import numpy as np
 
 from ...analysis import along_last_axis, is_tokenwise, takes_first_token
-from ...editing.driver import Op, Replacement, rewrite
-from ...ir.graph import Node, Value
+from ...editing import Op, Replacement, rewrite
+from ...ir import Node, Value
 from ...operators import shape_of
 
 FIRST = np.zeros(1, np.int64)

@@ -2,10 +2,8 @@
 
 import numpy as np
 
-from ...editing.builder import GraphBuilder
-from ...editing.driver import blaming
-from ...ir.dtypes import FLOAT, FLOAT16
-from ...ir.graph import Graph, Node, Value
+from ...editing import GraphBuilder, blaming
+from ...ir import FLOAT, FLOAT16, Graph, Node, Value
 from ...operators import OURS, traits_of
 
 

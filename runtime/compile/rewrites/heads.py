@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...ir.dims import Dim, Shape, evaluate
-from ...ir.graph import Node, Value
+from ...ir import Dim, Node, Shape, Value, evaluate
 from ...operators import operator_of, shape_of, trusted
 
 PRIMES = (3, 5, 7, 11, 13, 17)

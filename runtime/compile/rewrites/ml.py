@@ -3,8 +3,8 @@
 import numpy as np
 
 from ...analysis import columns_of
-from ...editing.driver import Op, Replacement, rewrite
-from ...ir.graph import Node, Value
+from ...editing import Op, Replacement, rewrite
+from ...ir import Node, Value
 from ...operators import contents, shape_of
 from ...operators.tabular.encoders import Table, lookup
 from ...operators.tensors.indexing import slices

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ...editing.driver import Op, Replacement, rewrite
-from ...ir.graph import ABSENT, Node, Value
+from ...editing import Op, Replacement, rewrite
+from ...ir import ABSENT, Node, Value
 from ...operators import Heads, is_per_column, per_column
 
 

@@ -5,9 +5,8 @@ Everything else in a quantized graph becomes float arithmetic between Casts, and
 
 import numpy as np
 
-from ...editing.driver import Op, Replacement, rewrite
-from ...ir.dtypes import FLOAT
-from ...ir.graph import ABSENT, Node, Quantization, Value
+from ...editing import Op, Replacement, rewrite
+from ...ir import ABSENT, FLOAT, Node, Quantization, Value
 from ...operators import BYTES, axis_of, operator_of, permutation, shape_of
 from .requantize import centred, clipped_to
 

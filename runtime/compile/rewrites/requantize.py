@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ...editing.driver import Op, Replacement, rewrite
-from ...ir.dtypes import CODES, FLOAT
-from ...ir.graph import Node, Value
+from ...editing import Op, Replacement, rewrite
+from ...ir import CODES, FLOAT, Node, Value
 from ...operators import BYTES, all_float32, trusted
 
 

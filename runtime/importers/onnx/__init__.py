@@ -1,6 +1,6 @@
 """ONNX files. They have no signature."""
 
-from ...ir.graph import Graph
+from ...ir import Graph
 from ..define import ModelFiles, importer
 
 

@@ -9,9 +9,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...editing.builder import GraphBuilder
-from ...ir.dims import Dim
-from ...ir.graph import Graph, Node
+from ...editing import GraphBuilder
+from ...ir import Dim, Graph, Node
 from ...operators.define import ML
 from ...operators.tabular.encoders import label_table
 from ...operators.tabular.forest import MEMBER, NEQ

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from ...editing.inference import infer
+from ...editing import infer
 from ...errors import ModelError
-from ...ir.dims import Dim
-from ...ir.graph import ABSENT, Graph, Node, Value
+from ...ir import ABSENT, Dim, Graph, Node, Value
 from ...ir.onnx_messages import array_of, messages, read_type
 from ..define import ModelFiles
 from .departures import mend_departures

@@ -7,9 +7,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from ...editing.builder import GraphBuilder
-from ...editing.inference import infer
-from ...ir.graph import Graph, Node, Value
+from ...editing import GraphBuilder, infer
+from ...ir import Graph, Node, Value
 from ...ir.onnx_messages import messages
 from ...operators.define import OURS
 from ...operators.tabular.strings import Vocabulary

@@ -1,6 +1,6 @@
 """TFLite files."""
 
-from ...ir.graph import Graph
+from ...ir import Graph
 from ..define import ModelFiles, importer
 
 

@@ -5,8 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...ir.dims import Dim
-from ...ir.graph import Value
+from ...ir import Dim, Value
 from ...operators.composite import cast
 from ...operators.define import axes_of, shape_of
 from ...operators.networks.fixed_point import Multiplier

@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ...ir.dims import Dim, count
-from ...ir.graph import Value
+from ...ir import Dim, Value, count
 from ...operators.composite import cast
 from ...operators.define import shape_of
 from ...operators.tensors import reshaping

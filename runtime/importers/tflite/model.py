@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ...editing.builder import GraphBuilder
+from ...editing import GraphBuilder
 from ...errors import ModelError
-from ...ir.dims import Dim, UnknownError, show
-from ...ir.graph import Graph, Value
+from ...ir import Dim, Graph, UnknownError, Value, show
 from ...operators.define import shape_of
 from ...operators.quantization import BYTES
 from ..define import ModelFiles

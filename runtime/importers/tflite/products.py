@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...ir.graph import Value
+from ...ir import Value
 from ...operators.composite import cast
 from ...operators.define import shape_of
 from ...operators.networks.fixed_point import Multiplier

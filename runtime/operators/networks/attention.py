@@ -11,8 +11,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ...ir.dims import Dim, Size, broadcast, differ, show
-from ...ir.graph import Value
+from ...ir import Dim, Size, Value, broadcast, differ, show
 from ..define import FLOATS, OURS, like_input, reference, shape_of
 from ..tensors.elementwise import BOOL
 from ..tensors.reshaping import INT64

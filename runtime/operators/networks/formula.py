@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...ir.graph import ABSENT, Node, Value
+from ...ir import ABSENT, Node, Value
 
 
 @dataclass(frozen=True)

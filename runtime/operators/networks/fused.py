@@ -6,8 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ...ir.dims import Shape, Size, broadcast, count, differ, show
-from ...ir.graph import Value
+from ...ir import Shape, Size, Value, broadcast, count, differ, show
 from ..define import OURS, latest, reference, shape_of
 from .formula import Formula
 from .linear import product

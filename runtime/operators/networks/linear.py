@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ...ir.dims import Size, broadcast, count, differ, show
-from ...ir.graph import Value
+from ...ir import Size, Value, broadcast, count, differ, show
 from ..define import reference, shape_of
 
 

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...ir.dims import broadcast, differ, show
-from ...ir.graph import ABSENT, Node, Value
+from ...ir import ABSENT, Node, Value, broadcast, differ, show
 from ..define import FLOATS, acts_on_last_axis, all_float32, axis_of, like_input, operator_of, reference, shape_of
 from ..tensors.reshaping import flattened
 from ..traits import along_axis, from_axis

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...ir.dtypes import DTYPES
-from ...ir.graph import ABSENT, Node, Value
+from ...ir import ABSENT, DTYPES, Node, Value
 from ..composite import Apply, Tensor, cast, composite
 from ..define import OURS, axis_of, reference, shape_of
 from ..quantization import BYTES

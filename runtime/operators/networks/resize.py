@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...ir.dims import Dim, Shape, Size, derived
-from ...ir.graph import Node, Value
+from ...ir import Dim, Node, Shape, Size, Value, derived
 from ..composite import Apply, Tensor, composite
 from ..define import FLOATS, contents, reference, shape_of
 

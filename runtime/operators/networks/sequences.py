@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from ...ir.dims import Dim, Shape, differ, show
-from ...ir.graph import Value
+from ...ir import Dim, Shape, Value, differ, show
 from ..define import OURS, reference, shape_of
 
 

@@ -10,8 +10,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ...ir.dims import Dim, Shape, Size, count, differ, larger, show, smaller
-from ...ir.graph import Node, Value
+from ...ir import Dim, Node, Shape, Size, Value, count, differ, larger, show, smaller
 from ..composite import Apply, Tensor, composite
 from ..define import FLOATS, OURS, reference, shape_of
 from ..quantization import BYTES

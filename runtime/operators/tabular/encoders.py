@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...ir.dims import Dim, count, differ, show
-from ...ir.graph import Value
+from ...ir import Dim, Value, count, differ, show
 from ..composite import Apply, Tensor, cast, composite
 from ..define import ANY, OURS, reference, shape_of
 

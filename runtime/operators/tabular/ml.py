@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ...ir.dims import Dim, differ, show
-from ...ir.graph import Node, Value
+from ...ir import Dim, Node, Value, differ, show
 from ..composite import Apply, Tensor, as_rows, cast, composite
 from ..define import ANY, ML, OURS, like_input, reference, shape_of
 from .scores import best_label, class_labels, from_one_score, transformed

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...ir.dims import Dim
-from ...ir.graph import Value
+from ...ir import Dim, Value
 from ..define import OURS, reference, shape_of
 
 STRINGS = frozenset({np.dtype(object)})

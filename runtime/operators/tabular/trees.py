@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...ir.dims import show
-from ...ir.graph import Value
+from ...ir import Value, show
 from ..composite import Apply, Tensor, as_rows, cast, composite
 from ..define import FLOATS, OURS, reference, shape_of
 from .forest import AGGREGATES, Forest, keys_of

@@ -6,9 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...ir.dims import broadcast
-from ...ir.dtypes import DTYPES
-from ...ir.graph import ABSENT, Node, Value
+from ...ir import ABSENT, DTYPES, Node, Value, broadcast
 from ..define import ANY, FLOATS, INTEGERS, like_input, reference, shape_of
 from ..quantization import BYTES
 

@@ -4,8 +4,21 @@ from typing import Any
 
 import numpy as np
 
-from ...ir.dims import Dim, Shape, Size, UnknownError, derived, differ, head, larger, may_be_negative, show, smaller
-from ...ir.graph import Node, Value
+from ...ir import (
+    Dim,
+    Node,
+    Shape,
+    Size,
+    UnknownError,
+    Value,
+    derived,
+    differ,
+    head,
+    larger,
+    may_be_negative,
+    show,
+    smaller,
+)
 from ..define import axes_of, axis_of, contents, operand, reference, shape_of
 from ..traits import along_axis
 from .reshaping import INT64

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...ir.dims import Shape
-from ...ir.graph import Node, Value
+from ...ir import Node, Shape, Value
 from ..define import FLOATS, NUMBERS, axes_of, axis_of, contents, like_input, operand, reference, shape_of
 from ..traits import along_axis
 from .indexing import with_size

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...ir.dims import Dim, Shape, UnknownError, broadcast, count, derived, differ, larger, show
-from ...ir.graph import ABSENT, Node, Value
+from ...ir import ABSENT, Dim, Node, Shape, UnknownError, Value, broadcast, count, derived, differ, larger, show
 from ..define import NUMBERS, axes_of, axis_of, contents, like_input, reference, shape_of
 
 INT64 = np.dtype("int64")

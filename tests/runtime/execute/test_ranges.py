@@ -104,6 +104,7 @@ def test_a_growing_cache_is_outlined_once_and_laid_out_seldom(made):
         outputs = engine.run(inputs)
         last, inputs = inputs, {"ids": inputs["ids"], **{f"keys_{at}": outputs[f"all_keys_{at}"] for at in range(3)}}
     assert made.count("Outliner") == 1 and made.count("place") < 60
+    assert made.count("infer") < 300 + 2 * len(engine.model.steps)  # for each token, only Range's
     assert_close(outputs, run_onnxruntime(model, last))
 
 

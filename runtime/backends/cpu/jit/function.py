@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ....execute.memory import Weight
-from ....execute.target import Target
+from ....execute import Target, Weight
 from .machine_code import Argument, MachineCode
 from .values import INDEX, INT32, Emitter, Expr, Index, Operand, Pointer, Type, Variable, minimum
 

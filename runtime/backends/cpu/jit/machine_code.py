@@ -10,9 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ....debug import dump
-from ....execute.memory import ALIGNMENT, Weight
-from ....execute.target import Target
-from ....execute.threads import Threads
+from ....execute import ALIGNMENT, Target, Threads, Weight
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ....execute.target import Target
+from ....execute import Target
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..jit.function import Function
-from ..jit.values import Expr, Index, Pointer
+from ..jit import Expr, Function, Index, Pointer
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,12 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ....execute.kernel import TUNED, Call, Kernel
-from ....execute.memory import ALIGNMENT, round_up
-from ....execute.target import Target
-from ....ir.graph import ABSENT, Node, Value
-from ..jit.function import Function
-from ..jit.values import Pointer
+from ....execute import ALIGNMENT, TUNED, Call, Kernel, Target, round_up
+from ....ir import ABSENT, Node, Value
+from ..jit import Function, Pointer
 from .compact import as_floats
 
 

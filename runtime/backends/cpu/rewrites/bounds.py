@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ....editing.driver import Op, Replacement, rewrite
-from ....ir.graph import Node, Value
+from ....editing import Op, Replacement, rewrite
+from ....ir import Node, Value
 from ....operators import Heads, Layer, axes_along, is_per_column, normalization_of, per_column, shape_of, trusted
 
 _QUANTIZED_PRODUCT = Op(

@@ -3,8 +3,8 @@
 Each convolution and pooling is wrapped in transposes. `transposes` then makes those meet and cancel.
 """
 
-from ....editing.driver import Op, Replacement, rewrite
-from ....ir.graph import ABSENT, Node, Value
+from ....editing import Op, Replacement, rewrite
+from ....ir import ABSENT, Node, Value
 from ....operators import Layer, all_float32, shape_of
 from ....operators.networks.windows import Window, pooling_of, window_weight
 from ..kernels.images.channelwise import WIDEST

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from ....analysis import columns_of
-from ....editing.driver import Op, Replacement, rewrite
-from ....ir.dims import Dim
-from ....ir.graph import Node, Value
+from ....editing import Op, Replacement, rewrite
+from ....ir import Dim, Node, Value
 from ....operators import FLOATS, INTEGERS, shape_of, trusted
 from ....operators.tabular.encoders import Part
 

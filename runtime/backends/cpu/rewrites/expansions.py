@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ....editing.driver import Op, Replacement, rewrite
-from ....ir.graph import ABSENT, Node, Value
+from ....editing import Op, Replacement, rewrite
+from ....ir import ABSENT, Node, Value
 from ....operators import all_float32, shape_of
 from ....operators.networks.normalization import stored_statistics
 

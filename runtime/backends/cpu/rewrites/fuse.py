@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from ....editing.driver import Declined, Op, Replacement, rewrite
-from ....ir.graph import Node, Value
+from ....editing import Declined, Op, Replacement, rewrite
+from ....ir import Node, Value
 from ....operators import Formula, Layer, all_float32, is_per_column, normalization_of, per_column, shape_of
 from ..kernels.vectors.lanewise import is_lanewise
 

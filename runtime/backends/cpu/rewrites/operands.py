@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from ....editing.driver import Op, Replacement, rewrite
-from ....ir.graph import Graph, Node, Value
+from ....editing import Op, Replacement, rewrite
+from ....ir import Graph, Node, Value
 from ....operators import BYTES, permutation, shape_of, traits_of, with_operands
 from ..kernels.vectors.lanewise import is_lanewise
 from .transposes import transposed_source

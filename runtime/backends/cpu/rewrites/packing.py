@@ -12,10 +12,8 @@ import numpy as np
 
 from ....analysis import along_last_axis, is_tokenwise, takes_first_token
 from ....debug import is_switched_off
-from ....editing.builder import GraphBuilder
-from ....editing.driver import blaming
-from ....ir.dims import Dim, Shape
-from ....ir.graph import Graph, Node, Value
+from ....editing import GraphBuilder, blaming
+from ....ir import Dim, Graph, Node, Shape, Value
 from ....operators import acts_on_last_axis, operator_of, shape_of, traits_of, trusted
 from ....operators.networks.attention import LARGEST_SCORE
 from .bounds import largest_score

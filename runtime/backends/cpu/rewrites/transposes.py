@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ....editing.builder import GraphBuilder
-from ....editing.driver import Op, Replacement, rewrite
-from ....ir.graph import ABSENT, Graph, Node, Value
+from ....editing import GraphBuilder, Op, Replacement, rewrite
+from ....ir import ABSENT, Graph, Node, Value
 from ....operators import all_float32, axis_of, operand, permutation, shape_of, traits_of
 from ....operators.tensors.reduction import reduction_axes
 from ..kernels.vectors.lanewise import is_lanewise

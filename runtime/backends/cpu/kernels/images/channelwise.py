@@ -5,13 +5,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .....execute.kernel import TUNED, register
-from .....execute.target import Target
-from .....ir.graph import Node
-from .....operators.define import shape_of
-from .....operators.networks.fused import with_operands
+from .....execute import TUNED, Target, register
+from .....ir import Node
+from .....operators import shape_of, with_operands
 from .....operators.networks.windows import Window
-from ...jit.values import Expr, Index, Pointer, fma, maximum, minimum
+from ...jit import Expr, Index, Pointer, fma, maximum, minimum
 from ..compact import filled
 from ..products.dense import epilogue
 from ..products.product import Store, into

@@ -4,12 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .....execute.kernel import Call, register
-from .....execute.target import Target
-from .....ir.dims import Shape
-from .....ir.graph import Node
-from .....operators.networks.fused import with_operands
-from ...jit.values import Expr, Pointer, where
+from .....execute import Call, Target, register
+from .....ir import Node, Shape
+from .....operators import with_operands
+from ...jit import Expr, Pointer, where
 from ..compact import filled
 from ..products.dense import epilogue
 from ..products.narrow import is_faster

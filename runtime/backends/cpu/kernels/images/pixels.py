@@ -4,14 +4,12 @@ import math
 
 import numpy as np
 
-from .....execute.kernel import TUNED, Call, register
-from .....execute.target import Target
-from .....ir.dims import Shape
-from .....ir.graph import ABSENT, Node
-from .....operators.define import all_float32, operator_of, shape_of
+from .....execute import TUNED, Call, Target, register
+from .....ir import ABSENT, Node, Shape
+from .....operators import all_float32, operator_of, shape_of
 from .....operators.networks.resize import samples
 from .....operators.tensors.reduction import reduced_axes
-from ...jit.values import fma, minimum
+from ...jit import fma, minimum
 from ..tuned import NodeFunction, TunedKernel
 from .sliding import split_index
 

@@ -4,12 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .....execute.kernel import Call
-from .....ir.dims import Shape
-from .....ir.graph import Node
+from .....execute import Call
+from .....ir import Node, Shape
 from .....operators.networks.windows import Window
-from ...jit.function import Function
-from ...jit.values import Expr, Index, Pointer
+from ...jit import Expr, Function, Index, Pointer
 from ..tuned import TunedKernel
 
 

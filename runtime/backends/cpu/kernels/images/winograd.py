@@ -11,16 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from .....execute.kernel import TUNED, Call, register
-from .....execute.memory import round_up
-from .....execute.target import Target
-from .....ir.dims import Shape
-from .....ir.graph import Node
-from .....operators.define import shape_of
-from .....operators.networks.fused import with_operands
-from ...jit.function import Function
-from ...jit.math import across_lanes
-from ...jit.values import Expr, Index, Pointer, fma, maximum, minimum
+from .....execute import TUNED, Call, Target, register, round_up
+from .....ir import Node, Shape
+from .....operators import shape_of, with_operands
+from ...jit import Expr, Function, Index, Pointer, across_lanes, fma, maximum, minimum
 from ..compact import filled
 from ..products.dense import epilogue
 from ..products.product import Panel, Store, into, multiply, pack, panel_vectors, panels, rows_of

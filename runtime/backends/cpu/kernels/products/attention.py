@@ -6,14 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from .....execute.kernel import Call, register
-from .....execute.memory import round_up
-from .....ir.dims import Shape, show
-from .....ir.graph import Node, Value
-from .....operators.define import shape_of
-from .....operators.networks.attention import Heads
-from ...jit.function import Function
-from ...jit.values import Expr, Index, Pointer, minimum, where
+from .....execute import Call, register, round_up
+from .....ir import Node, Shape, Value, show
+from .....operators import Heads, shape_of
+from ...jit import Expr, Function, Index, Pointer, minimum, where
 from ..tuned import NodeFunction, TunedKernel
 from ..vectors.elementwise import load_or_splat
 from ..vectors.layout import transpose_square

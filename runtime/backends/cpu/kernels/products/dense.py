@@ -3,15 +3,10 @@
 import math
 from collections.abc import Sequence
 
-from .....execute.kernel import Call, register
-from .....execute.memory import round_up
-from .....execute.target import Target
-from .....ir.dims import Shape
-from .....ir.graph import ABSENT, Node, Value
-from .....operators.define import shape_of
-from .....operators.networks.fused import Layer, with_operands
-from .....operators.quantization import BYTES
-from ...jit.values import Expr, Index, Pointer
+from .....execute import Call, Target, register, round_up
+from .....ir import ABSENT, Node, Shape, Value
+from .....operators import BYTES, Layer, shape_of, with_operands
+from ...jit import Expr, Index, Pointer
 from ..compact import as_floats
 from ..tuned import NodeFunction, TunedKernel
 from ..vectors.lanewise import evaluate

@@ -4,11 +4,9 @@ import math
 
 import numpy as np
 
-from .....execute.kernel import Call, register
-from .....ir.dims import Shape
-from .....ir.graph import Node
-from ...jit.math import Total
-from ...jit.values import intrinsic, maximum, minimum, where
+from .....execute import Call, register
+from .....ir import Node, Shape
+from ...jit import Total, intrinsic, maximum, minimum, where
 from ..tuned import NodeFunction, TunedKernel
 from .attention import checked_starts
 

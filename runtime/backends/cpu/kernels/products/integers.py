@@ -5,9 +5,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from .....execute.target import Target
-from ...jit.function import Function
-from ...jit.values import Index, Pointer
+from .....execute import Target
+from ...jit import Function, Index, Pointer
 from .narrow import FORMATS, Format, InWords, is_faster
 
 

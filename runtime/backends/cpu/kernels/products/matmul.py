@@ -4,11 +4,10 @@ import math
 
 import numpy as np
 
-from .....execute.kernel import TUNED, Call, register
-from .....execute.target import Target
-from .....ir.graph import Node
-from .....operators.define import all_float32
-from ...jit.values import minimum
+from .....execute import TUNED, Call, Target, register
+from .....ir import Node
+from .....operators import all_float32
+from ...jit import minimum
 from ..tuned import NodeFunction, TunedKernel
 from .product import copy_panel, into, multiply, panel_vectors, panels, rows_of
 from .weights import even_blocks

@@ -12,10 +12,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .....execute.target import Target
-from ...jit.function import Function
-from ...jit.math import ROUNDER, across_lanes, signs_of_infinities
-from ...jit.values import Expr, Index, Pointer, fma, intrinsic, maximum, minimum
+from .....execute import Target
+from ...jit import (
+    ROUNDER,
+    Expr,
+    Function,
+    Index,
+    Pointer,
+    across_lanes,
+    fma,
+    intrinsic,
+    maximum,
+    minimum,
+    signs_of_infinities,
+)
 from .product import Arithmetic, Sums, Tile, in_turn
 
 INT16_NORM = 46_000

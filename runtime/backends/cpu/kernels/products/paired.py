@@ -15,10 +15,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from .....execute.target import Target
-from ...jit.function import Function
-from ...jit.math import Total, across_lanes
-from ...jit.values import Index, Pointer, fma, intrinsic, maximum
+from .....execute import Target
+from ...jit import Function, Index, Pointer, Total, across_lanes, fma, intrinsic, maximum
 from .product import Arithmetic, Tile, in_turn
 
 LEAST_DEPTH, LEAST_WIDTH = 96, 64

@@ -6,10 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .....execute.memory import aligned_empty, round_up
-from .....execute.target import Target
-from ...jit.function import Function
-from ...jit.values import Expr, Index, Pointer, Variable, fma, maximum, minimum
+from .....execute import Target, aligned_empty, round_up
+from ...jit import Expr, Function, Index, Pointer, Variable, fma, maximum, minimum
 
 Left = Callable[[list[Expr]], Iterable[tuple[list[Pointer], Index]]]
 """Given a tile's rows: for each stretch of the depth, where it starts in each row, and its length."""

@@ -7,9 +7,8 @@ from functools import partial
 
 import numpy as np
 
-from .....execute.memory import round_up
-from ...jit.function import Function
-from ...jit.values import Expr, Index, Pointer
+from .....execute import round_up
+from ...jit import Expr, Function, Index, Pointer
 from ..compact import Compact, as_floats
 from .integers import WholeRow
 from .narrow import Blocks, PairedBlocks

@@ -4,13 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .....execute.kernel import TUNED, Call, register
-from .....execute.target import Target
-from .....ir.graph import Node
-from .....operators.define import operator_of, shape_of
+from .....execute import TUNED, Call, Target, register
+from .....ir import Node
+from .....operators import operator_of, shape_of
 from .....operators.tabular.encoders import Part
-from ...jit.function import Function
-from ...jit.values import Expr, Index, Pointer, Type, minimum, where
+from ...jit import Expr, Function, Index, Pointer, Type, minimum, where
 from ..tuned import NodeFunction, TunedKernel
 
 JOINED_BLOCK_BYTES = 16 << 10

@@ -7,14 +7,11 @@ from typing import Any
 import numpy as np
 
 from .....errors import ModelError
-from .....execute.kernel import Call
-from .....execute.memory import round_up
-from .....execute.target import Target
-from .....ir.graph import Node
-from .....operators.define import shape_of
+from .....execute import Call, Target, round_up
+from .....ir import Node
+from .....operators import shape_of
 from .....operators.tabular.forest import AGGREGATES, Forest
-from ...jit.function import Function
-from ...jit.values import Expr, Index, Pointer, maximum, minimum, where
+from ...jit import Expr, Function, Index, Pointer, maximum, minimum, where
 from ..tuned import NodeFunction, TunedKernel
 from ..vectors.layout import transpose_square
 

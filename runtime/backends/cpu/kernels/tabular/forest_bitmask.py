@@ -11,12 +11,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .....execute.kernel import TUNED, register
-from .....execute.target import Target
-from .....ir.graph import Node
+from .....execute import TUNED, Target, register
+from .....ir import Node
 from .....operators.tabular.forest import AGGREGATES, Forest
-from ...jit.function import Function
-from ...jit.values import Expr, Pointer, Variable, where
+from ...jit import Expr, Function, Pointer, Variable, where
 from .forest import COMBINE, ForestKernel, Tiles, counted, forest_of
 from .forest_walk import walking_cycles
 

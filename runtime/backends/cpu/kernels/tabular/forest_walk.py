@@ -5,11 +5,9 @@ from functools import reduce
 
 import numpy as np
 
-from .....execute.kernel import register
-from .....execute.target import Target
+from .....execute import Target, register
 from .....operators.tabular.forest import Forest
-from ...jit.function import Function
-from ...jit.values import Expr, Pointer, Type
+from ...jit import Expr, Function, Pointer, Type
 from .columns import pieces
 from .forest import COMBINE, ForestKernel, Tiles, counted
 

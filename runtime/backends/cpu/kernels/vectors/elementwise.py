@@ -2,13 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from .....execute.kernel import TUNED, Call, register
-from .....execute.target import Target
-from .....ir.graph import Node, Value
-from .....operators.define import shape_of
-from .....operators.networks.formula import Formula
-from ...jit.function import Function
-from ...jit.values import Expr, Index, Pointer
+from .....execute import TUNED, Call, Target, register
+from .....ir import Node, Value
+from .....operators import Formula, shape_of
+from ...jit import Expr, Function, Index, Pointer
 from ..tuned import NodeFunction, TunedKernel
 from .lanewise import LANEWISE, evaluate, is_lanewise
 

@@ -7,15 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from .....ir.dtypes import DTYPES
-from .....ir.graph import ABSENT, Node, Value
-from .....operators.define import INTEGERS, operator_of
+from .....ir import ABSENT, DTYPES, Node, Value
+from .....operators import BYTES, INTEGERS, Formula, operator_of
 from .....operators.networks.fixed_point import Multiplier
-from .....operators.networks.formula import Formula
-from .....operators.quantization import BYTES
-from ...jit import math
-from ...jit.function import Function
-from ...jit.values import Expr, fma, intrinsic, maximum, minimum, where
+from ...jit import Expr, Function, fma, intrinsic, math, maximum, minimum, where
 
 IN_REGISTERS = frozenset(map(np.dtype, (np.float32, bool)))
 

@@ -6,16 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from .....execute.kernel import TUNED, Call, register
-from .....execute.target import Target
-from .....ir.dims import Shape
-from .....ir.graph import Node
-from .....operators.define import all_float32, operator_of
-from .....operators.tensors.reshaping import permutation
-from ...jit.function import Function
-from ...jit.machine_code import MachineCode
-from ...jit.math import transposed
-from ...jit.values import Index, Pointer, minimum
+from .....execute import TUNED, Call, Target, register
+from .....ir import Node, Shape
+from .....operators import all_float32, operator_of, permutation
+from ...jit import Function, Index, MachineCode, Pointer, minimum, transposed
 from ..tuned import NodeFunction, TunedKernel
 
 

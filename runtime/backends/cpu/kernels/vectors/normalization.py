@@ -6,13 +6,23 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .....execute.kernel import TUNED, Call, register
-from .....execute.target import Target
-from .....ir.graph import ABSENT, Node
-from .....operators.define import acts_on_last_axis, all_float32, operator_of
-from ...jit.function import Function
-from ...jit.math import Total, across_lanes, exp_of_negative
-from ...jit.values import Expr, Index, Pointer, fma, intrinsic, maximum, minimum, where
+from .....execute import TUNED, Call, Target, register
+from .....ir import ABSENT, Node
+from .....operators import acts_on_last_axis, all_float32, operator_of
+from ...jit import (
+    Expr,
+    Function,
+    Index,
+    Pointer,
+    Total,
+    across_lanes,
+    exp_of_negative,
+    fma,
+    intrinsic,
+    maximum,
+    minimum,
+    where,
+)
 from ..tuned import NodeFunction, TunedKernel
 
 ROWS_PER_TASK = 64

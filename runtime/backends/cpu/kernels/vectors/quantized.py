@@ -4,11 +4,10 @@ import math
 
 import numpy as np
 
-from .....execute.kernel import TUNED, Call, register
-from .....execute.target import Target
-from .....ir.graph import Node
-from .....operators.define import operator_of
-from .....operators.quantization import BYTES, dequantize, quantize
+from .....execute import TUNED, Call, Target, register
+from .....ir import Node
+from .....operators import BYTES, operator_of
+from .....operators.quantization import dequantize, quantize
 from ..tuned import NodeFunction, TunedKernel
 
 
