@@ -28,11 +28,12 @@ from .inspect.traced_batch import fix_traced_batch
 from .inspect.verify import verify
 from .ir import Dim, Graph, Node, Quantization, Value
 from .operators.define import reference
+from .operators.plugins import plugged_in
 
 __all__ = [
     "CAN_DO", "DELEGATE", "GLUE", "PRECISIONS", "TUNED", "Call", "Dim", "Engine", "Feature", "Graph", "GraphBuilder",
     "Kernel", "ModelError", "Node", "PreparedModel", "Quantization", "RunError", "Target", "Value", "count_operations",
     "describe", "fix_traced_batch", "floats_behind", "is_discrete", "is_shaped_by_data", "load_graph",
-    "lower_dynamic_quantization", "make_up_inputs", "mixes_rows", "ops_behind", "prepare", "profile", "reference",
-    "register", "sizes", "trace_features", "unregister", "verify", "widest_row",
+    "lower_dynamic_quantization", "make_up_inputs", "mixes_rows", "ops_behind", "plugged_in", "prepare", "profile",
+    "reference", "register", "sizes", "trace_features", "unregister", "verify", "widest_row",
 ]  # fmt: skip

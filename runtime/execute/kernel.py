@@ -6,6 +6,7 @@ from typing import Any, ClassVar, TypeVar
 
 from ..ir import Node, UnknownError, Value
 from ..operators import is_namesake, operator_of
+from ..operators.plugins import is_in_force, note_owner
 from .memory import Workspace
 from .target import Target
 from .threads import Threads
@@ -99,7 +100,9 @@ def register(*ops: str) -> Callable[[K], K]:
     """Offer a kernel for these operators."""
 
     def add(kernel: K) -> K:
-        _registered.extend((op, kernel) for op in ops)
+        for op in ops:
+            _registered.append((op, kernel))
+            note_owner((op, kernel))
         return kernel
 
     return add
@@ -115,7 +118,7 @@ def is_built_in(kernel: type[Kernel]) -> bool:
 
 def scores(node: Node, target: Target) -> dict[type[Kernel], int]:
     """The kernels that take this node, best first. The first registered wins a tie."""
-    kernels = [kernel for op, kernel in _registered if op in (node.op, ANY_OPERATOR)]
+    kernels = [kernel for op, kernel in _registered if op in (node.op, ANY_OPERATOR) and is_in_force((op, kernel))]
     if is_namesake(node):  # our kernels of that name are for another operator
         kernels = [each for each in kernels if (ANY_OPERATOR, each) in _registered or not is_built_in(each)]
     offers = {kernel: kernel.score(node, target) for kernel in kernels}
