@@ -13,8 +13,7 @@ from batchinfer.pipeline.schedule.backlog import SHARD_SECONDS, Backlog, Chunk
 from batchinfer.pipeline.schedule.options import RunOptions
 from batchinfer.pipeline.schedule.patience import Patience, WorkerLostError
 from batchinfer.pipeline.schedule.scheduler import Scheduler
-from batchinfer.pipeline.sources import InputFile
-from batchinfer.pipeline.sources.spans import Layout, Position, Span
+from batchinfer.pipeline.sources import InputFile, Layout, Position, Span
 from batchinfer.pipeline.steps.steward import Stewards
 from batchinfer.pipeline.storage.locations import Location
 

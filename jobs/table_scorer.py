@@ -16,8 +16,7 @@ from ..pipeline.rows.arrays import from_numpy, one_batch
 from ..pipeline.rows.findings import Findings
 from ..pipeline.rows.rows import Rows, table_of
 from ..pipeline.shortage import is_out_of_memory
-from ..pipeline.sources.reader import RENAMED
-from ..pipeline.sources.sampling import draw_from_table
+from ..pipeline.sources import RENAMED, draw_from_table
 from ..pipeline.steps.chain import Chain
 from ..pipeline.steps.step import UserCodeError
 from ..pipeline.steps.steward import Briefs, Stakes, until_settled

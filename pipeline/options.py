@@ -4,7 +4,7 @@ from pydantic import Field
 
 from .keys import Names, Options
 from .schedule.options import RunOptions
-from .sources.options import InputOptions
+from .sources import InputOptions
 from .steps.step import StepOptions
 
 

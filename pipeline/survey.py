@@ -15,8 +15,7 @@ from .output.resume import REMOTE_THREADS, Resumption, rejected_names, resume, s
 from .output.stamps import stamps_of
 from .output.status import Status
 from .preflight import Preflight
-from .sources import InputFile, Reader
-from .sources.spans import Layout, Position, Span
+from .sources import InputFile, Layout, Position, Reader, Span
 from .steps.python.files import step_files
 from .storage.locations import is_same_time
 

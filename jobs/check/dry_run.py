@@ -15,10 +15,7 @@ from ...pipeline.errors import JobError, SpecError
 from ...pipeline.options import JobOptions
 from ...pipeline.preflight import preflight
 from ...pipeline.rows.rows import table_of
-from ...pipeline.sources import Dataset
-from ...pipeline.sources.reading import ShardRows
-from ...pipeline.sources.sampling import draw_from, sample_of, spread_pieces
-from ...pipeline.sources.spans import Layout
+from ...pipeline.sources import Dataset, Layout, ShardRows, draw_from, sample_of, spread_pieces
 from ...pipeline.steps.chain import BoundChain
 from ...pipeline.steps.scorer import PreparedChain, Scorer
 from ...pipeline.steps.steward import Briefs, Stakes

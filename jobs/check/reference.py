@@ -7,8 +7,7 @@ import pyarrow as pa
 
 from ...pipeline.errors import SpecError
 from ...pipeline.rows.rows import Rows, table_of
-from ...pipeline.sources import open_dataset
-from ...pipeline.sources.options import InputOptions
+from ...pipeline.sources import InputOptions, open_dataset
 from ...pipeline.steps.tolerance.difference import Difference, compare
 from ...pipeline.wording import count
 

@@ -7,7 +7,7 @@ from functools import partial
 
 from ...pipeline.rows.findings import Findings
 from ...pipeline.rows.rows import Rows
-from ...pipeline.sources.reading import ShardRows
+from ...pipeline.sources import ShardRows
 from ...pipeline.steps.scorer import Scorer
 from ...pipeline.steps.steward import Briefs, until_settled
 

@@ -11,10 +11,7 @@ import pyarrow as pa
 from ...pipeline.errors import SpecError
 from ...pipeline.rows.arrays import is_bytes, is_list, is_text
 from ...pipeline.rows.names import namesake, not_found
-from ...pipeline.sources import open_dataset
-from ...pipeline.sources.options import InputOptions
-from ...pipeline.sources.sampling import draw_from, spread_pieces
-from ...pipeline.sources.spans import Layout
+from ...pipeline.sources import InputOptions, Layout, draw_from, open_dataset, spread_pieces
 from ...pipeline.steps.feeds.columns.nested import Shape, can_fit, shape_of
 from ...pipeline.steps.feeds.image.preprocessor import find_preprocessor
 from ...pipeline.steps.feeds.text.options import TextOptions

@@ -14,7 +14,7 @@ from ...pipeline.errors import SpecError
 from ...pipeline.keys import Options
 from ...pipeline.options import JobOptions, OutputOptions
 from ...pipeline.schedule.options import RunOptions
-from ...pipeline.sources.options import InputOptions
+from ...pipeline.sources import InputOptions
 from ...pipeline.steps.kinds import step_kinds
 from ...pipeline.steps.model.options import OutputColumnOptions
 from ...pipeline.steps.model.step import ModelOptions

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from ..errors import JobError
 from ..rows.findings import Findings
-from ..sources.spans import Piece, Position, Span
+from ..sources import Piece, Position, Span
 from ..steps.steward import Briefs
 from ..storage.locations import Location
 from .folders import FORMAT_VERSION, READABLE_VERSIONS, delete, sync

@@ -11,9 +11,7 @@ import pyarrow as pa
 import pyarrow.fs as pafs
 
 from ..errors import SpecError
-from ..sources import Dataset, InputFile
-from ..sources.partitions import partition_of
-from ..sources.spans import Layout, Position, Span
+from ..sources import Dataset, InputFile, Layout, Position, Span, partition_of
 from ..steps.python.files import files_change
 from ..storage.locations import is_passing
 from .folders import FORMAT_VERSION, Output, list_folder

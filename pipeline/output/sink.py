@@ -14,7 +14,7 @@ from typing import Any
 import pyarrow as pa
 
 from ..errors import JobError
-from ..sources.spans import Position
+from ..sources import Position
 from ..steps.steward import Decisions
 from ..storage.locations import Location
 from .folders import Output, delete, list_folder, make_folder, sync

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..errors import JobError
-from ..sources.spans import Layout, Position, Span
+from ..sources import Layout, Position, Span
 
 SHARD_SECONDS = 3.0
 TAIL_SECONDS = 0.15  # the least work that is worth a part of its own

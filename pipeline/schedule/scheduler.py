@@ -13,8 +13,7 @@ import pyarrow as pa
 from ..errors import JobError
 from ..output.parts import Staged, Task
 from ..shortage import RowTooLargeError
-from ..sources.sampling import spread_pieces
-from ..sources.spans import Piece, Position
+from ..sources import Piece, Position, spread_pieces
 from ..steps.failures import MAX_TRACEBACKS
 from ..steps.steward import Questions, Stakes, Stewards
 from .backlog import FIRST_SECONDS, MAX_FAILURES, SHARD_SECONDS, Backlog, Chunk, Shard

@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from ..errors import JobError, SpecError
 from .drift import Drift
-from .format import Format, Hints, InputFile
-from .listing import Listing, list_input
+from .files.listing import Listing, list_input
+from .formats.format import Format, Hints, InputFile
 from .options import InputOptions
 from .partitions import partition_of, partition_types
 from .reader import PLACES, RENAMED, Reader

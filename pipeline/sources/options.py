@@ -4,13 +4,13 @@ from typing import Literal
 
 from pydantic import Field
 
-from ..keys import Names, Options
+from ..keys import FilePaths, Options
 
 
 class InputOptions(Options):
     """The rows to score."""
 
-    path: Names
+    path: FilePaths
     """A file, folder or glob, or a list of them; local, `s3://` or `gs://`."""
     format: Literal["parquet", "csv", "tsv", "jsonl", "arrow", "npy", "images"] | None = None
     """Default: told by the files' names."""

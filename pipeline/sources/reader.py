@@ -8,7 +8,7 @@ import pyarrow as pa
 from ..rows.arrays import from_numpy, strings
 from ..rows.findings import Findings
 from ..rows.rows import Rows
-from .format import Chunk, Format, InputFile, Request
+from .formats.format import Chunk, Format, InputFile, Request
 from .partitions import partition_of
 from .types import is_text, without_views
 
@@ -104,7 +104,7 @@ class Reader:
                 return values
             if not (column in self.request.numbers or is_text(values.type) or column in self._declared):
                 return _widened(column, values, type)
-            from .convert import convert_column
+            from .numbers.convert import convert_column
 
             mark, is_kept = self._format.decimal(file), column in self.request.kept
             return convert_column(column, values, type, mark, errors, may_quote=is_kept, of=f" of {file.location}")

@@ -121,7 +121,7 @@ class Scorer:
         texts = self._texts_to_parse(place, given.columns.schema)
         if not (texts := {name: to for name, to in texts.items() if to != CATEGORIES or len(rows) > FEW_ROWS}):
             return rows, given
-        from ..sources.convert import convert_column
+        from ..sources.numbers.convert import convert_column
 
         errors, kept = {}, self._chain.kept
         columns = [

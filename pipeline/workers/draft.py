@@ -16,9 +16,7 @@ from ..rows.arrays import from_numpy, strings, take
 from ..rows.findings import Findings
 from ..rows.rows import Rows
 from ..shortage import is_out_of_memory
-from ..sources.reader import RESERVED, Reader
-from ..sources.reading import ShardRows
-from ..sources.spans import Span
+from ..sources import RESERVED, Reader, ShardRows, Span
 from ..steps.failures import MAX_REASON_LENGTH, MAX_TRACEBACKS, place_of, reason_for, unkept_values, users_traceback
 
 

@@ -13,9 +13,7 @@ from typing import Any
 from ..output.parts import Staged, Task
 from ..rows.rows import Rows
 from ..shortage import RowTooLargeError, is_out_of_memory
-from ..sources.reading import ShardRows, share_of
-from ..sources.sampling import draw_from
-from ..sources.spans import Piece, Position, Span
+from ..sources import Piece, Position, ShardRows, Span, draw_from, share_of
 from ..steps.failures import reason_for, users_traceback
 from ..steps.scorer import PreparedChain
 from ..steps.steward import Questions, until_settled

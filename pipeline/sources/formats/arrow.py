@@ -6,7 +6,7 @@ from itertools import accumulate
 import pyarrow as pa
 
 from ...rows.arrays import row_bytes
-from ..format import Chunk, Format, Hints, InputFile, Request
+from .format import Chunk, Format, Hints, InputFile, Request
 
 
 class Arrow(Format):

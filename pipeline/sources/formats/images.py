@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from ...rows.arrays import binaries, strings
 from ...storage.locations import read_objects
-from ..format import Chunk, Format, Hints, InputFile, Request
+from .format import Chunk, Format, Hints, InputFile, Request
 
 MAX_IMAGE_BYTES = 1 << 30
 

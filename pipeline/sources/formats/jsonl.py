@@ -14,10 +14,10 @@ from pyarrow import types
 
 from ...errors import SpecError
 from ...rows.arrays import has_infinity, one_batch
-from ..format import Chunk, Hints, InputFile, Request
 from ..partitions import partition_of
-from ..text import NOT_UTF8, WHITESPACE, TextFormat, block_bytes, count_lines, parse_blocks, read_block
 from ..types import is_list, map_type
+from .format import Chunk, Hints, InputFile, Request
+from .text import NOT_UTF8, WHITESPACE, TextFormat, block_bytes, count_lines, parse_blocks, read_block
 
 HEAD_BYTES = 1 << 20
 MAX_DEPTH = 40

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from ...errors import SpecError
 from ...rows.arrays import from_numpy
-from ..format import Chunk, Format, Hints, InputFile, Request, is_pattern
+from .format import Chunk, Format, Hints, InputFile, Request, is_pattern
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ...rows.arrays import row_bytes
-from ..format import Chunk, Format, Hints, InputFile, Request, batch_bytes
 from ..types import CATEGORIES, map_type
+from .format import Chunk, Format, Hints, InputFile, Request, batch_bytes
 
 FIRST_BATCH_ROWS = 256
 PREFETCH_BYTES = 128 << 20

@@ -10,8 +10,7 @@ from .shipping import versions
 
 if TYPE_CHECKING:
     from ...output.parts import Staged, Task
-    from ...sources import Reader
-    from ...sources.spans import Piece
+    from ...sources import Piece, Reader
     from ...steps import Questions
     from ...storage.locations import Location
     from ..draft import Assignment
@@ -112,7 +111,7 @@ class ScoringActor:
 class StreamingActor:
     def __init__(self, reader: "Reader") -> None:
         _use_one_cpu()
-        from ...sources.reading import Streamer
+        from ...sources import Streamer
 
         self._streamer = Streamer(reader)
 

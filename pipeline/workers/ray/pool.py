@@ -23,8 +23,7 @@ from ...output.parts import Staged, Task
 from ...schedule.backlog import Chunk
 from ...schedule.patience import Patience, WorkerDiedError, WorkerLostError
 from ...schedule.scheduler import PASSING, SLOTS
-from ...sources import InputFile
-from ...sources.spans import Piece
+from ...sources import InputFile, Piece
 from ...steps.steward import Questions
 from ..draft import Assignment
 from .actors import LookoutActor, ScoringActor, StreamingActor

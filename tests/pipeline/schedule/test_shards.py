@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from batchinfer.pipeline.output.parts import Part, PartWriter
 from batchinfer.pipeline.schedule import backlog
 from batchinfer.pipeline.schedule.backlog import Backlog
-from batchinfer.pipeline.sources import Reader, reading
-from batchinfer.pipeline.sources.spans import Layout, Position, Span
+from batchinfer.pipeline.sources import Layout, Position, Reader, Span
+from batchinfer.pipeline.sources.shards import reading
 from batchinfer.pipeline.storage.locations import Location
 from batchinfer.pipeline.workers import loop as worker
 

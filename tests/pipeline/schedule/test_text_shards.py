@@ -11,8 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from batchinfer.pipeline.schedule.backlog import Backlog, Chunk
-from batchinfer.pipeline.sources import InputFile, Reader
-from batchinfer.pipeline.sources.spans import Layout, Position, Span
+from batchinfer.pipeline.sources import InputFile, Layout, Position, Reader, Span
 from batchinfer.pipeline.storage.locations import Location
 
 from ..harness import LocalPool, assert_finished, job, parts, submit

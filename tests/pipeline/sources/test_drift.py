@@ -6,7 +6,7 @@ import pytest
 
 from batchinfer.pipeline.errors import JobError, SpecError
 
-from .helpers import dataset, own_columns, read, write
+from .inputs import dataset, own_columns, read, write
 
 
 def write_each(folder, *tables):

@@ -33,7 +33,7 @@ def to_numbers(array: pa.Array, dtype: np.dtype) -> Numbers:
     if pa.types.is_decimal(array.type):
         array = array.cast(pa.float64() if dtype.kind == "f" else pa.string())
     if is_text(array.type):
-        from ....sources.convert import convert
+        from ....sources.numbers.convert import convert
 
         array, failures = convert(array, arrow_type(dtype), decimal=None)
         unfit = np.array(sorted(failures), np.int64)

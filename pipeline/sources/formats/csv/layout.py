@@ -11,14 +11,14 @@ from functools import cached_property, lru_cache
 from itertools import islice
 from typing import Literal
 
-from ...errors import SpecError
-from ...rows.names import loose_name
+from ....errors import SpecError
+from ....rows.names import loose_name
+from ...numbers.marks import EITHER, NUMBER, STOPS, Mark, proven_marks
+from ...options import InputOptions
+from ...types import is_number
 from ..format import Hints, is_pattern
-from ..marks import EITHER, NUMBER, STOPS, Mark, proven_marks
-from ..options import InputOptions
 from ..text import Head
-from ..types import is_number
-from .csv_quotes import has_backslash_escapes, has_doubled_quotes
+from .quotes import has_backslash_escapes, has_doubled_quotes
 
 DELIMITERS = ",\t;|"
 SAMPLE_ROWS = 100

@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
-from ..errors import SpecError
-from ..storage.locations import Location, is_passing
+from ...errors import SpecError
+from ...storage.locations import Location, is_passing
 
 LOGS = {"_delta_log": "a Delta", ".hoodie": "a Hudi"}
 ICEBERG_METADATA = re.compile(

@@ -10,7 +10,7 @@ from pathlib import PurePosixPath
 import numpy as np
 import pyarrow as pa
 
-from ..errors import SpecError
+from ...errors import SpecError
 from .format import COMPRESSIONS, Chunk, Format, InputFile, batch_bytes
 
 MAX_ROW_BYTES = 64 << 20

@@ -10,11 +10,11 @@ from typing import Any, ClassVar, NamedTuple
 
 import pyarrow as pa
 
-from ..errors import UnreadableFileError
-from ..rows.names import loose_name
-from ..storage.locations import Location, is_passing
-from .marks import Mark
-from .options import InputOptions
+from ...errors import UnreadableFileError
+from ...rows.names import loose_name
+from ...storage.locations import Location, is_passing
+from ..numbers.marks import Mark
+from ..options import InputOptions
 
 FORMATS: dict[str, type["Format"]] = {}
 

@@ -10,7 +10,7 @@ import pytest
 
 from batchinfer.pipeline.sources import CATEGORIES
 
-from .helpers import dataset, errors, parsed, parsed_name, read, write
+from .inputs import dataset, errors, parsed, parsed_name, read, write
 
 WANTED = {"city": CATEGORIES}
 CITIES = ["Oslo", "NA", "", "001", ' a,\n"b" ', "Orléans", "Oslo", "null"]

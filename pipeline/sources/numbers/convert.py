@@ -7,10 +7,10 @@ import pyarrow as pa
 import pyarrow.compute
 from pyarrow import types
 
-from ..rows.arrays import strings
+from ...rows.arrays import strings
+from ..formats.text import MISSING
+from ..types import CATEGORIES, is_number, is_text
 from .marks import IN_DOUBT, STOPS, DecimalMarkError, Mark, grouped_pattern
-from .text import MISSING
-from .types import CATEGORIES, is_number, is_text
 
 pc: Any = pyarrow.compute  # its functions are made at import, where a type checker cannot see them
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Self
 
-from ..rows.findings import Findings
-from ..rows.rows import Rows
-from . import Reader
+from ...rows.findings import Findings
+from ...rows.rows import Rows
+from ..reader import Reader
 from .spans import Piece, Position, Span
 
 CHUNK_BYTES = 32 << 20

@@ -6,7 +6,7 @@ import pytest
 
 from batchinfer.pipeline.errors import SpecError
 
-from .helpers import dataset, errors, own_columns, parsed, read, write
+from ..inputs import dataset, errors, own_columns, parsed, read, write
 
 
 @pytest.fixture

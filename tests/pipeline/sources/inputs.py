@@ -3,8 +3,7 @@ import pickle
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from batchinfer.pipeline.sources import open_dataset
-from batchinfer.pipeline.sources.options import InputOptions
+from batchinfer.pipeline.sources import InputOptions, open_dataset
 
 
 def write(path, content, **parquet_options):

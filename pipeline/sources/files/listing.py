@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 import pyarrow.fs as pafs
 
-from ..errors import SpecError
-from ..storage.locations import Location, utf8_path
-from .format import COMPRESSIONS, FORMATS, Format, InputFile, is_pattern
-from .formats.images import Images
-from .formats.parquet import Parquet
-from .tables import leftovers, refuse_tables
+from ...errors import SpecError
+from ...storage.locations import Location, utf8_path
+from ..formats.format import COMPRESSIONS, FORMATS, Format, InputFile, is_pattern
+from ..formats.images import Images
+from ..formats.parquet import Parquet
+from ..tables.lakes import leftovers, refuse_tables
 
 
 class Entry(NamedTuple):

@@ -7,10 +7,10 @@ from itertools import groupby
 import numpy as np
 import pyarrow as pa
 
-from ..errors import UnreadableFileError
-from ..rows.arrays import evenly, one_batch
-from ..rows.rows import Rows
-from . import Reader
+from ...errors import UnreadableFileError
+from ...rows.arrays import evenly, one_batch
+from ...rows.rows import Rows
+from ..reader import Reader
 from .reading import ShardRows, Streamer
 from .spans import Layout, Piece
 

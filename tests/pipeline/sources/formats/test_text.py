@@ -6,10 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from batchinfer.pipeline.errors import UnreadableFileError
-from batchinfer.pipeline.sources.reading import ShardRows
-from batchinfer.pipeline.sources.spans import Piece
+from batchinfer.pipeline.sources import Piece, ShardRows
 
-from .helpers import dataset, read, write
+from ..inputs import dataset, read, write
 
 KINDS = {
     "csv": ("id,t\ni,t", ["i,t", 'i,"a\n\nb"', "too,many,fields"], ["", "  ", ",", ",,,", '"",""']),
@@ -27,7 +26,10 @@ def test_each_blank_row_is_counted_by_one_shard(tmp_path_factory, suffix, data, 
     opened = dataset(path, {"t": None})
     reader, rows, counted = opened.reader(["t"], {}, []), 0, 0
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(f"batchinfer.pipeline.sources.formats.{suffix}.block_bytes", lambda columns: block_bytes)
+        patch.setattr(
+            f"batchinfer.pipeline.sources.formats.{suffix.replace('csv', 'csv.format')}.block_bytes",
+            lambda columns: block_bytes,
+        )
         for most in (cut, 100):  # the first shard ends early
             shard = ShardRows.of(reader, [Piece(0, opened.files[0], rows, None)])
             done = min(most, sum(map(len, iter(lambda shard=shard: shard.take(3), None))))

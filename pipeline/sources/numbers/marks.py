@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Literal
 
-from ..errors import SpecError
+from ...errors import SpecError
 
 Mark = Literal[".", ",", "assumed", "unknown"] | None
 """What is known of a file's decimal mark.

@@ -12,14 +12,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv as pacsv
 
-from ...errors import SpecError
-from ...rows.arrays import has_infinity, one_batch
+from ....errors import SpecError
+from ....rows.arrays import has_infinity, one_batch
+from ...numbers.marks import IN_DOUBT, STOPS, DecimalMarkError, Mark
+from ...types import CATEGORIES
 from ..format import FORMATS, Chunk, Hints, InputFile, Request
-from ..marks import IN_DOUBT, STOPS, DecimalMarkError, Mark
 from ..text import MISSING, NOT_UTF8, WHITESPACE, TextFormat, block_bytes, count_lines, parse_blocks, read_block
-from ..types import CATEGORIES
-from .csv_layout import Ambiguous, CsvLayout, find_layout, reconcile_layouts
-from .csv_quotes import Quotes, has_backslash_escapes
+from .layout import Ambiguous, CsvLayout, find_layout, reconcile_layouts
+from .quotes import Quotes, has_backslash_escapes
 
 HEAD_BYTES = 128 << 10
 THREE_DECIMALS = re.compile(rb"\.\d{3}(?!\d)")

@@ -10,8 +10,8 @@ import pytest
 from batchinfer.pipeline.errors import SpecError
 from batchinfer.pipeline.storage.locations import Location
 
-from ..s3 import put
-from .helpers import dataset, read, write
+from ...s3 import put
+from ..inputs import dataset, read, write
 
 ROWS = pa.table({"n": [1, 2, 3], "day": ["mon", "mon", "tue"]})
 

@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from batchinfer.pipeline.errors import SpecError, UnreadableFileError
-from batchinfer.pipeline.sources.formats.csv_quotes import Quotes
+from batchinfer.pipeline.sources.formats.csv.quotes import Quotes
 
-from .helpers import dataset, errors, own_columns, parsed, read, table_from, write
+from ...inputs import dataset, errors, own_columns, parsed, read, table_from, write
 
 WANTED = {"age": pa.int64(), "income": pa.float32()}
 CLEAN = 'id,age,income,note\n001,34,1200.5,"a, b"\n002,51,-3.25,café\n'
@@ -20,7 +20,7 @@ HEADER, FIRST, SECOND = CLEAN.splitlines(keepends=True)
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr("batchinfer.pipeline.sources.formats.csv.block_bytes", lambda columns: 64)
+    monkeypatch.setattr("batchinfer.pipeline.sources.formats.csv.format.block_bytes", lambda columns: 64)
 
 
 @pytest.mark.parametrize("keep", [None, ["id", "note"]], ids=["features-kept", "features-not-kept"])
@@ -221,7 +221,7 @@ def test_a_stray_quote_is_told_by_its_line_and_not_its_text(tmp_path):
 
 
 def test_a_line_past_the_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("batchinfer.pipeline.sources.text.MAX_ROW_BYTES", 1 << 20)
+    monkeypatch.setattr("batchinfer.pipeline.sources.formats.text.MAX_ROW_BYTES", 1 << 20)
     with pytest.raises(UnreadableFileError, match="a line of over 1 MiB"):
         read(write(tmp_path / "a.csv", "t\n" + "x" * (2 << 20)))
 
@@ -257,7 +257,7 @@ def test_any_written_table_reads_back(tmp_path_factory, rows, delimiter):
     text = io.StringIO()
     csv.writer(text, delimiter=delimiter).writerows([("id", "a", "b"), *(("i", *row) for row in rows)])
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("batchinfer.pipeline.sources.formats.csv.block_bytes", lambda columns: 16)
+        patch.setattr("batchinfer.pipeline.sources.formats.csv.format.block_bytes", lambda columns: 16)
         table = read(write(tmp_path_factory.getbasetemp() / "any.csv", text.getvalue()), {"a": pa.string()})
     assert list(zip(table["a"].to_pylist(), table["b"].to_pylist(), strict=True)) == rows
 

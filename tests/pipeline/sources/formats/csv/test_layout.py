@@ -12,8 +12,8 @@ from batchinfer.pipeline.steps.chain import Chain
 from batchinfer.pipeline.steps.model.step import ModelOptions
 from batchinfer.pipeline.steps.python.step import PythonOptions
 
-from ..harness import write_model
-from .helpers import dataset, errors, parsed, read, write
+from ....harness import write_model
+from ...inputs import dataset, errors, parsed, read, write
 
 X = {"x": pa.float64()}
 PAST_THE_HEAD = 40_000
@@ -114,7 +114,7 @@ def test_sparks_text_reads_back(tmp_path_factory, texts):
     texts = ['a "word" here', *texts]
     content = "id,t\n" + "".join(f"i,{as_spark_writes(text)}\n" for text in texts)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("batchinfer.pipeline.sources.formats.csv.block_bytes", lambda columns: 16)
+        patch.setattr("batchinfer.pipeline.sources.formats.csv.format.block_bytes", lambda columns: 16)
         table = read(write(tmp_path_factory.getbasetemp() / "spark.csv", content), {"t": pa.string()})
     assert table["t"].to_pylist() == texts
 

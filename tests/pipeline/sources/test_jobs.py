@@ -4,8 +4,8 @@ import pytest
 
 from batchinfer.pipeline.options import JobOptions
 
-from .harness import job, parts, rejected_rows, rows, submit, write_model
-from .sources.helpers import write
+from ..harness import job, parts, rejected_rows, rows, submit, write_model
+from .inputs import write
 
 
 def unchanged(batch):

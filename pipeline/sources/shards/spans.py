@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-from . import InputFile
+from ..formats.format import InputFile
 
 # Roughly how fast a reader passes over the rows before the first that it wants.
 SKIP_BYTES_PER_SECOND = 500e6

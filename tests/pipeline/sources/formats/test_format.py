@@ -15,7 +15,7 @@ import pytest
 from batchinfer.pipeline.errors import SpecError, UnreadableFileError
 from batchinfer.pipeline.storage.locations import Location
 
-from .helpers import dataset, errors, own_columns, parsed, read, table_from, write
+from ..inputs import dataset, errors, own_columns, parsed, read, table_from, write
 
 ROWS = 100
 TABLE = pa.table({"x": range(ROWS), "t": [f"row {row}" for row in range(ROWS)]})
