@@ -12,7 +12,9 @@ from .driver import Op, Replacement, rewrite
 def drop_identity(node: Node, x: Value) -> Replacement:
     """An operator that changes neither type nor shape -> its input."""
     y = node.output
-    same_shape = node.op == "Identity" or traits_of(node).casts or (x.shape is not None and x.shape == y.shape)
+    loses_declared_shape = x.shape is None and y.shape is not None
+    keeps_shape = (node.op == "Identity" or traits_of(node).casts) and not loses_declared_shape
+    same_shape = keeps_shape or (x.shape is not None and x.shape == y.shape)
     may_fail = node.op == "Reshape" and -1 in (node.ints("shape", 1) or ())  # it does, for an empty input
     same_type = (x.dtype, x.quantization) == (y.dtype, y.quantization)
     return x if same_shape and same_type and not may_fail else None

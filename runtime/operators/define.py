@@ -107,14 +107,16 @@ def reference(
     rule: takes the same arguments with Values for arrays, and returns Values. Without one, shapes come from running.
     types: those of its first input.
     glue: NumPy does this about as fast as memory allows, so it beats a hand-over to ONNX Runtime.
-    moves: it only rearranges elements, so it takes any type.
+    moves: it only rearranges elements, so it takes any type. Its traits may already say so.
     outputs: how many it can give; None for any number, which it is then told as the keyword `outputs`.
     when: which nodes it covers, if not all.
     attributes: those that it takes through `**keywords`.
     folds: whether it is computed at import if its inputs are constants.
     traits: any of the fields of `Traits`.
     """
-    types, stated = ANY if moves else types, Traits(**traits)
+    stated = Traits(**traits)
+    moves = moves or stated.rearranges or stated.joins or stated.reads_shape
+    types = ANY if moves else types
 
     def define(compute: F) -> F:
         versions = OPERATORS[domain, op]

@@ -62,7 +62,5 @@ def recognize_layer_normalization(centred: Value, variance: Value, epsilon: Valu
     if not isinstance(width := shape_of(x)[axis], int) or (epsilon.rank or 0) > rank:
         return Declined("the width is not fixed")
     order = [*range(axis), *range(axis + 1, rank), axis]
-    normalized = Op(
-        "LayerNormalization", Op("Transpose", x, perm=order), np.ones(width, np.float32), epsilon=epsilon.scalar
-    )
-    return Op("Transpose", normalized, perm=np.argsort(order))
+    moved, ones = Op("Transpose", x, perm=order), np.ones(width, np.float32)
+    return Op("Transpose", Op("LayerNormalization", moved, ones, epsilon=epsilon.scalar), perm=np.argsort(order))

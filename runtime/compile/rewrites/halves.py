@@ -1,4 +1,4 @@
-"""float16 models are computed in float32, so that no activation overflows. Their weights are stored as float16."""
+"""float16 models are computed in float32, so that no activation overflows."""
 
 import numpy as np
 
@@ -7,14 +7,13 @@ from ...ir import FLOAT, FLOAT16, Graph, Node, Value
 from ...operators import OURS, traits_of
 
 
-def widen_halves(graph: Graph) -> bool:
-    """Make nodes read and write float32 in place of float16. Returns whether there were any.
+def widen_halves(graph: Graph) -> None:
+    """Make nodes read and write float32 in place of float16.
 
     Each float16 tensor lives on as a Cast, for the caller and for any node that cannot change.
     """
     build, wide = GraphBuilder(graph), {}
-    nodes = [node for node in graph.nodes if _can_widen(node)]
-    for node in nodes:
+    for node in [node for node in graph.nodes if _can_widen(node)]:
         with blaming(widen_halves, node):
             for at, x in enumerate(node.inputs):
                 if x.dtype == np.float16:
@@ -28,7 +27,6 @@ def widen_halves(graph: Graph) -> bool:
                     Node("Cast", [wide[y]], [y], {"to": FLOAT16}, y.name)
     for half in wide:
         graph.discard(half)
-    return bool(nodes)
 
 
 def _can_widen(node: Node) -> bool:

@@ -77,9 +77,8 @@ def fused_attention(
 
     def split(x: np.ndarray, starts: Any, offset: int, depth: int) -> list[np.ndarray]:
         rows = x if starts is None else [x[start:stop] for start, stop in itertools.pairwise(starts)]
-        return [
-            row[:, offset : offset + heads.count * depth].reshape(-1, heads.count, depth).swapaxes(0, 1) for row in rows
-        ]
+        columns = slice(offset, offset + heads.count * depth)
+        return [row[:, columns].reshape(-1, heads.count, depth).swapaxes(0, 1) for row in rows]
 
     operands = map(split, (q, k, v), (q_starts, k_starts, k_starts), heads.offsets, heads.depths)
     results = []

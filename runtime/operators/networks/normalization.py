@@ -1,6 +1,7 @@
 """Operators that scale a tensor by its own statistics, or by stored ones."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,15 +11,17 @@ from ..define import FLOATS, acts_on_last_axis, all_float32, axis_of, like_input
 from ..tensors.reshaping import flattened
 from ..traits import along_axis, from_axis
 
+_normalizing = partial(reference, types=FLOATS, mixes=True)
 
-@reference("Softmax", like_input, since=13, types=FLOATS, axes=along_axis(-1), mixes=True)
+
+@_normalizing("Softmax", like_input, since=13, axes=along_axis(-1))
 def softmax(x: np.ndarray, *, axis: int = -1) -> np.ndarray:
     # The shift keeps exp() finite and cancels in the division; `initial` allows an empty axis.
     weights = np.exp(x - x.max(axis=axis, keepdims=True, initial=-np.inf))
     return weights / weights.sum(axis=axis, keepdims=True)
 
 
-@reference("LogSoftmax", like_input, since=13, types=FLOATS, axes=along_axis(-1), mixes=True)
+@_normalizing("LogSoftmax", like_input, since=13, axes=along_axis(-1))
 def log_softmax(x: np.ndarray, *, axis: int = -1) -> np.ndarray:
     shifted = x - x.max(axis=axis, keepdims=True, initial=-np.inf)
     # The sum is 1 plus the rest, and log1p keeps a rest that is too small to add to 1.
@@ -29,7 +32,7 @@ def log_softmax(x: np.ndarray, *, axis: int = -1) -> np.ndarray:
 def _define_flattening(op: str, along_one_axis: Callable[..., np.ndarray]) -> None:
     """Before opset 13, these work on all the axes from `axis` on, as one."""
 
-    @reference(op, like_input, types=FLOATS, axes=from_axis(1), mixes=True)
+    @_normalizing(op, like_input, axes=from_axis(1))
     def flattening(x: np.ndarray, *, axis: int = 1) -> np.ndarray:
         shape: Any = flattened(x.shape, axis=axis)
         return along_one_axis(x.reshape(shape)).reshape(x.shape)
@@ -50,9 +53,7 @@ def _in_float32(node: Node) -> bool:
     return node.attributes.get("stash_type", 1) == 1
 
 
-@reference(
-    "LayerNormalization", _normalized, types=FLOATS, glue=False, when=_in_float32, axes=from_axis(-1), mixes=True
-)
+@_normalizing("LayerNormalization", _normalized, glue=False, when=_in_float32, axes=from_axis(-1))
 def layer_normalization(
     x: np.ndarray, scale: np.ndarray, bias: Any = None, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> np.ndarray:
@@ -62,7 +63,7 @@ def layer_normalization(
     return scaled if bias is None else scaled + bias
 
 
-@reference("LpNormalization", like_input, types=FLOATS, axes=along_axis(-1), mixes=True)
+@_normalizing("LpNormalization", like_input, axes=along_axis(-1))
 def lp_normalization(x: np.ndarray, *, axis: int = -1, p: int = 2) -> np.ndarray:
     norm = np.linalg.norm(x, p, axis, keepdims=True)
     return np.where(norm == 0, 0, x / norm)

@@ -83,9 +83,8 @@ def qlinear_matmul(op: Apply, *inputs: Tensor) -> Tensor:
 def qgemm(op: Apply, *inputs: Tensor, alpha: float = 1, transA: int = 0, transB: int = 0) -> Tensor:
     a, b = op("DequantizeLinear", *inputs[:3]), op("DequantizeLinear", *inputs[3:6], axis=1 - transB)
     bias = _with_bias(op, inputs[6], inputs[1], inputs[4])
-    return op(
-        "QuantizeLinear", op("Gemm", a, b, *bias, alpha=alpha, beta=alpha, transA=transA, transB=transB), *inputs[7:]
-    )
+    product = op("Gemm", a, b, *bias, alpha=alpha, beta=alpha, transA=transA, transB=transB)
+    return op("QuantizeLinear", product, *inputs[7:])
 
 
 def _define_qlinear(name: str, arity: int, *attributes: str) -> None:

@@ -37,11 +37,8 @@ class Samples:
 
 def samples(shape: Shape, scales: Any, sizes: Any, attributes: dict[str, Any]) -> list[Samples]:
     new_shape = _new_shape(shape, scales, sizes)
-    factors = (
-        contents(scales)
-        if sizes is None
-        else [np.float32(new) / old for new, old in zip(new_shape, shape, strict=True)]
-    )
+    ratios = (np.float32(new) / old for new, old in zip(new_shape, shape, strict=True))
+    factors = contents(scales) if sizes is None else ratios
     locate, found = COORDINATES[attributes.get("coordinate_transformation_mode", "half_pixel")], []
     for old, new, scale in zip(shape, new_shape, factors, strict=True):
         at = np.clip(locate(np.arange(new, dtype=np.float32), np.float32(scale), old, new), 0, old - 1)
@@ -68,18 +65,12 @@ def _scaled(size: Size, scale: float) -> Size:
 def _is_covered(node: Node) -> bool:
     given = node.attributes
     coordinates = given.get("coordinate_transformation_mode", "half_pixel")
-    return (
-        node.inputs[0].dtype in FLOATS
-        and given.get("mode", "nearest") in ("nearest", "linear")
-        and coordinates in COORDINATES
-        # Runtimes disagree on where the corners are when a scale does not give a whole size.
-        and (
-            coordinates != "align_corners"
-            or len(node.inputs) == 4
-            or all(s == int(s) for s in node.ints("scales", 2) or [0.5])
-        )
-        and all(given.get(name, off) == off for name, off in OFF.items())
-    )
+    # Runtimes disagree on where the corners are when a scale does not give a whole size.
+    scales = node.ints("scales", 2) or [0.5]
+    if coordinates == "align_corners" and len(node.inputs) != 4 and any(scale != int(scale) for scale in scales):
+        return False
+    known = coordinates in COORDINATES and given.get("mode", "nearest") in ("nearest", "linear")
+    return known and all(given.get(name, off) == off for name, off in OFF.items())
 
 
 def _resized(x: Value, roi: Any = None, scales: Any = None, sizes: Any = None, **_: Any) -> Value:
@@ -90,6 +81,7 @@ def _resized(x: Value, roi: Any = None, scales: Any = None, sizes: Any = None, *
     "Resize",
     _resized,
     since=11,
+    types=FLOATS,
     when=_is_covered,
     attributes=("mode", "nearest_mode", "coordinate_transformation_mode", *UNUSED, *OFF),
     row_wise=True,

@@ -43,9 +43,8 @@ class Window:
         sizes = listed("kernel_shape", list(kernel))
         if sizes != tuple(kernel) or auto_pad not in ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"):
             raise ValueError(f"kernel_shape {list(sizes)} or auto_pad {auto_pad!r} is wrong")
-        return Window(
-            sizes, listed("strides", ones), listed("dilations", ones), pads, auto_pad, attributes.get("ceil_mode", 0)
-        )
+        strides, dilations = listed("strides", ones), listed("dilations", ones)
+        return Window(sizes, strides, dilations, pads, auto_pad, attributes.get("ceil_mode", 0))
 
     def span(self, axis: int) -> int:
         return (self.kernel[axis] - 1) * self.dilations[axis] + 1
@@ -82,11 +81,8 @@ class Window:
         """
         sizes = x.shape[1:-1]
         x = np.pad(x, [(0, 0), *self.padding(sizes), (0, 0)], constant_values=fill)
-        x = np.pad(
-            x,
-            [(0, 0), *((0, stride) for stride in self.strides), (0, 0)],
-            constant_values=fill if beyond is None else beyond,
-        )
+        reach = [(0, 0), *((0, stride) for stride in self.strides), (0, 0)]
+        x = np.pad(x, reach, constant_values=fill if beyond is None else beyond)
         for tap in itertools.product(*map(range, self.kernel)):
             steps = zip(tap, self.dilations, self.strides, self.output(sizes), strict=True)
             yield tap, x[:, *(slice(at * gap, at * gap + n * stride, stride) for at, gap, stride, n in steps)]
@@ -150,9 +146,8 @@ def _conv(x: Value, weight: Value, bias: Value | None = None, *, group: int = 1,
     if bias and any(map(differ, shape_of(bias), (width,))):
         raise ValueError(f"a bias of {show(bias.shape)} does not fit {width} channels")
     moved, window = Value(weight.dtype, (*kernel, depth, width)), Window.of(kernel, attributes)
-    return channels_first(
-        _convolved(channels_last(x), moved, window=window, groups=group, layers=[Layer(dtype=x.dtype)])
-    )
+    y = _convolved(channels_last(x), moved, window=window, groups=group, layers=[Layer(dtype=x.dtype)])
+    return channels_first(y)
 
 
 def _has_fixed_weight_shape(node: Node) -> bool:
@@ -181,7 +176,7 @@ def pooling_of(op: str, attributes: dict[str, Any]) -> dict[str, Any]:
     return {"window": Window.of(attributes["kernel_shape"], attributes), "pooling": pooling}
 
 
-def has_pixels(node: Node) -> bool:
+def _has_pixels(node: Node) -> bool:
     return node.inputs[0].rank in (3, 4)
 
 
@@ -191,7 +186,7 @@ def _define_pool(op: str, own_attribute: str) -> None:
 
     known = (own_attribute, "ceil_mode", *WINDOW_ATTRIBUTES)
 
-    @reference(op, rule, types=FLOATS | BYTES, glue=False, when=has_pixels, attributes=known, row_wise=True)
+    @reference(op, rule, types=FLOATS | BYTES, glue=False, when=_has_pixels, attributes=known, row_wise=True)
     def pool(x: np.ndarray, **attributes: Any) -> np.ndarray:
         pixels = np.moveaxis(x, 1, -1).astype(np.promote_types(x.dtype, np.float32))
         return np.moveaxis(window_pool(pixels, **pooling_of(op, attributes)), -1, 1)

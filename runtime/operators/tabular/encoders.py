@@ -50,9 +50,7 @@ class Table:
 
     @cached_property
     def _with_default(self) -> np.ndarray:
-        return (
-            self.values if self.default is None else np.append(self.values, np.array(self.default, self.values.dtype))
-        )
+        return np.append(self.values, np.array([] if self.default is None else self.default, self.values.dtype))
 
 
 def _looked_up(x: Value, *, table: Table) -> Value:

@@ -42,7 +42,7 @@ def _joined(*xs: Value, axis: int) -> Value:
     return Value(xs[0].dtype, with_size(agreed, axis, sum(shape[axis] for shape in shapes)))
 
 
-@reference("Concat", _joined, since=4, moves=True, joins=True, axes=along_axis(1))
+@reference("Concat", _joined, since=4, joins=True, axes=along_axis(1))
 def concat(*xs: np.ndarray, axis: int, out: Any = None) -> np.ndarray:
     return np.concatenate(xs, axis, out)
 
@@ -64,7 +64,7 @@ def _split(x: Value, split: Any = None, *, axis: int = 0, num_outputs: int = 0, 
     return [Value(x.dtype, with_size(shape, axis, n)) for n in _parts(shape[axis_of(axis, len(shape))], split, outputs)]
 
 
-@reference("Split", _split, since=2, moves=True, outputs=None, picks=True, axes=along_axis(0))
+@reference("Split", _split, since=2, outputs=None, picks=True, axes=along_axis(0))
 def split(x: np.ndarray, split: Any = None, *, axis: int = 0, num_outputs: int = 0, outputs: int) -> list[np.ndarray]:
     return np.split(x, np.cumsum(_parts(x.shape[axis], split, outputs))[:-1], axis)
 
@@ -107,7 +107,7 @@ def _sliced(x: Value, *bounds: Any, **attributes: Any) -> Value:
     return Value(x.dtype, tuple(map(_length, slices(len(shape), *bounds, **attributes), shape)))
 
 
-@reference("Slice", _sliced, moves=True, picks=True, row_wise=True)
+@reference("Slice", _sliced, picks=True, row_wise=True)
 def slice_(x: np.ndarray, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> np.ndarray:
     return x[tuple(map(_clamped, slices(x.ndim, starts, ends, axes, steps), x.shape))]
 
@@ -116,14 +116,14 @@ def _gathered(x: Value, indices: Value, *, axis: int = 0) -> Value:
     return Value(x.dtype, with_size(shape_of(x), axis, *shape_of(indices)))
 
 
-@reference("Gather", _gathered, moves=True, picks=True, axes=along_axis(0))
+@reference("Gather", _gathered, picks=True, axes=along_axis(0))
 def gather(x: np.ndarray, indices: np.ndarray, *, axis: int = 0, out: Any = None) -> np.ndarray:
     if out is not None and indices.size > 64 and -x.shape[axis] <= indices.min() and indices.max() < x.shape[axis]:
         return np.take(x, indices, axis, out, "wrap")  # which, unlike "raise", needs no buffer
     return np.take(x, indices, axis)
 
 
-@reference("GatherElements", lambda x, at, *, axis=0: Value(x.dtype, at.shape), moves=True, picks=True)
+@reference("GatherElements", lambda x, at, *, axis=0: Value(x.dtype, at.shape), picks=True)
 def gather_elements(x: np.ndarray, indices: np.ndarray, *, axis: int = 0) -> np.ndarray:
     where: list[Any] = list(np.indices(indices.shape, sparse=True))
     where[axis] = indices
@@ -137,7 +137,7 @@ def _gathered_nd(x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
     return Value(x.dtype, (*leading, *shape_of(x)[batch_dims + depth :]))
 
 
-@reference("GatherND", _gathered_nd, moves=True, picks=True)
+@reference("GatherND", _gathered_nd, picks=True)
 def gather_nd(x: np.ndarray, indices: np.ndarray, *, batch_dims: int = 0) -> np.ndarray:
     batch = np.indices(indices.shape[:-1], sparse=True)[:batch_dims]
     return x[(*batch, *np.moveaxis(indices, -1, 0))]
@@ -152,9 +152,8 @@ def margins(rank: int, pads: Any, axes: Any = None) -> list[tuple[Any, Any]]:
 
 def _padded(x: Value, pads: Any, value: Any = None, axes: Any = None, *, mode: str = "constant") -> Value:
     shape = shape_of(x)
-    return Value(
-        x.dtype, tuple(size + (a + b) for size, (a, b) in zip(shape, margins(len(shape), pads, axes), strict=True))
-    )
+    pairs = margins(len(shape), pads, axes)
+    return Value(x.dtype, tuple(size + (a + b) for size, (a, b) in zip(shape, pairs, strict=True)))
 
 
 def _padded_axes(node: Node) -> list[int]:

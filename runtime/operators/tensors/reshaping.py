@@ -10,16 +10,13 @@ from ...ir import ABSENT, Dim, Node, Shape, UnknownError, Value, broadcast, coun
 from ..define import NUMBERS, axes_of, axis_of, contents, like_input, reference, shape_of
 
 INT64 = np.dtype("int64")
-VIEWS: list[str] = []
-"""Operators whose output is their first input's memory under another shape."""
 
 
 def _define_view(op: str, new_shape: Callable[..., Shape], compute: Callable[..., np.ndarray], **options: Any) -> None:
     def rule(x: Value, *operands: Any, **attributes: Any) -> Value:
         return Value(x.dtype, new_shape(shape_of(x), *operands, **attributes), quantization=x.quantization)
 
-    VIEWS.append(op)
-    reference(op, rule, moves=True, view=True, **options)(compute)
+    reference(op, rule, view=True, **options)(compute)
 
 
 def reshaped(old: Shape, shape: Any, *, allowzero: int = 0) -> Shape:
@@ -94,12 +91,12 @@ def sizes(known: Any) -> Value:
         return Value(INT64, array.shape, symbolic=array)
 
 
-@reference("Shape", lambda x, *, start=0, end=None: sizes(x.shape[start:end]), moves=True, reads_shape=True)
+@reference("Shape", lambda x, *, start=0, end=None: sizes(x.shape[start:end]), reads_shape=True)
 def shape(x: np.ndarray, *, start: int = 0, end: int | None = None) -> np.ndarray:
     return np.array(x.shape[start:end], INT64)
 
 
-@reference("Size", lambda x: sizes(count(x.shape)), moves=True, reads_shape=True)
+@reference("Size", lambda x: sizes(count(x.shape)), reads_shape=True)
 def size(x: np.ndarray) -> np.ndarray:
     return np.array(x.size, INT64)
 
@@ -123,7 +120,7 @@ def _moved_axes(node: Node) -> list[int]:
     return [axis for place, axis in enumerate(permutation(node)) if axis != place]
 
 
-@reference("Transpose", _transposed, moves=True, picks=True, axes=_moved_axes)
+@reference("Transpose", _transposed, picks=True, axes=_moved_axes)
 def transpose(x: np.ndarray, *, perm: Any = None) -> np.ndarray:
     return x.transpose(perm)
 
@@ -138,7 +135,7 @@ def _expanded(x: Value, shape: Value) -> Value:
     return Value(x.dtype, broadcast(shape_of(x), _valid_shape(shape)))
 
 
-@reference("Expand", _expanded, moves=True, picks=True, row_wise=True, takes_shape=True)
+@reference("Expand", _expanded, picks=True, row_wise=True, takes_shape=True)
 def expand(x: np.ndarray, shape: np.ndarray) -> np.ndarray:
     return np.broadcast_to(x, np.broadcast_shapes(x.shape, _valid_shape(shape)))
 
@@ -147,7 +144,7 @@ def _tiled(x: Value, repeats: Value) -> Value:
     return Value(x.dtype, tuple(size * times for size, times in zip(shape_of(x), _valid_shape(repeats), strict=True)))
 
 
-@reference("Tile", _tiled, since=6, moves=True, picks=True)
+@reference("Tile", _tiled, since=6, picks=True)
 def tile(x: np.ndarray, repeats: np.ndarray) -> np.ndarray:
     return np.tile(x, repeats)
 

@@ -46,10 +46,8 @@ class Stack:
         return [x for x in values if x.varies and x.rank == 3 and shape_of(x)[:2] == self.tokens]
 
     def entries(self) -> list[Value]:
-        members = set(self.nodes)
-        return list(
-            dict.fromkeys(x for node in self.nodes for x in self.token_values(node) if x.producer not in members)
-        )
+        members, values = set(self.nodes), (x for node in self.nodes for x in self.token_values(node))
+        return [x for x in dict.fromkeys(values) if x.producer not in members]
 
     def exits(self) -> dict[Value, list[Node]]:
         """The results that are kept or read outside the stack, with those readers."""
