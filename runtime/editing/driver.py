@@ -27,7 +27,7 @@ class Op:
         self.inputs, self.attributes = inputs, attributes
 
     def accepts(self, node: Node) -> bool:
-        return self.op(traits_of(node)) if callable(self.op) else node.op in self.op.split("|")
+        return node.op in self.op.split("|") if isinstance(self.op, str) else self.op(traits_of(node))
 
     def matches(self, value: Value, found: Names) -> Iterator[tuple[Names, list[Node]]]:
         """Each way to read the value as this pattern: what the names stand for, and the nodes matched."""
