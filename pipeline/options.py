@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from .keys import Names, Options
+from .keys import FilePath, Names, Options
 from .schedule.options import RunOptions
 from .sources import InputOptions
 from .steps.step import StepOptions
@@ -11,7 +11,7 @@ from .steps.step import StepOptions
 class OutputOptions(Options):
     """Where the results go."""
 
-    path: str
+    path: FilePath
     """A folder for the Parquet files; local, `s3://` or `gs://`."""
     keep: Names | None = None
     """Input columns to carry over; also `_file` and `_row`. Default: all but images and tensors that feed a model."""

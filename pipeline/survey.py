@@ -16,7 +16,9 @@ from .output.stamps import stamps_of
 from .output.status import Status
 from .preflight import Preflight
 from .sources import InputFile, Layout, Position, Reader, Span
-from .steps.python.files import step_files
+from .steps.python.files import StepFiles
+from .steps.python.step import PythonOptions
+from .steps.watch import OwnFiles
 from .storage.locations import is_same_time
 
 SHOWN_REASONS = 5
@@ -35,12 +37,22 @@ def survey(options: JobOptions, job: Preflight, *, overwrite: bool) -> Resumptio
     reading = options.input.model_dump(exclude={"path", "allow_missing"}, exclude_defaults=True)
     fingerprint = job.chain.fingerprint | {f"input.{key}": repr(value) for key, value in reading.items()}
     files = job.dataset.files
-    fingerprint |= step_files(options, job.output, files)
+    own = OwnFiles(job.output.folder, job.output.states, files)
+    watches = {
+        f"step {number} files" if len(options.steps) > 1 else "files": StepFiles(
+            step.python, step.model_extra or {}, step.run.ignore_files, options.folder, own
+        )
+        for number, step in enumerate(options.steps, 1)
+        if isinstance(step, PythonOptions)
+    }
+    fingerprint |= {name: watch.record for name, watch in watches.items() if watch.record}
     plan = Plan(fingerprint, stamps_of(files), kept, job.chain.schema)
     if overwrite:
         return start_afresh(job.output, plan, files)
     used, retry = {*job.chain.kept, *job.chain.columns, *job.chain.required}, Status.load(job.output).exit_code == 3
-    return resume(job.output, plan, job.dataset, used, allow_missing=options.input.allow_missing, retry_rejected=retry)
+    return resume(
+        job.output, plan, job.dataset, used, watches, allow_missing=options.input.allow_missing, retry_rejected=retry
+    )
 
 
 def gaps_before(limit: int, gaps: list[Span], layout: Layout, reader: Reader) -> list[Span]:

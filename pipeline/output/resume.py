@@ -1,8 +1,7 @@
 """Compare an output with the job that is submitted to it: what stays, what goes, and what is left. Changes nothing."""
 
-import re
 import secrets
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from itertools import groupby
@@ -12,7 +11,7 @@ import pyarrow.fs as pafs
 
 from ..errors import SpecError
 from ..sources import Dataset, InputFile, Layout, Position, Span, partition_of
-from ..steps.python.files import files_change
+from ..steps.watch import Watch
 from ..storage.locations import is_passing
 from .folders import FORMAT_VERSION, Output, list_folder
 from .parts import PART_NAME, Part, describe_change, widens_to
@@ -20,7 +19,6 @@ from .plan import START_AFRESH, Plan, read_discarded
 from .stamps import Stamp, find_renamed, recognize, with_samples
 
 REMOTE_THREADS = 32
-STEP_FILES = re.compile(r"(step \d+ )?files")
 CORRECTED = "corrected: "
 
 
@@ -56,7 +54,14 @@ def start_afresh(output: Output, plan: Plan, files: Sequence[InputFile]) -> Resu
 
 
 def resume(
-    output: Output, fresh: Plan, dataset: Dataset, used: Collection[str], *, allow_missing: bool, retry_rejected: bool
+    output: Output,
+    fresh: Plan,
+    dataset: Dataset,
+    used: Collection[str],
+    watches: Mapping[str, Watch],
+    *,
+    allow_missing: bool,
+    retry_rejected: bool,
 ) -> Resumption:
     """`fresh` is the plan that the job would have on an empty output, and `used` the columns that it reads or keeps."""
     discarded, files = read_discarded(output), dataset.files
@@ -81,7 +86,7 @@ def resume(
     gone = scored - present.keys()
     _check_same_names(output, [(recorded.files[n].name, stamps[n].name) for n in sorted(scored)], dataset, used)
     _check_same_columns(output, recorded, fresh, dataset, list(arrivals.values()))
-    _check_same_job(output, recorded, fresh, dataset)
+    _check_same_job(output, recorded, fresh, dataset, watches)
     new = [file for n, file in present.items() if n >= len(recorded.files)]
     _check_gone(output, recorded, [stamps[n] for n in sorted(gone)], new, allow_missing=allow_missing)
 
@@ -202,19 +207,21 @@ def _check_same_columns(
     )
 
 
-def _check_same_job(output: Output, recorded: Plan, fresh: Plan, dataset: Dataset) -> None:
+def _check_same_job(
+    output: Output, recorded: Plan, fresh: Plan, dataset: Dataset, watches: Mapping[str, Watch]
+) -> None:
     old, new = recorded.fingerprint, fresh.fingerprint
     if recorded.version == 1:
         # The data set's corrections come and go with its files, so they are no part of a fingerprint.
         new = new | {CORRECTED + name: reason for name, reason in dataset.corrections.items()}
-        old = {name: part for name, part in new.items() if STEP_FILES.fullmatch(name)} | old  # it recorded none
+        old = {name: part for name, part in new.items() if name in watches} | old  # it recorded none
     lines = fixes = ""
     for name in (name for name in old | new if old.get(name) != new.get(name)):
         if CORRECTED in name and name not in old:
             fixes += f"\n  {name.replace(CORRECTED, '')}: {new[name]}"
-        elif not STEP_FILES.fullmatch(name):
+        elif name not in watches:
             lines += f"\n  {name}: was {old.get(name, 'not set')}, is {new.get(name, 'not set')}"
-        elif change := files_change(old.get(name), new.get(name)):
+        elif change := watches[name].change(old.get(name, "")):
             lines += f"\n  {name}: {change}"
     if fixes and (recorded.version < FORMAT_VERSION or not lines):
         raise SpecError(

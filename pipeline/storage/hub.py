@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
 
 from ..errors import SpecError
+from .cache import cache_for
 
 _URI = re.compile(r"hf://([^/@]+/[^/@]+)(?:@(refs/pr/\d+|refs/convert/[\w.-]+|[^/]+))?/(.+)")
 
@@ -25,7 +27,12 @@ def fetch_from_hub(uri: str) -> Path | None:
         return None
     except (OSError, ValueError) as error:
         if isinstance(error.__cause__, HfHubHTTPError) and error.__cause__.response.status_code == 404:
-            return None  # a mirror's answer, which lacks the hub's own error code
+            # A mirror's answer lacks the hub's own error code, so the client keeps no note of it.
+            note = _note_of_absence(f"models--{repository.replace('/', '--')}", Path(revision, name))
+            with suppress(OSError):
+                note.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                note.touch()
+            return None
         raise SpecError(f"Cannot fetch {uri}: {error}") from error
 
 
@@ -48,6 +55,20 @@ def is_cached(path: Path) -> bool:
     from huggingface_hub import constants
 
     return path.parent.resolve().is_relative_to(Path(constants.HF_HUB_CACHE).resolve())
+
+
+def is_in_doubt(cached: Path, name: str) -> bool:
+    """Whether a file that the cache lacks beside one that it has was never asked for, and so may well exist."""
+    snapshot = next((each for each in cached.parents if each.parent.name == "snapshots"), None)
+    if snapshot is None or not is_cached(cached):
+        return False
+    repository, place = snapshot.parents[1], cached.with_name(name).relative_to(snapshot.parent)
+    return not ((repository / ".no_exist" / place).exists() or _note_of_absence(repository.name, place).exists())
+
+
+def _note_of_absence(repository: str, place: Path) -> Path:
+    """In our cache, since the client's holds nothing of ours."""
+    return cache_for(f"hf://{repository}/{place}")
 
 
 def _parse(uri: str) -> tuple[str, str, str]:

@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Self
 import pyarrow.fs as pafs
 
 from ..errors import SpecError
+from .cache import cache_for, short_digest
 from .hub import fetch_from_hub
 
 if TYPE_CHECKING:
@@ -213,9 +214,8 @@ def fetch_if_present(uri: str) -> Path | None:
 
 def _download(location: Location) -> Path:
     """Beside the copy lies a note of the object's ETag. Its size and time can stay the same when it is replaced."""
-    caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    copy = caches / "batchinfer" / hashlib.sha256(str(location.parent).encode()).hexdigest()[:24] / location.name
-    note = copy.with_name(f".{hashlib.sha256(copy.name.encode()).hexdigest()[:24]}.etag")
+    copy = cache_for(str(location.parent)) / location.name
+    note = copy.with_name(f".{short_digest(copy.name)}.etag")
     with location.in_store() as (store, key):
         tag = store.head(key)["e_tag"]
     if copy.is_file() and note.is_file() and note.read_text() == f"{tag} {copy.stat().st_mtime_ns}":

@@ -16,12 +16,9 @@ from types import FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 from ...errors import SpecError
-from ...options import JobOptions
-from ...output.folders import Output
-from ...sources import InputFile
 from ...storage.locations import Location
 from ...storage.model_files import digest
-from .step import PythonOptions
+from ..watch import OwnFiles, Watch
 
 MAX_ENTRIES = 10_000  # of a folder, which is followed level by level while its entries are no more than this
 MAX_READ_BYTES = 1 << 30  # of what one argument names. More is known by sizes and times.
@@ -29,33 +26,9 @@ REMOTE_THREADS = 32
 SHOWN_NAMES = 5
 NOT_DATA = (".*", "__pycache__")
 NOT_DATA_BESIDE_A_JOB = (*NOT_DATA, "*.yaml", "*.yml", "*.py", "*.ipynb", "*.log", "*.out", "*.err")
-# An entry maps each name to a digest, or to one of these.
+# The record maps each name to a digest, or to one of these.
 IGNORED, MAY_GROW = "ignored", "may grow"
 EXEMPT = "If it does not affect the scores, list it under the step's `run: {ignore_files: [...]}`."
-
-
-def step_files(options: JobOptions, output: Output, inputs: Sequence[InputFile]) -> dict[str, str]:
-    """The fingerprint's entries: `files`, or `step N files`, for each step that names any."""
-    finder, entries = _Finder(options.folder, output, inputs), {}
-    for number, step in enumerate(options.steps, 1):
-        if isinstance(step, PythonOptions) and (files := finder.files_of(step)):
-            entries[f"step {number} files" if len(options.steps) > 1 else "files"] = json.dumps(files, sort_keys=True)
-    return entries
-
-
-def files_change(recorded: str | None, fresh: str | None) -> str | None:
-    """What to tell the user, if the two entries differ in a way that matters."""
-    old, new = json.loads(recorded or "{}"), json.loads(fresh or "{}")
-    ignored = [name for name, mark in new.items() if mark == IGNORED]
-
-    def matters(name: str) -> bool:
-        is_welcome = name not in old and new.get(posixpath.dirname(name) or ".") == MAY_GROW
-        return not ({old.get(name), new.get(name)} <= {None, IGNORED, MAY_GROW} or is_welcome or _among(name, ignored))
-
-    names = [name for name in sorted(old | new) if old.get(name) != new.get(name) and matters(name)]
-    told = [f"{name} {'is new' if name not in old else 'has changed' if name in new else 'has gone'}" for name in names]
-    more = f", and {len(told) - SHOWN_NAMES:,} more" if len(told) > SHOWN_NAMES else ""
-    return f"{', '.join(told[:SHOWN_NAMES])}{more}. {EXEMPT}" if told else None
 
 
 class _File(NamedTuple):
@@ -65,27 +38,42 @@ class _File(NamedTuple):
     """Its time of modification or, in a store, its ETag."""
 
 
-class _Finder:
-    def __init__(self, folder: str, output: Output, inputs: Sequence[InputFile]) -> None:
-        self._folder, self._inputs = folder, inputs
-        self._ours = [_real(output.folder), _real(output.states)]
+class StepFiles(Watch):
+    def __init__(
+        self, target: Any, arguments: Mapping[str, Any], ignore: Sequence[str], folder: str, own: OwnFiles
+    ) -> None:
+        self._folder, self._inputs = folder, own.inputs
+        self._ours = [_real(own.output), _real(own.state)]
         self._beside = [_real(Location.parse(folder)), self._ours[0].parent]
         everyones = [_real(Location.parse(path)) for path in (tempfile.gettempdir(), _expanded("~"))]
         self._landmarks = [*self._beside, *everyones]
+        self._ignored = list(map(self._name, ignore))
+        names = set(map(self._name, _texts([_held_by(target), arguments], set())))
+        self._marks = self._marks_of([name for name in sorted(names) if not _among(name, self._ignored)])
+        self.record = json.dumps(self._marks, sort_keys=True) if self._marks else ""
+
+    def change(self, recorded: str) -> str | None:
+        old, new = json.loads(recorded or "{}"), self._marks
+
+        def matters(name: str) -> bool:
+            is_welcome = name not in old and new.get(posixpath.dirname(name) or ".") == MAY_GROW
+            is_no_file = {old.get(name), new.get(name)} <= {None, IGNORED, MAY_GROW}
+            return not (is_no_file or is_welcome or _among(name, self._ignored))
+
+        names = [name for name in sorted(old | new) if old.get(name) != new.get(name) and matters(name)]
+        told = [f"{n} {'is new' if n not in old else 'has changed' if n in new else 'has gone'}" for n in names]
+        more = f", and {len(told) - SHOWN_NAMES:,} more" if len(told) > SHOWN_NAMES else ""
+        return f"{', '.join(told[:SHOWN_NAMES])}{more}. {EXEMPT}" if told else None
 
     @cached_property
     def _input_paths(self) -> set[str]:
         return {str(file.location) for file in self._inputs}
 
-    def files_of(self, step: PythonOptions) -> dict[str, str]:
-        ignored = [self._name(pattern) for pattern in step.run.ignore_files]
-        texts = _texts([_held_by(step.python), step.model_extra], set())
-        names = [name for name in sorted(set(map(self._name, texts))) if not _among(name, ignored)]
-        remote = [name for name in names if "://" in name]
-        digests = partial(self._digests, ignored=ignored)
+    def _marks_of(self, names: list[str]) -> dict[str, str]:
         with ThreadPoolExecutor(REMOTE_THREADS) as threads:
-            found = chain(threads.map(digests, remote), (digests(name) for name in names if "://" not in name))
-            return dict(chain.from_iterable(each.items() for each in found)) | dict.fromkeys(ignored, IGNORED)
+            remote = threads.map(self._digests, [name for name in names if "://" in name])
+            found = chain(remote, (self._digests(name) for name in names if "://" not in name))
+            return dict(chain.from_iterable(each.items() for each in found)) | dict.fromkeys(self._ignored, IGNORED)
 
     def _name(self, text: str) -> str:
         """One spelling for the ways to write a path."""
@@ -95,14 +83,13 @@ class _Finder:
         path = Path(os.path.normpath(_expanded(text)))
         return str(path.relative_to(self._folder) if path.is_relative_to(self._folder) else path)
 
-    def _digests(self, name: str, ignored: list[str]) -> dict[str, str]:
+    def _digests(self, name: str) -> dict[str, str]:
         """A step may take a relative path from the job's folder or from the current one, so both count."""
         digests: dict[str, set[str]] = {}
         for place in self._places(name):
             try:
-                files = self._files_at(place)
-                files = {_joined(name, below): file for below, file in files.items()}
-                files = {name: file for name, file in files.items() if not _among(name, ignored)}
+                files = {_joined(name, below): file for below, file in self._files_at(place).items()}
+                files = {name: file for name, file in files.items() if not _among(name, self._ignored)}
                 reads = place.is_local and sum(file.size for file in files.values()) <= MAX_READ_BYTES
                 for each, file in files.items():
                     digests.setdefault(each, set()).add(_digest(file, reads))

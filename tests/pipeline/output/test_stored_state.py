@@ -97,11 +97,11 @@ def test_format_1_opens_and_resumes(old, name, scored, rejected):
 
 
 def test_format_1_takes_on_the_files_of_its_steps(old, monkeypatch):
-    monkeypatch.setattr(survey, "step_files", lambda *arguments: {"step 2 files": json.dumps({"weights": digest})})
-    digest = "one"
+    monkeypatch.setattr("batchinfer.pipeline.steps.python.files._texts", lambda *arguments: ["weights"])
+    (old / "weights").write_text("one")
     assert submit(options_of(old, "stepped")).rows_scored == 70
-    digest = "other"
-    with pytest.raises(SpecError, match="weights has changed"):
+    (old / "weights").write_text("other")
+    with pytest.raises(SpecError, match="step 2 files: weights has changed"):
         submit(options_of(old, "stepped"))
 
 

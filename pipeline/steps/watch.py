@@ -1,0 +1,26 @@
+"""What lies outside a job and yet decides a step's results. A resume compares it with what is on record."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from ..sources import InputFile
+from ..storage.locations import Location
+
+
+@dataclass(frozen=True)
+class OwnFiles:
+    """The job's, which come and go with no effect on any step."""
+
+    output: Location
+    state: Location
+    inputs: Sequence[InputFile]
+
+
+class Watch(Protocol):
+    record: str
+    """Its entry in the plan's fingerprint. Empty for none."""
+
+    def change(self, recorded: str) -> str | None:
+        """What to tell the user, if it differs from that in a way that matters."""
+        ...
