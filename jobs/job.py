@@ -86,7 +86,7 @@ class Job:
         return handle
 
     def score(self, table: Any) -> "pa.Table":
-        """Score an Arrow, pandas or Polars table in this process: one row out for each row in, in order."""
+        """Score an Arrow, pandas or Polars table in this process. The rows keep their order."""
         return self._table_scorer.score(table)
 
     @cached_property

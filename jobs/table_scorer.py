@@ -4,7 +4,8 @@ import itertools
 import threading
 import warnings
 from collections import deque
-from functools import partial
+from functools import partial, reduce
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,6 @@ import pyarrow as pa
 from ..pipeline.errors import JobError, SpecError
 from ..pipeline.options import JobOptions
 from ..pipeline.rows.arrays import from_numpy, one_batch
-from ..pipeline.rows.findings import Findings
 from ..pipeline.rows.rows import Rows, table_of
 from ..pipeline.shortage import is_out_of_memory
 from ..pipeline.sources import RENAMED, draw_from_table
@@ -53,9 +53,10 @@ class TableScorer:
             if scorer is None:
                 self._recent.appendleft(scorer := _SchemaScorer(self._chain, table.schema, self._threads))
             parts, notes = scorer.score(table)
-        if errors := dict(sorted(item for part in parts for item in part.rejected.items())):
+        if any(part.rejected for part in parts):
+            errors = dict(sorted(item for part in parts for item in part.rejected.items()))
             raise RejectedRowsError(table_of(parts), errors, len(table))
-        for line in [*notes, *sum((part.findings for part in parts), Findings()).lines()]:
+        for line in [*notes, *reduce(add, (part.findings for part in parts)).lines()]:
             warnings.warn(line, stacklevel=3)
         return table_of(parts)
 
@@ -68,14 +69,14 @@ class _SchemaScorer:
         bound = chain.bind(pa.schema(field for field in named if not field.name.startswith("__index_level_")))
         self._names = None if named.names == schema.names else named.names
         self._columns = [name for name in bound.columns if name != "_file"]
-        self._is_whole = self._columns == schema.names
+        self._is_whole, self._adds_row = self._columns == schema.names, "_row" in self._columns
         self._scorer, self._stewards = bound.prepare().open(threads), bound.stewards({})
         self._has_said = False
 
     def score(self, table: pa.Table) -> tuple[list[Rows], list[str]]:
         """The results in pieces, and what the first call has to say of the steps."""
         table = table.rename_columns(self._names) if self._names else table
-        table = table.append_column("_row", from_numpy(np.arange(len(table)))) if "_row" in self._columns else table
+        table = table.append_column("_row", from_numpy(np.arange(len(table)))) if self._adds_row else table
         table, stewards = table if self._is_whole else table.select(self._columns), self._stewards
         if questions := stewards.questions(Stakes(len(table), len(table))):
             stewards.learn(self._scorer.answer(questions, partial(draw_from_table, table)))

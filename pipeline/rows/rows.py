@@ -1,6 +1,6 @@
 """What passes between a reader, the steps and the writer."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -10,10 +10,13 @@ import pyarrow as pa
 from .arrays import evenly, one_batch, take
 from .findings import Findings
 
+NOTHING = Findings()
+FEW_COLUMNS = 16  # each costs a pass over the others, in C++
 
-@dataclass(frozen=True)
+
+@dataclass(slots=True)
 class Rows:
-    """An input row gives any number of these, and they are written or rejected together."""
+    """An input row gives any number of these, and they are written or rejected together. They are never changed."""
 
     columns: pa.RecordBatch
     """The user's columns, and nothing of ours."""
@@ -21,7 +24,7 @@ class Rows:
     """The number of the input row that each came from. They ascend, and after a step may repeat or skip."""
     rejected: Mapping[int, str] = field(default_factory=dict)
     """Reasons, by input row. A reader leaves such rows among the others; no step sees them."""
-    findings: Findings = field(default_factory=Findings)
+    findings: Findings = field(default_factory=lambda: NOTHING)
     decimal: Any = None
     """What their file's decimal mark is, for numbers that are still text."""
 
@@ -47,7 +50,7 @@ class Rows:
         edge = self.origin[count] if count < len(self) else np.inf
         before = {row: reason for row, reason in self.rejected.items() if row < edge}
         after = {row: reason for row, reason in self.rejected.items() if row >= edge}
-        early, late = (self.findings, Findings()) if count else (Findings(), self.findings)
+        early, late = (self.findings, NOTHING) if count else (NOTHING, self.findings)
         head = type(self)(self.columns[:count], self.origin[:count], before, early, self.decimal)
         return head, type(self)(self.columns[count:], self.origin[count:], after, late, self.decimal)
 
@@ -62,14 +65,19 @@ class Rows:
         """At most so many, evenly, and numbered afresh."""
         return self.numbered(take(self.columns, evenly(len(self), count)))
 
+    def select(self, names: Iterable[str]) -> Self:
+        """Those of the columns that it has."""
+        find = self.columns.schema.get_field_index
+        columns = self.columns.select([at for at in map(find, names) if at >= 0])
+        return type(self)(columns, self.origin, self.rejected, self.findings, self.decimal)
+
     def extended(self, made: Self) -> Self:
         """With what a step made of these rows. A new column takes the place of its namesake, or else comes last."""
-        old = self if np.array_equal(made.origin, np.arange(len(self))) else self.take(made.origin)
-        both = (zip(batch.schema, batch.columns, strict=True) for batch in (old.columns, made.columns))
-        merged = {field.name: (field, column) for pairs in both for field, column in pairs}.values()
-        columns = pa.RecordBatch.from_arrays([c for _, c in merged], schema=pa.schema([f for f, _ in merged]))
+        is_row_for_row = len(made) == len(self) and (len(made) < 2 or (made.origin[1:] > made.origin[:-1]).all())
+        old = self if is_row_for_row else self.take(made.origin)
         failed = {int(self.origin[row]): made.rejected[row] for row in sorted(made.rejected, reverse=True)}
-        rows = type(self)(columns, old.origin, {**self.rejected, **failed}, self.findings + made.findings, self.decimal)
+        columns, findings = _merged(old.columns, made.columns), self.findings + made.findings
+        rows = type(self)(columns, old.origin, {**self.rejected, **failed}, findings, self.decimal)
         return rows.good() if failed else rows
 
     def all_rejected(self, reason: str) -> Self:
@@ -85,3 +93,16 @@ def table_of(parts: Sequence[Rows]) -> pa.Table:
     """A part with no rows may not know its columns."""
     tables = [pa.Table.from_batches([part.columns]) for part in [p for p in parts if len(p)] or parts[:1]]
     return tables[0] if len(tables) == 1 else pa.concat_tables(tables, promote_options="permissive")
+
+
+def _merged(old: pa.RecordBatch, new: pa.RecordBatch) -> pa.RecordBatch:
+    if not old.num_columns:
+        return new
+    if new.num_columns <= FEW_COLUMNS:
+        for each, column in zip(new.schema, new.columns, strict=True):
+            at = old.schema.get_field_index(each.name)
+            old = old.append_column(each, column) if at < 0 else old.set_column(at, each, column)
+        return old
+    pairs = (pair for batch in (old, new) for pair in zip(batch.schema, batch.columns, strict=True))
+    fields, columns = zip(*{each.name: (each, column) for each, column in pairs}.values(), strict=True)
+    return pa.RecordBatch.from_arrays(list(columns), schema=pa.schema(fields))

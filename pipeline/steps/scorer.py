@@ -42,7 +42,8 @@ class Scorer:
     def __init__(self, chain: PreparedChain, threads: int) -> None:
         self._chain = chain
         self._runners = [step.open(threads) for step in chain.steps]
-        self._texts: list[tuple[pa.Schema | None, Types]] = [(None, {})] * len(chain.steps)
+        self._places = [name for name in PLACES.names if name in chain.kept]
+        self._texts: list[tuple[pa.Schema | None, dict[str, Any]]] = [(None, {})] * len(chain.steps)
 
     @property
     def model_seconds(self) -> float:
@@ -51,12 +52,13 @@ class Scorer:
     def score(self, rows: Rows, briefs: Briefs) -> Rows:
         """The rows to write. Raises RowError for a bad row that it cannot name, and ScoreAgain."""
         rows, made = self._through(len(self._runners), briefs, rows)
-        columns = _selected(rows, [*self._chain.kept, *unmatched(made, self._chain.drop)]).columns
-        if len(rows):
+        if len(rows) and self._chain.unseen:
             expand(self._chain.unseen, made, "output.drop")
-            if not columns.num_columns:
-                raise SpecError(NO_COLUMNS)
-        return replace(rows, columns=columns.replace_schema_metadata())
+        if (written := self._written(made)) != rows.columns.schema.names:
+            rows = rows.select(written)
+        if len(rows) and not rows.columns.num_columns:
+            raise SpecError(NO_COLUMNS)
+        return replace(rows, columns=rows.columns.replace_schema_metadata()) if rows.columns.schema.metadata else rows
 
     def isolating(
         self, rows: Rows, score: Callable[[Rows], Rows], on_error: Callable[[Exception, Rows], None] | None = None
@@ -109,17 +111,23 @@ class Scorer:
                 new: None for new in made.columns.schema.names if new in writes or schema.get_field_index(new) < 0
             }
             if step.repeats_rows or place + 1 == len(chain.steps):  # where carrying a column costs most
-                later = (name for each in chain.steps[place + 1 :] for name in each.reads(schema))
-                rows = _selected(rows, [*chain.kept, *unmatched(list(names), chain.drop), *later])
+                later = [name for each in chain.steps[place + 1 :] for name in each.reads(schema)]
+                rows = rows.select(self._written(list(names), later))
             rows = rows.extended(made)
         return rows, list(names)
 
+    def _written(self, made: list[str], also: Sequence[str] = ()) -> list[str]:
+        undropped = unmatched(made, self._chain.drop) if self._chain.drop else made
+        return list(dict.fromkeys([*self._chain.kept, *undropped, *also]))
+
     def _hand_to(self, place: int, rows: Rows) -> tuple[Rows, Rows]:
         """The rows whose text parses as the step needs it, and the same rows as it is to see them."""
-        hidden = [name for name in PLACES.names if rows.columns.schema.get_field_index(name) >= 0]
+        hidden = [name for name in self._places if rows.columns.schema.get_field_index(name) >= 0]
         given = Rows.numbered(rows.columns.drop_columns(hidden) if hidden else rows.columns)
         texts = self._texts_to_parse(place, given.columns.schema)
-        if not (texts := {name: to for name, to in texts.items() if to != CATEGORIES or len(rows) > FEW_ROWS}):
+        if not (
+            texts := texts and {name: to for name, to in texts.items() if len(rows) > FEW_ROWS or to != CATEGORIES}
+        ):
             return rows, given
         from ..sources.numbers.convert import convert_column
 
@@ -136,16 +144,11 @@ class Scorer:
         if (known := self._texts[place][0]) is None or not known.equals(schema):
             types = ((name, to, schema.field(name).type) for name, to in self._runners[place].parses(schema).items())
             self._texts[place] = schema, {name: to for name, to, now in types if to and _needs_parsing(now, to)}
-        return dict(self._texts[place][1])
+        return self._texts[place][1]
 
 
 def _needs_parsing(now: pa.DataType, to: pa.DataType) -> bool:
     return is_text(now) and not (to == CATEGORIES and pa.types.is_dictionary(now))
-
-
-def _selected(rows: Rows, names: list[str]) -> Rows:
-    present = set(rows.columns.schema.names)
-    return replace(rows, columns=rows.columns.select([name for name in dict.fromkeys(names) if name in present]))
 
 
 def _no_rows(writes: Types) -> Rows:

@@ -1,8 +1,7 @@
 """Decisions that all of a job's workers must share. The scheduler carries them, and knows nothing of what they are."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
@@ -23,8 +22,10 @@ class ScoreAgain(Exception):
 
 def until_settled(attempt: Callable[[], T]) -> T:
     while True:
-        with suppress(ScoreAgain):
+        try:
             return attempt()
+        except ScoreAgain:
+            continue
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,7 @@ class Stewards:
 
     def __init__(self, by_place: Mapping[int, Mapping[str, Steward]], *, numbered: bool) -> None:
         self._all = {(place, name): each for place, own in by_place.items() for name, each in own.items()}
-        self._numbered = numbered
+        self._by_place, self._numbered = by_place, numbered
 
     @property
     def found_fault(self) -> bool:
@@ -115,10 +116,7 @@ class Stewards:
             self._all[key].learn(answer)
 
     def brief(self, seconds: float) -> Briefs:
-        briefs = defaultdict(dict)
-        for (place, name), steward in self._all.items():
-            briefs[place][name] = steward.brief(seconds)
-        return dict(briefs)
+        return {at: {name: each.brief(seconds) for name, each in own.items()} for at, own in self._by_place.items()}
 
     def take_back(self, briefs: Briefs) -> None:
         for steward, brief in self._with(briefs):
@@ -139,5 +137,5 @@ class Stewards:
                 sections[section] += [f"step {place + 1}: {line}" if self._numbered else line for line in lines]
         return sections
 
-    def _with(self, briefs: Briefs) -> Iterator[tuple[Steward, Any]]:
-        return ((steward, briefs[place][name]) for (place, name), steward in self._all.items() if place in briefs)
+    def _with(self, briefs: Briefs) -> list[tuple[Steward, Any]]:
+        return [(steward, briefs[place][name]) for (place, name), steward in self._all.items()]

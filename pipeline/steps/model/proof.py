@@ -1,7 +1,6 @@
 """A job proves its engine: a few real rows also run, one by one, on the graph as its file has it."""
 
 import time
-from collections import defaultdict
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -56,7 +55,7 @@ class Proof:
     """How much longer that may take."""
     rows: int = 0
     rows_compared: int = 0
-    differences: dict[str, list[Difference]] = field(default_factory=lambda: defaultdict(list))
+    differences: dict[str, list[Difference]] = field(default_factory=dict)
     mismatch: str = ""
     obstacle: str = ""
     """Why the unrewritten graph would not run."""
@@ -64,8 +63,9 @@ class Proof:
 
     @property
     def is_due(self) -> bool:
-        has_time = self.seconds > 0 or self.rows_compared < LEAST_ROWS
-        return self.rows_compared < self.most_rows and has_time and not self.obstacle and self.way != "one by one"
+        if self.rows_compared >= self.most_rows or self.obstacle or self.way == "one by one":
+            return False
+        return self.seconds > 0 or self.rows_compared < LEAST_ROWS
 
     def check(self, call: Call, found: dict[str, pa.Array], plain: Score, not_finite: Collection[int]) -> None:
         """`found` is what the whole call gave. Raises ScoreAgain with the next way if that is wrong."""
@@ -75,13 +75,14 @@ class Proof:
                 del expected[row]
         for at, (name, column) in enumerate(found.items() if expected else ()):
             difference = _between([(column[row : row + 1], each[at]) for row, each in expected.items()])
-            whole = Difference.concat([*self.differences[name], difference])
+            earlier = self.differences.setdefault(name, [])
+            whole = Difference.concat([*earlier, difference])
             if beyond(whole, self.rounding):
                 nudged = [(plain(call.only([row]), nudged=True)[at], each[at]) for row, each in expected.items()]
                 difference = _less(difference, _between(nudged))
-                if beyond(Difference.concat([*self.differences[name], difference]), self.rounding):
+                if beyond(Difference.concat([*earlier, difference]), self.rounding):
                     self._give_way(f"{name} {whole.describe(self.rounding)}")
-            self.differences[name].append(difference)
+            earlier.append(difference)
 
     def check_failure(self, row: Call, error: Exception, plain: Score) -> None:
         with suppress(RowError):

@@ -22,6 +22,9 @@ from .outputs import OutputColumn
 from .proof import Proof, is_floats
 from .repeats import score_once_each
 
+BLAMED = (RunError, ValueError)
+"""What a row can cause. Any other exception here is a bug of ours, or an outage."""
+
 
 @dataclass
 class PreparedModelStep(PreparedStep):
@@ -66,10 +69,16 @@ class ModelRunner(Runner):
     def __call__(self, rows: Rows, briefs: Mapping[str, Any]) -> Rows:
         proof = briefs.get("proof") or Proof("engine", 0)
         proof.crashes = self._step.model.crashes
-        score = partial(self._score, proof, briefs.get("tolerance") if proof.way == "engine" else None)
-        feeds = self._feeds
-        with _blaming_a_row():
-            made = score_once_each(rows, feeds.columns, feeds.at_once, score) if feeds.at_once else score(rows, Notes())
+        feeds, score = (
+            self._feeds,
+            partial(self._score, proof, briefs.get("tolerance") if proof.way == "engine" else None),
+        )
+        try:
+            made = (
+                score_once_each(rows, feeds.columns, size, score) if (size := feeds.at_once) else score(rows, Notes())
+            )
+        except BLAMED as error:
+            raise RowError(str(error)) from error
         if proof.way == "engine" and not proof.is_due:
             self._engines.close_plain()
         return made
@@ -100,7 +109,7 @@ class ModelRunner(Runner):
         watched = [OutputColumn(each.name, [each.watched], first_axis="other") for each in self._step.outputs]
         try:
             trials = [_read(watched, call, self._engines.run(call.tensors, {})) for call in self._feeds.trial()]
-        except (RunError, ValueError):
+        except BLAMED:
             return False
         differences = (compare(*pair) or Difference.total(1) for pair in zip(*trials, strict=True))
         return bool(trials) and not any(each.rows_over(1e-4) for each in differences)
@@ -108,9 +117,8 @@ class ModelRunner(Runner):
     def _score(self, proof: Proof, guard: Guard | None, rows: Rows, notes: Notes) -> Rows:
         calls, outputs = self._calls(rows, notes, proof.way), self._step.outputs
         pieces = [self._call(call, notes, proof, guard) for call in calls]
-        columns = [pa.concat_arrays(each) for each in zip(*pieces, strict=True)] or [
-            pa.nulls(0, o.type) for o in outputs
-        ]
+        columns = pieces[0] if len(pieces) == 1 else [pa.concat_arrays(each) for each in zip(*pieces, strict=True)]
+        columns = columns or [pa.nulls(0, output.type) for output in outputs]
         made = pa.RecordBatch.from_arrays(columns, [output.name for output in outputs])
         if calls and isinstance(calls[0].rows, slice):
             return Rows(made, rows.origin, notes.errors, notes.findings)
@@ -170,5 +178,5 @@ def _nudged(tensor: Any) -> Any:
 def _blaming_a_row(*also: type[Exception]) -> Iterator[None]:
     try:
         yield
-    except (RunError, ValueError, *also) as error:
-        raise RowError(f"{type(error).__name__}: {error}") from error
+    except (*BLAMED, *also) as error:
+        raise RowError(str(error)) from error
