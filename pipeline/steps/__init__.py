@@ -5,8 +5,9 @@ from .kinds import step_kinds
 from .scorer import PreparedChain, Scorer
 from .step import RowError, StepOptions, UserCodeError
 from .steward import Briefs, Decisions, Questions, Stakes, Stewards, until_settled
+from .watch import OwnFiles, Watch
 
 __all__ = [
-    "BoundChain", "Briefs", "Chain", "Decisions", "PreparedChain", "Questions", "RowError", "Scorer", "Stakes",
-    "StepOptions", "Stewards", "UserCodeError", "step_kinds", "until_settled",
+    "BoundChain", "Briefs", "Chain", "Decisions", "OwnFiles", "PreparedChain", "Questions", "RowError", "Scorer",
+    "Stakes", "StepOptions", "Stewards", "UserCodeError", "Watch", "step_kinds", "until_settled",
 ]  # fmt: skip

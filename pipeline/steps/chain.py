@@ -2,9 +2,10 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import dropwhile
+from typing import TypeVar
 
 import pyarrow as pa
 
@@ -16,6 +17,9 @@ from ..sources import PLACES, RESERVED
 from .scorer import NO_COLUMNS, PreparedChain
 from .step import BoundStep, StepOptions, Types
 from .steward import Decisions, Stewards
+from .watch import OwnFiles, Watch
+
+T = TypeVar("T")
 
 
 class Chain:
@@ -53,7 +57,7 @@ class BoundChain:
     def __init__(
         self, steps: list[BoundStep], schema: pa.Schema, keep: Sequence[str] | None, drop: Sequence[str]
     ) -> None:
-        self._steps, self._input, self._drop = steps, schema, drop
+        self.steps, self._input, self._drop = steps, schema, drop
         self._is_open = any(step.writes is None for step in steps)
         self.kept = unmatched(self._choose_kept(keep), drop)
         self._made = self._made_columns()
@@ -80,7 +84,7 @@ class BoundChain:
     def _uses(self) -> dict[str, set[pa.DataType | None]]:
         """For each input column that a step is known to read: the types that it is taken as, or None for as it is."""
         uses, made = defaultdict(set), set()
-        for step in self._steps:
+        for step in self.steps:
             if step.writes is None:
                 break
             for name, type_ in step.reads(self._input).items():
@@ -91,14 +95,14 @@ class BoundChain:
 
     def _choose_kept(self, keep: Sequence[str] | None) -> list[str]:
         if keep is None:
-            fed = {name for step in self._steps if step.writes is not None for name in step.reads(self._input)}
+            fed = {name for step in self.steps if step.writes is not None for name in step.reads(self._input)}
             return [field.name for field in self._input if not (field.name in fed and _is_bulky(field.type))]
         groups = ([name] if name in PLACES.names else expand([name], self._input.names, "output.keep") for name in keep)
         return list(dict.fromkeys(name for group in groups for name in group))
 
     def _made_columns(self) -> Types:
         made, taken = {}, dict.fromkeys(self.kept, "a kept column") | dict.fromkeys(RESERVED, "one of ours")
-        for step in self._steps:
+        for step in self.steps:
             for name, type_ in (step.writes or {}).items():
                 if name in taken and name not in step.replaces:
                     raise SpecError(
@@ -110,16 +114,16 @@ class BoundChain:
 
     @property
     def needs_gpu(self) -> bool:
-        return any(step.needs_gpu for step in self._steps)
+        return any(step.needs_gpu for step in self.steps)
 
     @property
     def runs_users_code(self) -> bool:
-        return any(step.runs_users_code for step in self._steps)
+        return any(step.runs_users_code for step in self.steps)
 
     @property
     def parses_late(self) -> bool:
         """Whether a step takes numbers after one whose columns only scoring can tell."""
-        late = dropwhile(lambda step: step.writes is not None, self._steps)
+        late = dropwhile(lambda step: step.writes is not None, self.steps)
         return any(type_ and not is_text(type_) for step in late for type_ in step.wanted.values())
 
     @property
@@ -134,18 +138,24 @@ class BoundChain:
     @cached_property
     def fingerprint(self) -> dict[str, str]:
         """Everything here that changes results, part by part."""
-        parts = {
-            f"step {number} {name}" if len(self._steps) > 1 else name: part
-            for number, step in enumerate(self._steps, 1)
-            for name, part in step.fingerprint().items()
-        }
+        parts = self._named([step.fingerprint() for step in self.steps])
         dropped = {"dropped columns": json.dumps(sorted(self._drop))} if self._drop else {}
         return parts | {"kept columns": json.dumps(self.kept)} | dropped
 
+    def watches(self, own: OwnFiles) -> dict[str, Watch]:
+        return self._named([step.watches(own) for step in self.steps])
+
+    def _named(self, by_step: list[Mapping[str, T]]) -> dict[str, T]:
+        return {
+            f"step {number} {name}" if len(by_step) > 1 else name: each
+            for number, own in enumerate(by_step, 1)
+            for name, each in own.items()
+        }
+
     def explain(self) -> list[str]:
         lines = [
-            f"step {number}: {line}" if len(self._steps) > 1 else line
-            for number, step in enumerate(self._steps, 1)
+            f"step {number}: {line}" if len(self.steps) > 1 else line
+            for number, step in enumerate(self.steps, 1)
             for line in step.explain()
         ]
         return [
@@ -155,13 +165,13 @@ class BoundChain:
         ]
 
     def stewards(self, decided: Decisions, *, thorough: bool = False) -> Stewards:
-        steps = enumerate(self._steps)
+        steps = enumerate(self.steps)
         by_place = {place: step.stewards(decided.get(str(place), {}), thorough=thorough) for place, step in steps}
-        return Stewards(by_place, numbered=len(self._steps) > 1)
+        return Stewards(by_place, numbered=len(self.steps) > 1)
 
     def prepare(self, target: Target | None = None, *, thorough: bool = False) -> PreparedChain:
-        steps = [step.prepare(target or Target.host(), thorough=thorough) for step in self._steps]
-        return PreparedChain(steps, [step.writes or {} for step in self._steps], self.kept, self._drop, self._unseen)
+        steps = [step.prepare(target or Target.host(), thorough=thorough) for step in self.steps]
+        return PreparedChain(steps, [step.writes or {} for step in self.steps], self.kept, self._drop, self._unseen)
 
 
 def _is_bulky(type_: pa.DataType) -> bool:

@@ -14,6 +14,7 @@ from ...runtime import Target
 from ..keys import Options
 from ..rows import Rows
 from .steward import Steward
+from .watch import OwnFiles, Watch
 
 Types = Mapping[str, pa.DataType | None]
 """Columns, each with its type if that is known."""
@@ -63,6 +64,8 @@ class BoundStep(Protocol):
     """The columns that it may write although they are kept."""
     needs_gpu: bool = False
     runs_users_code: bool = False
+    leeway: float = 0.0
+    """How far apart two right results may be, relative to their norm."""
 
     def reads(self, schema: pa.Schema) -> Types:
         """Those of these columns that it needs, each with the type that text is best parsed to, if any."""
@@ -71,6 +74,10 @@ class BoundStep(Protocol):
     def fingerprint(self) -> dict[str, str]:
         """Everything that changes its results, part by part."""
         ...
+
+    def watches(self, own: OwnFiles) -> Mapping[str, Watch]:
+        """What else changes its results, and may change between submits while the job does not."""
+        return {}
 
     def explain(self) -> list[str]: ...
 

@@ -24,7 +24,8 @@ Score = Callable[..., list[pa.Array]]
 ROWS_AT_ONCE, LEAST_ROWS, MOST_ROWS = 16, 3, 48
 SECONDS = 0.1
 THOROUGH = 2000, 2.0  # rows and seconds, in a dry run
-NOISE = 1e-6  # ONNX Runtime's sigmoid and tanh are no closer than this to the truth, however small it is
+NOISE = 1e-5  # however small a result is: a logit may cancel, and ONNX Runtime's sigmoid is coarse near 0
+FEW_ROWS = 8  # may all be near 0 by chance, so their size says little about the rounding
 TIES = 0.25  # the share of the rows whose labels may lie on a tie
 UNSTEADY = 10  # times what the last bits of the inputs do to a result, which is then all rounding
 REPORT = "Please report this as a bug of batchinfer."
@@ -39,8 +40,9 @@ def rounding_of(graph: Graph) -> float:
 
 
 def beyond(difference: Difference, rounding: float) -> bool:
-    floats = Difference(np.maximum(difference.distances - NOISE, 0), difference.norms, np.zeros(1, bool))
-    return bool(floats.rows_over(rounding) or difference.unequal.mean() > max(TIES, 2 * rounding))
+    scale = difference.norms.max() * (10 if len(difference.norms) < FEW_ROWS and rounding < 1e-2 else 1)
+    is_far = difference.distances.max() > NOISE + rounding * scale
+    return bool(is_far or difference.unequal.mean() > max(TIES, 2 * rounding))
 
 
 @dataclass
