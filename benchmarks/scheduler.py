@@ -8,11 +8,10 @@ import time
 
 import psutil
 
-from batchinfer.pipeline.output.parts import Part, Staged, Task
-from batchinfer.pipeline.schedule.backlog import SHARD_SECONDS, Backlog, Chunk
+from batchinfer.pipeline.output.parts import Part, Staged
+from batchinfer.pipeline.schedule import Backlog, Chunk, Patience, Scheduler, Task, WorkerLostError
+from batchinfer.pipeline.schedule.backlog import SHARD_SECONDS
 from batchinfer.pipeline.schedule.options import RunOptions
-from batchinfer.pipeline.schedule.patience import Patience, WorkerLostError
-from batchinfer.pipeline.schedule.scheduler import Scheduler
 from batchinfer.pipeline.sources import InputFile, Layout, Position, Span
 from batchinfer.pipeline.steps.steward import Stewards
 from batchinfer.pipeline.storage.locations import Location

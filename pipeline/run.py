@@ -16,9 +16,7 @@ from .output.resume import Resumption, check_folder
 from .output.sink import Sink
 from .output.status import Progress, Result, Status
 from .preflight import Preflight, preflight, preflight_overwrite
-from .schedule.backlog import Backlog
-from .schedule.patience import Patience
-from .schedule.scheduler import Pool, Scheduler
+from .schedule import Backlog, Patience, Pool, Scheduler
 from .sources import InputFile
 from .steps import BoundChain
 from .survey import check_unchanged, commonest_reasons, gaps_before, survey

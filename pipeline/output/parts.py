@@ -1,7 +1,6 @@
-"""Part files: the task that asks for one, its name and footer, and how it is written."""
+"""Part files: the name and footer of one, and how it is written."""
 
 import json
-import math
 import re
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -12,7 +11,7 @@ import pyarrow.parquet as pq
 
 from ..errors import JobError
 from ..rows.findings import Findings
-from ..sources import Piece, Position, Span
+from ..sources import Position, Span
 from ..steps.steward import Briefs
 from ..storage.locations import Location
 from .folders import FORMAT_VERSION, READABLE_VERSIONS, delete, sync
@@ -61,21 +60,6 @@ class Part:
         span, name = Span(*(Position(*place) for place in record["span"])), PART_NAME.fullmatch(file.name)
         record.setdefault("rows_read", record["rows_written"] + record["rows_rejected"])  # format 1 had no explode
         return cls(**record | {"span": span}, edition=name[1] if name else "")
-
-
-@dataclass(frozen=True)
-class Task:
-    span: Span
-    pieces: list[Piece]
-    seconds: float
-    """After this much work, stop at the next row."""
-    schema: pa.Schema | None
-    """Of the output, once it is fixed."""
-    verdict: str | None = None
-    """Reject the rows for this reason, unscored."""
-    briefs: Briefs = field(default_factory=dict)
-    most_rows: float = math.inf
-    """In one call to the steps, once memory has run short."""
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,11 @@
+"""Cuts the rows that are left into shards, and keeps a pool's workers busy with them whatever fails."""
+
+from .backlog import Backlog
+from .patience import Patience
+from .pool import PASSING, SLOTS, Chunk, Pool, Task, WorkerDiedError, WorkerLostError
+from .scheduler import Scheduler
+
+__all__ = [
+    "PASSING", "SLOTS", "Backlog", "Chunk", "Patience", "Pool", "Scheduler", "Task", "WorkerDiedError",
+    "WorkerLostError",
+]  # fmt: skip

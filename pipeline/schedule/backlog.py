@@ -5,10 +5,10 @@ import math
 from bisect import insort
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from ..errors import JobError
 from ..sources import Layout, Position, Span
+from .pool import Chunk
 
 SHARD_SECONDS = 3.0
 TAIL_SECONDS = 0.15  # the least work that is worth a part of its own
@@ -23,15 +23,6 @@ SPLIT_WAYS = 16  # each step towards a deadly row costs a process, so take few
 MAX_FAILURES = 6
 
 
-@dataclass(frozen=True)
-class Chunk:
-    """Rows of one file that a streamer has read. `batches` is the pool's handle on them."""
-
-    span: Span
-    rows: int
-    batches: Any
-
-
 @dataclass(frozen=True, order=True)
 class Shard:
     span: Span
@@ -43,6 +34,8 @@ class Shard:
     verdict: str | None = field(default=None, compare=False)
     """Why its one row is to be rejected without being scored."""
     failures: int = field(default=0, compare=False)
+    again: bool = field(default=False, compare=False)
+    """Its rows have been scored, so they harm no worker, but could not be published."""
 
 
 class Backlog:
@@ -132,6 +125,9 @@ class Backlog:
         self.add(replace(shard, chunk=chunk), Span(shard.span.start, stop))
         self.add_rest(replace(shard, failures=0), stop)
 
+    def add_again(self, shard: Shard, span: Span) -> None:
+        self.add(Shard(span, chunk=shard.chunk, again=True), span)
+
     def add_failed(self, shard: Shard, cause: Exception) -> None:
         """After trouble that no row is to blame for. Its chunk may have gone with a node, so it is read again."""
         if shard.failures + 1 >= MAX_FAILURES:
@@ -146,7 +142,7 @@ class Backlog:
         if shard.verdict:
             self.add_failed(shard, cause)  # it was not even scored
         elif not shard.suspect:
-            self.add(replace(shard, suspect=True), shard.span)
+            self.add(replace(shard, suspect=True, again=False), shard.span)
         elif shard.rows > 1:
             self._split(shard)
         else:

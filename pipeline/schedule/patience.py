@@ -4,9 +4,10 @@ import asyncio
 import time
 from collections.abc import Awaitable
 from contextlib import suppress
-from typing import Any, Protocol, TypeVar
+from typing import TypeVar
 
 from .options import RunOptions
+from .pool import Worker, WorkerDiedError, WorkerLostError
 
 T = TypeVar("T")
 
@@ -15,29 +16,11 @@ LOOK_SECONDS = 2.0
 IO_PATIENCE = 10  # times run.hang_seconds
 
 
-class WorkerLostError(Exception):
-    """The worker is gone with its node, or out of reach, or waits in vain for a disk or a store."""
-
-
-class WorkerDiedError(WorkerLostError):
-    """The worker's process died or hung while its node lived, so a row may be to blame."""
-
-
-class Watched(Protocol):
-    async def cpu_seconds(self) -> float:
-        """Of its process and that one's children, as seen from outside: a call that holds the GIL answers nothing."""
-        ...
-
-    async def waits_for_io(self) -> bool:
-        """False if it does not answer."""
-        ...
-
-
 class Patience:
     def __init__(self, options: RunOptions) -> None:
         self.hang_seconds = options.hang_seconds
         self._compute_seconds = max(options.compute_seconds, options.hang_seconds)
-        self._computing: dict[asyncio.Future, float] = {}
+        self._computing: dict[asyncio.Timeout, float] = {}
 
     @property
     def computing_seconds(self) -> float:
@@ -45,21 +28,31 @@ class Patience:
         now = time.monotonic()
         return now - min(self._computing.values(), default=now)
 
-    async def wait(self, work: Awaitable[T], worker: Watched, due_seconds: float) -> T:
-        started, running = time.monotonic(), asyncio.ensure_future(work)
-        waited: list[asyncio.Future[Any]] = [running]
-        try:
-            if not (await asyncio.wait(waited, timeout=due_seconds))[0]:
-                waited.append(asyncio.ensure_future(self._watch(worker, running, started)))
-                await asyncio.wait(waited, return_when=asyncio.FIRST_COMPLETED)
-            return (running if running.done() else waited[-1]).result()
-        finally:
-            self._computing.pop(running, None)
-            for each in waited:
-                _ = each.cancel() or each.cancelled() or each.exception()
+    async def wait(self, work: Awaitable[T], worker: Worker, due_seconds: float) -> T:
+        """A call that is on time costs only a timer."""
+        started, limit, watch = time.monotonic(), asyncio.timeout(None), None
 
-    async def _watch(self, worker: Watched, call: asyncio.Future, started: float) -> None:
-        """Raises when patience runs out. CPU time is judged over all of `hang_seconds`, so a blip is not work."""
+        def begin_to_watch() -> None:
+            nonlocal watch
+            watch = asyncio.create_task(self._watch(worker, limit, started))
+            watch.add_done_callback(lambda done: done.cancelled() or timer.cancelled() or limit.reschedule(0))
+
+        timer = asyncio.get_running_loop().call_later(due_seconds, begin_to_watch)
+        try:
+            async with limit:
+                return await work
+        except TimeoutError:
+            if watch and limit.expired():
+                raise watch.result() from None
+            raise
+        finally:
+            timer.cancel()
+            if watch:
+                watch.cancel()
+                self._computing.pop(limit, None)
+
+    async def _watch(self, worker: Worker, call: asyncio.Timeout, started: float) -> WorkerLostError:
+        """Until patience runs out. CPU time is judged over all of `hang_seconds`, so a blip is not work."""
         hang, pause = self.hang_seconds, min(LOOK_SECONDS, self.hang_seconds / 2)
         used = used_when_busy = await _cpu_seconds(worker, 0.0)
         overdue_at = busy_at = waiting_at = time.monotonic()
@@ -75,15 +68,15 @@ class Patience:
                 used_when_busy, busy_at = used, now
             if now - max(busy_at, waiting_at) > hang:
                 if not await worker.waits_for_io():
-                    raise WorkerDiedError(f"the worker hung for over {hang:g} s (run.hang_seconds)")
+                    return WorkerDiedError(f"the worker hung for over {hang:g} s (run.hang_seconds)")
                 if now - busy_at > IO_PATIENCE * hang:
-                    raise WorkerLostError(f"the worker waited over {IO_PATIENCE * hang:g} s for a disk or a store")
+                    return WorkerLostError(f"the worker waited over {IO_PATIENCE * hang:g} s for a disk or a store")
                 used_when_busy, waiting_at = used, now
-            if busy_at - overdue_at > self._compute_seconds:
-                raise WorkerDiedError(f"the worker computed for over {self._compute_seconds:g} s (run.compute_seconds)")
+            if busy_at - overdue_at > (most := self._compute_seconds):
+                return WorkerDiedError(f"the worker computed for over {most:g} s (run.compute_seconds)")
 
 
-async def _cpu_seconds(worker: Watched, otherwise: float) -> float:
+async def _cpu_seconds(worker: Worker, otherwise: float) -> float:
     with suppress(WorkerLostError):  # the call that is waited for will tell
         return await worker.cpu_seconds()
     return otherwise

@@ -11,10 +11,11 @@ import numpy as np
 import pyarrow as pa
 
 from ..output.folders import Output
-from ..output.parts import Part, PartWriter, Staged, Task
+from ..output.parts import Part, PartWriter, Staged
 from ..rows.arrays import from_numpy, strings, take
 from ..rows.findings import Findings
 from ..rows.rows import Rows
+from ..schedule import Task
 from ..shortage import is_out_of_memory
 from ..sources import RESERVED, Reader, ShardRows, Span
 from ..steps.failures import MAX_REASON_LENGTH, MAX_TRACEBACKS, place_of, reason_for, unkept_values, users_traceback

@@ -10,8 +10,9 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from ..output.parts import Staged, Task
+from ..output.parts import Staged
 from ..rows.rows import Rows
+from ..schedule import Task
 from ..shortage import RowTooLargeError, is_out_of_memory
 from ..sources import Piece, Position, ShardRows, Span, draw_from, share_of
 from ..steps.failures import reason_for, users_traceback

@@ -13,8 +13,7 @@ import pyarrow.parquet as pq
 
 from batchinfer.pipeline import run
 from batchinfer.pipeline.options import JobOptions
-from batchinfer.pipeline.schedule.backlog import Chunk
-from batchinfer.pipeline.schedule.patience import WorkerDiedError
+from batchinfer.pipeline.schedule import Chunk, WorkerDiedError
 from batchinfer.pipeline.sources import Streamer
 from batchinfer.pipeline.steps.kinds import step_kinds
 from batchinfer.pipeline.workers.loop import ShardScorer

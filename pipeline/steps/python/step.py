@@ -16,6 +16,8 @@ from ...rows.rows import Rows
 from ...storage.locations import is_passing
 from ...storage.model_files import digest
 from ..step import BoundStep, PreparedStep, Runner, StepOptions, Types, UserCodeError
+from ..watch import OwnFiles, Watch
+from .files import StepFiles
 from .user_code import describe, digest_code, import_step
 
 MIN_TELLING_ROWS = 8
@@ -47,7 +49,7 @@ class PythonOptions(StepOptions):
             inspect.signature(target).bind(*([] if inspect.isclass(target) else ["batch"]), **arguments)
         except TypeError as error:
             raise SpecError(f"The Python step {name} cannot be called as the job file says: {error}.") from error
-        return PythonStep(name, target, arguments, folder)
+        return PythonStep(name, target, arguments, folder, self.run.ignore_files)
 
 
 @dataclass
@@ -56,6 +58,7 @@ class PythonStep(BoundStep, PreparedStep):
     target: Callable[..., Any]
     arguments: dict[str, Any]
     folder: str
+    ignore_files: list[str]
     writes = None
     runs_users_code = True
 
@@ -68,6 +71,9 @@ class PythonStep(BoundStep, PreparedStep):
     def fingerprint(self) -> dict[str, str]:
         """Digests alone, as an argument may be a secret."""
         return {"code": digest_code(self.target, self.folder), "arguments": digest(describe(self.arguments))}
+
+    def watches(self, own: OwnFiles) -> dict[str, Watch]:
+        return {"files": StepFiles(self.target, self.arguments, self.ignore_files, self.folder, own)}
 
     def explain(self) -> list[str]:
         return [f"Python: {self.name}"]

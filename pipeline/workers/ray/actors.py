@@ -9,7 +9,8 @@ from .lookout import Sight, flush_prints, look, memory_kills, print_to
 from .shipping import versions
 
 if TYPE_CHECKING:
-    from ...output.parts import Staged, Task
+    from ...output.parts import Staged
+    from ...schedule import Task
     from ...sources import Piece, Reader
     from ...steps import Questions
     from ...storage.locations import Location

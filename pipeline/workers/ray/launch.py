@@ -7,7 +7,7 @@ from contextlib import aclosing, asynccontextmanager
 
 from ....runtime import Target
 from ...options import JobOptions
-from ...schedule.scheduler import Pool
+from ...schedule import Pool
 from ...sources import InputFile
 from ...steps.chain import BoundChain
 from ...steps.scorer import PreparedChain

@@ -19,10 +19,8 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ...errors import JobError, SpecError
 from ...options import JobOptions
-from ...output.parts import Staged, Task
-from ...schedule.backlog import Chunk
-from ...schedule.patience import Patience, WorkerDiedError, WorkerLostError
-from ...schedule.scheduler import PASSING, SLOTS
+from ...output.parts import Staged
+from ...schedule import PASSING, SLOTS, Chunk, Patience, Task, WorkerDiedError, WorkerLostError
 from ...sources import InputFile, Piece
 from ...steps.steward import Questions
 from ..draft import Assignment

@@ -11,8 +11,7 @@ import pytest
 
 from batchinfer.pipeline.output import folders as output
 from batchinfer.pipeline.output import lock, sink
-from batchinfer.pipeline.schedule import backlog, scheduler
-from batchinfer.pipeline.schedule.patience import WorkerDiedError, WorkerLostError
+from batchinfer.pipeline.schedule import WorkerDiedError, WorkerLostError, backlog, scheduler
 from batchinfer.pipeline.sources.shards import reading
 from batchinfer.pipeline.workers import loop as worker
 

@@ -5,8 +5,8 @@ import time
 
 import pytest
 
+from batchinfer.pipeline.schedule import Patience, WorkerDiedError, WorkerLostError
 from batchinfer.pipeline.schedule.options import RunOptions
-from batchinfer.pipeline.schedule.patience import Patience, WorkerDiedError, WorkerLostError
 from batchinfer.pipeline.workers.loop import ShardScorer
 from batchinfer.pipeline.workers.ray import lookout
 

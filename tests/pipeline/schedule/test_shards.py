@@ -10,8 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from batchinfer.pipeline.output.parts import Part, PartWriter
-from batchinfer.pipeline.schedule import backlog
-from batchinfer.pipeline.schedule.backlog import Backlog
+from batchinfer.pipeline.schedule import Backlog, backlog
 from batchinfer.pipeline.sources import Layout, Position, Reader, Span
 from batchinfer.pipeline.sources.shards import reading
 from batchinfer.pipeline.storage.locations import Location

@@ -124,7 +124,7 @@ def test_steps_that_cannot_be_loaded_even_once_fail_the_job(tmp_path, pool):
 
 
 def test_a_ration_grows_back_and_waits_longer_each_time_that_was_too_soon(monkeypatch):
-    ration, clock = Ration(), [0.0]
+    ration, clock = Ration(print, str), [0.0]
     monkeypatch.setattr(shortage, "time", type("Clock", (), {"monotonic": lambda: clock[0]}))
 
     def after(seconds):
@@ -132,7 +132,7 @@ def test_a_ration_grows_back_and_waits_longer_each_time_that_was_too_soon(monkey
         ration.grow()
         return ration.workers, ration.rows
 
-    ration.shrink(8, 800)
+    ration.shrink(MemoryError(), 8, 800)
     assert [after(29), after(2)] == [(8, 100), (10, 200)]
-    ration.shrink(9, 200)
+    ration.shrink(MemoryError(), 9, 200)
     assert [after(59), after(2)] == [(9, 25), (11, 50)]

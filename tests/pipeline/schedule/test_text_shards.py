@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from batchinfer.pipeline.schedule.backlog import Backlog, Chunk
+from batchinfer.pipeline.schedule import Backlog, Chunk
 from batchinfer.pipeline.sources import InputFile, Layout, Position, Reader, Span
 from batchinfer.pipeline.storage.locations import Location
 

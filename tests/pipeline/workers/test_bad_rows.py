@@ -16,8 +16,7 @@ from batchinfer.pipeline.errors import JobError
 from batchinfer.pipeline.output import lock
 from batchinfer.pipeline.output import parts as parts_module
 from batchinfer.pipeline.output.status import read_status
-from batchinfer.pipeline.schedule import backlog, scheduler
-from batchinfer.pipeline.schedule.patience import WorkerLostError
+from batchinfer.pipeline.schedule import WorkerLostError, backlog, scheduler
 
 from .. import sample_steps as steps
 from ..harness import (

@@ -15,7 +15,7 @@ from batchinfer.jobs import Job
 from batchinfer.jobs.check.dry_run import check_job
 from batchinfer.pipeline.errors import SpecError
 from batchinfer.pipeline.preflight import preflight
-from batchinfer.pipeline.schedule.patience import WorkerDiedError
+from batchinfer.pipeline.schedule import WorkerDiedError
 from batchinfer.pipeline.sources import Layout, draw_from, spread_pieces
 from batchinfer.pipeline.steps.tolerance import choosing, precisions
 from batchinfer.pipeline.steps.tolerance.precisions import row_errors
