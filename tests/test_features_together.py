@@ -110,7 +110,7 @@ def test_a_job_gives_what_plain_python_does(tmp_path, monkeypatch, seed):
     model = {"path": "m.onnx", **feed.keys(tmp_path, "made" if before else "value")}
     is_number, comma = isinstance(feed, Columns), rng.random() < 0.5
     monkeypatch.chdir(tmp_path)
-    LocalPool(monkeypatch, workers=rng.randint(1, 3))
+    pool = LocalPool(rng.randint(1, 3))
     output = {"path": "out", "keep": keep, "drop": ["made"] if before else []}
     job = Job(input="in", steps=[*before, model, *after], output=output, run={"max_rejected": "100%"})
 
@@ -122,8 +122,8 @@ def test_a_job_gives_what_plain_python_does(tmp_path, monkeypatch, seed):
             tmp_path / "in" / f"{number}{suffix}", part, pa.int64() if is_number else pa.string(), is_number and comma
         )
         if rng.random() < 0.6:
-            scored += submit(job.options, limit=rng.choice([None, rng.randint(8, len(rows))])).rows_scored
-    result = submit(job.options)
+            scored += submit(job.options, pool, limit=rng.choice([None, rng.randint(8, len(rows))])).rows_scored
+    result = submit(job.options, pool)
 
     expected, rejected = [], []
     for at, (row, number) in enumerate(zip(rows, numbers, strict=True)):

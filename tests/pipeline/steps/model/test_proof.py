@@ -60,9 +60,8 @@ def assert_sines(table, rows=ROWS):
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-def test_no_row_of_a_wrong_engine_is_published(tmp_path, monkeypatch, fault):
-    LocalPool(monkeypatch, workers=3)
-    result = submit(job(tmp_path, write(tmp_path, fault=FAULTS[fault])))
+def test_no_row_of_a_wrong_engine_is_published(tmp_path, fault):
+    result = submit(job(tmp_path, write(tmp_path, fault=FAULTS[fault])), LocalPool(3))
     assert_sines(pq.read_table(tmp_path / "out"))
     assert any("engine differs" in note for note in result.notes)
 
@@ -74,8 +73,7 @@ def test_actors_agree_on_the_unrewritten_graph(tmp_path, monkeypatch):
     assert "y differs in" in result.notes[0]
 
 
-def test_a_resume_keeps_to_the_unrewritten_graph(tmp_path, monkeypatch):
-    LocalPool(monkeypatch)
+def test_a_resume_keeps_to_the_unrewritten_graph(tmp_path):
     options = job(tmp_path, write(tmp_path, fault=f"y[x[:, 0] == np.float32({X[0, 0]})] = 0"))
     submit(options, limit=100)
     assert json.loads((tmp_path / "out.job" / "plan.json").read_text())["decisions"]["0"]["proof"]["way"] == "plain"
@@ -83,8 +81,7 @@ def test_a_resume_keeps_to_the_unrewritten_graph(tmp_path, monkeypatch):
     assert_sines(pq.read_table(tmp_path / "out"))
 
 
-def test_rows_that_never_reach_the_model_leave_the_proof_to_later_ones(tmp_path, monkeypatch):
-    LocalPool(monkeypatch)
+def test_rows_that_never_reach_the_model_leave_the_proof_to_later_ones(tmp_path):
     model = write(tmp_path, fault=FAULTS["always"])
     pq.write_table(pa.table({"x": pa.nulls(4000, pa.list_(pa.float32()))}), tmp_path / "in" / "first.parquet")
     result = submit(job(tmp_path, model, run={"max_rejected": 4000}))
@@ -118,13 +115,11 @@ def test_a_table_is_scored_right_and_its_caller_is_told_once(tmp_path, monkeypat
         pytest.param("y = Relu(x)", np.where(X > 0, np.float32("nan"), X), {}, id="nan-is-fed"),
     ],
 )
-def test_rounding_is_no_mismatch(tmp_path, monkeypatch, body, x, weights):
-    LocalPool(monkeypatch)
+def test_rounding_is_no_mismatch(tmp_path, body, x, weights):
     assert submit(job(tmp_path, write(tmp_path, body, x=x, **weights)), limit=300).notes == []
 
 
 def test_a_rewrite_that_crashes_shows_in_the_summary(tmp_path, monkeypatch):
-    LocalPool(monkeypatch)
     monkeypatch.delenv("BATCHINFER_RAISE_CRASHES")
     monkeypatch.setattr("batchinfer.runtime.compile.canonical.apply", lambda *rules, **options: [][0])
     [note] = submit(job(tmp_path, write(tmp_path))).notes
