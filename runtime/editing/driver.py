@@ -35,7 +35,8 @@ class Op:
         if node is None or node.pinned or not self.accepts(node) or len(node.inputs) < len(self.inputs):
             return
         found = found | {self.attributes["named"]: node} if self.attributes else found
-        for inputs in [node.inputs, node.inputs[::-1]] if traits_of(node).commutative else [node.inputs]:
+        either_way = self.inputs and traits_of(node).commutative
+        for inputs in [node.inputs, node.inputs[::-1]] if either_way else [node.inputs]:
             for names, nodes in _match_all(self.inputs, inputs, found):
                 if is_understood(node):
                     yield names, [node, *nodes]

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..errors import ModelError
 from ..ir import ABSENT, LONGEST_SIZE, ConstantBudget, Node, UnknownError, Value, equal, larger, quotient, smaller
-from ..operators import OPERATORS, Operator, operator_of
+from ..operators import Operator, definitions, operator_of
 from ..operators.tensors.reshaping import sizes
 
 FOLD_LIMIT = 1 << 20
@@ -42,7 +42,7 @@ def infer(node: Node, budget: ConstantBudget) -> None:
 
 
 def _infer(node: Node, operator: Operator | None) -> list[Value]:
-    if (node.domain, node.op) in OPERATORS and node.input(0) is ABSENT:
+    if node.input(0) is ABSENT and definitions(node.domain, node.op):
         raise ValueError("it has no first input")
     try:
         if operator is None:

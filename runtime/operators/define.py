@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ..ir import ABSENT, Node, Shape, UnknownError, Value
+from .plugins import is_in_force, note_owner
 from .traits import Traits
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -45,10 +46,11 @@ class Operator:
     def covers(self, node: Node) -> bool:
         """Whether the reference implements all of this node: it never ignores an attribute or an output."""
         return (
-            node.attributes.keys() <= self.parameters
+            self.since <= node.opset
+            and node.attributes.keys() <= self.parameters
             and (self.outputs is None or len(node.outputs) <= self.outputs)
             and node.input(0).dtype in self.types
-            and all(value.dtype in self.types | NUMBERS for value in node.inputs if value is not ABSENT)
+            and {value.dtype for value in node.inputs if value is not ABSENT} - NUMBERS <= self.types
             and (self.when is None or self.when(node))
         )
 
@@ -121,6 +123,7 @@ def reference(
     def define(compute: F) -> F:
         versions = OPERATORS[domain, op]
         versions.append(Operator(compute, rule, since, types, glue, moves, outputs, when, attributes, folds, stated))
+        note_owner(versions[-1])
         versions.sort(key=lambda operator: -operator.since)
         return compute
 
@@ -132,29 +135,42 @@ def state(*ops: str, **traits: Any) -> None:
     _WITHOUT_REFERENCE.update({("", op): Traits(**traits) for op in ops})
 
 
+def definitions(domain: str, op: str) -> list[Operator]:
+    """Those in force, the newest first."""
+    return list(filter(is_in_force, OPERATORS.get((domain, op), ())))
+
+
+def _version(node: Node) -> Operator | None:
+    """The definition for its opset, or the oldest if all are newer."""
+    found = None
+    for found in filter(is_in_force, OPERATORS.get((node.domain, node.op), ())):
+        if found.since <= node.opset:
+            break
+    return found
+
+
 def operator_of(node: Node) -> Operator | None:
     """The definition that covers this node."""
-    found = next((each for each in OPERATORS.get((node.domain, node.op), ()) if each.since <= node.opset), None)
+    found = _version(node)
     return found if found and found.covers(node) else None
 
 
 def is_understood(node: Node) -> bool:
     """Whether a rule that knows the operator by name knows all of this node."""
-    return bool(operator_of(node)) or (not node.domain and ("", node.op) not in OPERATORS)
+    return bool(operator_of(node)) or not (node.domain or definitions("", node.op))
 
 
 def is_namesake(node: Node) -> bool:
     """Whether it is a user's operator that shares only its name with one that rules and kernels know."""
     keys = [(domain, node.op) for domain in ("", ML, OURS)]
-    is_users = (node.domain, node.op) in OPERATORS and (node.domain, node.op) not in keys
-    return is_users and any(key in OPERATORS or key in _WITHOUT_REFERENCE for key in keys)
+    is_users = (node.domain, node.op) not in keys and bool(definitions(node.domain, node.op))
+    return is_users and any(definitions(*key) or key in _WITHOUT_REFERENCE for key in keys)
 
 
 def traits_of(node: Node) -> Traits:
     """What its operator states, whether or not the reference covers this node."""
-    if versions := OPERATORS.get((node.domain, node.op)):
-        return next((each for each in versions if each.since <= node.opset), versions[-1]).traits
-    return _WITHOUT_REFERENCE.get((node.domain, node.op), NO_TRAITS)
+    found = _version(node)
+    return found.traits if found else _WITHOUT_REFERENCE.get((node.domain, node.op), NO_TRAITS)
 
 
 def trusted(node: Node | None) -> Traits:
@@ -177,7 +193,7 @@ def acts_on_last_axis(node: Node) -> bool:
 
 def latest(op: str) -> Operator:
     """The newest definition of one of ONNX's operators, or of ours."""
-    return (OPERATORS.get((OURS, op)) or OPERATORS["", op])[0]
+    return (definitions(OURS, op) or definitions("", op))[0]
 
 
 def shape_of(value: Value) -> Shape:

@@ -7,7 +7,7 @@ import numpy as np
 from ...editing import GraphBuilder
 from ...execute import Target, scores
 from ...ir import ABSENT, Graph, Node, Value
-from ...operators.define import OPERATORS, OURS
+from ...operators import OURS, definitions
 from ..define import Backend, Request, backend, elements, estimate
 from .session import loads
 
@@ -73,8 +73,8 @@ class OnnxRuntimeBackend(Backend):
 
     def _opset(self, node: Node) -> int:
         """Nodes are added at the latest opset. The file's will do if the operator's meaning has not changed since."""
-        oldest, definitions = self._opsets.get(node.domain, node.opset), OPERATORS.get((node.domain, node.op))
-        is_same = definitions and not any(oldest < each.since <= node.opset for each in definitions)
+        oldest, versions = self._opsets.get(node.domain, node.opset), definitions(node.domain, node.op)
+        is_same = versions and not any(oldest < each.since <= node.opset for each in versions)
         return oldest if is_same else node.opset
 
 

@@ -286,3 +286,14 @@ def test_a_new_discrete_operator(toy, stated):
 def test_a_misspelled_trait_is_refused():
     with pytest.raises(TypeError, match="element_wise"):
         reference("Toy", domain="mine", element_wise=True)
+
+
+@pytest.mark.parametrize("op", ["Relu", "Softmax", "Transpose", "Identity", "ReduceMean", "BatchNormalization"])
+def test_an_operator_that_shares_only_its_name_with_one_of_onnxs_keeps_its_meaning(op):
+    text = f"""<ir_version: 10, opset_import: ["": 20, "mine": 1]>
+        g (float[n, 4] x) => (float[] y) {{ a = Neg(x)  b = mine.{op}(a)  y = Neg(b) }}"""
+    reference(op, like_input, domain="mine")(softsign)
+    try:
+        assert_same(Engine.load(onnx.parser.parse_model(text)).run({"x": floats(3, 4)})["y"], softsign(floats(3, 4)))
+    finally:
+        del OPERATORS["mine", op]
