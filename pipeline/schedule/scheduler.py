@@ -169,7 +169,7 @@ class Scheduler:
 
     async def _run_on(self, worker: Worker, slots: int, shard: Shard) -> Staged | Exception:
         seconds, pieces = self._budget(shard), list(self._backlog.layout.pieces(shard.span))
-        briefs = self._stewards.brief(seconds)
+        briefs = self._stewards.brief(seconds, again=shard.again)
         task = Task(shard.span, pieces, seconds, self._sink.schema, shard.verdict, briefs, self._ration.rows)
         is_alone = slots == SLOTS and self._crew.hired == 1
         try:
@@ -177,7 +177,7 @@ class Scheduler:
             self._stewards.take_back(outcome.briefs)
         except (*PASSING, JobError) as error:
             outcome = error
-            self._stewards.take_back(briefs)
+            self._stewards.take_back(briefs, died=isinstance(error, WorkerDiedError | MemoryError))
         for text in unseen_tracebacks(outcome, self._shown):
             self._show(text)
         if isinstance(outcome, JobError):

@@ -68,16 +68,20 @@ class Steward(Protocol):
     def learn(self, answer: Any) -> None:
         return None
 
-    def brief(self, seconds: float) -> Any:
-        """For about so much work."""
+    def brief(self, seconds: float, *, again: bool) -> Any:
+        """For about so much work. `again` if those rows have been scored once, and were refused."""
         ...
 
     def take_back(self, brief: Any) -> None:
         """After every attempt. If that failed, the brief is as it went out."""
         return None
 
-    def verdict(self, brief: Any, *, overdue: bool) -> bool | None:
-        """Whether what was scored under it may be published. None to wait for another shard, unless `overdue`."""
+    def note_death(self, brief: Any) -> None:
+        """Before `take_back`, if the worker died, hung or ran out of memory."""
+        return None
+
+    def verdict(self, brief: Any) -> bool | None:
+        """Whether what was scored under it may be published. None to be asked again, after a while."""
         return True
 
     def count(self, brief: Any) -> None:
@@ -115,15 +119,18 @@ class Stewards:
         for key, answer in answers.items():
             self._all[key].learn(answer)
 
-    def brief(self, seconds: float) -> Briefs:
-        return {at: {name: each.brief(seconds) for name, each in own.items()} for at, own in self._by_place.items()}
+    def brief(self, seconds: float, *, again: bool = False) -> Briefs:
+        steps = self._by_place.items()
+        return {at: {name: each.brief(seconds, again=again) for name, each in own.items()} for at, own in steps}
 
-    def take_back(self, briefs: Briefs) -> None:
+    def take_back(self, briefs: Briefs, *, died: bool = False) -> None:
         for steward, brief in self._with(briefs):
+            if died:
+                steward.note_death(brief)
             steward.take_back(brief)
 
-    def verdict(self, briefs: Briefs, *, overdue: bool = False) -> bool | None:
-        verdicts = {steward.verdict(brief, overdue=overdue) for steward, brief in self._with(briefs)}
+    def verdict(self, briefs: Briefs) -> bool | None:
+        verdicts = {steward.verdict(brief) for steward, brief in self._with(briefs)}
         return False if False in verdicts else None if None in verdicts else True
 
     def count(self, briefs: Briefs) -> None:

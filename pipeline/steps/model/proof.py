@@ -28,6 +28,8 @@ NOISE = 1e-5  # however small a result is: a logit may cancel, and ONNX Runtime'
 FEW_ROWS = 8  # may all be near 0 by chance, so their size says little about the rounding
 TIES = 0.25  # the share of the rows whose labels may lie on a tie
 UNSTEADY = 10  # times what the last bits of the inputs do to a result, which is then all rounding
+WAIT_SECONDS = 10.0  # for the shard that has the proof, before another gets it too. It then doubles.
+MAX_DEATHS = 4
 REPORT = "Please report this as a bug of batchinfer."
 
 
@@ -127,33 +129,50 @@ def _less(difference: Difference, unsteady: Difference) -> Difference:
 
 
 class Prover(Steward):
-    """One shard at a time is given the proof. The others are scored meanwhile, and wait for it to be published."""
+    """One shard at a time is given the proof. The others are scored meanwhile, and wait for it to be published.
+
+    The proof may be what kills a worker. So after a death it goes only with rows that have been scored without it.
+    """
 
     def __init__(self, rounding: float, decision: Any, *, thorough: bool) -> None:
         self._latest = (
             Proof(decision["way"], rounding, mismatch=decision["mismatch"]) if decision else Proof("engine", rounding)
         )
-        self._is_thorough, self._is_settled, self._is_out = thorough, bool(decision), False
+        self._is_thorough, self._is_settled = thorough, bool(decision)
+        self._out_since: float | None = None
+        self._wait_seconds, self._deaths = WAIT_SECONDS, 0
 
     def decision(self) -> Any:
         return {"way": self._latest.way, "mismatch": self._latest.mismatch} if self._latest.mismatch else None
 
-    def brief(self, seconds: float) -> Proof:
-        is_due, self._is_out = not (self._is_settled or self._is_out), not self._is_settled
+    def brief(self, seconds: float, *, again: bool) -> Proof:
+        if self._is_settled or not (again or (self._out_since is None and not self._deaths)):
+            return Proof(self._latest.way, self._latest.rounding)
+        self._out_since = time.monotonic()
         rows, seconds = THOROUGH if self._is_thorough else (MOST_ROWS, SECONDS)
-        return Proof(self._latest.way, self._latest.rounding, rows if is_due else 0, seconds)
+        return Proof(self._latest.way, self._latest.rounding, rows, seconds)
+
+    def note_death(self, brief: Proof) -> None:
+        self._deaths += bool(brief.most_rows)
+        if self._deaths >= MAX_DEATHS and not self._is_settled:
+            brief.obstacle = "the workers that tried it died, hung or ran out of memory"
 
     def take_back(self, brief: Proof) -> None:
-        self._is_out &= not brief.most_rows
-        is_proven = brief.rows_compared or brief.obstacle or brief.mismatch
-        if is_proven and not self._latest.mismatch:
-            self._latest, self._is_settled, self._is_out, self.found_fault = brief, True, False, bool(brief.mismatch)
+        if brief.most_rows:
+            self._out_since = None
+        if (brief.rows_compared or brief.obstacle or brief.mismatch) and not self._latest.mismatch:
+            self._latest, self._is_settled, self.found_fault = brief, True, bool(brief.mismatch)
 
-    def verdict(self, brief: Proof, *, overdue: bool) -> bool | None:
+    def verdict(self, brief: Proof) -> bool | None:
+        """If no proof is on its way, one shard is refused, so as to take it. The others go on waiting."""
         if self._is_settled or brief.most_rows or not brief.rows:
             return not brief.rows or brief.way == self._latest.way
-        self._is_out &= not overdue
-        return None if self._is_out else False
+        if self._out_since is not None:
+            if time.monotonic() < self._out_since + self._wait_seconds:
+                return None
+            self._wait_seconds *= 2
+        self._out_since = time.monotonic()
+        return False
 
     def report(self) -> dict[str, list[str]]:
         proof = self._latest

@@ -40,7 +40,7 @@ class Tuner(Steward):
         if self._choice.is_narrow:
             self._rows_checked, self._worst = answer.sample_rows, answer.sample_error
 
-    def brief(self, seconds: float) -> Guard:
+    def brief(self, seconds: float, *, again: bool) -> Guard:
         """With a whole row's credit, a caller who brings one row at a time would pay for float32 as well."""
         return Guard(self._tolerance, self._choice, min(random.random() + seconds, 1.0))
 
