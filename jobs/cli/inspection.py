@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from ...pipeline.errors import SpecError
+from ...pipeline.steps.model import load_model
 from ...pipeline.steps.python.user_code import import_plugin
 from ...pipeline.storage.hub import pin
-from ...pipeline.storage.model_files import load_model
 from ...pipeline.wording import count
 from ...runtime import (
     Engine,

@@ -12,9 +12,9 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
 from ...pipeline.errors import SpecError
+from ...pipeline.keys import Unquoted
 from ...pipeline.options import JobOptions
-from ...pipeline.steps.model.options import Unquoted
-from .parsing import BadKeyError, Key, dotted, parse_job
+from .parsing import BARE, BadKeyError, Key, dotted, parse_job
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 32
@@ -121,7 +121,7 @@ class _Document:
             value = {}
             self._places[key] = str(self._override)
         elif isinstance(value, str) or (isinstance(value, list) and key == ("input",)):
-            value = {"tensor" if key[-2:-1] == ("outputs",) else "path": value}
+            value = {BARE: value}
         elif not isinstance(value, dict | list):
             raise SpecError(f"{self._override}: {dotted(key)} has no keys.")
         parent[key[-1]] = value
@@ -141,7 +141,7 @@ class _Document:
             return [self._item(item, item, (*key, i), typed) for i, item in enumerate(node.value)]
         if typed or node.tag == f"{_TAG}null":
             return self._yaml.constructor.construct_object(node)
-        return Unquoted(node.value) if "constants" in key and not getattr(node, "style", None) else node.value
+        return node.value if getattr(node, "style", None) else Unquoted(node.value)
 
     def _mapping(self, node: MappingNode, key: Key, typed: bool) -> dict[str, Any]:
         values: dict[str, Any] = {}

@@ -4,7 +4,8 @@ import difflib
 import os
 import re
 import reprlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, get_args, get_origin
 
@@ -16,15 +17,14 @@ from ...pipeline.options import JobOptions, OutputOptions
 from ...pipeline.schedule.options import RunOptions
 from ...pipeline.sources import InputOptions
 from ...pipeline.steps.kinds import step_kinds
-from ...pipeline.steps.model.options import OutputColumnOptions
-from ...pipeline.steps.model.step import ModelOptions
+from ...pipeline.steps.model import ModelOptions
 from ...pipeline.steps.step import StepOptions
 
 Key = tuple[str | int, ...]
 Section = TypeVar("Section", bound=Options)
 
-# `*` stands for each item of a list and each value of a mapping.
-_MODEL_PATHS = ["path", "text.tokenizer", "image.preprocessor", "outputs.*.labels"]
+BARE = "<bare>"
+"""Where `--set` keeps the value of a section that was written in short form, which is that of its first key."""
 _URI = re.compile(r"[a-z][a-z0-9]+://")
 
 
@@ -46,11 +46,8 @@ class JobFields(Options):
 
 def parse_job(fields: Mapping[str, Any], folder: Path) -> JobOptions:
     """Validate the fields. Relative paths start at `folder`."""
-    given = _without_empty_keys(fields, JobFields)
-    for name, expand in [("input", _expand_input), ("model", _expand_model), ("output", _expand_output)]:
-        if name in given:
-            given[name] = expand(given[name], folder)
-    job = _validate(JobFields, given, ())
+    given = {name: _long_form(fields[name]) for name in ("input", "model", "output") if fields.get(name) is not None}
+    job = _validate(JobFields, {**fields, **given}, (), folder)
     if job.model and job.steps:
         raise BadKeyError("a job has either model or steps, not both. Make the model one of the steps.", ("steps",))
     steps = [job.model] if job.model else [_parse_step(step, i, folder) for i, step in enumerate(job.steps or [])]
@@ -66,29 +63,32 @@ def dotted(key: Key) -> str:
 def _parse_step(step: Any, index: int, folder: Path) -> StepOptions:
     step = {"python": step} if callable(step) else _long_form(step)
     kind = next((kind for kind in step_kinds() if kind.key in step), ModelOptions)
-    step = _without_empty_keys(step, kind)
-    return _validate(kind, _expand_model(step, folder) if kind is ModelOptions else step, ("steps", index))
+    return _validate(kind, step, ("steps", index), folder)
 
 
-def _without_empty_keys(value: Any, section: type[Options] | None) -> Any:
+def _long_form(section: Any) -> dict[str, Any]:
+    return dict(section) if isinstance(section, Mapping) else {BARE: section}
+
+
+def _spelled_out(value: Any, section: type[Options] | None) -> Any:
     """An empty key has its default. One that the section does not know stays, to be refused or passed to a step."""
     if not (section and isinstance(value, Mapping)):
         return value
-    kept = {}
-    for name, item in value.items():
+    kept, first = {}, next(iter(section.model_fields))
+    for name, item in {first if name == BARE else name: item for name, item in value.items()}.items():
         field, subsection = section.model_fields.get(name), _subsection(section, name)
         if field and isinstance(item, Mapping) and _holds_names(field.annotation):
             kept[name] = _without_empty_names(item, subsection)
         elif item is not None or not field:
-            kept[name] = _without_empty_keys(item, subsection)
+            kept[name] = _spelled_out(item, subsection)
     return kept
 
 
 def _without_empty_names(items: Mapping[str, Any], section: type[Options] | None) -> dict[str, Any]:
-    """An output's default is the tensor of its name. To YAML, `{a:1}` with no space is an empty key too: it stays."""
+    """An empty section is short for its own name. To YAML, `{a:1}` with no space is an empty key too: it stays."""
     empty = [name for name, item in items.items() if item is None and ":" not in str(name)]
-    if section is OutputColumnOptions:
-        return {name: name if name in empty else _without_empty_keys(item, section) for name, item in items.items()}
+    if section:
+        return {name: name if name in empty else _spelled_out(item, section) for name, item in items.items()}
     return {name: item for name, item in items.items() if name not in empty}
 
 
@@ -96,46 +96,14 @@ def _holds_names(annotation: Any) -> bool:
     return get_origin(annotation) is dict or any(map(_holds_names, get_args(annotation)))
 
 
-def _long_form(section: Any) -> dict[str, Any]:
-    return dict(section) if isinstance(section, Mapping) else {"path": section}
-
-
-def _expand_input(section: Any, folder: Path) -> Any:
-    return _locate(_long_form(section), ["path", "path.*"], folder)
-
-
-def _expand_output(section: Any, folder: Path) -> Any:
-    return _locate(_long_form(section), ["path"], folder)
-
-
-def _expand_model(section: Any, folder: Path) -> Any:
-    return _locate(_long_form(section), _MODEL_PATHS, folder)
-
-
-def _locate(value: Any, patterns: Sequence[str], folder: Path) -> Any:
-    """A copy of `value` in which the paths at these dotted keys are absolute."""
-
-    def inside(name: object) -> list[str]:
-        return [rest for first, _, rest in (it.partition(".") for it in patterns) if first in (name, "*")]
-
-    if not patterns:
-        return value
-    if isinstance(value, Mapping):
-        return {name: _locate(item, inside(name), folder) for name, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_locate(item, inside("*"), folder) for item in value]
-    return _absolute(os.fspath(value), folder) if "" in patterns and isinstance(value, str | os.PathLike) else value
-
-
-def _absolute(path: str, folder: Path) -> str | None:
-    if not path:
-        return None  # refused by validation; joined, it would mean the whole folder
+def _absolute(folder: Path, path: str) -> str:
     return path if _URI.match(path) else os.path.normpath(folder / os.path.expanduser(path))  # noqa: PTH111
 
 
-def _validate(section: type[Section], value: Any, at: Key) -> Section:
+def _validate(section: type[Section], value: Any, at: Key, folder: Path) -> Section:
+    value = _spelled_out(value, section)
     try:
-        return section.model_validate(value)
+        return section.model_validate(value, context=partial(_absolute, folder))
     except ValidationError as error:
         # A misspelt key also shows as a missing one, and the misspelling is the better thing to report.
         problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")

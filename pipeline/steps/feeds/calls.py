@@ -1,14 +1,11 @@
-"""What every kind of binding hands to the model, and which rows share a call."""
+"""What every kind of feed hands to the model, and which rows share a call."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
-
-from .notes import Notes
 
 Selection = slice | np.ndarray
 Tensors = dict[str, np.ndarray | pa.Array]
@@ -55,19 +52,6 @@ class Call:
 
     def only(self, few: Sequence[int] | np.ndarray) -> "Call":
         return Call(self.loaded, self.positions[few], self.fixed)
-
-
-class Feed(Protocol):
-    """Turns columns into tensors."""
-
-    @property
-    def columns(self) -> Sequence[str]: ...
-
-    def load(self, batch: pa.RecordBatch, notes: Notes) -> Loaded:
-        """Rows that this rejects are never taken."""
-        ...
-
-    def explain(self) -> list[str]: ...
 
 
 def plan_calls(

@@ -8,7 +8,7 @@ import numpy as np
 
 from ....runtime import Graph, GraphBuilder, Value, sizes
 from ...errors import SpecError
-from .options import Unquoted
+from ...keys import Unquoted
 
 WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 WORDS |= {f"{sign}.{name}": float(sign + name) for sign in ("", "+", "-") for name in ("inf", "nan")}

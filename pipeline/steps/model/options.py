@@ -1,11 +1,24 @@
-"""The keys of a model."""
+"""The keys of a model. Each kind of feed brings its own."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, WrapValidator
+from pydantic import BeforeValidator, Field, PositiveInt, WrapValidator, create_model
 
-from ...keys import OneOrMore, Options
-from ..feeds.text.options import Operation
+from ...keys import FilePath, IsPath, Names, OneOrMore, Options, Unquoted
+from ..feeds import feed_kinds
+
+
+class TopK(Options):
+    """The best classes, each with its label and score."""
+
+    top_k: PositiveInt
+    """How many to keep."""
+
+
+Operation = (
+    Literal["mean_pool", "cls_pool", "max_pool", "last_pool", "embed", "normalize", "softmax", "sigmoid", "argmax"]
+    | TopK
+)
 
 
 class OutputColumnOptions(Options):
@@ -15,20 +28,33 @@ class OutputColumnOptions(Options):
     """Any tensor of the graph, intermediate ones too."""
     apply: Annotated[list[Operation], OneOrMore] = Field(default_factory=list)
     """Operations on the tensor, in order."""
-    labels: str | list[str] | None = None
+    labels: Annotated[str | list[str] | None, IsPath] = None
     """The names of the classes: a list, a text file with one a line, or a Hugging Face `config.json`."""
 
 
-class Unquoted(str):
-    """A constant as a job file spells it. Only the model's input tells whether `007` is a number or a name."""
-
-
+Column = Annotated[OutputColumnOptions, BeforeValidator(lambda one: {"tensor": one} if isinstance(one, str) else one)]
 Constant = Annotated[
     bool | int | float | str | list[Any],
     WrapValidator(lambda value, validate: value if isinstance(value, Unquoted) else validate(value)),
 ]
 
 
-ColumnOptions = Annotated[
-    OutputColumnOptions, BeforeValidator(lambda value: {"tensor": value} if isinstance(value, str) else value)
-]
+class _File(Options):
+    path: FilePath
+    """An ONNX or TFLite file; local, `s3://`, `gs://` or `hf://OWNER/REPOSITORY/FILE`."""
+
+
+_FEEDS: dict[str, Any] = {kind.key: kind.option for kind in feed_kinds()}
+
+
+class ModelKeys(create_model("_FileAndFeeds", __base__=_File, **_FEEDS)):
+    constants: dict[str, Constant] = Field(default_factory=dict)
+    """Model input to a value that is the same for every row. A single number fills a whole tensor."""
+    outputs: Annotated[dict[str, Column], Field(min_length=1)] | None = None
+    """Output column to its tensor. Default: a sentence-transformers model's `embedding`, else every output."""
+    tolerance: Annotated[float, Field(ge=0, lt=1)] | None = None
+    """The relative error to accept in each row, for speed. Default: none, the model's own precision."""
+    plugins: Names = Field(default_factory=list)
+    """Python modules that register operators or kernels, imported before the model is loaded."""
+    device: Literal["cpu", "cuda"] = "cpu"
+    """Where the model runs. `cuda` gives each worker a GPU, and never falls back to the CPU."""

@@ -1,33 +1,38 @@
 """Finds each output's tensor, appends what `apply` asks for, and decides the column's layout."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from ....runtime import Dim, Graph, GraphBuilder, Node, Value, floats_behind, is_discrete, ops_behind, sizes
+from ....runtime import (
+    Dim,
+    Graph,
+    GraphBuilder,
+    ModelError,
+    Node,
+    Value,
+    floats_behind,
+    is_discrete,
+    is_shaped_by_data,
+    sizes,
+)
 from ...errors import SpecError
 from ...rows.arrays import from_numpy
 from ...rows.names import not_found
+from ...storage.configs import read_json, read_text
 from ...storage.locations import fetch
-from ...storage.model_files import read_json, read_text
-from ..feeds.text.feed import TextFeed
-from ..feeds.text.options import Operation, TopK
-from ..feeds.text.pooling import MODES, Pooler
-from ..feeds.text.sentence_model import SENTENCE, SentenceModel
-from .options import OutputColumnOptions
+from ..feeds import MODES, POOLING, FeedSetup, Output, Pooler
+from .options import Operation, OutputColumnOptions, TopK
 from .outputs import OutputColumn
 
-SHAPED_BY_DATA = {"NonZero", "NonMaxSuppression", "Compress", "Unique", "StringSplit"}
-POOLING = (*MODES, "embed")
 
-
-def default_outputs(graph: Graph, sentence: SentenceModel | None) -> dict[str, OutputColumnOptions]:
+def default_outputs(graph: Graph, setups: Sequence[FeedSetup]) -> dict[str, OutputColumnOptions]:
     """Each under its own name. A sequence of tensors, as a model with several targets gives, has a column for each."""
-    if sentence and sentence.tokens and sentence.default_apply:
-        sentence.corrections["default output"] = "a job with no outputs writes the embedding that modules.json defines"
-        return {"embedding": OutputColumnOptions(tensor=sentence.tokens, apply=["embed"])}
+    if own := {name: each for setup in setups for name, each in setup.default_outputs().items()}:
+        return {name: OutputColumnOptions(**each) for name, each in own.items()}
     tensors = {}
     for value in graph.outputs:
         if (node := _maker(value)) and node.op == "SequenceConstruct":
@@ -68,22 +73,22 @@ class OutputBuilder:
     """Whether every input has an axis of rows first."""
     inputs_vary: bool
     """Whether the shapes of the inputs differ from row to row."""
-    mask: Value | None
-    text: TextFeed | None
-    """With it the padding is ours, and so must not be written."""
-    sentence: SentenceModel | None
+    setups: Sequence[FeedSetup]
 
     def add(self, name: str, options: OutputColumnOptions, value: Value, classes: list[Any] | None) -> OutputColumn:
-        builder, column = GraphBuilder(self.graph), OutputColumn(name, [])
-        varies = self.inputs_vary or bool(ops_behind(value) & SHAPED_BY_DATA)
-        if not self._has_rows(value):
-            column.first_axis = "other"
-        elif self.mask and self.text and self._has_tokens(value) and not any(o in POOLING for o in options.apply):
-            column.first_axis, column.mask = "tokens", self.mask.name
-            value = builder.op("Unpad", value, self.mask)
-        value, steps = self._begin(builder, options, value)
-        values, source = [value], value
-        for operation in options.apply[len(steps) :]:
+        try:
+            return self._add(name, options, value, classes)
+        except (SpecError, ModelError) as error:
+            raise SpecError(f"model.outputs.{name}: {error}") from error
+
+    def _add(self, name: str, options: OutputColumnOptions, value: Value, classes: list[Any] | None) -> OutputColumn:
+        builder, begun = GraphBuilder(self.graph), Output(options.tensor, options.apply, value, self._has_rows(value))
+        for setup in self.setups:
+            setup.begin_output(begun)
+        first_axis = "tokens" if begun.mask else "rows" if begun.has_rows else "other"
+        column, rest = OutputColumn(name, [], first_axis=first_axis, mask=begun.mask), options.apply[len(begun.done) :]
+        values, source = [begun.value], begun.value
+        for operation in rest:
             if len(values) > 1 or not _takes(operation, values[0]):
                 raise SpecError(
                     f"{_spelled(operation)} needs a tensor of floats, and nothing can follow argmax or top_k."
@@ -94,13 +99,12 @@ class OutputBuilder:
         if classes is not None:
             width = _last_size(source) if options.apply or _is_float(source) else None
             column.labels = _checked_labels(classes, values, width)
-        column.tensors = [builder.output(name, each).outputs[-1].name for each in values]
-        column.watched = (
-            builder.output(name, source).outputs[-1].name if "argmax" in options.apply else column.tensors[0]
-        )
+        shown = [*values, source] if "argmax" in options.apply else values
+        names = [builder.output(name, each).outputs[-1].name for each in shown]
+        column.tensors, column.watched = names[: len(values)], names[-1 if "argmax" in options.apply else 0]
         column.is_discrete = is_discrete(values[0])
-        _lay_out(column, values, varies)
-        steps = [options.tensor, *steps, *map(_spelled, options.apply[len(steps) :])]
+        _lay_out(column, values, self.inputs_vary or is_shaped_by_data(value))
+        steps = [options.tensor, *begun.done, *map(_spelled, rest)]
         steps += [f"{len(classes)} labels"] if classes else []
         column.description = f"{name}: {column.type or 'a type that the first row will tell'} from {', '.join(steps)}"
         return column
@@ -114,29 +118,12 @@ class OutputBuilder:
         options = OutputColumnOptions(tensor=options.tensor, apply=smooth if sources == [value] else [])
         return [self.add(column.name, options, source, None) for source in sources]
 
-    def _begin(self, builder: GraphBuilder, options: OutputColumnOptions, x: Value) -> tuple[Value, list[str]]:
-        """A sentence model has a say in its own outputs. If it takes over the first operation, also what that did."""
-        if self.sentence and self.text:
-            if options.tensor == SENTENCE:
-                return self.sentence.from_graph(builder, x), []
-            if options.tensor == self.sentence.tokens and options.apply and options.apply[0] in POOLING:
-                x, done = self.sentence.pool(self._pooler(builder), x, options.apply[0], self.text.prefix_tokens)
-                return x, [done]
-        return x, []
-
-    def _pooler(self, builder: GraphBuilder) -> Pooler:
-        return Pooler(builder, self.mask, pads_left=bool(self.text and self.text.padding.side == "left"))
-
     def _has_rows(self, value: Value) -> bool:
         if value.shape is None or (value.shape and value.shape[0] in self.row_counts):
             return True
         first, *rest = sizes(value) or [0]
         # Where inference has lost track of the rows, it is likely that they are still first. Each call checks it.
-        return first is None and (self.is_batched or None not in rest) and not ops_behind(value) & SHAPED_BY_DATA
-
-    def _has_tokens(self, value: Value) -> bool:
-        shape, length = list(value.shape or ()), (self.mask and self.mask.shape) or (None, None)
-        return len(shape) > (2 if self.text and self.text.padding.is_required else 1) and shape[1] == length[1]
+        return first is None and (self.is_batched or None not in rest) and not is_shaped_by_data(value)
 
     def _apply(self, builder: GraphBuilder, operation: Operation, x: Value) -> list[Value]:
         if operation in POOLING and x.rank not in (3, None):
@@ -145,7 +132,8 @@ class OutputBuilder:
             raise SpecError(f"{operation} of {x}, one value a row, is always the same. Did you mean sigmoid?")
         match operation:
             case "mean_pool" | "cls_pool" | "max_pool" | "last_pool":
-                return [self._pooler(builder).pool(x, MODES[operation])]
+                pooler = next((setup.pooler for setup in self.setups if setup.pooler), None) or Pooler.on(self.graph)
+                return [pooler.pool(x, MODES[operation])]
             case "embed":
                 raise SpecError("embed must be the first operation on the token vectors that a text model gives.")
             case "normalize":

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from ...errors import SpecError
 from ...rows.arrays import NO_ROWS, from_numpy, to_column, to_lists
-from ..feeds.calls import Call
+from ..feeds import Call
 
 
 @dataclass

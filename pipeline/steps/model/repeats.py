@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pyarrow as pa
 
+from ...rows import Rows
 from ...rows.arrays import decoded, take, to_numpy
-from ...rows.rows import Rows
-from ..feeds.notes import Notes
+from ..feeds import Notes
 
 
 def score_once_each(rows: Rows, columns: Sequence[str], at_once: int, score: Callable[[Rows, Notes], Rows]) -> Rows:

@@ -16,8 +16,8 @@ from types import FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 from ...errors import SpecError
+from ...storage.digests import digest
 from ...storage.locations import Location
-from ...storage.model_files import digest
 from ..watch import OwnFiles, Watch
 
 MAX_ENTRIES = 10_000  # of a folder, which is followed level by level while its entries are no more than this

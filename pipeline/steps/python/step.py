@@ -13,8 +13,8 @@ from ...errors import JobError, SpecError
 from ...keys import Names, Options
 from ...rows.arrays import one_batch
 from ...rows.rows import Rows
+from ...storage.digests import digest
 from ...storage.locations import is_passing
-from ...storage.model_files import digest
 from ..step import BoundStep, PreparedStep, Runner, StepOptions, Types, UserCodeError
 from ..watch import OwnFiles, Watch
 from .files import StepFiles

@@ -16,7 +16,7 @@ from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from ...errors import SpecError
-from ...storage.model_files import digest
+from ...storage.digests import digest
 from ..failures import place_of
 
 _imported: dict[str, dict[str, tuple[Path, bytes]]] = {}

@@ -9,8 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from .....runtime import Feature
-from ....rows.arrays import NO_ROWS, decoded, is_list, is_text, null_rows, to_numpy
+from ....rows.arrays import NO_ROWS, arrow_type, decoded, is_list, is_text, null_rows, to_numpy
+from ....sources import CATEGORIES
+from ...step import Types
 from ..calls import Loaded, Selection, Tensors
+from ..feed import Feed
 from ..notes import Notes
 from .categories import note_unseen
 from .nested import Shape, fit, flatten, shape_of, show
@@ -45,17 +48,15 @@ class Port:
 
 
 @dataclass
-class ColumnFeed:
+class ColumnFeed(Feed):
     """Each row is the values of several columns side by side."""
 
     port: Port
-    columns: list[str]
     features: list[list[Feature]]
     """For each column, those that it fills."""
-    description: list[str]
 
-    def explain(self) -> list[str]:
-        return self.description
+    def reads(self, schema: pa.Schema) -> Types:
+        return dict.fromkeys(self.columns, CATEGORIES if self.port.dtype.kind == "O" else arrow_type(self.port.dtype))
 
     def load(self, batch: pa.RecordBatch, notes: Notes) -> Loaded:
         if (matrix := self._load_at_once(batch)) is not None:
@@ -100,16 +101,11 @@ class ColumnFeed:
 
 
 @dataclass
-class TensorFeed:
+class TensorFeed(Feed):
     """Each row is one cell of a list or tensor column, which is not copied."""
 
     port: Port
-    columns: list[str]
     features: list[Feature]
-    description: list[str]
-
-    def explain(self) -> list[str]:
-        return self.description
 
     def load(self, batch: pa.RecordBatch, notes: Notes) -> Loaded:
         [name], wanted = self.columns, self.port.row_shape

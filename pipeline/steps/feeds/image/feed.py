@@ -8,10 +8,12 @@ import numpy as np
 import pyarrow as pa
 
 from ....errors import SpecError
-from ....rows.arrays import decoded
+from ....rows.arrays import decoded, is_bytes, is_text
+from ....rows.names import require
 from ....sources.formats.images import MAX_IMAGE_BYTES, without_path
 from ....storage.locations import Location, read_objects
 from ..calls import Loaded, Selection, Tensors
+from ..feed import Feed
 from ..notes import Notes
 
 if TYPE_CHECKING:
@@ -69,18 +71,19 @@ class Transform:
 
 
 @dataclass
-class ImageFeed:
-    columns: list[str]
-    input_name: str
+class ImageFeed(Feed):
+    at_once = 32
+
     transform: Transform
     folder: str
     """Where relative paths start."""
-    description: str
-    corrections: dict[str, str] = field(default_factory=dict)
-    """Why this job's results differ from those that format 1's release gave, by a short name."""
 
-    def explain(self) -> list[str]:
-        return [self.description]
+    def bind(self, schema: pa.Schema) -> Feed:
+        [name] = self.columns
+        type_ = schema.field(require(name, schema.names, "model.image.column")).type
+        if not (holds_files(type_) or is_text(type_) or pa.types.is_null(type_)):
+            raise SpecError(f"Column {name!r} is {type_}, but model.image needs the bytes or the paths of files.")
+        return self
 
     def load(self, batch: pa.RecordBatch, notes: Notes) -> Loaded:
         from .decoding import BadImageError  # only jobs with images load Pillow
@@ -104,13 +107,12 @@ class ImageFeed:
                     notes.count(name, "frames", np.array([row]))
 
         def take(rows: Selection) -> Tensors:
-            return {self.input_name: np.stack([images[row] for row in np.arange(len(batch))[rows].tolist()])}
+            return {self.inputs[0]: np.stack([images[row] for row in np.arange(len(batch))[rows].tolist()])}
 
         return Loaded(take, CALL_PIXELS / shapes.prod(axis=1), shapes)
 
     def _contents(self, cells: list[Any]) -> Iterator[bytes | str | None]:
         """Each one's bytes, or why it has none. A reason never quotes a path, whose column may not be kept."""
-        # Hugging Face's datasets store images as structs.
         cells = [cell["bytes"] or cell.get("path") if isinstance(cell, dict) else cell for cell in cells]
         cells = [self._locate(cell) if isinstance(cell, str) else cell for cell in cells]
         fetched = read_objects((cell for cell in cells if isinstance(cell, Location)), MAX_IMAGE_BYTES)
@@ -138,3 +140,8 @@ class ImageFeed:
 
         image, has_more_frames = decode(data, self.transform.grey, self.transform.on_white, check)
         return self.transform.pixels(image), has_more_frames
+
+
+def holds_files(type_: pa.DataType) -> bool:
+    """Hugging Face's datasets store them as structs."""
+    return is_bytes(type_) or (isinstance(type_, pa.StructType) and "bytes" in type_.names)

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import PositiveFloat, PositiveInt
 
-from ....keys import OneOrMore, Options
+from ....keys import IsPath, OneOrMore, Options
 
 
 class ImageOptions(Options):
@@ -12,7 +12,7 @@ class ImageOptions(Options):
 
     column: str = "image"
     """The column that holds each image's bytes or path."""
-    preprocessor: str | None = None
+    preprocessor: Annotated[str | None, IsPath] = None
     """A Hugging Face file that gives the defaults of the keys below. Default: the model's own."""
     ignore_preprocessor: bool = False
     """Whether to do without that file."""

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from ....errors import SpecError
-from ....storage.model_files import find_beside, read_config
+from ....storage.configs import read_config
+from ....storage.model_files import config_beside, find_beside
 from .feed import Transform
 
 FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")  # by Pillow's numbers
@@ -105,7 +106,7 @@ class Preprocessor:
     def _model_family(self, config: dict[str, Any]) -> str:
         if any("Image" in key or "Feature" in key for key in config.get("auto_map", {})):
             raise ValueError("its processor is code of the model's own")
-        model = read_config(find_beside("config.json", self.model_path))
+        model = config_beside("config.json", self.model_path)
         kind = model.get("model_type", "")
         fitting = (
             each for each in DEFAULTS if each.lower() == kind.replace("_", "") or kind in BORROWERS.get(each, ())

@@ -1,60 +1,111 @@
 """Works out how images must be prepared, and puts their scaling and layout in front of the graph."""
 
+import json
+import re
 from collections.abc import Callable, Sequence, Set
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+from pydantic import Field
 
 from .....runtime import Graph, GraphBuilder, Value, sizes
 from ....errors import SpecError
+from ....rows.arrays import is_text
 from ....rows.names import listed
+from ....storage.configs import read_config
 from ....storage.locations import fetch
-from ....storage.model_files import find_beside, read_config
-from .feed import ImageFeed, Transform
+from ....storage.model_files import find_beside
+from ..feed import Feed, FeedSetup
+from ..sketch import Sketch, quoted
+from .feed import ImageFeed, Transform, holds_files
 from .options import ImageOptions
 from .preprocessor import Preprocessor, find_preprocessor
 
 FLOAT32 = 1  # ONNX's number for the type
+IMAGE_NAME = re.compile(r".*\.(jpe?g|png|webp|gif|tiff?|bmp|avif|hei[cf]|hif)", re.IGNORECASE)
 
 
-def set_up_image(options: ImageOptions, model_path: str, graph: Graph, free: Sequence[Value], folder: str) -> ImageFeed:
-    """`free` are the inputs that no column is bound to."""
-    candidates = [value for value in free if value.rank == 4] or [value for value in free if value.rank == 3]
-    if len(candidates) != 1:
-        raise SpecError(
-            "model.image needs exactly one input of the shape [batch, channels, height, width] or "
-            f"[batch, height, width, channels]. The model's inputs are: {listed(map(repr, graph.inputs))}."
+class ImageSetup(FeedSetup[ImageOptions]):
+    key = "image"
+    option = ImageOptions | None, Field(None, description="Feed the model decoded images.")
+
+    def claim(self, free: Sequence[Value], batch_size: int | None) -> list[Feed]:
+        graph, column = self.model.graph, self.options.column
+        candidates = [value for value in free if value.rank == 4] or [value for value in free if value.rank == 3]
+        if len(candidates) != 1:
+            raise SpecError(
+                "model.image needs exactly one input of the shape [batch, channels, height, width] or "
+                f"[batch, height, width, channels]. The model's inputs are: {listed(map(repr, graph.inputs))}."
+            )
+        [target] = candidates
+        shape = list(sizes(target) or ())
+        axes = "NHW" if len(shape) == 3 else "NHWC" if shape[3] in (1, 3) and shape[1] not in (1, 3) else "NCHW"
+        self._transform, description = self._prepare_for(target, dict(zip(axes, shape, strict=True)))
+        feed = ImageFeed(
+            self._transform,
+            self.model.folder,
+            inputs=[_put_in_front(graph, target, axes, self._transform).name],
+            columns=[column],
+            description=[f"{target.name}: {axes} from the images in {column!r}, {description}"],
+            varies=not self._transform.size,
         )
-    [target] = candidates
-    shape = list(sizes(target) or ())
-    axes = "NHW" if len(shape) == 3 else "NHWC" if shape[3] in (1, 3) and shape[1] not in (1, 3) else "NCHW"
-    size = dict(zip(axes, shape, strict=True))
-    channels = size.get("C", 1) or 3
-    if channels not in (1, 3):
-        raise SpecError(f"model.image gives 1 or 3 channels, but the model takes {target}.")
-    stated = options.model_dump(exclude={"column", "preprocessor", "ignore_preprocessor"}, exclude_none=True)
-    if isinstance(options.crop, int):
-        stated["crop"] = options.crop, options.crop
-    stated |= {key: tuple(stated[key]) for key in ("mean", "std") if key in stated}
+        return [feed]
 
-    def settle(defaults: Transform) -> Transform:
-        return _fitted(replace(defaults, **stated, grey=channels == 1), target, size["H"], size["W"])
+    def _prepare_for(self, target: Value, size: dict[str, int | None]) -> tuple[Transform, str]:
+        options, channels = self.options, size.get("C", 1) or 3
+        if channels not in (1, 3):
+            raise SpecError(f"model.image gives 1 or 3 channels, but the model takes {target}.")
+        stated = options.model_dump(exclude={"column", "preprocessor", "ignore_preprocessor"}, exclude_none=True)
+        if isinstance(options.crop, int):
+            stated["crop"] = options.crop, options.crop
+        stated |= {key: tuple(stated[key]) for key in ("mean", "std") if key in stated}
 
-    transform, followed = _follow(options, model_path, stated.keys(), settle)
-    description = f"{target.name}: {axes} from the images in {options.column!r}, {_describe(transform)}"
-    corrections = {}
-    if followed:
-        description += f" (following {followed.name})"
+        def settle(defaults: Transform) -> Transform:
+            return _fitted(replace(defaults, **stated, grey=channels == 1), target, size["H"], size["W"])
+
+        transform, followed = _follow(options, self.model.path, stated.keys(), settle)
+        if not followed:
+            return transform, _describe(transform)
+        description = f"{_describe(transform)} (following {followed.name})"
         with suppress(SpecError):  # format 1 had no such job
-            former = settle(_former_defaults(options, model_path, stated.keys()))
+            former = settle(_former_defaults(options, self.model.path, stated.keys()))
             if _effect(former, stated.keys()) == _effect(transform, stated.keys()):
-                transform = former
-            else:
-                corrections["image preparation"] = f"images are now prepared as {followed.name} says"
-    pixels = _put_in_front(graph, target, axes, transform)
-    return ImageFeed([options.column], pixels.name, transform, folder, description, corrections)
+                return former, description
+            self.corrections["image preparation"] = f"images are now prepared as {followed.name} says"
+        return transform, description
+
+    def fingerprint(self, feeds: Sequence[Feed]) -> dict[str, str]:
+        return {"image": f"{json.dumps([self.options.column])}, {self._transform}"}
+
+    @classmethod
+    def advice(cls, name: str, row_shape: Sequence[int | None]) -> str | None:
+        advice = "If it takes images, set model.image in the job file; otherwise set model.inputs."
+        return advice if len(row_shape) == 3 else None
+
+    @classmethod
+    def draft(cls, sketch: Sketch) -> None:
+        images = [name for name in sketch.rows.column_names if _holds_images(sketch.rows[name])]
+        pixels = next((value for value in sketch.graph.inputs if value.rank in (3, 4)), None)
+        if not (images and pixels):
+            return
+        sketch.free = [value for value in sketch.free if value is not pixels]
+        sketch.add("image:")
+        line = f"  column: {quoted('image' if 'image' in images else images[0])}"
+        if path := find_preprocessor(sketch.path):
+            return sketch.add(line, f"prepared as the model's {path.name} says")
+        guess = "pixels are only resized and scaled to 0..1; prepare them as in training (below: ImageNet's way)"
+        sketch.guess(line, guess)
+        for key in ["resize: 256", "crop: 224", "mean: [0.485, 0.456, 0.406]", "std: [0.229, 0.224, 0.225]"]:
+            sketch.add(f"  # {key}")
+
+
+def _holds_images(column: pa.ChunkedArray) -> bool:
+    if is_text(column.type):
+        return any(IMAGE_NAME.fullmatch(cell or "") for cell in column.to_pylist())
+    return holds_files(column.type)
 
 
 def _follow(

@@ -1,14 +1,17 @@
 """Text as token ids."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from ....rows.arrays import decoded, null_rows
+from ....errors import SpecError
+from ....rows.arrays import decoded, is_text, null_rows
+from ....rows.names import require
 from ..calls import Loaded, Selection, Tensors
+from ..feed import Feed
 from ..notes import Notes, good_rows
 from .tokenizer import Tokenizer
 
@@ -34,20 +37,19 @@ class Padding:
 
 
 @dataclass
-class TextFeed:
-    columns: list[str]
-    """The text, and its pair if it has one."""
+class TextFeed(Feed):
+    """Its columns are the text, and its pair if it has one."""
+
+    at_once = 8192
+
     tokenizer_json: str
     max_length: int
-    limit_origin: str
-    inputs: dict[str, tuple[str, np.dtype]]
+    roles: dict[str, tuple[str, np.dtype]]
     """By role (`ids`, `mask`, `types`, `positions`), the name and type of each input that the graph has."""
     fixed_length: int | None
     padding: Padding
-    pads: bool
-    """If not, only texts of the same length share a call."""
     has_mask: bool
-    """Whether the model itself reads one. Pooling may add its own."""
+    """Whether the model itself reads one, as it must for texts to be padded at will. Pooling may add its own."""
     prefix: str = ""
     prefix_tokens: int = 0
     lowercase: bool = False
@@ -57,16 +59,13 @@ class TextFeed:
     """If not, every token is of type 0."""
     padding_position: int | None = None
     """RoBERTa and its kin give the token of this id this position, and count the others from the next."""
-    obeyed: list[str] = field(default_factory=list)
-    fingerprint: dict[str, str] = field(default_factory=dict)
 
-    def explain(self) -> list[str]:
-        names = ", ".join(name for name, _ in self.inputs.values())
-        lines = [f"at most {self.max_length} tokens ({self.limit_origin})", *self.obeyed]
-        return [
-            f"{names}: the tokens of {' paired with '.join(map(repr, self.columns))}",
-            *(f"{self.inputs['ids'][0]}: {line}" for line in lines),
-        ]
+    def bind(self, schema: pa.Schema) -> Feed:
+        for name in self.columns:
+            type_ = schema.field(require(name, schema.names, "model.text")).type
+            if not (is_text(type_) or pa.types.is_null(type_)):
+                raise SpecError(f"Column {name!r} is {type_}, but model.text needs strings.")
+        return self
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
@@ -99,11 +98,12 @@ class TextFeed:
         widths = self.padding.widths(lengths)
         return Loaded(take, CALL_TOKENS / np.maximum(widths, 1), lengths=widths[:, None])
 
-    def trial(self) -> tuple[Tensors, Tensors]:
-        """One short text, without and with padding."""
+    def trial(self) -> list[Tensors]:
+        if not self.has_mask or self.fixed_length:
+            return []
         texts = [f"{self.prefix}a b c", "a b c"][: len(self.columns)]
         encodings = list(self._encode({0: texts}, max((self.max_length + self.prefix_tokens) // 2, 4)).values())
-        return self._tensors(encodings), self._tensors(encodings, min(2 * len(encodings[0]), self.max_length))
+        return [self._tensors(encodings), self._tensors(encodings, min(2 * len(encodings[0]), self.max_length))]
 
     def _encode(self, texts: dict[int, list[str]], limit: int) -> dict[int, Any]:
         inputs = [(parts[0], parts[1]) if len(parts) == 2 else parts[0] for parts in texts.values()]
@@ -115,12 +115,12 @@ class TextFeed:
         mask = (places[::-1] if self.padding.side == "left" else places) < lengths[:, None]
         values = {"mask": mask, "ids": np.full(mask.shape, self.padding.id)}
         values["ids"][mask] = self.tokenizer.joined(encodings, "ids")
-        if "types" in self.inputs:
+        if "types" in self.roles:
             values["types"] = np.full(mask.shape, self.padding.type_id)
             values["types"][mask] = self.tokenizer.joined(encodings, "type_ids") if self.has_types else 0
-        if "positions" in self.inputs:
+        if "positions" in self.roles:
             values["positions"] = self._positions(values["ids"], mask)
-        return {name: values[role].astype(dtype, copy=False) for role, (name, dtype) in self.inputs.items()}
+        return {name: values[role].astype(dtype, copy=False) for role, (name, dtype) in self.roles.items()}
 
     def _positions(self, ids: np.ndarray, mask: np.ndarray) -> np.ndarray:
         if self.padding_position is not None:

@@ -1,10 +1,10 @@
 """The keys of `model.text`."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import PositiveInt
 
-from ....keys import Options
+from ....keys import IsPath, Options
 
 
 class TextOptions(Options):
@@ -14,7 +14,7 @@ class TextOptions(Options):
     """The column that holds the text."""
     pair: str | None = None
     """A second column, for models that read two texts at once."""
-    tokenizer: str | None = None
+    tokenizer: Annotated[str | None, IsPath] = None
     """A Hugging Face `tokenizer.json`. Default: the one beside the model."""
     max_length: PositiveInt | None = None
     """The most tokens that a row keeps. Default: what the model's config files or its graph give."""
@@ -28,16 +28,3 @@ class TextOptions(Options):
     """Whether to obey the pooling, layers and `truncate_dim` that a sentence-transformers model's files state."""
     truncate_dim: PositiveInt | None = None
     """How many of an embedding's first values to keep. Default: what the model's files say, else all."""
-
-
-class TopK(Options):
-    """The best classes, each with its label and score."""
-
-    top_k: PositiveInt
-    """How many to keep."""
-
-
-Operation = (
-    Literal["mean_pool", "cls_pool", "max_pool", "last_pool", "embed", "normalize", "softmax", "sigmoid", "argmax"]
-    | TopK
-)

@@ -10,10 +10,13 @@ import numpy as np
 
 from .....runtime import Graph, GraphBuilder, Value, sizes
 from ....errors import SpecError
+from ....storage.configs import read_config, read_json, reading
+from ....storage.digests import digest
+from ....storage.hub import is_in_doubt
 from ....storage.locations import fetch, fetch_if_present
-from ....storage.model_files import digest, find_beside, locate_beside, read_config, read_json, reading
-from .options import Operation, TextOptions
-from .pooling import MODES, Pooler
+from ....storage.model_files import config_beside, find_beside, locate_beside
+from ..pooling import MODES, Pooler
+from .options import TextOptions
 
 OLD_CONFIGS = ("roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet")
 OLD_MODES = {
@@ -107,7 +110,9 @@ class SentenceModel:
         names = (f"sentence_{name}_config.json" for name in ("bert", *(OLD_CONFIGS if listing else ())))
         self.config = read_config(next(filter(None, (find_beside(name, *places) for name in names)), None))
         """Of the transformer."""
-        settings = read_config(find_beside("config_sentence_transformers.json", model_path))
+        settings = config_beside("config_sentence_transformers.json", model_path)
+        if options.modules and not listing:
+            _refuse_partial_cache(model_path)
         with reading("config_sentence_transformers.json"):
             self.prompts = {name: "" + (text or "") for name, text in (settings.get("prompts") or {}).items()}
             default = settings.get("default_prompt_name") if options.prefix is None else None
@@ -125,11 +130,11 @@ class SentenceModel:
         """Of what has been added to the graph."""
 
     @property
-    def default_apply(self) -> list[Operation]:
+    def default_apply(self) -> list[str]:
         """What makes the model's embedding of its tokens. In the job's own words, if those say it all."""
         if not (self.modules and self.tokens) or self.is_in_graph:
             return []
-        names: list[Any] = [name for name, mode in MODES.items() if self._pooling and self._pooling.modes == [mode]]
+        names = [name for name, mode in MODES.items() if self._pooling and self._pooling.modes == [mode]]
         if self._is_layered or not names:
             return ["embed"]
         return [*names, "normalize"] if self.modules[1:] else names
@@ -141,11 +146,8 @@ class SentenceModel:
     @property
     def _is_layered(self) -> bool:
         """Whether there is more to it than pooling and normalizing."""
-        return bool(self.width) or [each.kind for each in self.modules] not in (
-            [],
-            ["Pooling"],
-            ["Pooling", "Normalize"],
-        )
+        kinds = [each.kind for each in self.modules]
+        return bool(self.width) or kinds != ["Pooling", "Normalize"][: len(kinds)]
 
     @property
     def skips_prompt(self) -> bool:
@@ -156,14 +158,14 @@ class SentenceModel:
         offered = ", ".join(f"{name} {text!r}" for name, text in self.prompts.items() if text)
         return lines + [f"the model's prompts, for model.text.prefix: {offered}"] * bool(offered and not self.prefix)
 
-    def pool(self, pooler: Pooler, x: Value, operation: Operation, prompt_tokens: int) -> tuple[Value, str]:
+    def pool(self, pooler: Pooler, x: Value, operation: str, prompt_tokens: int) -> tuple[Value, str]:
         """The operation on the transformer's tokens, and what that came to. A job's pooling replaces the model's."""
-        mode = MODES.get(str(operation))
+        mode = MODES.get(operation)
         if self.skips_prompt:
             pooler = replace(pooler, skipped=prompt_tokens)
             self.corrections["pooling"] = "the prompt's tokens are left out of the pooling, as its config.json says"
         if mode and not self._is_layered:
-            return pooler.pool(x, mode), str(operation)
+            return pooler.pool(x, mode), operation
         if mode and not self.modules:
             return self.truncated(pooler.build, pooler.pool(x, mode)), f"{operation}, {self._described()}"
         self._check_modules()
@@ -214,6 +216,17 @@ class SentenceModel:
             for each in self.modules
         ]
         return ", ".join(steps + [f"the first {self.width} values"] * bool(self.width))
+
+
+def _refuse_partial_cache(model_path: str) -> None:
+    """sentence-transformers saves modules.json whenever it saves one of its other files."""
+    for name in ("sentence_bert_config.json", "config_sentence_transformers.json"):
+        if "://" not in model_path and (path := find_beside(name, model_path)) and is_in_doubt(path, "modules.json"):
+            raise SpecError(
+                f"The hub's cache has this model's {name} but not its modules.json, which states its pooling and "
+                "layers. Run `batchinfer check` on the job once where the hub can be reached, or set "
+                "model.text.modules to false to do without them."
+            )
 
 
 def _modules(folder: str, entries: list[dict[str, Any]]) -> list[Module]:

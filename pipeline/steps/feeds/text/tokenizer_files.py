@@ -10,7 +10,7 @@ from itertools import count
 from typing import Any
 
 from ....errors import SpecError
-from ....storage.model_files import find_beside, read_config
+from ....storage.model_files import config_beside
 
 Json = dict[str, Any]
 
@@ -28,6 +28,7 @@ READ_BY = {
 }
 """The empty name stands for a class that is not stated, or that comes with the model."""
 PAD_LEFT = (*LLAMA, "gemma", "cohere", "xlnet", "siglip2")
+SPLIT_AT_SPACES = ("t5", "udop", "albert", "xlnet", "xlmroberta", "camembert", "mbart")
 BERT_KEYS = {
     "do_lower_case": "lowercase",
     "strip_accents": "strip_accents",
@@ -41,9 +42,9 @@ class TokenizerFiles:
     def __init__(self, spec: Json, overrides: Json, model_config: Json, *places: str | None) -> None:
         """`spec` is the content of tokenizer.json, and is amended in place."""
         self.spec, self._places = spec, places
-        self.config: Json = read_config(find_beside("tokenizer_config.json", *places)) | overrides
+        self.config: Json = config_beside("tokenizer_config.json", *places) | overrides
         if "added_tokens_decoder" not in self.config:
-            self.config |= read_config(find_beside("special_tokens_map.json", *places))
+            self.config |= config_beside("special_tokens_map.json", *places)
         stated = self.config.get("tokenizer_class") or model_config.get("tokenizer_class")
         name = "" if "auto_map" in self.config else stated or model_config.get("model_type") or ""
         self.family = re.sub("Tokenizer(Fast)?$|[-_]", "", name).lower()
@@ -83,6 +84,7 @@ class TokenizerFiles:
         self._refuse_conflicts()
         yield from self._normalize()
         yield from self._add_prefix_space()
+        yield from self._drop_last_spaces()
         yield from self._add_ends()
 
     def _stated(self, key: str) -> bool | None:
@@ -109,7 +111,7 @@ class TokenizerFiles:
             key, decoder = "added_tokens_decoder", self.config["added_tokens_decoder"]
             listed = [_token(decoder[number], is_special=False) for number in sorted(decoder, key=int)]
         else:
-            key, numbers = "added_tokens.json", read_config(find_beside("added_tokens.json", *self._places))
+            key, numbers = "added_tokens.json", config_beside("added_tokens.json", *self._places)
             special = {token["content"] for token in self.special_tokens}
             new = sorted(numbers.keys() - known.keys(), key=numbers.__getitem__)
             listed = [_token(text, is_special=text in special) for text in new]
@@ -170,8 +172,7 @@ class TokenizerFiles:
         metaspace, prepends = self._find("pre_tokenizer", "Metaspace"), self._find("normalizer", "Prepend")
         if not (metaspace or prepends) or self.family in ("t5", "gemma"):
             return
-        old = metaspace or {}
-        wanted = scheme = old.get("prepend_scheme", "always" if old.get("add_prefix_space", True) else "never")
+        wanted = scheme = _scheme(metaspace or {})
         if stated is False:
             wanted = "first" if self.family == "debertav2" else "never"
         elif self.family in LLAMA and (legacy is not None or (stated and scheme == "never")):
@@ -187,6 +188,14 @@ class TokenizerFiles:
         metaspace.pop("add_prefix_space", None)
         metaspace["prepend_scheme"] = wanted
         yield "add_prefix_space" if "never" in (wanted, scheme) or legacy is None else "legacy"
+
+    def _drop_last_spaces(self) -> Iterator[str]:
+        """As SentencePiece does. Some converters left a space at the end, or before a special token, as a token."""
+        metaspace = self._find("pre_tokenizer", "Metaspace")
+        drops = self._find("pre_tokenizer", "WhitespaceSplit") or self._find("normalizer", "Strip")
+        if self.family in SPLIT_AT_SPACES and metaspace and _scheme(metaspace) == "always" and not drops:
+            self._splice("pre_tokenizer", [{"type": "WhitespaceSplit"}])
+            yield "tokenizer_class"
 
     def _add_ends(self) -> Iterator[str]:
         template = self._find("post_processor", "TemplateProcessing")
@@ -224,6 +233,10 @@ def _token(given: str | Json, is_special: bool = True) -> Json:
     is_special = is_special or given.get("special", False)
     token = {"content": "", **dict.fromkeys(FLAGS, False), "normalized": not is_special}
     return {key: given.get(key, default) for key, default in token.items()} | {"special": is_special}
+
+
+def _scheme(metaspace: Json) -> str:
+    return metaspace.get("prepend_scheme", "always" if metaspace.get("add_prefix_space", True) else "never")
 
 
 def _effects(bert: Json) -> tuple[bool, bool, bool]:

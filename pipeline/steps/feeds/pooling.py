@@ -1,13 +1,21 @@
 """One vector from a row's tokens, in each of the modes of sentence-transformers."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
-from .....runtime import GraphBuilder, Value
+from ....runtime import Graph, GraphBuilder, Value
 
 MODES = {"mean_pool": "mean", "cls_pool": "cls", "max_pool": "max", "last_pool": "lasttoken"}
 """The operations of a job that name one."""
+POOLING = (*MODES, "embed")
+MASKS = ("attention_mask", "input_mask", "padding_mask", "mask")
+
+
+def find_input(names: Sequence[str], inputs: Sequence[Value]) -> Value | None:
+    return next((value for value in inputs if value.name.partition(":")[0].lower() in names), None)
 
 
 @dataclass
@@ -17,6 +25,11 @@ class Pooler:
     pads_left: bool
     skipped: int = 0
     """How many of each row's first tokens are left out."""
+
+    @classmethod
+    def on(cls, graph: Graph, mask: str | None = None, pads_left: bool = False) -> Self:
+        """By default the mask is the input that is named like one, if any."""
+        return cls(GraphBuilder(graph), graph.value(mask) if mask else find_input(MASKS, graph.inputs), pads_left)
 
     def pool(self, x: Value, mode: str) -> Value:
         op = self.build.op

@@ -1,0 +1,241 @@
+"""Finds a text model's tokenizer, inputs, padding and length limit."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from .....runtime import Graph, Value, ops_behind, sizes
+from ....errors import SpecError
+from ....rows.names import listed
+from ....storage.configs import read_config, read_text, reading
+from ....storage.digests import digest
+from ....storage.locations import fetch
+from ....storage.model_files import config_beside, find_beside
+from ..feed import Model
+from ..pooling import MASKS, find_input
+from .feed import Padding, TextFeed
+from .options import TextOptions
+from .sentence_model import SentenceModel
+from .tokenizer import Tokenizer
+from .tokenizer_files import Json, TokenizerFiles
+
+ROLES = {
+    "ids": ("input_ids", "input_word_ids", "token_ids", "ids"),
+    "mask": MASKS,
+    "types": ("token_type_ids", "segment_ids", "input_type_ids"),
+    "positions": ("position_ids",),
+}
+COUNT_FROM_PADDING = (
+    "roberta", "robertaprelayernorm", "xlmroberta", "xlmrobertaxl", "camembert", "mpnet", "longformer", "luke",
+    "data2vectext", "ibert", "xmod", "esm", "lilt", "layoutlmv3", "markuplm", "altclip", "clap", "claptextmodel",
+)  # fmt: skip
+CALL_KEYS = {"max_length": "model_max_length", "padding_side": "padding_side", "padding": "", "pad_to_multiple_of": ""}
+"""Of `processing_kwargs`, with the key of the tokenizer that each sets, if any."""
+CALL_DEFAULTS = [("truncation", True), ("truncation", "longest_first"), ("add_special_tokens", True)]
+DEFAULT_LENGTH = 512
+NO_LIMIT = 10**6
+"""`tokenizer_config.json` says 1e30 where it knows of no limit."""
+
+
+def read_settings(
+    options: TextOptions, model: Model, free: Sequence[Value], sentence: SentenceModel
+) -> tuple[TextFeed, dict[str, str]]:
+    """The feed, and its fingerprint."""
+    graph, model_path = model.graph, model.path
+    inputs = _find_inputs(graph, free)
+    path = fetch(options.tokenizer) if options.tokenizer else find_beside("tokenizer.json", model_path)
+    if path is None:
+        raise SpecError(f"There is no tokenizer.json beside {model_path}. Set model.text.tokenizer in the job file.")
+    saved = read_text(path)
+    tokenizer = _load_tokenizer(saved, path)
+    config = config_beside("config.json", model_path, options.tokenizer)
+    with reading(f"the config files of {path}"):
+        overrides = _overrides(sentence.config, options)
+        files = TokenizerFiles(json.loads(saved), overrides, config, options.tokenizer, model_path)
+        # The id that pads where no result can show it.
+        pad_ids = [config.get("pad_token_id"), files.ids.get("<pad>"), files.ids.get("[PAD]"), 0]
+        pad_id = next(each for each in pad_ids if isinstance(each, int) and each >= 0)
+        amended = list(dict.fromkeys(files.amend()))
+        padding_position = _padding_position(config, files) if "positions" in inputs else None
+        # A tokenizer that the job names brings its own settings, but the length is the model's to say.
+        own = options.tokenizer and find_beside("tokenizer_config.json", model_path)
+        stated = _stated_limit(options, sentence.config, overrides, read_config(own) if own else files.config, config)
+        limits = [*_hard_limits(graph, inputs, padding_position), *stated]
+        max_length, origin = min(limits, default=(DEFAULT_LENGTH, "the default; set model.text.max_length"))
+        text = TextFeed(
+            columns=[options.column, options.pair] if options.pair else [options.column],
+            tokenizer_json=json.dumps(files.spec) if amended else saved,
+            max_length=max_length,
+            inputs=[],
+            description=[f"at most {max_length} tokens ({origin})"],
+            wanted=pa.string(),
+            varies=not _length(inputs["ids"]),
+            roles={role: (value.name, np.dtype(value.dtype)) for role, value in inputs.items()},
+            fixed_length=_length(inputs["ids"]),
+            padding=_padding(options, files, inputs, max_length, pad_id),
+            has_mask="mask" in inputs,
+            prefix=sentence.prefix,
+            lowercase=bool(sentence.config.get("do_lower_case")),
+            splits_special_tokens=bool(files.config.get("split_special_tokens")),
+            truncation_side=options.truncation_side or files.side("truncation"),
+            has_types="token_type_ids" in (files.config.get("model_input_names") or ["token_type_ids"]),
+            padding_position=padding_position,
+        )
+    _measure_ends(text, _load_tokenizer(text.tokenizer_json, path) if amended else tokenizer, files, origin)
+    fingerprint = {
+        "tokenizer": digest(f"{saved}{text.lowercase}{pad_id}"),
+        "text": f"{json.dumps(text.columns)}, up to {max_length} tokens",
+    }
+    if amended:
+        fingerprint["tokenizer settings"] = digest(text.tokenizer_json)
+    for name, line in _departures(text, amended, pad_id):
+        text.description.append(line)
+        is_the_jobs = getattr(options, name.replace(" ", "_"), None) is not None
+        fingerprint[name if is_the_jobs else f"corrected: {name}"] = line
+    text.description = [f"{inputs['ids'].name}: {line}" for line in text.description]
+    return text, fingerprint
+
+
+def _find_inputs(graph: Graph, free: Sequence[Value]) -> dict[str, Value]:
+    inputs = {role: value for role, names in ROLES.items() if (value := find_input(names, free)) is not None}
+    others = [value for value in free if value not in inputs.values()]
+    ids = inputs.setdefault("ids", others[0]) if len(others) == 1 else inputs.get("ids")
+    if ids is None or ids.dtype is None or ids.dtype.kind not in "iu" or len(sizes(ids) or "NL") != 2:
+        raise SpecError(
+            "model.text needs an input of token ids, such as input_ids, with the shape [batch, length]. "
+            f"The model's inputs are: {listed(value.name for value in graph.inputs)}."
+        )
+    return {role: value for role, value in inputs.items() if role != "positions" or value.rank in (2, None)}
+
+
+def _length(ids: Value) -> int | None:
+    return (sizes(ids) or (None, None))[1]
+
+
+def _load_tokenizer(tokenizer_json: str, path: Path) -> Tokenizer:
+    try:
+        return Tokenizer(tokenizer_json)
+    except Exception as error:
+        raise SpecError(f"{path} is not a tokenizer.json that can be used: {error}") from error
+
+
+def _overrides(sentence: Json, options: TextOptions) -> Json:
+    """What sentence-transformers tells the tokenizer, as keys of tokenizer_config.json."""
+    processing = sentence.get("processing_kwargs") or {}
+    call = (processing.get("common") or {}) | (processing.get("text") or {})
+    unknown = [key for key in call if key not in CALL_KEYS and (key, call[key]) not in CALL_DEFAULTS]
+    unknown += ["a chat template"] * ("message" in (sentence.get("modality_config") or {}))
+    if unknown and options.modules:
+        raise SpecError(
+            f"sentence_bert_config.json prepares texts with {unknown[0]}, which is not supported. "
+            "Prepare them in a Python step, and set model.text.modules to false."
+        )
+    overrides = sentence.get("processor_kwargs") or sentence.get("tokenizer_args") or {}
+    return overrides | {name: call[key] for key, name in CALL_KEYS.items() if name and call.get(key)}
+
+
+def _padding_position(config: Json, files: TokenizerFiles) -> int | None:
+    kind = re.sub("[-_]", "", config.get("model_type") or files.family)
+    if kind not in COUNT_FROM_PADDING:
+        return None
+    return 1 if kind == "mpnet" or config.get("pad_token_id") is None else int(config["pad_token_id"])
+
+
+def _padding(options: TextOptions, files: TokenizerFiles, inputs: dict[str, Value], limit: int, pad_id: int) -> Padding:
+    """A model that has a mask and takes any length scores a text as if alone, so the files' padding is a leftover."""
+    saved = files.spec.get("padding") or {}
+    least, multiple = _length(inputs["ids"]) or 0, 1
+    if not least and "mask" not in inputs:
+        strategy = saved.get("strategy")
+        least = (
+            limit if "siglip" in files.family else min(strategy["Fixed"], limit) if isinstance(strategy, dict) else 0
+        )
+        multiple = saved.get("pad_to_multiple_of") or 1
+    if not least and multiple == 1:
+        return Padding(pad_id)
+    pad_id = next(each for each in (files.id_of("pad_token"), saved.get("pad_id"), pad_id) if each is not None)
+    return Padding(pad_id, saved.get("pad_type_id", 0), options.padding_side or files.side("padding"), least, multiple)
+
+
+def _measure_ends(text: TextFeed, tokenizer: Tokenizer, files: TokenizerFiles, origin: str) -> None:
+    """Counts the prefix's tokens as sentence-transformers does, and checks that there is room for a text."""
+    prefix = text.prefix.lower() if text.lowercase else text.prefix
+    empty, start, whole = tokenizer.encode(["", prefix, (prefix, "") if text.columns[1:] else prefix], NO_LIMIT)
+    special = {*empty.ids, *(files.ids.get(token["content"]) for token in files.special_tokens)}
+    text.prefix_tokens = len(start) - bool(special.intersection(start.ids[-1:]))
+    if text.max_length <= len(whole):
+        raise SpecError(
+            f"A limit of {text.max_length} tokens ({origin}) leaves no room beside {len(whole)} "
+            f"special tokens{' and tokens of the prefix' * bool(prefix)}."
+        )
+
+
+def _departures(text: TextFeed, amended: list[str], plain_pad_id: int) -> Iterator[tuple[str, str]]:
+    """Each way in which the tokens differ from those of tokenizer.json alone, cut and padded on the right."""
+    padding = text.padding
+    if amended or text.splits_special_tokens:
+        keys = [*amended, *["split_special_tokens"] * text.splits_special_tokens]
+        yield "tokenizer config", f"the tokenizer's config files are obeyed: {', '.join(keys)}"
+    if text.prefix:
+        yield "prefix", f"each text starts with {text.prefix!r}"
+    if text.truncation_side == "left":
+        yield "truncation side", "a long text keeps its last tokens"
+    if padding.side == "left":
+        yield "padding side", "texts are padded on the left"
+    if padding.is_required and not text.fixed_length:
+        multiple = f" and a multiple of {padding.multiple}" * (padding.multiple > 1)
+        yield "padding", f"texts are padded to at least {padding.least or 1} tokens{multiple}, as the graph has no mask"
+    if padding.id != plain_pad_id or (padding.type_id and "types" in text.roles):
+        yield "padding token", f"texts are padded with token {padding.id}, of type {padding.type_id}"
+    if not text.has_types and "types" in text.roles and text.columns[1:]:
+        yield "token types", "every token is of type 0, as model_input_names has no token_type_ids"
+    if text.padding_position is not None:
+        yield "positions", f"positions count from {text.padding_position + 1}"
+
+
+def _stated_limit(
+    options: TextOptions, sentence: Json, overrides: Json, tokenizer: Json, model: Json
+) -> list[tuple[int, str]]:
+    """Not the one in tokenizer.json, which is often left over from training."""
+    if options.max_length:
+        return [(options.max_length, "model.text.max_length")]
+
+    def stated(config: Json, key: str, name: str) -> list[tuple[int, str]]:
+        limit = config.get(key)
+        return [(limit, f"{key} in {name}")] if isinstance(limit, int) and 0 < limit < NO_LIMIT else []
+
+    return (
+        stated(overrides, "model_max_length", "sentence_bert_config.json")
+        or stated(sentence, "max_seq_length", "sentence_bert_config.json")
+        or [
+            *stated(tokenizer, "model_max_length", "tokenizer_config.json"),
+            *stated(model, "max_position_embeddings", "config.json"),
+            *stated(model, "n_positions", "config.json"),
+        ]
+    )
+
+
+def _hard_limits(graph: Graph, inputs: dict[str, Value], padding_position: int | None) -> Iterator[tuple[int, str]]:
+    """The length of the input, or of a table that is looked up or sliced by position."""
+    if length := _length(inputs["ids"]):
+        yield length, "the length of the model's input"
+        return
+    origin, tables = "the positions that the model has", []
+    for node in graph.nodes:
+        table = node.input(0).constant
+        if table is None or table.ndim < 2 or all(value.constant is not None for value in node.inputs):
+            continue
+        if node.op == "Gather" and table.ndim == 2 and not node.attributes.get("axis"):
+            if (node.inputs[1].made_by("Cast") or node).inputs[-1] is inputs.get("positions"):
+                yield len(table) - (0 if padding_position is None else padding_position + 1), origin
+            tables.append((table.shape, ops_behind(node.inputs[1])))
+        elif node.op == "Slice":
+            yield from ((table.shape[axis], origin) for axis in node.ints("axes", 3) or [0] if table.shape[axis] > 2)
+    for (rows, width), ops in tables:
+        # Tables narrower than the vocabulary's hold relative positions, and those of two rows hold token types.
+        if ops & {"Range", "CumSum"} and width == max(shape for shape, _ in tables)[1] and rows > 2:
+            yield rows - 2 if "CumSum" in ops else rows, origin  # RoBERTa and MPNet count positions from 2
