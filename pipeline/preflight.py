@@ -8,7 +8,7 @@ from .output.folders import Output
 from .output.lock import holding
 from .output.plan import read_discarded, save_discarded
 from .output.resume import check_folder
-from .sources import Dataset, Reader, open_dataset
+from .sources import Dataset, Reader, Request, open_dataset
 from .steps.chain import BoundChain, Chain
 
 
@@ -31,9 +31,8 @@ def preflight(options: JobOptions) -> Preflight:
         raise SpecError(f"The input {named.location} lies in this job's own output. Choose another output.path.")
     bound = chain.bind(dataset.schema)
     keeps_all = options.output.keep is None
-    reader = dataset.reader(
-        bound.columns, bound.numbers, bound.required, keeps_all, kept=bound.kept, parses_late=bound.parses_late
-    )
+    request = Request(bound.columns, bound.numbers, bound.required, bound.kept, keeps_all, bound.parses_late)
+    reader = dataset.reader(request)
     return Preflight(dataset, bound, reader, output)
 
 

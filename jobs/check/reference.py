@@ -19,7 +19,7 @@ def compare_with_reference(
 ) -> tuple[str, dict[str, Difference | None]]:
     """How the rows were matched, and how each column of the file compares. `inputs` are the input's columns."""
     dataset = open_dataset(InputOptions(path=[path]), {}, ())
-    reader, ours = dataset.reader(dataset.schema.names, {}, ()), table_of(scored)
+    reader, ours = dataset.reader(), table_of(scored)
     batches = (rows.columns for file in dataset.files for rows in reader.read(file))
     key = next((name for name in kept if name in dataset.schema.names and _is_key(ours[name])), None)
     positions = np.concatenate([part.origin for part in scored])

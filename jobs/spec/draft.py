@@ -38,6 +38,6 @@ def _first_rows(data: str, input_names: list[str]) -> pa.Table:
         dataset = open_dataset(InputOptions(path=[data]), dict.fromkeys(input_names), ())
     except SpecError:  # the names help to find a header, but the columns need not have them
         dataset = open_dataset(InputOptions(path=[data]), {}, ())
-    reader = dataset.reader(dataset.schema.names, {}, ())
+    reader = dataset.reader()
     sample = draw_from(reader, spread_pieces(Layout(dict(enumerate(dataset.files))), SAMPLE_ROWS), SAMPLE_ROWS)
     return pa.Table.from_batches([sample.columns])

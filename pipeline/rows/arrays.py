@@ -10,10 +10,13 @@ import numpy as np
 import pyarrow as pa
 
 NO_ROWS = np.empty(0, np.int64)
+PLAIN_OF_VIEW = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+"""Polars writes its text and categories as views, which Arrow can neither filter, parse nor merge with others."""
+_TEXT_IDS = {pa.string().id, pa.large_string().id, pa.string_view().id}
 
 
 def is_text(type_: pa.DataType) -> bool:
-    return value_type(type_) in (pa.string(), pa.large_string(), pa.string_view())
+    return value_type(type_).id in _TEXT_IDS
 
 
 def is_bytes(type_: pa.DataType) -> bool:
@@ -43,8 +46,8 @@ def decoded(array: pa.Array) -> pa.Array:
         import pyarrow.compute as pc
 
         return decoded(pc.call_function("run_end_decode", [array]))
-    plain = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}.get(array.type)
-    return array.cast(plain) if plain else array
+    is_view = isinstance(array, pa.StringViewArray | pa.BinaryViewArray)
+    return array.cast(PLAIN_OF_VIEW[array.type]) if is_view else array
 
 
 def arrow_type(dtype: np.dtype) -> pa.DataType:
@@ -132,13 +135,12 @@ def row_bytes(batch: pa.RecordBatch) -> float:
 
 
 def has_infinity(values: pa.Array) -> bool:
-    """Among float64 values at any depth. It may also see one that a null or a slice hides."""
-    if pa.types.is_struct(values.type):
+    """At any depth. It may also see one that a null or a slice hides."""
+    if isinstance(values, pa.StructArray):
         return any(map(has_infinity, values.flatten()))
-    if pa.types.is_list(values.type):
+    if isinstance(values, pa.ListArray):
         return has_infinity(values.values)
-    is_float = values.type == pa.float64() and len(values) > 0
-    return is_float and bool(np.isinf(np.frombuffer(values.buffers()[1], np.float64, len(values))).any())
+    return isinstance(values, pa.FloatingPointArray) and bool(np.isinf(to_numpy(values)).any())
 
 
 def one_batch(table: pa.Table) -> pa.RecordBatch:

@@ -4,6 +4,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Literal, Self
 
+from ..wording import count
+
 Kind = Literal["nulls", "unseen", "truncated", "frames", "not_finite", "blank"]
 
 WORDING: dict[Kind, str] = {
@@ -43,18 +45,18 @@ class Findings:
         if not other:
             return self
         examples, taken = Counter[Unseen](), Counter[str]()
-        for example, count in (self.examples + other.examples).most_common():
+        for example, rows in (self.examples + other.examples).most_common():
             taken[example.column] += 1
             if taken[example.column] <= MAX_EXAMPLES:
-                examples[example] = count
+                examples[example] = rows
         return Findings(self.rows + other.rows, examples)
 
     def lines(self) -> list[str]:
-        return [self._line(column, kind, count) for (column, kind), count in sorted(self.rows.items())]
+        return [self._line(column, kind, rows) for (column, kind), rows in sorted(self.rows.items())]
 
-    def _line(self, column: str, kind: Kind, count: int) -> str:
+    def _line(self, column: str, kind: Kind, rows: int) -> str:
         subject = "the input" if kind == "blank" else repr(column)
-        line = f"{subject}: {count:,} {'row' if count == 1 else 'rows'} {WORDING[kind]}"
+        line = f"{subject}: {count(rows, 'row')} {WORDING[kind]}"
         if kind != "unseen":
             return line
         examples = (example for example, _ in self.examples.most_common() if example.column == column)

@@ -8,10 +8,8 @@ from functools import lru_cache
 
 from ..errors import SpecError
 
-MAX_LISTED = 40
 
-
-def listed(names: Iterable[str], most: int = MAX_LISTED) -> str:
+def listed(names: Iterable[str], most: int = 40) -> str:
     names = list(names)
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(name if name.isprintable() else repr(name) for name in names[:most]) + more
@@ -39,20 +37,20 @@ def matches(name: str, columns: Sequence[str]) -> list[str]:
     return sorted((column for column in columns if fnmatchcase(column, name)), key=_natural)
 
 
+def is_pattern(name: str) -> bool:
+    return "*" in name or "?" in name or "[" in name
+
+
 def _natural(name: str) -> tuple[list[str | int], str]:
     return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", name))], name
 
 
 def namesake(name: str, columns: Sequence[str]) -> str | None:
-    """The column that a model input is named after. skl2onnx turns `a b` into `a_b`, and `1st` into `_1st`."""
+    """The column that a model input is named after."""
     if name in columns:
         return name
-    alike = [column for column in columns if _loose(column) == _loose(name)]
+    alike = [column for column in columns if loose_name(column) == loose_name(name)]
     return alike[0] if len(alike) == 1 else None
-
-
-def _loose(name: str) -> str:
-    return re.sub(r"^_(?=\d)", "", re.sub(r"\W", "_", name)).casefold()
 
 
 def unmatched(columns: Sequence[str], patterns: Iterable[str]) -> list[str]:

@@ -1,7 +1,7 @@
 """Files to rows: `open_dataset` on the driver, then a `Reader` wherever rows are read."""
 
 from .dataset import Dataset, open_dataset
-from .formats.format import InputFile, Request
+from .formats import InputFile, Request
 from .options import InputOptions
 from .partitions import partition_of
 from .reader import PLACES, RENAMED, RESERVED, Reader

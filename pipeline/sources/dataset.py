@@ -1,8 +1,7 @@
 """The files of an input as one table, known from their metadata."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from itertools import groupby
 from operator import itemgetter
 
@@ -10,12 +9,12 @@ import pyarrow as pa
 
 from ..errors import JobError, SpecError
 from .drift import Drift
-from .files.listing import Listing, list_input
-from .formats.format import Format, Hints, InputFile
+from .files import Listing, list_input
+from .formats import Format, Hints, InputFile, Request
 from .options import InputOptions
 from .partitions import partition_of, partition_types
 from .reader import PLACES, RENAMED, Reader
-from .types import is_text, map_type, parse_type, without_views
+from .types import map_type, parse_type, without_views
 
 REMOTE_PROBES = 32
 """How many files of an object store are looked at together."""
@@ -25,9 +24,8 @@ def open_dataset(options: InputOptions, wanted: Mapping[str, pa.DataType | None]
     """`wanted` has the columns or patterns that the job reads, and nothing under `exclude` is input."""
     declared = {column: parse_type(column, text) for column, text in options.types.items()}
     listing = list_input(options.path, options.format, exclude)
-    format = listing.format(options)
     try:
-        return Dataset(format, _probe_all(format, listing.files, Hints(wanted, declared)), declared, listing)
+        return Dataset(listing.format(options), listing, Hints(wanted, declared))
     except OSError as error:
         raise JobError(f"Cannot read the input: {error}") from error
 
@@ -41,7 +39,7 @@ def _probe_all(format: Format, files: list[InputFile], hints: Hints) -> Iterator
 
     (first,) = probe(files[:1])
     yield first
-    hints = replace(hints, seen=first[0].names)
+    hints = hints._replace(seen=first[0].names)
     if all(file.location.is_local for file in files):
         yield from probe(files[1:])
         return
@@ -52,59 +50,37 @@ def _probe_all(format: Format, files: list[InputFile], hints: Hints) -> Iterator
 
 
 class Dataset:
-    def __init__(
-        self,
-        format: Format,
-        probed: Iterator[tuple[pa.Schema, InputFile]],
-        declared: Mapping[str, pa.DataType],
-        listing: Listing,
-    ) -> None:
+    def __init__(self, format: Format, listing: Listing, hints: Hints) -> None:
         self.skipped = listing.skipped
         """How many files in the input's folders are not read."""
         self.corrections = dict(listing.corrections)
         """Where format 1 read these files wrongly, for the columns of the readers that have been made."""
-        self._format = format
-        self._declared = declared
-        runs = [(schema, [file for _, file in run]) for schema, run in groupby(probed, itemgetter(0))]
+        self.naming = {"_file", *format.naming}
+        """The columns that hold a file's path under the input root."""
+        self._format, self._declared = format, hints.declared
+        probed = groupby(_probe_all(format, listing.files, hints), itemgetter(0))
+        runs = [(schema, [file for _, file in run]) for schema, run in probed]
         self.files = format.reconcile([file for _, files in runs for file in files])
         self._groups = [(_without_views(schema), files) for schema, files in runs]
         """Runs of files with one schema."""
-        self._drift = Drift(declared)
+        self._drift = Drift(hints.declared)
         self.schema = self._unify()
 
     def schema_of(self, file: InputFile) -> pa.Schema:
         return next(schema for schema, files in self._groups if any(each.location == file.location for each in files))
 
-    def reader(
-        self,
-        columns: Sequence[str],
-        numbers: Mapping[str, pa.DataType],
-        required: Collection[str],
-        keeps_all: bool = False,
-        *,
-        kept: Collection[str] = (),
-        parses_late: bool = False,
-    ) -> Reader:
-        """A reader of `columns`, which gives those of text that are in `numbers` as those types.
-
-        Every file must have the `required` columns; any other that a file lacks is null.
-        With `keeps_all`, a value that the schema has no place for is an error in its row.
-        Errors quote the values of `kept` columns only. `parses_late` says that a model follows a Python step.
-        """
-        fields = {field.name: field for field in self.schema}
-        for column in (name for name in columns if name not in PLACES.names):
-            if column not in fields:
-                raise SpecError(f"The input has no column {column!r} (it has: {', '.join(map(repr, fields))}).")
-            if column in self._drift.problems:
-                raise SpecError(self._drift.problems[column])
-        self._check_present([column for column in required if column not in RENAMED])
-        numbers = {column: type for column, type in numbers.items() if is_text(fields[column].type)}
-        reader = Reader(
-            self._format, self.schema, columns, numbers, set(required), set(self._declared), keeps_all, kept
-        )
+    def reader(self, request: Request | None = None) -> Reader:
+        """By default, of all the columns."""
+        names = self.schema.names
+        request, present = request or Request(names), set(names)
+        for column in (name for name in request.columns if name not in PLACES.names):
+            if column not in present:
+                raise SpecError(f"The input has no column {column!r} (it has: {', '.join(map(repr, names))}).")
+            if problem := self._drift.problems.get(RENAMED.get(column, column)):
+                raise SpecError(problem)
+        self._check_present([column for column in request.features if column not in RENAMED])
+        reader = Reader(self._format, self.schema, request, self._declared)
         self.corrections |= self._format.corrections(self.files, reader.request)
-        if parses_late and any(self._format.decimal(file) == "," for file in self.files):
-            self.corrections["decimal comma"] = "a model that follows a Python step now reads 1.234 as 1234 too"
         return reader
 
     def _check_present(self, required: list[str]) -> None:

@@ -7,7 +7,6 @@ from pyarrow import types
 
 from ..errors import SpecError
 from ..storage.locations import Location
-from .types import is_list
 
 
 class Drift:
@@ -76,10 +75,10 @@ def widen(a: pa.DataType, b: pa.DataType) -> pa.DataType | None:
         for field in b:
             fields[field.name] = widen(fields.get(field.name, field.type), field.type)
         return None if any(type is None for type in fields.values()) else pa.struct(fields)
-    if is_list(a) and is_list(b):
+    if all(isinstance(type, pa.ListType | pa.LargeListType | pa.FixedSizeListType) for type in (a, b)):
         return _widen_lists(a, b)
-    if _is_lossy(a, b) or _is_lossy(b, a):
-        return None
+    if any(map(types.is_decimal, (a, b))) and any(map(types.is_floating, (a, b))):
+        return None  # Arrow would merge these, and round without a word
     try:
         return pa.unify_schemas([pa.schema({"": a}), pa.schema({"": b})], promote_options="permissive").types[0]
     except pa.ArrowException:
@@ -94,8 +93,3 @@ def _widen_lists(a: pa.DataType, b: pa.DataType) -> pa.DataType | None:
         return pa.large_list(item)
     sizes = {getattr(type, "list_size", -1) for type in (a, b)}
     return pa.list_(item, sizes.pop() if len(sizes) == 1 else -1)
-
-
-def _is_lossy(a: pa.DataType, b: pa.DataType) -> bool:
-    """Arrow would merge these, and round without a word."""
-    return types.is_decimal(a) and types.is_floating(b)

@@ -7,23 +7,14 @@ import pyarrow as pa
 from pyarrow import types
 
 from ..errors import SpecError
+from ..rows.arrays import PLAIN_OF_VIEW
 
 CATEGORIES = pa.dictionary(pa.int32(), pa.string())
 """Text for a model's encoders, which then look each distinct value up once."""
 
 
-def is_text(type: pa.DataType) -> bool:
-    if types.is_dictionary(type):
-        return is_text(type.value_type)
-    return types.is_string(type) or types.is_large_string(type)
-
-
 def is_number(type: pa.DataType) -> bool:
     return types.is_integer(type) or types.is_floating(type) or types.is_decimal(type)
-
-
-def is_list(type: pa.DataType) -> bool:
-    return types.is_list(type) or types.is_large_list(type) or types.is_fixed_size_list(type)
 
 
 def parse_type(column: str, text: str) -> pa.DataType:
@@ -44,9 +35,7 @@ def parse_type(column: str, text: str) -> pa.DataType:
 
 
 def without_views(type: pa.DataType) -> pa.DataType:
-    """Polars writes its text and categories as views, which Arrow can neither filter, parse nor merge with others."""
-    plain = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
-    return map_type(type, lambda part: plain.get(part, part)) if "_view" in str(type) else type
+    return map_type(type, lambda part: PLAIN_OF_VIEW.get(part, part)) if "_view" in str(type) else type
 
 
 def map_type(type: pa.DataType, change: Callable[[pa.DataType], pa.DataType]) -> pa.DataType:
@@ -59,7 +48,7 @@ def map_type(type: pa.DataType, change: Callable[[pa.DataType], pa.DataType]) ->
         type = pa.struct([changed(field) for field in type])
     elif types.is_large_list(type):
         type = pa.large_list(changed(type.value_field))
-    elif is_list(type):
+    elif isinstance(type, pa.ListType | pa.FixedSizeListType):
         type = pa.list_(changed(type.value_field), getattr(type, "list_size", -1))
     elif types.is_map(type):
         type = pa.map_(changed(type.key_field), changed(type.item_field), type.keys_sorted)

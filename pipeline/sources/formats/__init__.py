@@ -1,6 +1,11 @@
-"""Importing a module here registers its format."""
+"""File formats. Each module here that subclasses `Format` is one, and is found by being here."""
 
-from . import arrow, images, jsonl, npy, parquet
-from .csv import format as csv
+import pkgutil
+from importlib import import_module
 
-__all__ = ["arrow", "csv", "images", "jsonl", "npy", "parquet"]
+from .format import FORMATS, Format, FormatOptions, Hints, InputFile, Request, format_of
+
+for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
+    import_module(_module.name)
+
+__all__ = ["FORMATS", "Format", "FormatOptions", "Hints", "InputFile", "Request", "format_of"]

@@ -53,7 +53,7 @@ def _batches(handle: pa.NativeFile, file: InputFile, request: Request, start: in
     open_reader = pa.ipc.open_stream if file.rows is None else pa.ipc.open_file
     names = open_reader(handle).schema.names
     handle.seek(0)
-    reader = open_reader(handle, options=_only([index for index, name in enumerate(names) if name in request.types]))
+    reader = open_reader(handle, options=_only([index for index, name in enumerate(names) if name in request.columns]))
     if isinstance(reader, pa.ipc.RecordBatchStreamReader):
         return iter(reader)
     return map(reader.get_batch, range(file.layout[start], reader.num_record_batches))

@@ -4,22 +4,41 @@ from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import Any, ClassVar, NamedTuple
+from functools import lru_cache
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import pyarrow as pa
 
 from ...errors import UnreadableFileError
-from ...rows.names import loose_name
+from ...keys import Options
+from ...rows.names import is_pattern, loose_name
 from ...storage.locations import Location, is_passing
 from ..numbers.marks import Mark
-from ..options import InputOptions
 
 FORMATS: dict[str, type["Format"]] = {}
+_BY_SUFFIX: dict[str, type["Format"]] = {}
 
 COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd"}
 MAX_BATCH_ROWS = 65_536
+
+
+class FormatOptions(Options):
+    """The keys of `input` that say how a file is read."""
+
+    delimiter: str | None = None
+    """The character between the fields of a CSV file. Default: found from the header."""
+    quoted: bool = True
+    """Whether `"` encloses the fields of a CSV file. False reads it as an ordinary character."""
+    escape: Literal["doubled", "backslash"] | None = None
+    """How a CSV file writes a quote inside a quoted field. Default: found from the first lines."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark of a CSV file. Default: found from the numbers."""
+    encoding: str | None = None
+    """The encoding of a text file, such as `cp1252`. Default: UTF-8."""
+    names: list[str] | None = None
+    """The column names of a CSV file that has no header row."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +64,7 @@ class InputFile:
         return InputFile(self.name, self.location, self.size, self.mtime_ns, rows, rows, row_bytes, seek_rows, layout)
 
     def estimated(self, rows: int, bytes_per_row: float, layout: Any = None) -> "InputFile":
-        return replace(self, estimated_rows=rows, bytes_per_row=bytes_per_row, layout=layout)
+        return InputFile(self.name, self.location, self.size, self.mtime_ns, None, rows, bytes_per_row, (0,), layout)
 
     def seek_row(self, row: int) -> int:
         """Where a read has to start in order to reach `row`."""
@@ -72,8 +91,7 @@ class InputFile:
             raise UnreadableFileError(f"Cannot read {self.location}: {error}") from error
 
 
-@dataclass(frozen=True)
-class Hints:
+class Hints(NamedTuple):
     """What the job knows of the columns before a file is opened."""
 
     wanted: Mapping[str, pa.DataType | None]
@@ -83,31 +101,37 @@ class Hints:
     seen: Sequence[str] = ()
     """The columns of the first file."""
 
-    def taken_as(self, kind: Callable[[pa.DataType], bool], columns: Iterable[str]) -> set[str]:
+    def taken_as(self, kind: Callable[[pa.DataType], bool], columns: Iterable[str]) -> frozenset[str]:
         """Those of the columns that are wanted or declared as a type of this kind."""
-        names = {name for name, type in {**self.wanted, **self.declared}.items() if type is not None and kind(type)}
-        loose, patterns = set(map(loose_name, names)), list(filter(is_pattern, names))
-        return {name for name in columns if loose_name(name) in loose or any(fnmatchcase(name, p) for p in patterns)}
+        types = {**self.wanted, **self.declared}
+        return _named(tuple(columns), tuple(name for name, type in types.items() if type is not None and kind(type)))
 
 
-@dataclass(frozen=True)
-class Request:
-    """The columns to read. A format may give fewer or more, and in other types: the reader sees to that."""
+@lru_cache(maxsize=16)
+def _named(columns: tuple[str, ...], names: tuple[str, ...]) -> frozenset[str]:
+    loose, patterns = set(map(loose_name, names)), list(filter(is_pattern, names))
+    return frozenset(c for c in columns if loose_name(c) in loose or any(fnmatchcase(c, p) for p in patterns))
 
-    types: Mapping[str, pa.DataType]
-    numbers: Mapping[str, pa.DataType]
+
+class Request(NamedTuple):
+    """What a job needs of its input. A format may give fewer columns or more, in any types: the reader sees to that."""
+
+    columns: Collection[str]
+    numbers: Mapping[str, pa.DataType] = {}
     """Text columns among them that are needed only as numbers or as categories."""
-    features: Collection[str]
-    """Those among them that feed a model."""
-    kept: Collection[str]
+    features: Collection[str] = ()
+    """Those that feed a model, which every file must have. Any other is null where a file lacks it."""
+    kept: Collection[str] = ()
     """Those that reach the output. No reason for a rejection quotes a value of any other."""
-    known: Mapping[str, pa.DataType]
-    """Every column of the dataset."""
-    keeps_all: bool
-    """Whether a column that is not among those would be missed in the output."""
+    keeps_all: bool = False
+    """Whether a value that the schema has no place for would be missed, and so rejects its row."""
+    parses_late: bool = False
+    """Whether a model follows a Python step."""
+    known: Mapping[str, pa.DataType] = {}
+    """Every column of the dataset. The reader fills this in."""
 
     def batch_rows(self, bytes_per_row: float) -> int:
-        return max(1, min(MAX_BATCH_ROWS, int(batch_bytes(len(self.types)) / max(bytes_per_row, 1))))
+        return max(1, min(MAX_BATCH_ROWS, int(batch_bytes(len(self.columns)) / max(bytes_per_row, 1))))
 
 
 class Chunk(NamedTuple):
@@ -126,12 +150,20 @@ class Format(ABC):
     suffixes: ClassVar[tuple[str, ...]]
     compressible: ClassVar[bool] = False
     """Whether one of `COMPRESSIONS` may follow the suffix."""
+    hidden_marks: ClassVar[tuple[str, ...]] = (".", "_")
+    """What the names of a writer's own files and folders start with."""
+    has_sidecars: ClassVar[bool] = False
+    """Whether a minority of files in other formats are taken for labels or notes, and skipped."""
+    naming: ClassVar[tuple[str, ...]] = ()
+    """Its columns that hold the file's name."""
 
-    options: InputOptions
+    options: FormatOptions
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
             FORMATS[cls.name] = cls
+        endings = ("", *COMPRESSIONS) if cls.compressible else ("",)
+        _BY_SUFFIX.update({suffix + ending: cls for suffix in vars(cls).get("suffixes", ()) for ending in endings})
 
     @abstractmethod
     def probe(self, file: InputFile, hints: Hints) -> tuple[pa.Schema, InputFile]:
@@ -151,7 +183,8 @@ class Format(ABC):
 
     def corrections(self, files: Sequence[InputFile], request: Request) -> dict[str, str]:
         """Where format 1 read these columns wrongly: a name, and what is done now."""
-        return {}
+        is_late = request.parses_late and any(self.decimal(file) == "," for file in files)
+        return {"decimal comma": "a model that follows a Python step now reads 1.234 as 1234 too"} if is_late else {}
 
     def settle(self, type: pa.DataType) -> pa.DataType:
         """The type to give a column, or a part of one, once every file has been probed."""
@@ -162,8 +195,9 @@ class Format(ABC):
         return self.options.decimal
 
 
-def is_pattern(name: str) -> bool:
-    return "*" in name or "?" in name or "[" in name
+def format_of(path: str) -> type[Format] | None:
+    rest, dot, last = path.lower().rpartition(".")
+    return _BY_SUFFIX.get(dot + last) or _BY_SUFFIX.get(rest[rest.rfind(".") :] + dot + last)
 
 
 def batch_bytes(columns: int) -> int:

@@ -21,13 +21,16 @@ class Images(Format):
         ".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".gif", ".tif", ".tiff", ".bmp",
         ".avif", ".heic", ".heif", ".hif",
     )  # fmt: skip
+    hidden_marks = (".",)  # cameras name photos `_DSC0001.JPG`
+    has_sidecars = True
+    naming = ("path",)
 
     def probe(self, file: InputFile, hints: Hints) -> tuple[pa.Schema, InputFile]:
         return SCHEMA, file.counted(1, file.size, (0,))
 
     def fetch_ahead(self, files: Sequence[InputFile], request: Request) -> Iterable[InputFile]:
         """A file's layout becomes its content, or the error that is its own fault."""
-        if "image" not in request.types:
+        if "image" not in request.columns:
             return files
         contents = read_objects((file.location for file in files), MAX_IMAGE_BYTES)
         return (replace(file, layout=content) for file, content in zip(files, contents, strict=True))

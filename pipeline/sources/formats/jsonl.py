@@ -15,7 +15,7 @@ from pyarrow import types
 from ...errors import SpecError
 from ...rows.arrays import has_infinity, one_batch
 from ..partitions import partition_of
-from ..types import is_list, map_type
+from ..types import map_type
 from .format import Chunk, Hints, InputFile, Request
 from .text import NOT_UTF8, WHITESPACE, TextFormat, block_bytes, count_lines, parse_blocks, read_block
 
@@ -56,7 +56,7 @@ class JsonLines(TextFormat):
             return
         partition = partition_of(file.name)
         known = {name: map_type(type, _as_parsed) for name, type in request.known.items() if name not in partition}
-        needed = {name: known[name] for name in request.types if name in known} or dict([next(iter(known.items()))])
+        needed = {name: known[name] for name in request.columns if name in known} or dict([next(iter(known.items()))])
         # Arrow ignores unknown keys at every depth or at none, and inside a needed column they are data.
         if request.keeps_all or any("struct<" in str(type) for type in needed.values()):
             options = pajson.ParseOptions(pa.schema(known), unexpected_field_behavior="error")
@@ -193,7 +193,7 @@ def _fit(value: Any, type: pa.DataType) -> Any:
         return None
     if types.is_string(type):
         return (value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)).encode()
-    if isinstance(value, list) and is_list(type):
+    if isinstance(value, list) and types.is_list(type):
         return [_fit(item, type.value_type) for item in value]
     if isinstance(value, dict) and types.is_struct(type) and all(type.get_field_index(key) >= 0 for key in value):
         return {key: _fit(item, type.field(key).type) for key, item in value.items()}

@@ -9,7 +9,8 @@ import pyarrow as pa
 
 from ...errors import SpecError
 from ...rows.arrays import from_numpy
-from .format import Chunk, Format, Hints, InputFile, Request, is_pattern
+from ...rows.names import is_pattern
+from .format import Chunk, Format, Hints, InputFile, Request
 
 
 @dataclass(frozen=True)

@@ -1,3 +1,5 @@
+"""Parquet, in batches of a bounded size, however large a row group is."""
+
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
@@ -32,31 +34,32 @@ class Parquet(Format):
             parquet = pq.ParquetFile(handle)
             metadata = parquet.metadata
             schema, int96 = _with_times(handle, parquet, hints)
-        groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
-        *starts, rows = accumulate((group.num_rows for group in groups), initial=0)  # the footer's total can be wrong
-        data_bytes = max(sum(group.total_byte_size for group in groups), file.size)
+        *starts, rows = _group_starts(metadata)
+        data_bytes = max(sum(metadata.row_group(group).total_byte_size for group in range(len(starts))), file.size)
         seek_rows = tuple(sorted({0, *starts} - {rows})) or (0,)
         return schema, file.counted(rows, data_bytes, seek_rows, int96)
 
     def corrections(self, files: Sequence[InputFile], request: Request) -> dict[str, str]:
-        is_read = any(name in request.types for file in files for name in file.layout.instants)
-        return {"Spark's timestamps": "they are now read as instants, in UTC"} if is_read else {}
+        is_read = any(name in request.columns for file in files for name in file.layout.instants)
+        instants = {"Spark's timestamps": "they are now read as instants, in UTC"} if is_read else {}
+        return super().corrections(files, request) | instants
 
     def read(self, file: InputFile, request: Request, start: int, stop: int | None) -> Iterator[Chunk]:
         with file.open() as handle:
             metadata = pq.read_metadata(handle)
-            groups = list(_groups_between(metadata, start, stop))
+            starts = _group_starts(metadata)[:-1]
+            groups = [group for group, row in enumerate(starts) if row >= start and (stop is None or row < stop)]
             parquet = pq.ParquetFile(
                 handle,
                 metadata=metadata,
                 read_dictionary=_repetitive_categories(metadata, groups, request),
                 # Prefetching holds whole row groups, and saves an object store a request for every page.
                 pre_buffer=not file.location.is_local and _largest_group_bytes(file) < PREFETCH_BYTES,
-                buffer_size=batch_bytes(len(request.types)) // max(len(request.types), 16),
+                buffer_size=batch_bytes(len(request.columns)) // max(len(request.columns), 16),
                 coerce_int96_timestamp_unit=file.layout.unit,
                 page_checksum_verification=True,
             )
-            fields = [field for field in parquet.schema_arrow if field.name in request.types]
+            fields = [field for field in parquet.schema_arrow if field.name in request.columns]
             columns = [field.name for field in fields]
             batch_rows = _first_batch_rows(file, request, fields)
             nanoseconds = [] if file.layout.unit else [n for n in _int96_columns(handle, parquet) if n in columns]
@@ -137,11 +140,6 @@ def _first_batch_rows(file: InputFile, request: Request, fields: list[pa.Field])
     return min(request.batch_rows(file.bytes_per_row), FIRST_BATCH_ROWS)
 
 
-def _groups_between(metadata: pq.FileMetaData, start: int, stop: int | None) -> Iterator[int]:
-    row = 0
-    for index in range(metadata.num_row_groups):
-        if stop is not None and row >= stop:
-            return
-        if row >= start:
-            yield index
-        row += metadata.row_group(index).num_rows
+def _group_starts(metadata: pq.FileMetaData) -> list[int]:
+    """Then the number of rows, which the footer can have wrong."""
+    return list(accumulate((metadata.row_group(at).num_rows for at in range(metadata.num_row_groups)), initial=0))

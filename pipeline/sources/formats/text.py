@@ -4,8 +4,8 @@ import codecs
 import io
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from pathlib import PurePosixPath
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -19,14 +19,10 @@ BLANK_LINES_PER_ROW = 10
 MAX_BLANK_BYTES = 256 << 20
 WHITESPACE = b" \t\r\n\v\f"
 
-MISSING = ("", "NA", "N/A", "n/a", "na", "#N/A", "<NA>", "NULL", "null", "Null", "None", "\\N")
-"""What stands for no value where a number or a date is expected."""
-
 NOT_UTF8 = "is not UTF-8 text. Set input.encoding to its encoding, such as cp1252 or utf-16"
 
 
-@dataclass(frozen=True)
-class Head:
+class Head(NamedTuple):
     """The first lines of a file."""
 
     data: bytes
@@ -49,12 +45,12 @@ class TextFormat(Format):
             if codec := _codec(file):
                 stream = pa.CompressedInputStream(stream, codec)
             try:
-                text = io.BufferedReader(pa.transcoding_input_stream(stream, self._encoding(), "utf-8"))
+                text = io.BufferedReader(pa.transcoding_input_stream(stream, self._encoding, "utf-8"))
                 if text.peek(3).startswith(codecs.BOM_UTF8):
                     text.read(3)
                 yield text
             except UnicodeError as error:
-                problem = NOT_UTF8 if self._encoding() == "utf-8" else f"is not in input.encoding, {self._encoding()}"
+                problem = NOT_UTF8 if self._encoding == "utf-8" else f"is not in input.encoding, {self._encoding}"
                 raise SpecError(f"{file.location} {problem} ({error}).") from error
 
     def head(self, file: InputFile, size: int) -> Head:
@@ -67,6 +63,7 @@ class TextFormat(Format):
         stored_bytes = len(pa.compress(data, codec)) if codec else len(data)
         return Head(data, min(stored_bytes / file.size, 0.99))
 
+    @cached_property
     def _encoding(self) -> str:
         try:
             " ".encode(self.options.encoding or "utf-8")  # unlike codecs.lookup, refuses the likes of base64
@@ -76,7 +73,7 @@ class TextFormat(Format):
 
 
 def _codec(file: InputFile) -> str | None:
-    return COMPRESSIONS.get(PurePosixPath(file.name).suffix.lower())
+    return COMPRESSIONS.get(file.name[file.name.rfind(".") :].lower())
 
 
 def block_bytes(columns: int) -> int:

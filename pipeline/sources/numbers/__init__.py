@@ -1,0 +1,1 @@
+"""Text to numbers. `convert` loads Arrow's compute functions, so it is imported only where it is needed."""

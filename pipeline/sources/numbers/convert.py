@@ -7,13 +7,13 @@ import pyarrow as pa
 import pyarrow.compute
 from pyarrow import types
 
-from ...rows.arrays import strings
-from ..formats.text import MISSING
-from ..types import CATEGORIES, is_number, is_text
-from .marks import IN_DOUBT, STOPS, DecimalMarkError, Mark, grouped_pattern
+from ...rows.arrays import decoded, has_infinity, is_text, strings
+from ..types import CATEGORIES, is_number
+from .marks import IN_DOUBT, MISSING, STOPS, DecimalMarkError, Mark, grouped_pattern
 
 pc: Any = pyarrow.compute  # its functions are made at import, where a type checker cannot see them
 
+TEXT = pa.string()
 SWAP_MARKS = bytes.maketrans(b",.", b".,")
 
 
@@ -23,54 +23,37 @@ def convert(
     """The converted values, and what is wrong with each that failed, by position."""
     through = pa.float64() if types.is_floating(type) else type
     if is_text(values.type) and (types.is_primitive(type) or types.is_decimal(type)):
-        text = values.cast(pa.string())
+        text = _plain_text(values)
         result, failed = _parse(text, through, decimal)
-        if through == pa.float64() and (infinite := pc.is_inf(result)).true_count:
-            failed += pc.indices_nonzero(pc.and_(infinite, pc.match_substring_regex(text, r"\d"))).to_pylist()
+        if has_infinity(result):
+            failed += _where(pc.is_inf(result), pc.match_substring_regex(text, r"\d"))
     else:
         result = _cast_each(values, through)
         failed = _lost(values, result)
     if through != type:
         wide, result = result, result.cast(type)
-        if (infinite := pc.is_inf(result)).true_count:
-            failed += pc.indices_nonzero(pc.and_(infinite, pc.is_finite(wide))).to_pylist()
+        if has_infinity(result):
+            failed += _where(pc.is_inf(result), pc.is_finite(wide))
     return result, {position: _reason(values[position], type, may_quote) for position in failed}
 
 
 def convert_column(
-    name: str,
-    values: pa.Array,
-    type: pa.DataType,
-    decimal: Mark,
-    errors: dict[int, str],
-    *,
-    may_quote: bool,
-    of: str = "",
+    name: str, values: pa.Array, type: pa.DataType, decimal: Mark, errors: dict[int, str], *, may_quote: bool
 ) -> pa.Array:
     """Adds to `errors`, by position."""
     if type == CATEGORIES:
-        return values.cast(pa.string()).dictionary_encode()
+        return _plain_text(values).dictionary_encode()
     try:
         values, failures = convert(values, type, decimal, may_quote=may_quote)
     except DecimalMarkError as error:
-        raise DecimalMarkError(f"The column {name!r}{of} {error}") from None
+        raise DecimalMarkError(f"The column {name!r} {error}") from None
     for position, failure in failures.items():
         errors.setdefault(position, f"column {name!r}: {failure}")
     return values
 
 
-def _with_plain_signs(text: pa.Array) -> pa.Array:
-    """SAP writes the minus last."""
-    text = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
-    return pc.replace_substring_regex(text, r"^\s*(\d[\d.,]*)-\s*$", r"-\1")
-
-
-def _with_point(text: pa.Array, decimal: Mark) -> pa.Array:
-    if decimal not in (".", ","):
-        return text
-    grouped = pc.match_substring_regex(text, rf"^\s*{grouped_pattern(decimal)}\s*$")
-    text = pc.if_else(grouped, pc.replace_substring_regex(text, rf"[^\d{decimal}+-]", ""), text)
-    return pc.replace_substring(text, decimal, ".")
+def _plain_text(values: pa.Array) -> pa.Array:
+    return values if values.type == TEXT else decoded(values).cast(TEXT)
 
 
 def _check_mark(text: pa.Array, decimal: Mark) -> None:
@@ -126,18 +109,21 @@ def _empty_as_null(text: pa.Array) -> pa.Array:
 
 def _plain_numbers(text: pa.Array, decimal: Mark) -> pa.Array:
     """Respell numbers as Arrow reads them. Any known decimal mark is a point by now."""
-    text = _with_plain_signs(text)
+    text = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
+    # SAP writes the minus last, and accountants write brackets.
+    text = pc.replace_substring_regex(text, r"^(?:(\d[\d.,]*)-|\((\.?\d[^()]*)\))$", r"-\1\2")
     _check_mark(text, decimal)
     for pattern, plain in (("^(?i)true$", "1"), ("^(?i)false$", "0")):
         text = pc.replace_substring_regex(text, pattern, plain)
     if decimal not in (".", ","):  # 1,234 could be either, and stays as it is
         return pc.replace_substring_regex(text, r"^([+-]?\d+),(\d\d?|\d{4,})$", r"\1.\2")
-    return _with_point(text, ".")
+    is_grouped = pc.match_substring_regex(text, rf"^{grouped_pattern('.')}$")
+    return pc.if_else(is_grouped, pc.replace_substring_regex(text, r"[^\d.+-]", ""), text)
 
 
 def _cast_each(values: pa.Array, type: pa.DataType) -> pa.Array:
     try:
-        return values.cast(type)
+        return values if values.type == type else values.cast(type)
     except pa.ArrowInvalid:
         if len(values) <= 1:
             return pa.nulls(len(values), type)
@@ -146,6 +132,8 @@ def _cast_each(values: pa.Array, type: pa.DataType) -> pa.Array:
 
 
 def _lost(before: pa.Array, after: pa.Array) -> list[int]:
-    if before.null_count == after.null_count:
-        return []
-    return pc.indices_nonzero(pc.and_(before.is_valid(), after.is_null())).to_pylist()
+    return [] if before.null_count == after.null_count else _where(before.is_valid(), after.is_null())
+
+
+def _where(one: pa.Array, other: pa.Array) -> list[int]:
+    return pc.indices_nonzero(pc.and_(one, other)).to_pylist()

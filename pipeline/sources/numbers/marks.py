@@ -1,7 +1,6 @@
-"""Decimal marks. `2.155` is two thousand in German, and only the numbers around it can tell."""
+"""How numbers are spelled. `2.155` is two thousand in German, and only the numbers around it can tell."""
 
 import re
-from collections.abc import Iterable
 from typing import Literal
 
 from ...errors import SpecError
@@ -15,6 +14,9 @@ Mark = Literal[".", ",", "assumed", "unknown"] | None
 - `unknown`: a comma is as likely, so a number that could be either stops the job.
 """
 
+MISSING = ("", "NA", "N/A", "n/a", "na", "#N/A", "<NA>", "NULL", "null", "Null", "None", "\\N")
+"""What stands for no value where a number or a date is expected."""
+
 EITHER = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
 IN_DOUBT = (
     "has numbers whose decimal mark the first lines do not show: 2.155 may be two, or two thousand. "
@@ -24,6 +26,9 @@ IN_DOUBT = (
 
 class DecimalMarkError(SpecError):
     """The whole file is in doubt, so no one row is to blame."""
+
+    def within(self, files: object) -> "DecimalMarkError":
+        return DecimalMarkError(f"{files}: {self}")
 
 
 def grouped_pattern(decimal: str) -> str:
@@ -38,8 +43,11 @@ STOPS = {"assumed": r"[+-]?(?:\d*|\d{1,3}(?:[. ]\d{3})+),(?:\d\d?|\d{4,})|[+-]?0
 """The values that stop a job."""
 
 
-def proven_marks(cells: Iterable[str]) -> set[str]:
-    """Each mark under which some cell is a number, though it is none under the other."""
-    text = "\n".join(cells)
-    pairs = (".,", ",.") if "," in text or re.search(r"\.\d{3}\.", text) else (".,",)
-    return {mark for mark, other in pairs if re.search(rf"(?m)^(?!{NUMBER[other]}$){NUMBER[mark]}$", text)}
+def proven_marks(cells: str) -> set[str]:
+    """Each mark under which some cell is a number, though it is none under the other. NULs enclose each cell."""
+    pairs = (".,", ",.") if "," in cells or re.search(r"\.\d{3}\.", cells) else (".,",)
+    return {
+        mark
+        for mark, other in pairs
+        if re.search(rf"\0\s*+\(?(?!{NUMBER[other]}[)-]?\s*\0){NUMBER[mark]}[)-]?\s*\0", cells)
+    }

@@ -1,0 +1,1 @@
+"""Places in the input, and reading what lies between two of them: a shard, or a sample."""

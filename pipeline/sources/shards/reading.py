@@ -2,12 +2,14 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Self
 
-from ...rows.findings import Findings
-from ...rows.rows import Rows
-from ..reader import Reader
+from ...rows import Findings, Rows
+from ...rows.names import listed
+from ..numbers.marks import DecimalMarkError
+from ..reader import Reader, between
 from .spans import Piece, Position, Span
 
 CHUNK_BYTES = 32 << 20
@@ -52,6 +54,15 @@ class ShardRows:
         """The piece that a row is in, and its number in that file. It must have been taken."""
         at = bisect_right(self._starts, row) - 1
         return self._pieces[at], self._pieces[at].start + row - self._starts[at]
+
+    @contextmanager
+    def naming_files(self, rows: Rows) -> Iterator[None]:
+        """A step that parses the text of these rows does not know what files they are from."""
+        try:
+            yield
+        except DecimalMarkError as error:
+            files = {self.place_of(row)[0].file.location: None for row in rows.origin.tolist()}
+            raise error.within(listed(map(str, files))) from None
 
     def findings(self, count: int) -> Findings:
         """What the reader found along with the first so many rows."""
@@ -99,7 +110,4 @@ class Streamer:
 
 
 def share_of(piece: Piece, chunk: list[Rows]) -> Iterator[Rows]:
-    for rows in chunk:
-        first = int(rows.origin[0])
-        before_stop = rows if piece.stop is None else rows.split(max(piece.stop - first, 0))[0]
-        yield before_stop.split(max(piece.start - first, 0))[1]
+    return (between(rows, piece.start, piece.stop) for rows in chunk)

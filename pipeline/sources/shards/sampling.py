@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from ...errors import UnreadableFileError
+from ...rows import Rows
 from ...rows.arrays import evenly, one_batch
-from ...rows.rows import Rows
 from ..reader import Reader
 from .reading import ShardRows, Streamer
 from .spans import Layout, Piece
@@ -50,7 +50,8 @@ def draw_from(reader: Reader, pieces: list[Piece], count: int) -> Rows:
     sample, found = sample_of(reader, [p._replace(stop=min(p.stop or 0, p.start + length)) for p in chosen]), []
     with suppress(UnreadableFileError):  # its shard will say so, if this run gets that far
         found.extend(iter(lambda: sample.take(count), None))
-    alike = [rows for rows in found if rows.decimal == found[0].decimal]
+    by_mark = ([rows for rows in found if rows.decimal == mark] for mark in dict.fromkeys(r.decimal for r in found))
+    alike = max(by_mark, key=lambda parts: sum(map(len, parts)), default=None)  # rows that are joined have one mark
     return Rows.concat(alike) if alike else Rows.numbered(one_batch(reader.schema.empty_table()))
 
 

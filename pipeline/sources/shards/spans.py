@@ -4,11 +4,11 @@ A place is a file's number in the plan and a row in it, so a span is exact even 
 """
 
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import accumulate
 from typing import NamedTuple
 
-from ..formats.format import InputFile
+from ..formats import InputFile
 
 # Roughly how fast a reader passes over the rows before the first that it wants.
 SKIP_BYTES_PER_SECOND = 500e6
@@ -110,7 +110,7 @@ class Layout:
     def unit(self, place: Position) -> Span:
         """The rows around `place` that can only be read from their first: a row group, or a whole text file."""
         number, row = place
-        seek_rows: Sequence[int] | None = self.files[number].seek_rows
+        seek_rows = self.files[number].seek_rows
         if seek_rows is None:
             return Span(place, Position(number + 1))
         index = bisect_right(seek_rows, row)

@@ -1,9 +1,14 @@
+"""Files to read, and their rows as a job reads them."""
+
 import pickle
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from batchinfer.pipeline.sources import InputOptions, open_dataset
+from batchinfer.pipeline.rows import Rows
+from batchinfer.pipeline.rows.arrays import is_text, one_batch
+from batchinfer.pipeline.sources import InputOptions, Request, open_dataset
+from batchinfer.pipeline.sources.numbers.convert import convert_column
 
 
 def write(path, content, **parquet_options):
@@ -22,42 +27,35 @@ def dataset(path, wanted=None, exclude=(), **options):
 
 
 def read(path, wanted=None, keep=None, **options):
-    """Every row as a job reads it, with `wanted` feeding the model."""
+    """All the rows, with the `wanted` columns as a model takes them. The reader parses only those that are not kept."""
     wanted = wanted or {}
     data = dataset(path, dict.fromkeys(keep or []) | wanted, **options)
-    numbers = {name: type for name, type in wanted.items() if type not in (None, pa.string())}
     kept = data.schema.names if keep is None else keep
-    read = [data.reader([*kept, "_file", "_row"], {}, wanted, keep is None, kept=kept)]
-    read += [data.reader([*kept, *numbers], numbers, wanted, keep is None, kept=kept)] if numbers else []
-    read, files = pickle.loads(pickle.dumps((read, data.files)))
-    table, *others = (table_from(reader, files) for reader in read)
-    for other in others:
-        table = table.drop_columns("_error").append_column("_error", other["_error"])
-        for name in numbers:
-            table = table.append_column(parsed_name(name), other[name])
-    table.validate(full=True)
-    return table
+    numbers = {name: type for name, type in wanted.items() if type not in (None, pa.string())}
+    early = {name: type for name, type in numbers.items() if name not in kept}
+    reader = data.reader(Request([*kept, *early], early, wanted, kept, keep is None))
+    reader, files = pickle.loads(pickle.dumps((reader, data.files)))
+    return joined(reader, (_parsed(rows, numbers, kept) for file in files for rows in reader.read(file)))
 
 
-def table_from(reader, files, *range):
-    """With each row's reason for rejection as a last column."""
-    parts = [rows for file in files for rows in reader.read(file, *range)]
-    reasons = [rows.rejected.get(row) for rows in parts for row in rows.origin]
-    table = pa.Table.from_batches([rows.columns for rows in parts], reader.schema)
-    return table.append_column("_error", pa.array(reasons, pa.string()))
+def _parsed(rows, numbers, kept):
+    batch, errors = rows.columns, {}
+    for name, type in numbers.items():
+        if name in kept and is_text(batch[name].type):
+            column = convert_column(name, batch[name], type, rows.decimal, errors, may_quote=True)
+            batch = batch.set_column(batch.schema.get_field_index(name), name, column)
+    return Rows(batch, rows.origin, {int(rows.origin[at]): why for at, why in errors.items()} | rows.rejected)
 
 
-def parsed_name(column):
-    return f"{column} as numbers"
+def joined(reader, parts):
+    """Numbered from 0, through all the files."""
+    numbered, count = [], 0
+    for rows in parts:
+        rows.columns.validate(full=True)
+        numbered.append(rows.renumbered(count - int(rows.origin[0])))
+        count += len(rows)
+    return Rows.concat(numbered) if numbered else Rows.numbered(one_batch(reader.schema.empty_table()))
 
 
-def own_columns(table):
-    return table.select(range(table.schema.get_field_index("_file")))
-
-
-def parsed(table, column):
-    return table[parsed_name(column)].to_pylist()
-
-
-def errors(table):
-    return {row["_row"]: row["_error"] for row in table.select(["_row", "_error"]).to_pylist() if row["_error"]}
+def values(rows, column):
+    return rows.columns[column].to_pylist()

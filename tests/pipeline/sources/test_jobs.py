@@ -2,7 +2,10 @@
 
 import pytest
 
+from batchinfer.pipeline.errors import SpecError
 from batchinfer.pipeline.options import JobOptions
+from batchinfer.pipeline.steps.model.step import ModelOptions
+from batchinfer.pipeline.steps.python.step import PythonOptions
 
 from ..harness import job, parts, rejected_rows, rows, submit, write_model
 from .inputs import write
@@ -21,6 +24,7 @@ def test_blank_rows_are_counted_in_the_findings(tmp_path):
 
 def chain(folder, *steps, keep=None):
     places = {"input": {"path": str(folder / "in")}, "output": {"path": str(folder / "out"), "keep": keep}}
+    steps = [PythonOptions(**keys) if "python" in keys else ModelOptions(**keys) for keys in steps]
     return JobOptions(**places, steps=steps, run={"max_rejected": 1}, folder=str(folder))
 
 
@@ -36,3 +40,10 @@ def test_a_reason_quotes_a_value_only_if_it_is_kept(tmp_path, keep, shown):
     write(tmp_path / "in" / "a.csv", "id,note\n1,a\nsecret,b\n")
     submit(chain(tmp_path, write_model(tmp_path / "m.onnx"), {"python": unchanged}, keep=keep))
     assert [row["_error"] for row in rejected_rows(tmp_path)] == [f"column 'id': {shown} does not fit float"]
+
+
+@pytest.mark.parametrize("keep", [["note"]])
+def test_a_late_decimal_comma_stops_the_job_and_names_its_file(tmp_path, keep):
+    write(tmp_path / "in" / "late.tsv", "id\tnote\n" + "7.000\ta\n" * 40_000 + "4,5\tb\n")
+    with pytest.raises(SpecError, match=r"late\.tsv.*input\.decimal"):
+        submit(chain(tmp_path, write_model(tmp_path / "m.onnx"), keep=keep))

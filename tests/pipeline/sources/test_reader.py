@@ -8,9 +8,9 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from batchinfer.pipeline.sources import CATEGORIES
+from batchinfer.pipeline.sources import CATEGORIES, Request
 
-from .inputs import dataset, errors, parsed, parsed_name, read, write
+from .inputs import dataset, read, values, write
 
 WANTED = {"city": CATEGORIES}
 CITIES = ["Oslo", "NA", "", "001", ' a,\n"b" ', "Orléans", "Oslo", "null"]
@@ -44,10 +44,10 @@ def save(path, cities, type=None):
 )
 def test_values_and_nulls_arrive_as_written(tmp_path, name, type, keep):
     cities = CITIES if name == "a.csv" else [None, *CITIES, None]
-    table = read(save(tmp_path / name, cities, type), WANTED, keep)
-    assert table.schema.field(parsed_name("city")).type == CATEGORIES
-    assert parsed(table, "city") == cities
-    assert keep or table["city"].to_pylist() == cities
+    rows = read(save(tmp_path / name, cities, type), WANTED, keep)
+    assert rows.columns["city"].type == CATEGORIES
+    assert values(rows, "city") == cities
+    assert values(read(tmp_path), "city") == cities
 
 
 @kept_or_not
@@ -56,36 +56,36 @@ def test_files_whose_types_drift_give_one_dictionary_type(tmp_path, suffix, keep
     for number, type in enumerate([pa.string(), pa.large_string(), TEXT_TYPES[3]]):
         save(tmp_path / f"{number}{suffix}", [f"city {number}", None], type)
     save(tmp_path / f"3{suffix}", [None], pa.null())
-    assert parsed(read(tmp_path, WANTED, keep), "city") == ["city 0", None, "city 1", None, "city 2", None, None]
+    assert values(read(tmp_path, WANTED, keep), "city") == ["city 0", None, "city 1", None, "city 2", None, None]
 
 
 @kept_or_not
 def test_polars_categories_and_numbers_as_text(tmp_path, keep):
     columns = {"id": [0, 1], "city": pl.Series(["Oslo", None], dtype=pl.Categorical), "age": [" 7 ", "NA"]}
     pl.DataFrame(columns).write_ipc(tmp_path / "a.arrow")
-    table = read(tmp_path, WANTED | {"age": pa.int64()}, keep)
-    assert (parsed(table, "city"), parsed(table, "age"), errors(table)) == (["Oslo", None], [7, None], {})
+    rows = read(tmp_path, WANTED | {"age": pa.int64()}, keep)
+    assert (values(rows, "city"), values(rows, "age"), rows.rejected) == (["Oslo", None], [7, None], {})
 
 
 @kept_or_not
 def test_numbers_that_are_declared_as_text_become_categories(tmp_path, keep):
-    table = read(save(tmp_path / "a.parquet", [10, None, 20]), WANTED, keep, types={"city": "string"})
-    assert parsed(table, "city") == ["10", None, "20"]
+    rows = read(save(tmp_path / "a.parquet", [10, None, 20]), WANTED, keep, types={"city": "string"})
+    assert values(rows, "city") == ["10", None, "20"]
 
 
 @kept_or_not
 def test_a_partition_is_a_category(tmp_path, keep):
     for city in ("Oslo", "__HIVE_DEFAULT_PARTITION__"):
         write(tmp_path / f"city={city}" / "a.parquet", {"id": [1]})
-    assert parsed(read(tmp_path, WANTED, keep), "city") == ["Oslo", None]
+    assert values(read(tmp_path, WANTED, keep), "city") == ["Oslo", None]
 
 
 @kept_or_not
 def test_an_untidy_csv_block_keeps_each_category_in_its_row(tmp_path, keep):
     lines = b"id,city\n" + b"0,Oslo\n" * 30_000 + b"1,NA\n,\n2,a,b\n3,\n4,Orl\xe9ans\n5,Rome\n"
-    table = read(write(tmp_path / "a.csv", lines), WANTED, keep)[30_000:]
-    assert list(errors(table)) == [30_001, 30_003]
-    assert parsed(table, "city")[::2] == ["NA", "", "Rome"]
+    rows = read(write(tmp_path / "a.csv", lines), WANTED, keep)
+    assert list(rows.rejected) == [30_001, 30_003]
+    assert values(rows, "city")[30_000::2] == ["NA", "", "Rome"]
 
 
 @pytest.mark.parametrize("suffix", [".parquet", ".arrow"])
@@ -98,16 +98,16 @@ def test_a_large_dictionary_does_not_shrink_the_batches(tmp_path, suffix):
         with pa.ipc.new_file(path, table.schema) as writer:
             writer.write_table(table, 5000)
     data = dataset(path)
-    assert len(list(islice(data.reader(["city"], {}, WANTED).read(data.files[0]), 5))) <= 4
+    assert len(list(islice(data.reader(Request(["city"], {}, WANTED)).read(data.files[0]), 5))) <= 4
 
 
 def test_distinct_texts_do_not_pile_up_in_one_dictionary(tmp_path):
     data = dataset(write(tmp_path / "a.parquet", {"city": list(map(str, range(100_000)))}))
-    for rows in data.reader(["city"], WANTED, WANTED).read(data.files[0]):
+    for rows in data.reader(Request(["city"], WANTED, WANTED)).read(data.files[0]):
         assert len(rows.columns["city"].dictionary) == len(rows)
 
 
 def test_stored_dictionaries_are_read_across_row_groups(tmp_path):
     cities = ["Oslo", None, "Rome"] * 1000 + ["Bern", "Oslo"] * 1500
     path = write(tmp_path / "a.parquet", {"city": cities}, row_group_size=2000)
-    assert parsed(read(path, WANTED, []), "city") == cities
+    assert values(read(path, WANTED, []), "city") == cities

@@ -1,0 +1,1 @@
+"""CSV and TSV. Every column is text until something asks for a type."""

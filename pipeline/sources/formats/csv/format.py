@@ -1,56 +1,41 @@
-"""CSV and TSV. Every column is text until something asks for a type."""
+"""A CSV file from its first lines to its chunks."""
 
-import re
-from array import array
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import replace
-from itertools import count
-from typing import Any
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.csv as pacsv
 
 from ....errors import SpecError
-from ....rows.arrays import has_infinity, one_batch
-from ...numbers.marks import IN_DOUBT, STOPS, DecimalMarkError, Mark
-from ...types import CATEGORIES
-from ..format import FORMATS, Chunk, Hints, InputFile, Request
-from ..text import MISSING, NOT_UTF8, WHITESPACE, TextFormat, block_bytes, count_lines, parse_blocks, read_block
-from .layout import Ambiguous, CsvLayout, find_layout, reconcile_layouts
+from ...numbers.marks import Mark
+from ..format import Chunk, Hints, InputFile, Request
+from ..text import WHITESPACE, TextFormat, block_bytes, count_lines, parse_blocks, read_block
+from .header import Ambiguous
+from .layout import CsvLayout, find_layout, reconcile
+from .margins import TOTALS, UNITS, adds_up, seeming_totals
+from .parser import Parser
 from .quotes import Quotes, has_backslash_escapes
 
 HEAD_BYTES = 128 << 10
-THREE_DECIMALS = re.compile(rb"\.\d{3}(?!\d)")
 
 
 class Csv(TextFormat):
     name = "csv"
     suffixes = (".csv", ".tsv", ".tab", ".psv")
+    delimiters = ",\t;|"
 
     def probe(self, file: InputFile, hints: Hints) -> tuple[pa.Schema, InputFile]:
         head = self.head(file, max(HEAD_BYTES, 256 * len(hints.wanted)))
         try:
-            layout = find_layout(head, self.options, hints)
+            layout = find_layout(head, self.options, self.delimiters, hints)
         except Ambiguous as problem:
             raise SpecError(f"{file.location} {problem}") from None
-        lines = sum(1 for line in head.data[layout.offset :].splitlines() if line.strip())
+        lines = sum(map(bool, map(bytes.strip, head.data[layout.offset :].splitlines())))
         if not layout.names and (lines or head.share < 1):
             raise ValueError(f"it has no header within the limit of {HEAD_BYTES >> 10} KiB, only blank lines")
-        return pa.schema([(name, pa.string()) for name in layout.names if name]), head.estimate(file, lines, layout)
+        return _schema(layout.names), head.estimate(file, lines, layout)
 
     def reconcile(self, files: list[InputFile]) -> list[InputFile]:
-        layouts = reconcile_layouts([file.layout for file in files])
-        files = [replace(file, layout=layout) for file, layout in zip(files, layouts, strict=True)]
-        for file in files:
-            cell, column = file.layout.doubt or ("", "")
-            if (cell and file.layout.decimal == "unknown") or ("," in cell and file.layout.decimal == "assumed"):
-                raise DecimalMarkError(
-                    f"{file.location} has {cell!r} in the column {column!r}, where the mark may be a decimal one or "
-                    'stand between thousands. Set input.decimal to the decimal mark, "." or ",".'
-                )
-        return files
+        return list(reconcile(files))
 
     def corrections(self, files: Sequence[InputFile], request: Request) -> dict[str, str]:
         found = {}
@@ -58,16 +43,24 @@ class Csv(TextFormat):
             found["decimal comma"] = "one that later rows or other files show now makes 2.155 read as 2155"
         if not self.options.escape and any(file.layout.escape == "backslash" for file in files):
             found["backslash escapes"] = 'in a quoted field, \\" is now read as a quote'
-        return found
+        if any(self._had_margins_scored(file, request) for file in files):
+            found["totals and units"] = "a row of totals or of units is now rejected"
+        return found | super().corrections(files, request)
 
     def decimal(self, file: InputFile) -> Mark:
         return file.layout.decimal
 
     def read(self, file: InputFile, request: Request, start: int, stop: int | None) -> Iterator[Chunk]:
+        chunks = self._chunks(file, request, seeks_totals=True)
+        if file.layout.units:
+            yield (first := next(chunks))._replace(errors={**first.errors, 0: UNITS})
+        yield from chunks
+
+    def _chunks(self, file: InputFile, request: Request, *, seeks_totals: bool) -> Iterator[Chunk]:
         layout: CsvLayout = file.layout
         if not layout.names:
             return
-        parser = Parser(layout, request, file)
+        parser = Parser(file, request)
         quotes = Quotes(layout.delimiter, layout.padded, layout.escape == "backslash", layout.first_line)
         read_rows = quotes.read_rows if layout.quoted else read_block
         may_be_misread = layout.quoted and layout.escape != "backslash" and not self.options.escape
@@ -82,6 +75,10 @@ class Csv(TextFormat):
             rows = chunk.batch.num_rows
             if layout.quoted:
                 quotes.check_rows(block, lines, rows)
+            if seeks_totals and rows and not stream.peek(1).strip(filler):
+                last = seeming_totals(block.rstrip(filler if parser.drops_empty_rows else WHITESPACE), layout.delimiter)
+                if last and self._are_totals(file, last):
+                    chunk = chunk._replace(errors={**chunk.errors, rows - 1: TOTALS})
             return chunk if lines == rows else chunk._replace(blank_rows=parser.count_with_blanks(block) - rows)
 
         with self.open(file) as stream:
@@ -89,127 +86,22 @@ class Csv(TextFormat):
             size, filler = block_bytes(len(layout.names)), WHITESPACE + b'"' + layout.delimiter.encode()
             yield from parse_blocks(stream, lambda: read_rows(stream, size), parse, filler)
 
+    def _are_totals(self, file: InputFile, cells: Sequence[str]) -> bool:
+        """Whether the last row, which has these cells, sums the others. It takes another pass over the file."""
+        layout: CsvLayout = file.layout
+        chunks = self._chunks(file, Request(set(layout.names)), seeks_totals=False)
+        return adds_up(cells, layout.names, (chunk.batch for chunk in chunks), layout.decimal)
 
-FORMATS["tsv"] = Csv
-
-
-class Parser:
-    """Blocks of whole rows to batches: in one call to Arrow, and with more care if the block is untidy."""
-
-    def __init__(self, layout: CsvLayout, request: Request, file: InputFile) -> None:
-        self._layout, self._location = layout, file.location
-        self._text = dict.fromkeys(layout.names, pa.string())
-        self._is_lone_number = len(layout.names) == 1 and layout.decimal in STOPS and layout.has_numbers
-        self._columns = [name for name in layout.names if name in request.types] or list(layout.names[:1])
-        # Spreadsheets write a blank row as bare separators, and so does pandas a row whose values are all missing.
-        # Where the model takes every column, position is all that ties a score to its row, so none may be dropped.
-        self._drops_empty_rows = len(layout.names) > 1 and not set(request.features) >= set(filter(None, layout.names))
-        # Floats go through float64, where the reader can see an overflow.
-        self._numbers = {
-            name: pa.float64() if pa.types.is_floating(type) else type
-            for name, type in request.numbers.items()
-            if pa.types.is_floating(type) or pa.types.is_integer(type) or type == CATEGORIES
-        }
-
-    def parse(self, block: bytes) -> Chunk:
-        """Numbers are left as text where Arrow would misread one: `2.155` that may be German, or `1e400`."""
-        is_doubtful = self._layout.decimal == "unknown" and THREE_DECIMALS.search(block)
-        for types in (self._numbers, {}) if self._numbers and not is_doubtful else ({},):
-            with suppress(pa.ArrowInvalid):
-                batch = self._arrow(block, self._columns, types)
-                if types and any(map(has_infinity, batch.columns)):
-                    continue
-                if not self._empty_rows(batch).any():
-                    return Chunk(batch)
-                break
-        return self._parse_untidy(block)
-
-    def count_with_blanks(self, block: bytes) -> int:
-        """The block's rows, if blank lines were rows too."""
-        if b'"' not in block or not self._layout.quoted:
-            return block.count(b"\n") + block.count(b"\r") - block.count(b"\r\n") + (block[-1:] not in b"\r\n")
-        skipped = count()
-        parse = {"ignore_empty_lines": False, "invalid_row_handler": lambda row: (next(skipped), "skip")[1]}
-        batch = self._arrow(block.decode(errors="replace").encode(), self._columns[:1], {}, **parse)
-        return batch.num_rows + next(skipped)
-
-    def _parse_untidy(self, block: bytes) -> Chunk:
-        """Drop the empty rows, and give a malformed one its place, with nulls and an error."""
-        skipped = array("q")
-        malformed: list[pacsv.InvalidRow] = []
-
-        def set_aside(row: pacsv.InvalidRow) -> str:
-            skipped.append(row.number - 1)
-            if row.text.replace(self._layout.delimiter, "").strip():
-                malformed.append(row)
-            return "skip"
-
-        decodable = block.decode(errors="replace").encode()
-        batch = self._arrow(decodable, [], {}, invalid_row_handler=set_aside)
-        if self._is_lone_number and any(re.fullmatch(STOPS["assumed"], row.text) for row in malformed):
-            raise DecimalMarkError(f"{self._location} {IN_DOUBT}")
-        is_parsed = np.ones(batch.num_rows + len(skipped), bool)
-        is_parsed[skipped] = False
-        is_row = np.zeros_like(is_parsed)
-        is_row[is_parsed] = ~self._empty_rows(batch)
-        is_row[[row.number - 1 for row in malformed]] = True
-        indices = pa.array(np.cumsum(is_parsed)[is_row] - 1, mask=~is_parsed[is_row])
-        batch = batch.select([self._layout.names.index(name) for name in self._columns]).take(indices)
-        positions = np.cumsum(is_row) - 1
-        errors = {int(positions[row.number - 1]): _malformed(row) for row in malformed}
-        return Chunk(batch, errors if decodable == block else errors | _undecodable(batch))
-
-    def _arrow(
-        self, block: bytes, columns: list[str], types: Mapping[str, pa.DataType], **parse: Any
-    ) -> pa.RecordBatch:
-        layout = self._layout
-        table = pacsv.read_csv(
-            pa.BufferReader(block),
-            pacsv.ReadOptions(use_threads=False, block_size=len(block) + 1, column_names=layout.names),
-            pacsv.ParseOptions(
-                delimiter=layout.delimiter, quote_char=layout.quoted and '"', newlines_in_values=True, **parse
-            ),
-            pacsv.ConvertOptions(
-                include_columns=columns,
-                column_types={**self._text, **types},
-                null_values=MISSING,
-                decimal_point="," if layout.decimal == "," else ".",
-            ),
-        )
-        return one_batch(table)
-
-    def _empty_rows(self, batch: pa.RecordBatch) -> np.ndarray:
-        """Which rows are dropped for having nothing in these columns."""
-        empty = np.full(batch.num_rows, self._drops_empty_rows)
-        for column in batch.columns:
-            if not empty.any():
-                break
-            validity, values = column.buffers()[:2]
-            if pa.types.is_string(column.type):
-                empty &= np.diff(np.frombuffer(values, np.int32, len(column) + 1)) == 0
-            elif column.type == CATEGORIES:
-                lengths = np.diff(np.frombuffer(column.dictionary.buffers()[1], np.int32, len(column.dictionary) + 1))
-                empty &= (lengths == 0)[np.frombuffer(values, np.int32, len(column))]
-            elif column.null_count:
-                empty &= np.unpackbits(np.frombuffer(validity, np.uint8), count=len(column), bitorder="little") == 0
-            else:
-                empty[:] = False
-        return empty
+    def _had_margins_scored(self, file: InputFile, request: Request) -> bool:
+        units, last = file.layout.units, file.layout.totals
+        return bool(units and units.isdisjoint(request.features)) or bool(last and self._are_totals(file, last))
 
 
-def _malformed(row: pacsv.InvalidRow) -> str:
-    """Without the line, which may have columns that the job does not keep."""
-    return f"the line has {row.actual_columns} fields instead of {row.expected_columns}"
+class Tsv(Csv):
+    name = "tsv"
+    delimiters = "\t"
 
 
-def _undecodable(batch: pa.RecordBatch) -> dict[int, str]:
-    import pyarrow.compute as pc
-
-    replaced = pc.MatchSubstringOptions("\N{REPLACEMENT CHARACTER}")
-    return {
-        position: f"column {name!r} {NOT_UTF8}"
-        for name, column in zip(batch.schema.names, batch.columns, strict=True)
-        for position in np.flatnonzero(
-            pc.call_function("match_substring", [column], replaced).fill_null(False)
-        ).tolist()
-    }
+@lru_cache(maxsize=16)
+def _schema(names: tuple[str, ...]) -> pa.Schema:
+    return pa.schema([(name, pa.string()) for name in names if name])

@@ -27,7 +27,7 @@ def has_backslash_escapes(rows: bytes, delimiter: str) -> bool:
 
 def has_doubled_quotes(rows: bytes, delimiter: str) -> bool:
     """Whether some row, of those before an unfinished one, could not have been written with backslashes."""
-    could_differ = b'\\"' in rows or b'""' in rows
+    could_differ = (b"\\" in rows and b'\\"' in rows) or b'""' in rows
     return could_differ and not re.fullmatch(rb'(?:%b)*+(?:[^"]*+"[^"]*+)?' % _row(BACKSLASHED, delimiter), rows)
 
 

@@ -3,7 +3,7 @@ import pytest
 from batchinfer.pipeline.errors import SpecError, UnreadableFileError
 from batchinfer.pipeline.storage.locations import Location
 
-from ..inputs import dataset, own_columns, read, write
+from ..inputs import dataset, read, values, write
 
 DATA = ["a.csv", "b/c.csv", "b/d/e.csv", "f[1].csv", "spark.csv/part-0.csv"]
 STRAYS = ["README.md", "_SUCCESS", ".a.csv.crc", "_temporary/x.csv", ".hidden/x.csv"]
@@ -44,7 +44,7 @@ def test_several_formats_need_input_format(tmp_path):
     write(tmp_path / "b.parquet", {"x": [2]})
     with pytest.raises(SpecError, match=r"1 csv, 1 parquet.*input\.format"):
         dataset(tmp_path)
-    assert read(tmp_path, format="parquet")["x"].to_pylist() == [2]
+    assert values(read(tmp_path, format="parquet"), "x") == [2]
     assert dataset(tmp_path, format="parquet").skipped == 1
 
 
@@ -52,7 +52,7 @@ def test_files_with_no_suffix_need_input_format(tmp_path):
     write(tmp_path / "000000_0", {"x": [2]})
     with pytest.raises(SpecError, match=r"input\.format"):
         dataset(tmp_path)
-    assert read(tmp_path, format="parquet")["x"].to_pylist() == [2]
+    assert values(read(tmp_path, format="parquet"), "x") == [2]
 
 
 def test_links_are_followed_but_not_round_a_loop_or_into_the_output(tmp_path):
@@ -75,5 +75,5 @@ def test_hive_partitions_are_columns(tmp_path):
     write(tmp_path / "year=2024/month=01/_city=New%20York/a.parquet", {"x": [1]})
     write(tmp_path / "year=__HIVE_DEFAULT_PARTITION__/month=12/_city=a%2Fb/a.parquet", {"x": [2]})
     partitions = {"year": [2024, None], "month": ["01", "12"], "_city": ["New York", "a/b"]}
-    assert own_columns(read(tmp_path, {"year": None})).to_pydict() == {"x": [1, 2], **partitions}
-    assert read(tmp_path, keep=["month"], types={"month": "int8"})["month"].to_pylist() == [1, 12]
+    assert read(tmp_path, {"year": None}).columns.to_pydict() == {"x": [1, 2], **partitions}
+    assert values(read(tmp_path, keep=["month"], types={"month": "int8"}), "month") == [1, 12]

@@ -13,9 +13,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from batchinfer.pipeline.errors import SpecError, UnreadableFileError
+from batchinfer.pipeline.sources import Request
 from batchinfer.pipeline.storage.locations import Location
 
-from ..inputs import dataset, errors, own_columns, parsed, read, table_from, write
+from ..inputs import dataset, joined, read, values, write
 
 ROWS = 100
 TABLE = pa.table({"x": range(ROWS), "t": [f"row {row}" for row in range(ROWS)]})
@@ -51,14 +52,13 @@ FILES = {
 
 def assert_ranges_are_exact(path, name):
     data = dataset(path, {"x": pa.int64()}, types={"x": "int64"})
-    reader, [file] = data.reader(["x", "_file", "_row"], {}, ["x"]), data.files
+    reader, [file] = data.reader(Request(["x", "_file", "_row"], {}, ["x"])), data.files
     assert file.rows in (None, ROWS)
     assert file.estimated_rows == pytest.approx(ROWS, rel=0.3)
     for start, stop in [(0, None), (0, 0), (29, 31), (30, 60), (45, None), (99, 500), (500, None)]:
-        table = table_from(reader, [file], start, stop)
-        rows = list(range(ROWS))[start:stop]
-        expected = [{"x": row, "_file": name, "_row": row, "_error": None} for row in rows]
-        assert table.select(range(4)).to_pylist() == expected
+        rows = joined(reader, reader.read(file, start, stop))
+        expected = [{"x": row, "_file": name, "_row": row} for row in range(ROWS)[start:stop]]
+        assert (rows.columns.to_pylist(), rows.rejected) == (expected, {})
 
 
 @pytest.mark.parametrize("name", FILES)
@@ -83,7 +83,7 @@ def test_a_truncated_file_is_named(tmp_path, name):
 @pytest.mark.parametrize("name", FILES)
 def test_a_file_that_changes_or_goes_is_named(tmp_path, name):
     data = dataset(write(tmp_path / name, FILES[name]))
-    reader = data.reader(data.schema.names, {}, [])
+    reader = data.reader()
     write(tmp_path / name, FILES[name] * 2)
     with pytest.raises(UnreadableFileError, match="changed"):
         list(reader.read(data.files[0]))
@@ -97,10 +97,10 @@ def test_clean_files_are_read_without_heavy_imports(tmp_path):
     script = """
 import sys, pyarrow as pa
 from batchinfer.pipeline.options import InputOptions
-from batchinfer.pipeline.sources import open_dataset
+from batchinfer.pipeline.sources import Request, open_dataset
 for path in sys.argv[1:]:
     data = open_dataset(InputOptions(path=[path]), {}, ())
-    list(data.reader(data.schema.names, {"x": pa.float32()} if "csv" in path else {}, []).read(data.files[0]))
+    list(data.reader(Request(data.schema.names, {"x": pa.float32()} if "csv" in path else {}, [])).read(data.files[0]))
 print([name for name in ("pandas", "pyarrow.dataset") if name in sys.modules])
 """
     assert subprocess.check_output([sys.executable, "-c", script, *paths], text=True).strip() == "[]"
@@ -110,7 +110,7 @@ def test_parquet_testing_passes_through_a_read_and_a_write(shared_data, tmp_path
     paths = sorted((shared_data / "parquet-testing").rglob("*.parquet"))
     assert paths
     for path in paths:
-        result = pq.read_table(write(tmp_path / "out.parquet", own_columns(read(path))))
+        result = pq.read_table(write(tmp_path / "out.parquet", read(path).columns))
         expected = pq.read_table(path, coerce_int96_timestamp_unit="us" if "spark" in path.name else None)
         if "int96_from_spark" in path.name:
             expected = expected.cast(pa.schema({"a": pa.timestamp("us", "UTC")}))
@@ -119,8 +119,8 @@ def test_parquet_testing_passes_through_a_read_and_a_write(shared_data, tmp_path
 
 
 def test_sparks_far_timestamps_do_not_wrap_round(shared_data):
-    table = read(shared_data / "parquet-testing" / "int96_from_spark.parquet")
-    assert table["a"][2].as_py() == datetime(9999, 12, 31, 3, tzinfo=UTC)
+    rows = read(shared_data / "parquet-testing" / "int96_from_spark.parquet")
+    assert rows.columns["a"][2].as_py() == datetime(9999, 12, 31, 3, tzinfo=UTC)
 
 
 def test_another_writers_far_timestamps_fail_until_their_type_is_given(tmp_path):
@@ -128,8 +128,8 @@ def test_another_writers_far_timestamps_fail_until_their_type_is_given(tmp_path)
     path = write(tmp_path / "a.parquet", {"id": [1, 2, 3], "until": times}, use_deprecated_int96_timestamps=True)
     with pytest.raises(UnreadableFileError, match=r"a\.parquet.*'until'.*input\.types"):
         read(path)
-    assert read(path, keep=["id"]).num_rows == 3
-    assert read(path, types={"until": "timestamp[us]"})["until"].to_pylist() == times
+    assert read(path, keep=["id"]).columns.num_rows == 3
+    assert values(read(path, types={"until": "timestamp[us]"}), "until") == times
 
 
 def nested_times(time):
@@ -145,11 +145,11 @@ def test_sparks_timestamps_are_instants_at_any_depth(tmp_path, key):
         writer.write_table(table)
         writer.add_key_value_metadata({key: "{}"})
     write(tmp_path / "b.parquet", table)
-    assert own_columns(read(tmp_path)).to_pylist() == table.to_pylist() * 2
+    assert read(tmp_path).columns.to_pylist() == table.to_pylist() * 2
     data = dataset(tmp_path)
-    data.reader(["id"], {}, [])
+    data.reader(Request(["id"]))
     assert not data.corrections
-    data.reader(["list"], {}, [])
+    data.reader(Request(["list"]))
     assert list(data.corrections) == ["Spark's timestamps"]
 
 
@@ -157,10 +157,10 @@ def test_sparks_timestamps_are_instants_at_any_depth(tmp_path, key):
 def test_another_writers_nested_timestamps_never_wrap_round(tmp_path, column):
     near, far = nested_times(datetime(2020, 1, 1)), nested_times(datetime(9999, 1, 1))
     path = write(tmp_path / "a.parquet", near, use_deprecated_int96_timestamps=True)
-    assert read(path, keep=[column])[column].to_pylist() == near[column].to_pylist()
+    assert values(read(path, keep=[column]), column) == near[column].to_pylist()
     with pytest.raises(UnreadableFileError, match=f"'{column}' has times outside"):
         read(write(path, far, use_deprecated_int96_timestamps=True), keep=[column])
-    assert read(path, keep=["list"], types={"list": "list<timestamp[us]>"})["list"] == far["list"]
+    assert read(path, keep=["list"], types={"list": "list<timestamp[us]>"}).columns["list"] == far["list"].chunk(0)
 
 
 @pytest.mark.parametrize("views_first", [True, False])
@@ -172,9 +172,8 @@ def test_files_may_mix_views_with_plain_text_and_bytes(tmp_path, views_first):
     row = {"t": "1.5", "b": b"\xff", "l": ["more than twelve bytes"], "s": {"b": b"x"}, "m": [("k", "v")]}
     write(tmp_path / f"{int(views_first)}.arrow", ipc(pa.ipc.new_file, table(pa.string(), pa.binary())))
     write(tmp_path / f"{int(not views_first)}.arrow", ipc(pa.ipc.new_file, table(pa.string_view(), pa.binary_view())))
-    result = read(tmp_path, {"t": pa.float32()})
-    assert own_columns(result).to_pylist() == [row, row]
-    assert parsed(result, "t") == [1.5, 1.5]
+    assert read(tmp_path).columns.to_pylist() == [row, row]
+    assert values(read(tmp_path, {"t": pa.float32()}, []), "t") == [1.5, 1.5]
 
 
 def test_a_damaged_parquet_page_is_not_taken_for_io_trouble(tmp_path):
@@ -191,21 +190,21 @@ def test_one_huge_row_group_is_read_in_bounded_memory(tmp_path, kind):
     data = dataset(write(tmp_path / "a.parquet", {"blob": blobs}, compression="none", write_batch_size=64))
     del blobs
     before = pa.total_allocated_bytes()
-    held = [pa.total_allocated_bytes() - before for _ in data.reader(["blob"], {}, []).read(data.files[0])]
+    held = [pa.total_allocated_bytes() - before for _ in data.reader(Request(["blob"])).read(data.files[0])]
     assert data.files[0].seek_rows == (0,)
     assert max(held) < 80 << 20  # of 160 MB
 
 
 def test_a_column_with_a_dot_is_not_taken_for_a_nested_one(tmp_path):
     path = write(tmp_path / "a.parquet", {"a": [{"b": 1, "c": 2}], "a.b": [3]})
-    assert own_columns(read(path, keep=["a.b"])).to_pylist() == [{"a.b": 3}]
+    assert read(path, keep=["a.b"]).columns.to_pylist() == [{"a.b": 3}]
 
 
 def test_arrow_views_become_types_that_can_be_filtered(tmp_path):
     table = pa.table(
         {"t": pa.array(["a", None], pa.string_view()), "l": pa.array([["b"], []], pa.list_(pa.string_view()))}
     )
-    result = own_columns(read(write(tmp_path / "a.arrow", ipc(pa.ipc.new_file, table))))
+    result = read(write(tmp_path / "a.arrow", ipc(pa.ipc.new_file, table))).columns
     assert result.filter([True, True]).to_pydict() == table.to_pydict()
 
 
@@ -216,8 +215,8 @@ def test_npy_rows(tmp_path, shape, dtype, order):
     values = np.arange(np.prod(shape)).reshape(shape).astype(dtype, order=order)
     np.save(tmp_path / "a.npy", values)
     data = dataset(tmp_path, {"id": None, "input": pa.float32()})
-    reader = data.reader(["input"], {}, ["input"])
-    result = table_from(reader, data.files, 2)["input"]
+    reader = data.reader(Request(["input"], {}, ["input"]))
+    result = joined(reader, reader.read(data.files[0], 2)).columns["input"]
     assert result.to_pylist() == [row.reshape(-1).tolist() if row.ndim else row.item() for row in values[2:]]
     assert getattr(result.type, "shape", None) == ([2, 3] if len(shape) == 3 else None)
 
@@ -225,7 +224,7 @@ def test_npy_rows(tmp_path, shape, dtype, order):
 def test_npy_columns_by_field_or_by_input_names(tmp_path):
     np.save(tmp_path / "a.npy", np.array([(1, 2.5)], [("a", "i4"), ("b", "f8")]))
     np.save(tmp_path / "b.npy", np.array([[1, 2.5]]))
-    assert own_columns(read(tmp_path, names=["a", "b"])).to_pylist() == [{"a": 1, "b": 2.5}] * 2
+    assert read(tmp_path, names=["a", "b"]).columns.to_pylist() == [{"a": 1, "b": 2.5}] * 2
 
 
 def test_npy_pickles_are_never_loaded(tmp_path):
@@ -238,7 +237,7 @@ def test_an_image_folder_is_a_row_for_each_image(tmp_path, monkeypatch):
     images = ["A.JPG", "_DSC1.jpg", "b.webp", "cats/c.png", "cats/d.tiff"]
     for name in [*images, ".DS_Store", "._b.webp", "labels.csv", "notes.txt"]:
         write(tmp_path / name, name)
-    assert own_columns(read(tmp_path)).to_pylist() == [{"path": name, "image": name.encode()} for name in images]
+    assert read(tmp_path).columns.to_pylist() == [{"path": name, "image": name.encode()} for name in images]
     assert dataset(tmp_path).skipped == 4
     monkeypatch.setattr("batchinfer.pipeline.sources.formats.images.MAX_IMAGE_BYTES", 1)
-    assert "over the limit" in errors(read(tmp_path))[0]
+    assert "over the limit" in read(tmp_path).rejected[0]

@@ -5,8 +5,9 @@ import pyarrow as pa
 import pytest
 
 from batchinfer.pipeline.errors import SpecError
+from batchinfer.pipeline.sources import Request
 
-from ..inputs import dataset, errors, own_columns, parsed, read, write
+from ..inputs import dataset, read, values, write
 
 
 @pytest.fixture
@@ -26,13 +27,13 @@ def test_values_stay_as_written(tmp_path, untidy):
         {"id": None, "day": "2024-01-03", "tags": [], "in": None, "ok": None},
     ]
     text = "\ufeff" + lines(records[0], "  ", records[1], *["{broken"] * untidy).replace("\n", "\r\n")
-    table = read(write(tmp_path / "a.jsonl", text))
-    assert own_columns(table).to_pylist()[:2] == records
-    assert list(errors(table)) == [2] * untidy
+    rows = read(write(tmp_path / "a.jsonl", text))
+    assert rows.columns.to_pylist()[:2] == records
+    assert list(rows.rejected) == [2] * untidy
 
 
 @pytest.mark.parametrize(
-    ("values", "expected"),
+    ("written", "expected"),
     [
         pytest.param([18446744073709551615, 1], ["18446744073709551615", "1"], id="past-int64"),
         pytest.param([9007199254740993, 0.5], ["9007199254740993", "0.5"], id="float64-would-round"),
@@ -41,27 +42,27 @@ def test_values_stay_as_written(tmp_path, untidy):
         pytest.param([json.loads("[" * 60 + "]" * 60)], ["[" * 60 + "]" * 60], id="too-deep"),
     ],
 )
-def test_values_that_no_one_type_holds_become_text(tmp_path, values, expected):
-    assert read(write(tmp_path / "a.jsonl", lines(*({"v": value} for value in values))))["v"].to_pylist() == expected
+def test_values_that_no_one_type_holds_become_text(tmp_path, written, expected):
+    assert values(read(write(tmp_path / "a.jsonl", lines(*({"v": value} for value in written)))), "v") == expected
 
 
 def test_objects_whose_keys_are_data_become_text(tmp_path):
-    table = read(write(tmp_path / "a.jsonl", lines(*({"id": row, "counts": {f"w{row}": 1}} for row in range(6000)))))
-    assert own_columns(table).to_pylist()[-1] == {"id": 5999, "counts": '{"w5999": 1}'}
+    rows = read(write(tmp_path / "a.jsonl", lines(*({"id": row, "counts": {f"w{row}": 1}} for row in range(6000)))))
+    assert rows.columns.to_pylist()[-1] == {"id": 5999, "counts": '{"w5999": 1}'}
 
 
 def test_features_may_be_nan_or_text(tmp_path):
     path = write(tmp_path / "a.jsonl", lines({"x": float("nan"), "y": "1.5"}, {"x": 1, "y": 2}, {"y": "n/a"}))
-    table = read(path, {"x": pa.float32(), "y": pa.float32()})
-    assert str(table["x"].to_pylist()) == "[nan, 1.0, None]"
-    assert parsed(table, "y") == [1.5, 2, None]
+    rows = read(path, {"x": pa.float32(), "y": pa.float32()})
+    assert str(values(rows, "x")) == "[nan, 1.0, None]"
+    assert values(rows, "y") == [1.5, 2, None]
 
 
 @pytest.mark.usefixtures("short_head")
 def test_a_feature_that_starts_whole_takes_a_fraction(tmp_path):
     path = write(tmp_path / "a.jsonl", lines({"x": 1, "v": [1], "t": None}, {"x": 0.5, "v": [0.5], "t": "late"}))
-    table = read(path, {"x": pa.float32(), "v": pa.float32()})
-    assert own_columns(table).to_pylist()[1] == {"x": 0.5, "v": [0.5], "t": "late"}
+    rows = read(path, {"x": pa.float32(), "v": pa.float32()})
+    assert rows.columns.to_pylist()[1] == {"x": 0.5, "v": [0.5], "t": "late"}
 
 
 @pytest.mark.usefixtures("short_head")
@@ -80,18 +81,18 @@ def test_a_feature_that_starts_whole_takes_a_fraction(tmp_path):
     ],
 )
 def test_a_line_that_does_not_fit_is_an_error_in_its_row(tmp_path, line, reason):
-    table = read(write(tmp_path / "a.jsonl", lines({"n": 1, "s": {"a": 1}, "t": ""}, line, {"n": 3.0})))
-    assert table["n"].to_pylist() == [1, None, 3]
-    assert list(errors(table)) == [1]
-    assert re.search(reason, errors(table)[1])
+    rows = read(write(tmp_path / "a.jsonl", lines({"n": 1, "s": {"a": 1}, "t": ""}, line, {"n": 3.0})))
+    assert values(rows, "n") == [1, None, 3]
+    assert list(rows.rejected) == [1]
+    assert re.search(reason, rows.rejected[1])
 
 
 @pytest.mark.usefixtures("short_head")
 def test_late_keys_can_be_declared_or_left_out(tmp_path):
     path = write(tmp_path / "a.jsonl", lines({"n": 1}, {"n": 2, "new": "2024-01-02"}))
-    assert not errors(read(path, keep=["n"]))
-    table = read(path, types={"new": "date32", "n": "string"})
-    assert [list(map(str, row.values())) for row in own_columns(table).to_pylist()] == [
+    assert not read(path, keep=["n"]).rejected
+    rows = read(path, types={"new": "date32", "n": "string"})
+    assert [list(map(str, row.values())) for row in rows.columns.to_pylist()] == [
         ["1", "None"],
         ["2", "2024-01-02"],
     ]
@@ -101,7 +102,7 @@ def test_late_keys_can_be_declared_or_left_out(tmp_path):
 @pytest.mark.parametrize("line", ['{"id": "a", "x": "secret"}', '{"id": "a", "mail": "secret', '["secret"]'])
 def test_a_reason_quotes_nothing_that_is_not_kept(tmp_path, line):
     data = dataset(write(tmp_path / "a.jsonl", lines({"id": "a", "x": 1}, line)))
-    [rows] = data.reader(["id", "x"], {}, ["x"], kept=["id"]).read(data.files[0])
+    [rows] = data.reader(Request(["id", "x"], {}, ["x"], kept=["id"])).read(data.files[0])
     assert "secret" not in rows.rejected[1]
 
 
@@ -110,7 +111,7 @@ def test_a_reason_quotes_nothing_that_is_not_kept(tmp_path, line):
 def test_a_number_too_large_for_a_float_is_not_infinity(tmp_path, monkeypatch, large, head_bytes):
     monkeypatch.setattr("batchinfer.pipeline.sources.formats.jsonl.HEAD_BYTES", head_bytes)
     path = write(tmp_path / "a.jsonl", lines({"x": 0.5}, f'{{"x": {large}}}', {"x": float("inf")}))
-    assert list(errors(read(path, {"x": pa.float64()}))) == [1]
+    assert list(read(path, {"x": pa.float64()}).rejected) == [1]
 
 
 @pytest.mark.parametrize("indent", [None, 2])
@@ -123,4 +124,4 @@ def test_files_drift_as_in_any_format(tmp_path):
     write(tmp_path / "k=1" / "a.jsonl", lines({"x": 1, "y": None}))
     write(tmp_path / "k=2" / "b.ndjson", lines({"y": 2, "x": 1.5}))
     write(tmp_path / "k=2" / "c.jsonl", "")
-    assert own_columns(read(tmp_path)).to_pydict() == {"x": [1, 1.5], "y": [None, 2], "k": [1, 2]}
+    assert read(tmp_path).columns.to_pydict() == {"x": [1, 1.5], "y": [None, 2], "k": [1, 2]}

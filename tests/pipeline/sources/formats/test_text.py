@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from batchinfer.pipeline.errors import UnreadableFileError
-from batchinfer.pipeline.sources import Piece, ShardRows
+from batchinfer.pipeline.sources import Piece, Request, ShardRows
 
 from ..inputs import dataset, read, write
 
@@ -24,7 +24,7 @@ def test_each_blank_row_is_counted_by_one_shard(tmp_path_factory, suffix, data, 
     lines = data.draw(st.lists(st.sampled_from(filled + blank), max_size=25))
     path = write(tmp_path_factory.getbasetemp() / f"blank.{suffix}", ending.join([start, *lines, ""]))
     opened = dataset(path, {"t": None})
-    reader, rows, counted = opened.reader(["t"], {}, []), 0, 0
+    reader, rows, counted = opened.reader(Request(["t"])), 0, 0
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(
             f"batchinfer.pipeline.sources.formats.{suffix.replace('csv', 'csv.format')}.block_bytes",
@@ -72,4 +72,4 @@ def test_endless_blank_lines_in_a_quote_are_refused(tmp_path, filler):
 
 
 def test_a_whole_sheet_of_blank_rows_is_within_the_limit(tmp_path):
-    assert read(write(tmp_path / "a.csv", "id,x,y\r\na,1,2\r\n" + ",,\r\n" * 2**20)).num_rows == 1
+    assert read(write(tmp_path / "a.csv", "id,x,y\r\na,1,2\r\n" + ",,\r\n" * 2**20)).columns.num_rows == 1

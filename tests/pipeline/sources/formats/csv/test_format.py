@@ -9,9 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from batchinfer.pipeline.errors import SpecError, UnreadableFileError
+from batchinfer.pipeline.sources import Request
 from batchinfer.pipeline.sources.formats.csv.quotes import Quotes
 
-from ...inputs import dataset, errors, own_columns, parsed, read, table_from, write
+from ...inputs import dataset, joined, read, values, write
 
 WANTED = {"age": pa.int64(), "income": pa.float32()}
 CLEAN = 'id,age,income,note\n001,34,1200.5,"a, b"\n002,51,-3.25,café\n'
@@ -43,18 +44,19 @@ def small_blocks(monkeypatch):
         pytest.param(CLEAN.replace("1200.5", '"1,200.5"'), id="thousands-commas"),
         pytest.param(CLEAN.replace("34", " 34.0 ").replace("51", "+5.1e1").replace("-", "\u2212"), id="spellings"),
         pytest.param(CLEAN.replace("-3.25", "3.25-"), id="minus-last"),
+        pytest.param(CLEAN.replace("-3.25", "(3.25)"), id="brackets"),
+        pytest.param("id;age;income;note\n001;34;1.200,5;a, b\n002;51;(3,25);café\n", id="brackets-and-commas"),
         pytest.param('id, age, income, note\n001, 34, 1200.5, "a, b"\n002, 51, -3.25, café\n', id="spaced"),
         pytest.param(CLEAN.replace("\n", ",\n"), id="trailing-separator"),
         pytest.param(HEADER + (FIRST + SECOND).replace("\n", ",\n"), id="trailing-separator-below-header"),
     ],
 )
 def test_untidy_file_gives_the_clean_result(tmp_path, text, keep):
-    table = read(write(tmp_path / "a.csv", text), WANTED, keep)
-    assert own_columns(table).column_names == (keep or ["id", "age", "income", "note"])
-    assert table.select(["id", "note"]).to_pydict() == {"id": ["001", "002"], "note": ["a, b", "café"]}
-    assert (parsed(table, "age"), parsed(table, "income")) == ([34, 51], [1200.5, -3.25])
-    assert table["_row"].to_pylist() == [0, 1]
-    assert not errors(table)
+    rows = read(write(tmp_path / "a.csv", text), WANTED, keep)
+    assert rows.columns.column_names == (["id", "note", "age", "income"] if keep else ["id", "age", "income", "note"])
+    assert rows.columns.select(["id", "note"]).to_pydict() == {"id": ["001", "002"], "note": ["a, b", "café"]}
+    assert (values(rows, "age"), values(rows, "income")) == ([34, 51], [1200.5, -3.25])
+    assert not rows.rejected
 
 
 def test_csv_spectrum_passes_through(shared_data):
@@ -62,39 +64,43 @@ def test_csv_spectrum_passes_through(shared_data):
     assert paths
     for path in paths:
         expected = json.loads((path.parents[1] / "json" / f"{path.stem}.json").read_bytes())
-        assert own_columns(read(path)).to_pylist() == expected, path.name
+        assert read(path).columns.to_pylist() == expected, path.name
 
 
 def test_kept_values_stay_as_typed(tmp_path):
     ids = ["001", "18446744073709551615", "", "NA", " 1.50 "]
-    table = read(write(tmp_path / "a.csv", "id,x\n" + "".join(f"{id},1.50\n" for id in ids)), {"x": pa.float32()})
-    assert own_columns(table).to_pydict() == {"id": ids, "x": ["1.50"] * 5}
+    rows = read(write(tmp_path / "a.csv", "id,x\n" + "".join(f"{id},1.50\n" for id in ids)))
+    assert rows.columns.to_pydict() == {"id": ids, "x": ["1.50"] * 5}
 
 
 @pytest.mark.parametrize("keep", [None, ["id"]])
 def test_a_feature_that_is_whole_for_a_million_rows(tmp_path, keep):
-    table = read(write(tmp_path / "a.csv", "id,x\n" + "a,1\n" * 1_000_000 + "b,0.5\n"), {"x": pa.float32()}, keep)
-    assert table.num_rows == 1_000_001
-    assert parsed(table.slice(999_999), "x") == [1, 0.5]
+    rows = read(write(tmp_path / "a.csv", "id,x\n" + "a,1\n" * 1_000_000 + "b,0.5\n"), {"x": pa.float32()}, keep)
+    assert len(rows) == 1_000_001
+    assert values(rows, "x")[-2:] == [1, 0.5]
 
 
 @pytest.mark.parametrize("keep", [None, ["id"]])
 @pytest.mark.parametrize(
     ("type", "good", "bad"),
     [
-        (pa.float32(), {"": None, "NA": None, "inf": float("inf"), "True": 1, ".5": 0.5}, ["#DIV/0!", "(3)"]),
-        (pa.int64(), {"9007199254740993": 9007199254740993, "12.0": 12, "": None}, ["0.5", "9223372036854775808"]),
-        (pa.uint8(), {"255": 255}, ["256", "-1"]),
+        (pa.float32(), {"": None, "NA": None, "inf": float("inf"), "True": 1, "(3)": -3}, ["#DIV/0!", "(-3)", "(3"]),
+        (
+            pa.int64(),
+            {"9007199254740993": 9007199254740993, "12.0": 12, "(7)": -7, "": None},
+            ["0.5", "9223372036854775808"],
+        ),
+        (pa.uint8(), {"255": 255}, ["256", "-1", "(1)"]),
         (pa.bool_(), {"TRUE": True, "0": False}, ["maybe"]),
     ],
     ids=str,
 )
 def test_a_value_that_does_not_fit_is_an_error_in_its_row(tmp_path, type, good, bad, keep):
     path = write(tmp_path / "a.csv", "id,x\n" + "".join(f"a,{text}\n" for text in [*good, *bad]))
-    table = read(path, {"x": type}, keep)
-    assert parsed(table, "x")[: len(good)] == list(good.values())
+    rows = read(path, {"x": type}, keep)
+    assert values(rows, "x")[: len(good)] == list(good.values())
     shown = ["the value" if keep else repr(text) for text in bad]
-    assert errors(table) == {len(good) + at: f"column 'x': {it} does not fit {type}" for at, it in enumerate(shown)}
+    assert rows.rejected == {len(good) + at: f"column 'x': {it} does not fit {type}" for at, it in enumerate(shown)}
 
 
 @pytest.mark.parametrize("keep", [None, ["id"]])
@@ -103,8 +109,8 @@ def test_a_value_that_does_not_fit_is_an_error_in_its_row(tmp_path, type, good, 
     [(pa.float32(), "1e39"), (pa.float32(), "-1e400"), (pa.float64(), "1e400"), (pa.float64(), "9" * 400)],
 )
 def test_a_float_that_would_overflow_is_an_error_in_its_row(tmp_path, type, large, keep):
-    table = read(write(tmp_path / "a.csv", f"id,x\na,1e38\nb,{large}\nc,inf\n"), {"x": type}, keep)
-    assert list(errors(table)) == [1]
+    rows = read(write(tmp_path / "a.csv", f"id,x\na,1e38\nb,{large}\nc,inf\n"), {"x": type}, keep)
+    assert list(rows.rejected) == [1]
 
 
 def test_a_title_that_matches_a_pattern_is_not_the_header(tmp_path):
@@ -120,26 +126,26 @@ def test_a_header_is_found_by_the_names_that_an_exporter_gave_its_columns(tmp_pa
 
 def test_input_types_convert_kept_columns(tmp_path):
     path = write(tmp_path / "a.csv", "id,day,price\n001,2024-02-01,1.50\n2,01/02/2024,\n")
-    table = read(path, types={"id": "int32", "day": "date", "price": "decimal(5, 2)"})
-    assert own_columns(table).schema.types == [pa.int32(), pa.date32(), pa.decimal128(5, 2)]
-    assert list(map(str, own_columns(table).to_pylist()[0].values())) == ["1", "2024-02-01", "1.50"]
-    assert errors(table) == {1: "column 'day': '01/02/2024' does not fit date32[day]"}
+    rows = read(path, types={"id": "int32", "day": "date", "price": "decimal(5, 2)"})
+    assert rows.columns.schema.types == [pa.int32(), pa.date32(), pa.decimal128(5, 2)]
+    assert list(map(str, rows.columns.to_pylist()[0].values())) == ["1", "2024-02-01", "1.50"]
+    assert rows.rejected == {1: "column 'day': '01/02/2024' does not fit date32[day]"}
 
 
 @pytest.mark.usefixtures("small_blocks")
 def test_malformed_lines_keep_their_place(tmp_path):
     lines = ["a,1", "", "short", 'b,"2"', "too,many,fields", ","] * 20
-    table = read(write(tmp_path / "a.csv", "id,x\n" + "a,1\n" * 200 + "\n".join(lines)), {"x": pa.int64()}).slice(200)
-    assert table["id"].to_pylist() == ["a", None, "b", None] * 20
-    assert list(errors(table)) == list(range(201, 280, 2))
-    assert errors(table)[203] == "the line has 3 fields instead of 2"
+    rows = read(write(tmp_path / "a.csv", "id,x\n" + "a,1\n" * 200 + "\n".join(lines)), {"x": pa.int64()})
+    assert values(rows, "id")[200:] == ["a", None, "b", None] * 20
+    assert list(rows.rejected) == list(range(201, 280, 2))
+    assert rows.rejected[203] == "the line has 3 fields instead of 2"
 
 
 def test_a_late_byte_that_is_not_utf8_costs_one_row(tmp_path):
-    table = read(write(tmp_path / "a.csv", b"id,x\n" + b"a,1\n" * 40_000 + b"caf\xe9,2\nb,3\n"), {"x": pa.int64()})
-    assert list(errors(table)) == [40_000]
-    assert "input.encoding" in errors(table)[40_000]
-    assert parsed(table, "x")[-1] == 3
+    rows = read(write(tmp_path / "a.csv", b"id,x\n" + b"a,1\n" * 40_000 + b"caf\xe9,2\nb,3\n"), {"x": pa.int64()})
+    assert list(rows.rejected) == [40_000]
+    assert "input.encoding" in rows.rejected[40_000]
+    assert values(rows, "x")[-1] == 3
 
 
 @pytest.mark.parametrize(
@@ -169,12 +175,12 @@ def test_an_ambiguous_file_names_the_key_to_set(tmp_path, content, options, mess
 @pytest.mark.parametrize("keep", [None, []], ids=["kept", "only-parsed"])
 @pytest.mark.parametrize("tail", ["", "  \n"], ids=["tidy", "untidy"])
 def test_bare_separators_are_a_row_where_every_column_feeds_the_model(tmp_path, keep, tail):
-    table = read(write(tmp_path / "a.csv", f"age,income\n1,2\n,\n\n3,4\n{tail}"), WANTED, keep)
-    assert (parsed(table, "age"), parsed(table, "income")) == ([1, None, 3], [2, None, 4])
+    rows = read(write(tmp_path / "a.csv", f"age,income\n1,2\n,\n\n3,4\n{tail}"), WANTED, keep)
+    assert (values(rows, "age"), values(rows, "income")) == ([1, None, 3], [2, None, 4])
 
 
 def test_a_row_with_no_features_stays_though_its_id_is_not_kept(tmp_path):
-    assert parsed(read(write(tmp_path / "a.csv", "id,age,income\n7,,\n,,\n8,1,2\n"), WANTED, []), "age") == [None, 1]
+    assert values(read(write(tmp_path / "a.csv", "id,age,income\n7,,\n,,\n8,1,2\n"), WANTED, []), "age") == [None, 1]
 
 
 def test_a_file_with_no_header_is_noticed_without_knowing_any_column(tmp_path):
@@ -195,8 +201,8 @@ def test_a_file_with_no_header_is_noticed_without_knowing_any_column(tmp_path):
     ],
 )
 def test_the_key_settles_it(tmp_path, content, options, income):
-    table = read(write(tmp_path / "a.csv", content), WANTED, **options)
-    assert (parsed(table, "age"), parsed(table, "income")) == ([1], [income])
+    rows = read(write(tmp_path / "a.csv", content), WANTED, **options)
+    assert (values(rows, "age"), values(rows, "income")) == ([1], [income])
 
 
 @pytest.mark.parametrize(
@@ -233,9 +239,8 @@ def test_files_agree_on_names_whatever_their_case_order_and_separator(tmp_path):
     write(tmp_path / "d.csv.gz", gzip.compress(b"id,f0,f1\nd,5,6\n"))
     write(tmp_path / "e.CSV.zst", pa.compress(b"id,f0,f1\n", "zstd", asbytes=True))
     data = dataset(tmp_path, {"f*": pa.float32()})
-    reader = data.reader(data.schema.names, {}, ["f0", "f1"])
-    table = table_from(reader, data.files)
-    assert table.drop_columns("_error").to_pydict() == {
+    reader = data.reader(Request(data.schema.names, {}, ["f0", "f1"]))
+    assert joined(reader, (rows for file in data.files for rows in reader.read(file))).columns.to_pydict() == {
         "Id": ["a", "b", "d"],
         "f0": ["1", "3", "5"],
         "f1": ["2", "4", "6"],
@@ -244,12 +249,12 @@ def test_files_agree_on_names_whatever_their_case_order_and_separator(tmp_path):
 
 
 def test_one_column_is_not_split_at_its_commas(tmp_path):
-    table = read(write(tmp_path / "a.csv", 'text\nwell, yes\n""\nno, never\n'), {"text": pa.string()})
-    assert table["text"].to_pylist() == ["well, yes", "", "no, never"]
+    rows = read(write(tmp_path / "a.csv", 'text\nwell, yes\n""\nno, never\n'), {"text": pa.string()})
+    assert values(rows, "text") == ["well, yes", "", "no, never"]
 
 
 def test_an_unnamed_column_with_values_is_kept(tmp_path):
-    assert own_columns(read(write(tmp_path / "a.csv", ",x\n0,5\n"))).to_pydict() == {"column_1": ["0"], "x": ["5"]}
+    assert read(write(tmp_path / "a.csv", ",x\n0,5\n")).columns.to_pydict() == {"column_1": ["0"], "x": ["5"]}
 
 
 @given(st.lists(st.tuples(*[st.text('a ,;"\n\r\té', max_size=6)] * 2), max_size=30), st.sampled_from(",;\t"))
@@ -258,8 +263,8 @@ def test_any_written_table_reads_back(tmp_path_factory, rows, delimiter):
     csv.writer(text, delimiter=delimiter).writerows([("id", "a", "b"), *(("i", *row) for row in rows)])
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("batchinfer.pipeline.sources.formats.csv.format.block_bytes", lambda columns: 16)
-        table = read(write(tmp_path_factory.getbasetemp() / "any.csv", text.getvalue()), {"a": pa.string()})
-    assert list(zip(table["a"].to_pylist(), table["b"].to_pylist(), strict=True)) == rows
+        found = read(write(tmp_path_factory.getbasetemp() / "any.csv", text.getvalue()), {"a": pa.string()})
+    assert list(zip(values(found, "a"), values(found, "b"), strict=True)) == rows
 
 
 @given(

@@ -8,12 +8,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from batchinfer.pipeline.errors import SpecError
+from batchinfer.pipeline.sources import Request
 from batchinfer.pipeline.steps.chain import Chain
 from batchinfer.pipeline.steps.model.step import ModelOptions
 from batchinfer.pipeline.steps.python.step import PythonOptions
 
 from ....harness import write_model
-from ...inputs import dataset, errors, parsed, read, write
+from ...inputs import dataset, read, values, write
 
 X = {"x": pa.float64()}
 PAST_THE_HEAD = 40_000
@@ -30,10 +31,10 @@ def column(*runs, delimiter=";"):
 @pytest.mark.parametrize(("late", "first"), [("4,5", 7250), ("1.000,25", 7250), ("1.000.000", 7250), ("4.5", 7.25)])
 def test_a_later_number_shows_the_mark(tmp_path, delimiter, late, first, keep):
     path = write(tmp_path / "a.csv", column((500, "7.250"), (1, late), delimiter=delimiter))
-    table = read(path, X, keep)
-    assert parsed(table, "x")[0] == first and not errors(table)
+    rows = read(path, X, keep)
+    assert values(rows, "x")[0] == first and not rows.rejected
     data = dataset(path, X)
-    data.reader(list(X), X, X)
+    data.reader(Request(list(X), X, X))
     assert bool(data.corrections) == (first == 7250)
 
 
@@ -54,28 +55,38 @@ def test_a_later_number_shows_the_mark(tmp_path, delimiter, late, first, keep):
 )
 def test_a_mark_in_doubt_stops_the_job_until_it_is_given(tmp_path, text, type, keep):
     path, keep = write(tmp_path / "a.csv", text), keep and []
-    with pytest.raises(SpecError, match=r"a\.csv.*input\.decimal"):
+    with pytest.raises(SpecError, match=r"input\.decimal" if keep is None else r"a\.csv.*input\.decimal"):
         read(path, {"x": type}, keep)
-    assert 7000 in parsed(read(path, {"x": type}, keep, decimal=","), "x")
+    assert 7000 in values(read(path, {"x": type}, keep, decimal=","), "x")
+
+
+def test_a_number_in_brackets_shows_the_mark_too(tmp_path):
+    assert values(read(write(tmp_path / "a.csv", column((1, "7.250"), (1, "(1.000,5)"))), X), "x") == [7250, -1000.5]
+
+
+@pytest.mark.parametrize("title", ["", "Report\n"])
+def test_decimal_commas_are_not_taken_for_the_delimiter_where_no_column_is_known(tmp_path, title):
+    rows = read(write(tmp_path / "a.csv", title + "id;times;value\r\n" + "r0;0;4,0\r\n" * 5))
+    assert (rows.columns.column_names, values(rows, "value")) == (["id", "times", "value"], ["4,0"] * 5)
 
 
 @pytest.mark.parametrize("delimiter", ",\t|")
 def test_three_decimals_are_decimals_where_nothing_suggests_a_comma(tmp_path, delimiter):
-    assert parsed(read(write(tmp_path / "a.csv", column((2, "7.250"), delimiter=delimiter)), X), "x") == [7.25] * 2
+    assert values(read(write(tmp_path / "a.csv", column((2, "7.250"), delimiter=delimiter)), X), "x") == [7.25] * 2
 
 
 def test_a_late_comma_corrects_nothing_where_no_number_depends_on_it(tmp_path):
     data = dataset(write(tmp_path / "a.csv", column((500, "7"), (1, "4,5"))), X)
-    data.reader(list(X), X, X)
+    data.reader(Request(list(X), X, X))
     assert not data.corrections
 
 
 def test_a_file_takes_its_mark_from_those_with_its_delimiter(tmp_path):
     write(tmp_path / "a.csv", column((1, "7.250")))
     write(tmp_path / "b.csv", column((1, "0.5")))
-    assert parsed(read(tmp_path, X), "x") == [7.25, 0.5]
+    assert values(read(tmp_path, X), "x") == [7.25, 0.5]
     write(tmp_path / "b.csv", column((1, "0,5")))
-    assert parsed(read(tmp_path, X), "x") == [7250, 0.5]
+    assert values(read(tmp_path, X), "x") == [7250, 0.5]
     write(tmp_path / "c.csv", column((1, "7.250"), delimiter="\t"))
     with pytest.raises(SpecError, match=r"c\.csv has '7\.250'"):
         read(tmp_path, X)
@@ -92,7 +103,7 @@ def test_a_file_takes_its_mark_from_those_with_its_delimiter(tmp_path):
 )
 def test_numbers_that_are_parsed_after_a_python_step(tmp_path, runs, options, expected):
     data = dataset(write(tmp_path / "a.csv", column(*runs)), **options)
-    [rows] = data.reader(["x"], {}, []).read(data.files[0])
+    [rows] = data.reader(Request(["x"])).read(data.files[0])
     model = ModelOptions(**write_model(tmp_path / "model.onnx", factor=1.0), inputs={"id": "x"})
     chain = Chain([PythonOptions(python=lambda batch: batch), model], str(tmp_path), ["x"])
     scorer = chain.bind(data.schema).prepare().open()
@@ -115,16 +126,16 @@ def test_sparks_text_reads_back(tmp_path_factory, texts):
     content = "id,t\n" + "".join(f"i,{as_spark_writes(text)}\n" for text in texts)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("batchinfer.pipeline.sources.formats.csv.format.block_bytes", lambda columns: 16)
-        table = read(write(tmp_path_factory.getbasetemp() / "spark.csv", content), {"t": pa.string()})
-    assert table["t"].to_pylist() == texts
+        rows = read(write(tmp_path_factory.getbasetemp() / "spark.csv", content), {"t": pa.string()})
+    assert values(rows, "t") == texts
 
 
 @settings(derandomize=True, deadline=None)
 @given(st.lists(st.text('a,"\\\n', max_size=6), max_size=20))
 def test_a_backslash_before_a_doubled_or_closing_quote_is_text(tmp_path_factory, texts):
     content = "id,t\n" + "".join('i,"' + text.replace('"', '""') + '"\n' for text in texts)
-    table = read(write(tmp_path_factory.getbasetemp() / "plain.csv", content), {"t": pa.string()})
-    assert table["t"].to_pylist() == texts
+    rows = read(write(tmp_path_factory.getbasetemp() / "plain.csv", content), {"t": pa.string()})
+    assert values(rows, "t") == texts
 
 
 def test_sparks_part_files_share_their_escapes(tmp_path):
@@ -132,9 +143,9 @@ def test_sparks_part_files_share_their_escapes(tmp_path):
     for number, text in enumerate(texts):
         write(tmp_path / f"{number}.csv", f"id,t\ni,{as_spark_writes(text)}\n")
     write(tmp_path / "2.csv", 'id,t\ni,"C:\\"\nj,"""x"""\n')
-    assert read(tmp_path)["t"].to_pylist() == [*texts, "C:\\", '"x"']
+    assert values(read(tmp_path), "t") == [*texts, "C:\\", '"x"']
     data = dataset(tmp_path)
-    data.reader(["t"], {}, [])
+    data.reader(Request(["t"]))
     assert list(data.corrections) == ["backslash escapes"]
 
 
@@ -142,4 +153,4 @@ def test_an_escape_that_comes_late_stops_the_job_until_it_is_given(tmp_path):
     path = write(tmp_path / "a.csv", "id,t\n" + "i,abc\n" * PAST_THE_HEAD + r'j,"a \"b\" c"' + "\n")
     with pytest.raises(SpecError, match=r"input\.escape"):
         read(path)
-    assert read(path, escape="backslash")["t"][-1].as_py() == 'a "b" c'
+    assert read(path, escape="backslash").columns["t"][-1].as_py() == 'a "b" c'
