@@ -1,6 +1,7 @@
 """Operators that work on each element alone."""
 
 import math
+from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
 
@@ -27,13 +28,13 @@ def tests(*operands: Value, **_: Any) -> Value:
 each_element = partial(reference, elementwise=True)
 
 
-def _define(op: str, ufunc: np.ufunc, rule: Any = broadcasts, *, variadic: bool = False, **options: Any) -> None:
-    def has_its_inputs(node: Node) -> bool:
-        return ABSENT not in node.inputs and (variadic or len(node.inputs) == ufunc.nin)
+def _takes(count: int | None) -> Callable[[Node], bool]:
+    return lambda node: ABSENT not in node.inputs and count in (None, len(node.inputs))
 
-    each_element(op, rule, when=has_its_inputs, **options)(
-        lambda *xs: ufunc(*xs) if ufunc.nin == 1 else reduce(ufunc, xs)
-    )
+
+def _define(op: str, ufunc: np.ufunc, rule: Any = broadcasts, *, variadic: bool = False, **options: Any) -> None:
+    define = each_element(op, rule, when=_takes(None if variadic else ufunc.nin), **options)
+    define(lambda *xs: ufunc(*xs) if ufunc.nin == 1 else reduce(ufunc, xs))
 
 
 _ARITHMETIC: dict[str, Any] = {"smooth": True, "passes_nan": True}
@@ -62,7 +63,7 @@ for _op in ("And", "Or", "Xor", "Not"):
     _define(_op, getattr(np, f"logical_{_op.lower()}"), tests)
 
 
-@each_element("Div", broadcasts, **_ARITHMETIC)
+@each_element("Div", broadcasts, when=_takes(2), **_ARITHMETIC)
 def div(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     if a.dtype in FLOATS:
         return a / b
@@ -71,7 +72,7 @@ def div(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return (a - np.fmod(a, b)) // b  # rounds toward zero
 
 
-@each_element("Mod", broadcasts)
+@each_element("Mod", broadcasts, when=_takes(2))
 def mod(a: np.ndarray, b: np.ndarray, *, fmod: int = 0) -> np.ndarray:
     if b.dtype in INTEGERS and not b.all():
         raise ZeroDivisionError("integer division by zero")
@@ -123,7 +124,7 @@ def leaky_relu(x: np.ndarray, *, alpha: float = 0.01) -> np.ndarray:
     return np.where(x < 0, x * alpha if alpha else 0, x)
 
 
-@each_element("PRelu", broadcasts, since=7)
+@each_element("PRelu", broadcasts, when=_takes(2), since=7)
 def prelu(x: np.ndarray, slope: np.ndarray) -> np.ndarray:
     return np.where(x < 0, x * slope, x)
 

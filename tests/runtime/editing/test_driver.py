@@ -37,12 +37,13 @@ def test_a_factor_near_one_is_not_one():
         pytest.param("Neg(x)", True, id="covered"),
         pytest.param("Atan(x)", True, id="no-reference"),
         pytest.param("Neg<twice = 1>(x)", False, id="unknown-attribute"),
+        pytest.param("Div(x)", False, id="an-input-missing"),
         pytest.param("ai.onnx.ml.Neg(x)", False, id="another-domain"),
     ],
 )
 def test_a_pattern_matches_only_nodes_whose_meaning_is_known(node, matches):
     (y,) = load_graph(model_from(f"g (float[n] x) => (float[n] y) {{ y = {node} }}")).outputs
-    names = Op("Neg|Atan", "x", named="node").match(y)
+    names = Op("Neg|Atan|Div", "x", named="node").match(y)
     assert names == ({"x": y.producer.inputs[0], "node": y.producer} if matches else None)
 
 
