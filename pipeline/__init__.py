@@ -1,1 +1,1 @@
-"""Rows to rows: sources, the shard plan, the scheduler, Ray actors and the Parquet sink."""
+"""Rows to rows: one job from its input, through its steps on a pool of workers, to its destination."""

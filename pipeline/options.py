@@ -1,22 +1,10 @@
 """The keys of a whole job."""
 
-from pydantic import Field
-
-from .keys import FilePath, Names, Options
+from .keys import Options
+from .output.destination import OutputOptions
 from .schedule.options import RunOptions
 from .sources import InputOptions
 from .steps.step import StepOptions
-
-
-class OutputOptions(Options):
-    """Where the results go."""
-
-    path: FilePath
-    """A folder for the Parquet files; local, `s3://` or `gs://`."""
-    keep: Names | None = None
-    """Input columns to carry over; also `_file` and `_row`. Default: all but images and tensors that feed a model."""
-    drop: Names = Field(default_factory=list)
-    """Columns to leave out, such as those that steps make only for later steps. `f*` is a pattern."""
 
 
 class JobOptions(Options):

@@ -1,15 +1,22 @@
-"""Everything that can be checked without Ray and without scoring a row."""
+"""What the driver finds out before any worker starts: whether the job can run, and what is left of it."""
 
 from dataclasses import dataclass
 
+import pyarrow as pa
+
 from .errors import SpecError
+from .keys import Options
 from .options import JobOptions
+from .output.destination import Destination, OutputOptions
 from .output.folders import Output
-from .output.lock import holding
-from .output.plan import read_discarded, save_discarded
-from .output.resume import check_folder
-from .sources import Dataset, Reader, Request, open_dataset
-from .steps.chain import BoundChain, Chain
+from .output.plan import Plan, read_discarded, save_discarded
+from .output.recheck import recheck
+from .output.resume import Resumption, resume, start_afresh
+from .output.stamps import stamps_of
+from .output.status import Status
+from .output.writer import open_writer
+from .sources import Dataset, Reader, open_dataset
+from .steps import BoundChain, Chain, OwnFiles
 
 
 @dataclass(frozen=True)
@@ -17,7 +24,6 @@ class Preflight:
     dataset: Dataset
     chain: BoundChain
     reader: Reader
-    output: Output
 
 
 def preflight(options: JobOptions) -> Preflight:
@@ -31,24 +37,52 @@ def preflight(options: JobOptions) -> Preflight:
         raise SpecError(f"The input {named.location} lies in this job's own output. Choose another output.path.")
     bound = chain.bind(dataset.schema)
     keeps_all = options.output.keep is None
-    request = Request(bound.columns, bound.numbers, bound.required, bound.kept, keeps_all, bound.parses_late)
-    reader = dataset.reader(request)
-    return Preflight(dataset, bound, reader, output)
+    reader = dataset.reader(
+        bound.columns, bound.numbers, bound.required, keeps_all, kept=bound.kept, parses_late=bound.parses_late
+    )
+    return Preflight(dataset, bound, reader)
 
 
-def preflight_overwrite(options: JobOptions) -> Preflight:
+def preflight_overwrite(options: JobOptions, destination: Destination) -> Preflight:
     """The overwrite goes on record first, since the checks can take minutes. Refusing the job takes it back."""
-    output = Output.at(options.output.path).with_state_apart()
+    output = destination.output
+    if not (parts := destination.names()):
+        return preflight(options)
+    with output.holding() as lock:
+        before = read_discarded(output)
+        save_discarded(output, lock, before.union(parts))
+        try:
+            return preflight(options)
+        except SpecError:
+            save_discarded(output, lock, before)
+            raise
+
+
+def survey(options: JobOptions, job: Preflight, destination: Destination, *, overwrite: bool) -> Resumption:
+    """What this submit has to do. The caller holds the lock."""
+    chain, dataset, output = job.chain, job.dataset, destination.output
+    kept = pa.schema([job.reader.schema.field(name) for name in chain.kept])
     try:
-        if parts := check_folder(output):
-            with holding(output) as lock:
-                before = read_discarded(output)
-                save_discarded(lock, before.union(parts))
-                try:
-                    return preflight(options)
-                except SpecError:
-                    save_discarded(lock, before)
-                    raise
-    except OSError as error:
-        raise SpecError(f"Cannot use {output.folder} as the output: {error}") from error
-    return preflight(options)
+        open_writer(pa.MockOutputStream(), pa.Table.from_batches([], kept)).close()
+    except pa.ArrowException as error:
+        raise SpecError(
+            f"Parquet cannot hold one of the kept columns ({error}). Leave it out of output.keep."
+        ) from error
+    watches = chain.watches(OwnFiles(output.folder, output.states, dataset.files))
+    fingerprint = chain.fingerprint | _keys_of("input", options.input, {"path", "allow_missing"})
+    fingerprint |= _keys_of("output", options.output, set(OutputOptions.model_fields))
+    fingerprint |= {name: watch.record for name, watch in watches.items() if watch.record}
+    plan = Plan(fingerprint, stamps_of(dataset.files), kept, chain.schema)
+    if overwrite:
+        return start_afresh(destination, plan, dataset.files)
+    used = {*chain.kept, *chain.columns, *chain.required}
+    flags = {"allow_missing": options.input.allow_missing, "retry_rejected": Status.load(output).exit_code == 3}
+    start = resume(destination, plan, dataset, used, watches, **flags)
+    if start.was_format_1:
+        start.notes.extend(recheck(output, start, chain, job.reader))
+    return start
+
+
+def _keys_of(section: str, keys: Options, exclude: set[str]) -> dict[str, str]:
+    given = keys.model_dump(exclude=exclude, exclude_defaults=True)
+    return {f"{section}.{key}": repr(value) for key, value in given.items()}

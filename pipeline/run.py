@@ -5,21 +5,24 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager
+from functools import partial
 
 from .errors import JobCancelledError, JobError, SpecError
 from .options import JobOptions
-from .output.folders import list_folder
-from .output.lock import Lock, holding
+from .output.destination import Destination
 from .output.parts import Staged
+from .output.rejected import commonest_reasons
 from .output.reporter import Reporter
-from .output.resume import Resumption, check_folder
+from .output.resume import Resumption, gaps_before
 from .output.sink import Sink
+from .output.stamps import check_unchanged
 from .output.status import Progress, Result, Status
-from .preflight import Preflight, preflight, preflight_overwrite
+from .preflight import Preflight, preflight, preflight_overwrite, survey
 from .schedule import Backlog, Patience, Pool, Scheduler
 from .sources import InputFile
 from .steps import BoundChain
-from .survey import check_unchanged, commonest_reasons, gaps_before, survey
+from .storage.files import list_folder
+from .storage.lock import Lock
 from .workers.blocking import entered_on
 from .workers.draft import Assignment
 
@@ -34,40 +37,44 @@ OpenPool = Callable[
 async def run_job(
     options: JobOptions,
     open_pool: OpenPool,
+    destination: Destination,
     *,
     overwrite: bool = False,
     limit: int | None = None,
     on_progress: Callable[[Progress], None] | None = None,
 ) -> Result:
     """Cancelling the task stops the job cleanly. `on_progress` is first called once the job has been accepted."""
-    started = time.monotonic()
-    job = await asyncio.to_thread(preflight_overwrite if overwrite else preflight, options)
+    started, output = time.monotonic(), destination.output
     with ThreadPoolExecutor(1) as thread:  # keeps the writes of status in order, and before the lock's release
         try:
-            await asyncio.to_thread(check_folder, job.output)
-            async with entered_on(thread, holding(job.output)) as lock:
-                start = await asyncio.to_thread(survey, options, job, overwrite=overwrite)
-                run = _Run(options, open_pool, job, lock, start, Reporter(job.output, lock, on_progress))
+            await asyncio.to_thread(destination.check)
+            checks = partial(preflight_overwrite, options, destination) if overwrite else partial(preflight, options)
+            job = await asyncio.to_thread(checks)
+            async with entered_on(thread, output.holding()) as lock:
+                start = await asyncio.to_thread(survey, options, job, destination, overwrite=overwrite)
+                run = _Run(options, job, open_pool, destination, lock, start, Reporter(output, lock, on_progress))
                 return await run.supervise(thread, started, limit=limit)
         except OSError as error:
-            raise SpecError(f"Cannot use {job.output.folder} as the output: {error}") from error
+            raise SpecError(f"Cannot use {output.folder} as the output: {error}") from error
 
 
 class _Run:
     def __init__(
         self,
         options: JobOptions,
-        open_pool: OpenPool,
         job: Preflight,
+        open_pool: OpenPool,
+        destination: Destination,
         lock: Lock,
         start: Resumption,
         reporter: Reporter,
     ) -> None:
-        self._options, self._job, self._reporter, self._open_pool = options, job, reporter, open_pool
+        self._options, self._job, self._reporter = options, job, reporter
+        self._open_pool, self._destination = open_pool, destination
         self._plan, self._layout, self._gaps, self._notes = start.plan, start.layout, start.gaps, start.notes
         self._stewards = stewards = job.chain.stewards(start.plan.decisions)
         self._sink = Sink(
-            job.output, lock, start, options.run.max_rejected, self._note_published, lambda: stewards.decisions
+            destination, lock, start, options.run.max_rejected, self._note_published, lambda: stewards.decisions
         )
         self._rows_left = start.rows_left
         self._is_counted = all(file.rows is not None for file in self._layout.files.values())
@@ -124,7 +131,7 @@ class _Run:
 
     async def _score(self) -> None:
         options, job, log, show = self._options, self._job, self._reporter.log, self._reporter.show
-        assignment = Assignment(self._plan.job, self._plan.digest, job.output, job.reader, job.chain.kept)
+        assignment = Assignment(self._plan.job, self._plan.digest, self._destination, job.reader, job.chain.kept)
         self._activity = "starting Ray"
         sample = self._layout.files[self._gaps[0].start.file]
         async with self._open_pool(options, job.chain, assignment, sample, show) as pool:
@@ -147,7 +154,7 @@ class _Run:
         return Progress(activity, *rows, workers, self._patience.computing_seconds)
 
     def _result(self, started: float) -> Result:
-        sink, reporter, output = self._sink, self._reporter, self._job.output
+        sink, reporter, output = self._sink, self._reporter, self._destination.output
         report = self._stewards.report()
         notes = [*self._notes, *report["notes"]]
         if skipped := self._job.dataset.skipped:
@@ -165,7 +172,7 @@ class _Run:
             rows_scored=sink.rows_done - sink.rows_resumed,
             seconds=time.monotonic() - started,
             parts=sink.parts,
-            output_bytes=sum(info.size or 0 for info in list_folder(output.folder)),
+            output_bytes=sum(info.size or 0 for info in list_folder(output.folder, recursive=True)),
             workers=self._scheduler.most_workers if self._scheduler else 0,
             reasons=commonest_reasons(output) if sink.rows_rejected else {},
             notes=notes,

@@ -1,16 +1,17 @@
-"""Where a job keeps its files, and the few operations that change them."""
+"""Where a job keeps its files."""
 
+import json
 import os
-import secrets
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
-
-import pyarrow.fs as pafs
+from typing import Any, Self
 
 from ..errors import SpecError
-from ..storage.locations import Location, digest_ends
+from ..storage.files import delete, list_folder, make_folder, move, new_file_in, put, read, sync
+from ..storage.locations import Location
+from ..storage.lock import FileLock, Lease, Lock
 
 FORMAT_VERSION = 2
 """Of the plan, the status and the parts' footers. docs/guarantees.md describes them."""
@@ -100,20 +101,48 @@ class Output:
         return self.rejected / (part_name.replace(".parquet", ".pq") if is_inside else part_name)
 
     def new_staging_file(self) -> Location:
-        return self.staging / f"{secrets.token_hex(12)}.staged"
+        return new_file_in(self.staging)
 
-    def stage(self, data: bytes) -> Location:
-        _put(draft := self.new_staging_file(), data)
-        return draft
-
-    def write(self, target: Location, data: bytes, *, durable: bool = True) -> None:
+    def write(self, target: Location, data: bytes, *, durable: bool = False) -> None:
         """Readers see the old content or the new, never a part of either. What rows depend on takes `Lock.write`."""
         if not target.is_local:
-            return _put(target, data)
-        draft = self.stage(data)
-        if durable:
-            sync(draft)
-        move(draft, target)
+            return put(target, data)
+        put(staged := self.new_staging_file(), data)
+        move(staged, target)
+
+    def save_record(self, name: str, record: dict[str, Any]) -> None:
+        self.write(self.job / name, json.dumps({"version": FORMAT_VERSION} | record).encode())
+
+    def read_record(self, name: str) -> dict[str, Any] | None:
+        """None if it is missing, of a later format, or cut short by a loss of power."""
+        with suppress(ValueError):
+            record = json.loads(read(self.job / name) or "")
+            return record if record.pop("version", None) in READABLE_VERSIONS else None
+
+    def lock(self) -> Lock:
+        return (FileLock if self.folder.is_local else Lease)(self.job / "lock", self.staging, self.folder)
+
+    @contextmanager
+    def holding(self) -> Iterator[Lock]:
+        with self.lock().held() as lock:
+            delete(self.cancel_request)
+            if (former := self.with_state_beside()) != self and former.job.info().type:
+                self._take_state(former, lock)
+            yield lock
+
+    def _take_state(self, former: Self, lock: Lock) -> None:
+        """Out of the user's table. Until its plan is deleted, the former state is the one that counts."""
+        with former.holding():
+            if former.plan.info().is_file:
+                make_folder(self.rejected)
+                for info in list_folder(former.rejected):
+                    lock.write(self.rejected_file(info.base_name), read(former.rejected / info.base_name) or b"")
+                for info in list_folder(former.job):
+                    if info.is_file and info.base_name not in ("lock", "cancel"):
+                        lock.write(self.job / info.base_name, read(former.job / info.base_name) or b"")
+                delete(former.plan)
+                sync(former.job)
+        former.job.fs.delete_dir(former.job.path)
 
 
 def _beside(folder: Location) -> Location:
@@ -126,65 +155,3 @@ def _is_root(folder: Location) -> bool:
 
 def _is_partition(folder: Location) -> bool:
     return "=" in folder.name[1:]
-
-
-def read(file: Location) -> bytes | None:
-    """In one request, so the file may be replaced meanwhile."""
-    with suppress(FileNotFoundError):
-        if file.is_local:
-            return Path(file.path).read_bytes()
-        with file.in_store() as (store, key):
-            return bytes(store.get(key).bytes())
-
-
-def _put(file: Location, data: bytes) -> None:
-    if file.is_local:
-        Path(file.path).write_bytes(data)
-    else:
-        with file.in_store() as (store, key):
-            store.put(key, data, use_multipart=False)
-
-
-def list_folder(folder: Location) -> list[pafs.FileInfo]:
-    return folder.fs.get_file_info(pafs.FileSelector(folder.path, allow_not_found=True))
-
-
-def make_folder(folder: Location) -> None:
-    if folder.is_local:
-        Path(folder.path).mkdir(parents=True, exist_ok=True)
-
-
-def move(source: Location, target: Location, *, is_new: bool = False) -> None:
-    """A rename, or a store's copy in one request: the target appears whole, and only while the source exists.
-
-    A store also refuses to put what `is_new` in the place of something else.
-    """
-    if source.is_local:
-        Path(source.path).replace(target.path)
-        return
-    try:
-        with source.in_store() as (store, key):
-            store.copy(key, target.path.partition("/")[2], overwrite=not is_new)
-    except FileExistsError:
-        ours, theirs = (digest_ends(file, file.info().size or 0) for file in (source, target))
-        if ours != theirs:  # else it was this very request, sent again
-            raise FileExistsError(f"Another submit has written {target}.") from None
-    delete(source)
-
-
-def delete(file: Location) -> None:
-    with suppress(FileNotFoundError):
-        if file.is_local:
-            return Path(file.path).unlink()
-        with file.in_store() as (store, key):
-            store.delete(key)
-
-
-def sync(location: Location) -> None:
-    """Make a local file's content, or a folder's list of names, survive a loss of power."""
-    if location.is_local:
-        descriptor = os.open(location.path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)

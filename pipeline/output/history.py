@@ -1,10 +1,9 @@
 """Who scored how much, and when: the record of a run that `batchinfer report` draws."""
 
-import json
 import time
 from dataclasses import dataclass, field, replace
 
-from .folders import FORMAT_VERSION, READABLE_VERSIONS, Output, read
+from .folders import Output
 
 MAX_ENTRIES = 2000
 
@@ -18,7 +17,7 @@ class Entry:
     finished: float
     """Seconds after the run started."""
     rows: int
-    """Written or rejected."""
+    """Of the input, the rejected ones included."""
     rejected: int
     seconds: dict[str, float]
     """By stage: read, prepare, model and write."""
@@ -53,16 +52,11 @@ class History:
         self.entries = list(merged.values())
 
     def save(self, output: Output) -> None:
-        record = {"version": FORMAT_VERSION} | vars(self) | {"entries": list(map(vars, self.entries))}
-        output.write(output.job / "history.json", json.dumps(record).encode(), durable=False)
+        output.save_record("history.json", vars(self) | {"entries": list(map(vars, self.entries))})
 
 
 def read_history(output: Output) -> History | None:
     """Of the latest run that scored any rows, which may be going on."""
-    try:
-        record = json.loads(read(output.job / "history.json") or "")
-    except ValueError:  # missing, or cut short by a loss of power
-        return None
-    if record.get("version") not in READABLE_VERSIONS:
+    if not (record := output.read_record("history.json")):
         return None
     return History(record["started"], [Entry(**entry) for entry in record["entries"]], record["findings"])

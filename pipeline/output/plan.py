@@ -11,9 +11,10 @@ from typing import Self
 import pyarrow as pa
 
 from ..errors import SpecError
-from ..steps.steward import Decisions
-from .folders import FORMAT_VERSION, READABLE_VERSIONS, Output, read
-from .lock import Lock
+from ..steps import Decisions
+from ..storage.files import read
+from ..storage.lock import Lock
+from .folders import FORMAT_VERSION, READABLE_VERSIONS, Output
 from .stamps import Stamp
 
 START_AFRESH = "Submit with --overwrite to score everything afresh, or choose another output."
@@ -38,9 +39,9 @@ class Plan:
     def digest(self) -> str:
         return hashlib.sha256(json.dumps(self.fingerprint, sort_keys=True).encode()).hexdigest()
 
-    def save(self, lock: Lock) -> None:
+    def save(self, output: Output, lock: Lock) -> None:
         schemas = {"kept": _encode(self.kept), "schema": None if self.schema is None else _encode(self.schema)}
-        lock.write(lock.output.plan, json.dumps(vars(self) | schemas).encode())
+        lock.write(output.plan, json.dumps(vars(self) | schemas).encode())
 
     @classmethod
     def load(cls, output: Output) -> Self | None:
@@ -67,8 +68,8 @@ def read_discarded(output: Output) -> set[str]:
     return set((read(output.discarded) or b"").decode().split())
 
 
-def save_discarded(lock: Lock, names: Iterable[str]) -> None:
-    lock.write(lock.output.discarded, "\n".join(sorted(names)).encode())
+def save_discarded(output: Output, lock: Lock, names: Iterable[str]) -> None:
+    lock.write(output.discarded, "\n".join(sorted(names)).encode())
 
 
 def _encode(schema: pa.Schema) -> str:

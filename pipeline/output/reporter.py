@@ -10,9 +10,9 @@ from datetime import UTC, datetime
 
 from ..errors import JobCancelledError, JobError
 from ..rows.findings import Findings
+from ..storage.lock import Lock
 from .folders import Output
 from .history import Entry, History
-from .lock import Lock
 from .parts import Staged
 from .status import Progress, Status
 
@@ -76,7 +76,7 @@ class Reporter:
                 self._has_new_lines = False
                 lines = heapq.merge(list(self._events), list(self._shown), key=lambda line: line[0])
                 log = "".join(f"{datetime.fromtimestamp(at, UTC):%Y-%m-%dT%H:%M:%SZ} {text}\n" for at, text in lines)
-                self._output.write(self._output.job / "log", log.encode(), durable=False)
+                self._output.write(self._output.job / "log", log.encode())
 
 
 def _as_text(line: str) -> str:

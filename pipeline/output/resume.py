@@ -1,24 +1,22 @@
 """Compare an output with the job that is submitted to it: what stays, what goes, and what is left. Changes nothing."""
 
 import secrets
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 
-import pyarrow as pa
-import pyarrow.fs as pafs
-
 from ..errors import SpecError
-from ..sources import Dataset, InputFile, Layout, Position, Span, partition_of
-from ..steps.watch import Watch
-from ..storage.locations import is_passing
-from .folders import FORMAT_VERSION, Output, list_folder
-from .parts import PART_NAME, Part, describe_change, widens_to
+from ..rows.names import listed
+from ..sources import Dataset, InputFile, Layout, Position, Reader, Span, partition_of
+from ..steps import Watch
+from .destination import Destination
+from .folders import FORMAT_VERSION, Output
+from .parts import Part
 from .plan import START_AFRESH, Plan, read_discarded
+from .rejected import rejected_names
 from .stamps import Stamp, find_renamed, recognize, with_samples
+from .writer import describe_change, widens_to
 
-REMOTE_THREADS = 32
 CORRECTED = "corrected: "
 
 
@@ -33,28 +31,28 @@ class Resumption:
     """Names to delete from the output and from the rejected rows."""
     edition: str = ""
     """Of the parts to come."""
+    notes: list[str] = field(default_factory=list)
     is_recorded: bool = False
     """Whether `plan` is the one on record."""
     is_overwrite: bool = False
     """Whether there are parts, and none of them is to stay."""
     was_format_1: bool = False
     """Whether `done` was scored under a plan of format 1, and no later run has recorded its own."""
-    notes: list[str] = field(default_factory=list)
 
     @property
     def rows_left(self) -> int:
         return sum(map(self.layout.rows, self.gaps))
 
 
-def start_afresh(output: Output, plan: Plan, files: Sequence[InputFile]) -> Resumption:
-    parts, numbered = read_parts(output), dict(enumerate(files))
+def start_afresh(destination: Destination, plan: Plan, files: Sequence[InputFile]) -> Resumption:
+    output, parts, numbered = destination.output, destination.committed(), dict(enumerate(files))
     stale = sorted({*parts, *rejected_names(output), *read_discarded(output)})
     plan, gaps = replace(plan, files=with_samples(plan.files, numbered)), [Span(Position(0), Position(len(files)))]
     return Resumption(plan, Layout(numbered), gaps, [], stale, _edition(output, stale), is_overwrite=bool(parts))
 
 
 def resume(
-    output: Output,
+    destination: Destination,
     fresh: Plan,
     dataset: Dataset,
     used: Collection[str],
@@ -64,11 +62,11 @@ def resume(
     retry_rejected: bool,
 ) -> Resumption:
     """`fresh` is the plan that the job would have on an empty output, and `used` the columns that it reads or keeps."""
-    discarded, files = read_discarded(output), dataset.files
-    if discarded.issuperset(check_folder(output)):
-        return start_afresh(output, fresh, files)
+    output, files = destination.output, dataset.files
+    if (discarded := read_discarded(output)).issuperset(destination.names()):
+        return start_afresh(destination, fresh, files)
     recorded = Plan.load(output)
-    parts = {name: part for name, part in read_parts(output).items() if name not in discarded}
+    parts = {name: part for name, part in destination.committed().items() if name not in discarded}
     if recorded is None or any(part and part.job != recorded.job for part in parts.values()):
         raise SpecError(f"{output.folder} holds scores that {output.job} has no record of. {START_AFRESH}")
 
@@ -99,13 +97,10 @@ def resume(
         if lost := gone.intersection(part.span.files) if wrong else None:
             raise SpecError(
                 f"{part.name} must be scored again, as one of its files has changed, but it also holds the only "
-                f"scores of {_some(stamps[n].name for n in lost)}, which has gone. {START_AFRESH}"
+                f"scores of {listed([stamps[n].name for n in lost], 5)}, which has gone. {START_AFRESH}"
             )
         if not wrong and not (wanted_again and gone.isdisjoint(part.span.files)):
             done.append(part)
-    gaps = list(_gaps(done, present))
-    if gaps and recorded.schema is None:  # its parts are all empty, and have a stand-in for a schema
-        return start_afresh(output, fresh, files)
 
     stale = (parts.keys() - {part.name for part in done}) | (rejections - {p.name for p in done if p.rows_rejected})
     stale = sorted(stale | discarded)
@@ -114,17 +109,9 @@ def resume(
     is_format_1 = recorded.version == 1
     stamps = with_samples(stamps, present if is_format_1 else arrivals)
     plan = replace(recorded, fingerprint=fresh.fingerprint, files=stamps, version=FORMAT_VERSION)
-    return Resumption(
-        plan,
-        Layout(present),
-        gaps,
-        done,
-        stale,
-        _edition(output, stale),
-        is_recorded=plan == recorded,
-        was_format_1=is_format_1,
-        notes=notes,
-    )
+    gaps, edition = list(_gaps(done, present)), _edition(output, stale)
+    facts = {"is_recorded": plan == recorded, "was_format_1": is_format_1}
+    return Resumption(plan, Layout(present), gaps, done, stale, edition, notes, **facts)
 
 
 def _edition(output: Output, stale: list[str]) -> str:
@@ -132,50 +119,6 @@ def _edition(output: Output, stale: list[str]) -> str:
     if output.folder.is_local or not (stale or output.discarded.info().is_file):
         return ""
     return f"-{secrets.token_hex(4)}"
-
-
-def check_folder(output: Output) -> list[str]:
-    """The names of its parts, in order. Refuses a folder that holds anything else."""
-    if output.folder.info().type == pafs.FileType.File:
-        raise SpecError(f"{output.folder} is a file. Set output.path to a new or empty folder.")
-    entries = [info for info in list_folder(output.folder) if (info.base_name, info.size) != (output.success.name, 0)]
-    _refuse_strangers(output, [e.base_name for e in entries if not (e.is_file and PART_NAME.fullmatch(e.base_name))])
-    return sorted(info.base_name for info in entries)
-
-
-def read_parts(output: Output) -> dict[str, Part | None]:
-    """In order. A part that has been damaged since it was written is None."""
-
-    def read_part(name: str) -> Part | None:
-        try:
-            part = Part.read(output.folder / name)
-        except (pa.ArrowInvalid, OSError) as error:
-            if is_passing(error) or isinstance(error, PermissionError):
-                raise
-            part = None
-            if output.plan.info().is_file:
-                return None
-        if part is None or (part.job and part.name != name):
-            _refuse_strangers(output, [name])
-        return part
-
-    names = check_folder(output)
-    with ThreadPoolExecutor(1 if output.folder.is_local else REMOTE_THREADS) as threads:
-        return dict(zip(names, threads.map(read_part, names), strict=True))
-
-
-def _refuse_strangers(output: Output, names: list[str]) -> None:
-    if names:
-        raise SpecError(
-            f"{output.folder} holds {_some(sorted(names))}, which batchinfer did not write and will not delete, "
-            "even with --overwrite. Set output.path to a new or empty folder."
-        )
-
-
-def rejected_names(output: Output) -> set[str]:
-    """Those of the parts that they belong to."""
-    names = (info.base_name.replace(".pq", ".parquet") for info in list_folder(output.rejected))
-    return set(filter(PART_NAME.fullmatch, names))
 
 
 def _check_same_names(output: Output, names: list[tuple[str, str]], dataset: Dataset, used: Collection[str]) -> None:
@@ -224,15 +167,18 @@ def _check_same_job(
         elif change := watches[name].change(old.get(name, "")):
             lines += f"\n  {name}: {change}"
     if fixes and (recorded.version < FORMAT_VERSION or not lines):
-        raise SpecError(
-            f"{output.folder} was scored by an earlier batchinfer, and this one corrects that job's results:{fixes}\n"
-            + (f"This has changed too:{lines}\n" if lines else "")
-            + f"The old scores are untouched, and new ones cannot be mixed with them. {START_AFRESH}"
-        )
+        raise corrected(output, fixes + (f"\nThis has changed too:{lines}" if lines else ""))
     if lines:
         raise SpecError(
             f"{output.folder} holds the scores of a different job. What has changed:{lines}{fixes}\n{START_AFRESH}"
         )
+
+
+def corrected(output: Output, reasons: str) -> SpecError:
+    return SpecError(
+        f"{output.folder} was scored by an earlier batchinfer, and this one corrects that job's results:{reasons}\n"
+        f"The old scores are untouched, and new ones cannot be mixed with them. {START_AFRESH}"
+    )
 
 
 def _check_gone(
@@ -242,8 +188,9 @@ def _check_gone(
         return
     if recorded.version == 1 and (namesakes := {stamp.name for stamp in gone} & {file.name for file in new}):
         raise SpecError(
-            f"{_some(sorted(namesakes))} is not as it was when an earlier batchinfer scored it into {output.folder}. "
-            f"That one did not record where its input lay, so this may be another data set. {START_AFRESH}"
+            f"{listed(sorted(namesakes), 5)} is not as it was when an earlier batchinfer scored it into "
+            f"{output.folder}. That one did not record where its input lay, so this may be another data set. "
+            f"{START_AFRESH}"
         )
     if renamed := find_renamed(gone, new):
         raise SpecError(
@@ -253,10 +200,21 @@ def _check_gone(
         )
     if not allow_missing:
         raise SpecError(
-            f"{_some(stamp.place or stamp.name for stamp in gone)} was scored into {output.folder}, and has gone from "
-            "the input. If it was renamed or compacted, its rows would be scored twice. "
+            f"{listed([s.place or s.name for s in gone], 5)} was scored into {output.folder}, and has gone "
+            "from the input. If it was renamed or compacted, its rows would be scored twice. "
             f"Set input.allow_missing to keep its scores. Or: {START_AFRESH}"
         )
+
+
+def gaps_before(limit: int, gaps: list[Span], layout: Layout, reader: Reader) -> list[Span]:
+    """The gaps among the first `limit` rows of the input."""
+    for number, file in sorted(layout.files.items()):
+        rows = sum(map(len, reader.read(file, 0, limit + 1))) if file.rows is None else file.rows
+        if rows >= limit:
+            end = Position(number, limit) if rows > limit else Position(number + 1)
+            return [Span(start, min(stop, end)) for start, stop in gaps if start < end]
+        limit -= rows
+    return gaps
 
 
 def _gaps(done: list[Part], present: dict[int, InputFile]) -> Iterator[Span]:
@@ -268,8 +226,3 @@ def _gaps(done: list[Part], present: dict[int, InputFile]) -> Iterator[Span]:
             if is_present:
                 numbers = list(run)
                 yield Span(max(start, Position(numbers[0])), min(stop, Position(numbers[-1] + 1)))
-
-
-def _some(names: Iterable[str]) -> str:
-    names = list(names)
-    return ", ".join(names[:5]) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")

@@ -7,19 +7,21 @@ disjoint rows, and have their rejected rows beside them; and `_SUCCESS` exists o
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import replace
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
 from ..errors import JobError
 from ..sources import Position
-from ..steps.steward import Decisions
-from ..storage.locations import Location
-from .folders import Output, delete, list_folder, make_folder, sync
-from .lock import Lock
-from .parts import PART_NAME, Part, PartWriter, Staged
+from ..steps import Decisions
+from ..storage.files import delete, make_folder, sync
+from ..storage.lock import Lock
+from .destination import Destination
+from .parts import Part, Staged
 from .plan import Plan, save_discarded
 from .resume import Resumption
 
@@ -32,7 +34,7 @@ HOPELESS_DEATHS = 4
 class Sink:
     def __init__(
         self,
-        output: Output,
+        destination: Destination,
         lock: Lock,
         start: Resumption,
         max_rejected: int | str,
@@ -40,7 +42,8 @@ class Sink:
         decisions: Callable[[], Decisions],
     ) -> None:
         self._on_published, self._decisions = on_published, decisions
-        self._output, self._lock, self._max_rejected = output, lock, max_rejected
+        self._destination, self._output = destination, destination.output
+        self._lock, self._max_rejected = lock, max_rejected
         self._plan, self._stale = start.plan, start.stale
         self._edition, self._is_overwrite = start.edition, start.is_overwrite
         self._changes_parts = bool(start.gaps or start.stale)
@@ -48,6 +51,8 @@ class Sink:
         self._recording = asyncio.Lock()
         self._threads = ThreadPoolExecutor(PUBLISHING_THREADS)
         self._held: list[Staged] = []
+        # Empty parts that came before the schema was known. They are published again before it goes on record.
+        self._stand_ins = list(start.done) if start.plan.schema is None else []
         # Each part toggles its two ends here, so the set is empty just when the parts fill the gaps exactly.
         self._loose_ends: set[Position] = set()
         for gap in start.gaps:
@@ -71,11 +76,11 @@ class Sink:
     async def begin(self) -> None:
         """An overwrite only goes on record: the old scores stay until there is a new one to put in their place."""
         if self._is_overwrite:
-            await self._in_thread(save_discarded, self._lock, self._stale)
+            await self._in_thread(save_discarded, self._output, self._lock, self._stale)
         else:
-            await self.record_plan()
+            await self._record_plan()
 
-    async def record_plan(self) -> None:
+    async def _record_plan(self) -> None:
         """Delete what is stale and save the plan, unless that is done."""
         async with self._recording:
             if (decisions := self._decisions()) != self._plan.decisions:
@@ -92,16 +97,17 @@ class Sink:
             return False
         self._held.append(staged)
         self._has_rows |= staged.part.rows_read > staged.part.rows_rejected
-        # Until a row has been scored the schema may be unknown, and the job may be broken, so empty parts wait.
-        if self._has_rows and self.schema is not None:
+        # Until a row has been scored the job may be broken, so parts wait. `run.max_rejected` bounds how many.
+        if self._has_rows:
             await self._publish_held()
-        elif not self._has_rows:
+        else:
             self._stop_if_hopeless()
         return True
 
     async def finish(self, *, whole: bool) -> None:
         """`whole` says that every gap was scored, not only those before a limit."""
         await self._publish_held()
+        await self._in_thread(self._destination.flush, self._lock)
         if self.rejects_too_many:
             await self._in_thread(self._remove_success)
         elif whole:
@@ -116,11 +122,15 @@ class Sink:
 
     async def _publish_held(self) -> None:
         held, self._held = self._held, []
-        await self.record_plan()
+        await self._record_plan()
         for staged in held:
-            await self._in_thread(self._commit, staged)
-            self._count(staged.part)
-            self._loose_ends ^= set(staged.part.span)
+            part, is_stand_in = replace(staged.part, edition=self._edition), self.schema is None
+            async with self._recording if is_stand_in else nullcontext():
+                await self._in_thread(self._commit, part, staged)
+                if is_stand_in:
+                    self._stand_ins.append(part)
+            self._count(part)
+            self._loose_ends ^= set(part.span)
             self._on_published(staged)
 
     def _allowance(self, rows: int) -> Fraction:
@@ -157,43 +167,45 @@ class Sink:
         output, lock = self._output, self._lock
         make_folder(output.folder)
         if self._stale:
-            save_discarded(lock, self._stale)
+            save_discarded(output, lock, self._stale)
         if self._changes_parts:
             self._remove_success()
+        if self._stale:
+            self._destination.discard(lock, self._stale)  # under the new plan, an old part would pass for a current one
         for name in self._stale:
-            delete(output.folder / name)
             delete(output.rejected_file(name))
+        if plan.schema is not None and self._stand_ins:
+            with ThreadPoolExecutor(PUBLISHING_THREADS) as threads:
+                list(threads.map(partial(self._publish_empty, again=True), self._stand_ins))
+            self._destination.flush(lock)
+            self._stand_ins = []
+        plan.save(output, lock)
         if self._stale:
-            sync(output.folder)  # under the new plan, an old part would pass for a current one
-        plan.save(lock)
-        if self._stale:
-            save_discarded(lock, [])
+            save_discarded(output, lock, [])
 
-    def _commit(self, staged: Staged) -> None:
-        output, name = self._output, replace(staged.part, edition=self._edition).name
-        file = staged.file or self._stage_empty(staged.part)
+    def _commit(self, part: Part, staged: Staged) -> None:
         if staged.rejected_file:
-            make_folder(output.rejected)
-            self._lock.place(staged.rejected_file, output.rejected_file(name), is_new=True)
-            sync(output.rejected)
-        self._lock.place(file, output.folder / name, is_new=True)
+            make_folder(self._output.rejected)
+            self._lock.place(staged.rejected_file, self._output.rejected_file(part.name), is_new=True)
+            sync(self._output.rejected)
+        if staged.file:
+            self._destination.publish(self._lock, part, staged.file, again=False)
+        else:
+            self._publish_empty(part, again=False)
 
-    def _stage_empty(self, part: Part) -> Location:
+    def _publish_empty(self, part: Part, *, again: bool) -> None:
         stand_in = self._plan.kept if len(self._plan.kept) else pa.schema([("_row", pa.int64())])
-        writer = PartWriter(self._output.new_staging_file())
+        writer = self._destination.writer(None)
         writer.write((stand_in if self.schema is None else self.schema).empty_table())
-        writer.close(part)
-        return writer.file
+        self._destination.publish(self._lock, part, writer.close(part), again=again)
 
     def _write_success(self) -> None:
         output = self._output
         self._lock.check()
-        found = sum(bool(PART_NAME.fullmatch(info.base_name)) for info in list_folder(output.folder))
         assert not self._loose_ends, "the published parts must cover every row once"
-        if found != self.parts:
+        if (found := len(self._destination.names())) != self.parts:
             raise JobError(
                 f"{output.folder} has {found:,} parts, not the {self.parts:,} written. Submit again to mend it."
             )
         if not output.success.info().is_file:
-            sync(output.folder)
             self._lock.write(output.success, b"")

@@ -8,7 +8,9 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from ..sources import InputFile
+from ..errors import JobError
+from ..sources import InputFile, Layout, Span
+from ..storage.files import REMOTE_THREADS
 from ..storage.locations import digest_ends, is_passing, is_same_time
 
 MOST_SAMPLES = 32
@@ -82,6 +84,21 @@ def find_renamed(gone: list[Stamp], new: list[InputFile]) -> tuple[Stamp, InputF
         if old := next((old for old in twins if old.sample in samples), None):
             return old, file
     return None
+
+
+def check_unchanged(layout: Layout, scored: list[Span]) -> None:
+    """A file that was rewritten while it was read may have given some rows of each version."""
+
+    def check(file: InputFile) -> None:
+        info = file.location.info()
+        if info.size != file.size or not is_same_time(info.mtime_ns, file.mtime_ns):
+            raise JobError(f"{file.name} changed while the job ran. Submit again to score it as it now is.")
+
+    files = [layout.files[number] for number in {number for span in scored for number in span.files}]
+    with ThreadPoolExecutor(REMOTE_THREADS) as threads:
+        # An image in a store is read in one request, and may have been forbidden.
+        list(threads.map(check, (file for file in files if not file.location.is_local and file.rows != 1)))
+    list(map(check, (file for file in files if file.location.is_local)))
 
 
 def _has_moved(namesakes: list[tuple[Stamp, Stamp, InputFile]]) -> bool:

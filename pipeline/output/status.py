@@ -1,12 +1,11 @@
 """What a job tells its caller and other processes: progress, the result, and its state."""
 
-import json
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, Self
 
 from ..errors import SpecError
-from .folders import FORMAT_VERSION, READABLE_VERSIONS, Output, read
-from .lock import lock_for
+from ..storage.files import read
+from .folders import Output
 
 State = Literal["not started", "running", "done", "partial", "failed", "cancelled", "died"]
 """`partial` is a run that stopped at its `--limit`. Too many rejected rows count as `failed`."""
@@ -17,7 +16,7 @@ class Progress:
     activity: str
     """What the job is doing now, such as `starting Ray` or `scoring`."""
     rows_done: int
-    """Written or rejected, by any run."""
+    """The input rows that any run has scored or rejected."""
     rows_total: int
     total_is_exact: bool = True
     rows_rejected: int = 0
@@ -73,17 +72,12 @@ class Status:
         return asdict(self)
 
     def save(self, output: Output) -> None:
-        record = {"version": FORMAT_VERSION} | self.to_json()
-        output.write(output.job / "status.json", json.dumps(record).encode(), durable=False)
+        output.save_record("status.json", self.to_json())
 
     @classmethod
     def load(cls, output: Output) -> Self:
         """As it was last saved, whether or not its driver still lives."""
-        try:
-            record = json.loads(read(output.job / "status.json") or "")
-        except ValueError:  # missing, or cut short by a loss of power
-            return cls("not started")
-        if record.pop("version", None) not in READABLE_VERSIONS:
+        if not (record := output.read_record("status.json")):
             return cls("not started")
         progress, result = record.pop("progress"), record.pop("result")
         if result:
@@ -93,7 +87,7 @@ class Status:
 
 def read_status(output_path: str) -> Status:
     output = Output.at(output_path)
-    lock = lock_for(output)
+    lock = output.lock()
     try:
         # The lock is tried on both sides of the read, so that a run that starts or ends meanwhile is not called dead.
         was_held, status = lock.is_held(), Status.load(output)
@@ -111,5 +105,5 @@ def request_cancel(output_path: str) -> bool:
     running = read_status(output_path).state == "running"
     if running:
         output = Output.at(output_path)
-        output.write(output.cancel_request, b"", durable=False)
+        output.write(output.cancel_request, b"")
     return running

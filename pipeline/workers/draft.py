@@ -10,8 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from ..output.destination import Destination
 from ..output.folders import Output
-from ..output.parts import Part, PartWriter, Staged
+from ..output.parts import Part, Staged
+from ..output.writer import ParquetWriter
 from ..rows.arrays import from_numpy, strings, take
 from ..rows.findings import Findings
 from ..rows.rows import Rows
@@ -27,16 +29,20 @@ class Assignment:
 
     job: str
     fingerprint: str
-    output: Output
+    destination: Destination
     reader: Reader
     kept: list[str]
+
+    @property
+    def output(self) -> Output:
+        return self.destination.output
 
 
 class Draft:
     def __init__(self, assignment: Assignment, task: Task, shard: ShardRows) -> None:
         self._assignment, self._task, self._shard = assignment, task, shard
-        self._written = PartWriter(assignment.output.new_staging_file(), task.schema)
-        self._rejected = PartWriter(assignment.output.new_staging_file())
+        self._written = assignment.destination.writer(task.schema)
+        self._rejected = ParquetWriter(assignment.output.new_staging_file())
         self._findings = Findings()
         self._first_error: str | None = None
         self._batch_error: str | None = None

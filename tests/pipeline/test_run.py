@@ -9,7 +9,6 @@ import pytest
 from batchinfer.pipeline import preflight
 from batchinfer.pipeline.errors import JobCancelledError, JobError, SpecError
 from batchinfer.pipeline.output.folders import Output
-from batchinfer.pipeline.output.lock import holding
 from batchinfer.pipeline.output.status import read_status, request_cancel
 from batchinfer.pipeline.schedule import backlog
 from batchinfer.pipeline.steps.chain import BoundChain
@@ -208,7 +207,7 @@ def test_a_root_is_refused_with_a_suggestion(root):
 
 def test_a_second_submit_is_refused_under_any_name(tmp_path, ids):
     (tmp_path / "link").symlink_to(tmp_path / "out")
-    with holding(Output.at(str(tmp_path / "out"))):
+    with Output.at(str(tmp_path / "out")).holding():
         assert read_status(str(tmp_path / "out")).state == "running"
         assert_refused(tmp_path, job(tmp_path), "Another submit", overwrite=True)
         assert_refused(tmp_path, job(tmp_path, output=tmp_path / "link"), "Another submit")

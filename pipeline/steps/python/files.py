@@ -17,12 +17,12 @@ from typing import Any, NamedTuple
 
 from ...errors import SpecError
 from ...storage.digests import digest
+from ...storage.files import REMOTE_THREADS
 from ...storage.locations import Location
 from ..watch import OwnFiles, Watch
 
 MAX_ENTRIES = 10_000  # of a folder, which is followed level by level while its entries are no more than this
 MAX_READ_BYTES = 1 << 30  # of what one argument names. More is known by sizes and times.
-REMOTE_THREADS = 32
 SHOWN_NAMES = 5
 NOT_DATA = (".*", "__pycache__")
 NOT_DATA_BESIDE_A_JOB = (*NOT_DATA, "*.yaml", "*.yml", "*.py", "*.ipynb", "*.log", "*.out", "*.err")

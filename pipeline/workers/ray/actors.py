@@ -52,7 +52,7 @@ class ScoringActor:
         print_to(printed)
         _use_one_cpu()
         from ....runtime import Target
-        from ...output.folders import read
+        from ...storage.files import read
         from ...storage.locations import is_same_time
 
         if read(nonce[0]) != nonce[1]:

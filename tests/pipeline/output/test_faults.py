@@ -9,10 +9,11 @@ from itertools import count
 import pyarrow.parquet as pq
 import pytest
 
-from batchinfer.pipeline.output import folders as output
-from batchinfer.pipeline.output import lock, sink
+from batchinfer.pipeline.output import folders, sink
+from batchinfer.pipeline.output.destinations import parquet
 from batchinfer.pipeline.schedule import WorkerDiedError, WorkerLostError, backlog, scheduler
 from batchinfer.pipeline.sources.shards import reading
+from batchinfer.pipeline.storage import lock
 from batchinfer.pipeline.workers import loop as worker
 
 from ..harness import (
@@ -38,7 +39,11 @@ class Fuse:
 
     def __init__(self, monkeypatch):
         self.steps_left, self.pool = float("inf"), LocalPool()
-        for module, name in [(output, "move"), (lock, "move"), (lock, "delete"), (sink, "delete")]:
+        for module, name in [
+            (folders, "move"),
+            (lock, "move"),
+            *((each, "delete") for each in (folders, lock, parquet, sink)),
+        ]:
             monkeypatch.setattr(module, name, self._guard(getattr(module, name)))
 
     def _guard(self, change):

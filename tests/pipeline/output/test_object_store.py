@@ -12,13 +12,16 @@ from pathlib import Path
 import pyarrow.fs as pafs
 import pyarrow.parquet as pq
 import pytest
+from botocore.auth import S3SigV4Auth
+from botocore.awsrequest import AWSRequest
 from botocore.session import Session
 
 from batchinfer.pipeline.errors import JobCancelledError, JobError, SpecError
-from batchinfer.pipeline.output import lock
-from batchinfer.pipeline.output.folders import Output, list_folder, read
+from batchinfer.pipeline.output.folders import Output
 from batchinfer.pipeline.output.status import read_status, request_cancel
 from batchinfer.pipeline.schedule import backlog
+from batchinfer.pipeline.storage import lock
+from batchinfer.pipeline.storage.files import list_folder, read
 from batchinfer.pipeline.storage.locations import Location
 from batchinfer.pipeline.workers.ray.launch import ray_pool
 
@@ -55,7 +58,7 @@ def test_input_model_and_output_on_s3_with_real_actors(tmp_path, s3_bucket):
 def test_a_live_lease_refuses_and_a_dead_one_expires(tmp_path, s3_bucket):
     ids, output = write_files(tmp_path, [100, 100]), Output.at(f"{s3_bucket}/out")
     options = job(tmp_path, output=output.folder, raises=[5], run={"max_rejected": 1})
-    with lock.holding(output):
+    with output.holding():
         assert read_status(str(output.folder)).state == "running"
         with pytest.raises(SpecError, match="Another submit"):
             submit(options)
@@ -68,7 +71,13 @@ def test_a_live_lease_refuses_and_a_dead_one_expires(tmp_path, s3_bucket):
 
 def test_of_many_who_find_the_lock_free_one_gets_it(s3_bucket, s3_proxy):
     output, together = Output.at(f"{s3_bucket}/out"), threading.Barrier(6)
-    s3_proxy.fault = lambda request: together.wait(30) and None if "If-None-Match" in request.headers else None
+    claims = itertools.count()
+
+    def hold_the_claims(request):
+        if "If-None-Match" in request.headers and next(claims) < 6:
+            together.wait(30)
+
+    s3_proxy.fault = hold_the_claims
 
     def acquire(lease):
         with suppress(SpecError):
@@ -76,9 +85,26 @@ def test_of_many_who_find_the_lock_free_one_gets_it(s3_bucket, s3_proxy):
             return lease
 
     with ThreadPoolExecutor(6) as threads:
-        (winner,) = filter(None, threads.map(acquire, [lock.Lease(output) for _ in range(6)]))
+        (winner,) = filter(None, threads.map(acquire, [output.lock() for _ in range(6)]))
     winner.close()
     assert not winner.is_held()
+
+
+@pytest.mark.parametrize("ignored", ["If-Match", "If-None-Match"])
+def test_a_store_that_ignores_a_condition_is_refused(tmp_path, s3_bucket, s3_proxy, ignored):
+    def drop_the_condition(request):
+        if ignored in request.headers:
+            names = ["Host", "x-amz-content-sha256", *{"If-Match", "If-None-Match"} - {ignored}]
+            headers = {name: request.headers[name] for name in names if name in request.headers}
+            again = AWSRequest(request.command, f"http://{headers['Host']}{request.path}", headers, request.body)
+            S3SigV4Auth(Session().get_credentials(), "s3", "us-east-1").add_auth(again)
+            request.headers = again.headers
+
+    write_files(tmp_path, [10])
+    output, s3_proxy.fault = Output.at(f"{s3_bucket}/out"), drop_the_condition
+    with pytest.raises(SpecError, match="ignores the conditions"):
+        submit(job(tmp_path, output=output.folder))
+    assert not list_folder(output.folder) and read_status(str(output.folder)).state == "not started"
 
 
 def test_a_write_whose_answer_is_lost_counts_once(tmp_path, s3_bucket, s3_proxy):

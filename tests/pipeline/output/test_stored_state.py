@@ -15,14 +15,13 @@ import pytest
 
 from batchinfer.jobs import Job
 from batchinfer.jobs.report.page import write_report
-from batchinfer.pipeline import survey
 from batchinfer.pipeline.errors import SpecError
-from batchinfer.pipeline.output import lock
-from batchinfer.pipeline.output.folders import Output, list_folder
+from batchinfer.pipeline.output.folders import Output
 from batchinfer.pipeline.output.history import read_history
 from batchinfer.pipeline.output.status import read_status
-from batchinfer.pipeline.preflight import preflight
+from batchinfer.pipeline.preflight import preflight, survey
 from batchinfer.pipeline.sources import Dataset
+from batchinfer.pipeline.storage.files import list_folder
 from batchinfer.pipeline.storage.locations import Location
 
 from ..harness import job, submit, write_files
@@ -84,7 +83,7 @@ def test_format_1_opens_and_resumes(old, name, scored, rejected):
     output, options, before = str(old / name), options_of(old, name), files_of(old / name)
     assert read_status(output).state == ("partial" if scored else "done")
     assert read_history(Output.at(output)).entries and "mean" in Path(write_report(output, None).path).read_text()
-    assert survey.survey(options, preflight(options), overwrite=False).was_format_1
+    assert survey(options, preflight(options), options.output.destination(), overwrite=False).was_format_1
     result = submit(options)
     assert (result.rows_scored, result.complete, sum(result.reasons.values())) == (scored, True, rejected)
     assert before.items() <= files_of(old / name).items()
@@ -93,7 +92,7 @@ def test_format_1_opens_and_resumes(old, name, scored, rejected):
     assert table["y"].to_pylist() == [2 * float(x) for x in table["x"].to_pylist()]
     plan = json.loads((old / f"{name}.job" / "plan.json").read_text())
     assert plan["version"] == 2 and all(Path(stamp[3]).is_file() for stamp in plan["files"])
-    assert not survey.survey(options, preflight(options), overwrite=False).was_format_1
+    assert not survey(options, preflight(options), options.output.destination(), overwrite=False).was_format_1
 
 
 def test_format_1_takes_on_the_files_of_its_steps(old, monkeypatch):
@@ -157,7 +156,7 @@ def test_format_1_in_a_partition_moves_out_of_the_table_wherever_it_is_killed(ol
 
 def test_format_1_in_a_partition_waits_for_its_old_driver(old):
     output = Output.at(str(old / "table" / "day=1"))
-    with lock.holding(output.with_state_beside()), pytest.raises(SpecError, match="Another submit"):
+    with output.with_state_beside().holding(), pytest.raises(SpecError, match="Another submit"):
         submit(options_of(old, "finished", output={"path": str(output.folder)}))
 
 

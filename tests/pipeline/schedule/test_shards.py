@@ -9,7 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from batchinfer.pipeline.output.parts import Part, PartWriter
+from batchinfer.pipeline.output.parts import Part
+from batchinfer.pipeline.output.writer import ParquetWriter
 from batchinfer.pipeline.schedule import Backlog, backlog
 from batchinfer.pipeline.sources import Layout, Position, Reader, Span
 from batchinfer.pipeline.sources.shards import reading
@@ -139,7 +140,7 @@ def test_a_file_that_cannot_be_split_is_read_once_and_shared_out(tmp_path, monke
 
 def test_a_part_stores_only_the_values_of_a_large_dictionary_that_it_uses(tmp_path):
     names = pa.table({"name": pa.array(map(str, range(20_000))).dictionary_encode()})
-    writer = PartWriter(Location.parse(str(tmp_path / "part")))
+    writer = ParquetWriter(Location.parse(str(tmp_path / "part")))
     writer.write(names[10:13])
     writer.close(Part("", "", Span(Position(0), Position(1)), 3, 3, 0))
     written = pq.read_table(tmp_path / "part")

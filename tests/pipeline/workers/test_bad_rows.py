@@ -13,10 +13,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from batchinfer.pipeline.errors import JobError
-from batchinfer.pipeline.output import lock
-from batchinfer.pipeline.output import parts as parts_module
+from batchinfer.pipeline.output import writer
 from batchinfer.pipeline.output.status import read_status
 from batchinfer.pipeline.schedule import WorkerLostError, backlog, scheduler
+from batchinfer.pipeline.storage import lock
 
 from .. import sample_steps as steps
 from ..harness import (
@@ -193,7 +193,7 @@ def test_other_trouble_never_rejects_a_row(tmp_path, pool, error):
     assert_finished(tmp_path, ids)
 
 
-@pytest.mark.parametrize(("module", "name"), [(parts_module, "sync"), (lock, "move")], ids=["staging", "publishing"])
+@pytest.mark.parametrize(("module", "name"), [(writer, "sync"), (lock, "move")], ids=["staging", "publishing"])
 def test_a_full_disk_fails_the_job_and_it_resumes(tmp_path, monkeypatch, module, name):
     ids = write_files(tmp_path, [100] * 5)
     change, calls = getattr(module, name), count()

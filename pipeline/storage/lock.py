@@ -1,8 +1,8 @@
-"""One driver to an output: `flock` on a disk, and on an object store a lease that is written on a condition.
+"""One driver to a folder: `flock` on a disk, and on an object store a lease that is written on a condition.
 
 A lease can pass on while its driver is stalled between a check and a change. So each change is staged first, then
 the lock is checked, and then the staged file is moved into place; and a new holder empties staging before it looks
-at the output. A stalled move then finds nothing to move.
+at the folder. A stalled move then finds nothing to move.
 """
 
 import json
@@ -14,18 +14,20 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from ..errors import JobError, SpecError
-from ..storage.locations import Location
-from .folders import Output, delete, list_folder, make_folder, move, read, sync
+from .files import STAGED, delete, list_folder, make_folder, move, new_file_in, put, sync
+from .locations import Location
 
 LEASE_SECONDS = 15.0
+UNTRUE_CONDITIONS = ("create", {"e_tag": '"never"', "version": "1"})
+"""Of a lease that exists: that it does not, and that it is of a version that it never had."""
 
 
 class Lock(ABC):
-    def __init__(self, output: Output) -> None:
-        self.output, self._file = output, output.job / "lock"
+    def __init__(self, file: Location, staging: Location, guarded: Location) -> None:
+        self._file, self._staging, self._guarded = file, staging, guarded
 
     @abstractmethod
     def acquire(self) -> None:
@@ -42,6 +44,18 @@ class Lock(ABC):
     def is_held(self) -> bool:
         """By any driver."""
 
+    @contextmanager
+    def held(self) -> Iterator[Self]:
+        """With nothing of another driver's in staging, before or after."""
+        make_folder(self._staging)
+        self.acquire()
+        try:
+            self._clear_staging()
+            yield self
+        finally:
+            with closing(self), suppress(OSError, JobError):
+                self._clear_staging()
+
     def place(self, staged: Location, target: Location, *, is_new: bool = False) -> None:
         """Has no effect once another driver has taken over, however late it comes."""
         self.check()
@@ -52,56 +66,21 @@ class Lock(ABC):
             raise
 
     def write(self, target: Location, data: bytes) -> None:
-        sync(staged := self.output.stage(data))
+        put(staged := new_file_in(self._staging), data)
+        sync(staged)
         self.place(staged, target)
         sync(target.parent)
 
-    def clear_staging(self) -> None:
-        names = [info.base_name for info in list_folder(self.output.staging) if info.base_name.endswith(".staged")]
+    def _clear_staging(self) -> None:
+        names = [info.base_name for info in list_folder(self._staging) if info.base_name.endswith(STAGED)]
         self.check()  # after the listing, so none of those is a later driver's
         for name in names:
-            delete(self.output.staging / name)
+            delete(self._staging / name)
 
     def _refusal(self) -> SpecError:
-        folder = self.output.folder
-        return SpecError(f"Another submit is writing to {folder}. Wait for it, or stop it with `batchinfer cancel`.")
-
-
-def lock_for(output: Output) -> Lock:
-    return FileLock(output) if output.folder.is_local else Lease(output)
-
-
-@contextmanager
-def holding(output: Output) -> Iterator[Lock]:
-    """Hold the lock, with nothing of another run's in staging before or after."""
-    lock = lock_for(output)
-    make_folder(output.staging)
-    lock.acquire()
-    try:
-        delete(output.cancel_request)
-        lock.clear_staging()
-        if (former := output.with_state_beside()) != output and former.job.info().type:
-            _move_state(former, lock)
-        yield lock
-    finally:
-        with closing(lock), suppress(OSError, JobError):
-            lock.clear_staging()
-
-
-def _move_state(former: Output, lock: Lock) -> None:
-    """Out of the user's table. Until its plan is deleted, the former state is the one that counts."""
-    output = lock.output
-    with holding(former):
-        if former.plan.info().is_file:
-            make_folder(output.rejected)
-            for info in list_folder(former.rejected):
-                lock.write(output.rejected_file(info.base_name), read(former.rejected / info.base_name) or b"")
-            for info in list_folder(former.job):
-                if info.is_file and info.base_name not in ("lock", "cancel"):
-                    lock.write(output.job / info.base_name, read(former.job / info.base_name) or b"")
-            delete(former.plan)
-            sync(former.job)
-    former.job.fs.delete_dir(former.job.path)
+        return SpecError(
+            f"Another submit is writing to {self._guarded}. Wait for it, or stop it with `batchinfer cancel`."
+        )
 
 
 class FileLock(Lock):
@@ -119,7 +98,7 @@ class FileLock(Lock):
     def check(self) -> None:
         path = Path(self._file.path)
         if not (path.exists() and os.path.samestat(os.fstat(self._handle.fileno()), path.stat())):
-            raise JobError(f"{self.output.job} was deleted while the job ran.")
+            raise JobError(f"{self._file.parent} was deleted while the job ran.")
 
     def close(self) -> None:
         _flock(self._handle, "LOCK_UN")  # closing is not enough if the process has forked meanwhile
@@ -148,13 +127,8 @@ class Lease(Lock):
     A newcomer watches whether the lease still changes, so taking it over compares no two machines' clocks.
     """
 
-    def __init__(self, output: Output) -> None:
-        super().__init__(output)
-        self._owner = secrets.token_hex(12)
-        self._released = threading.Event()
-        self._heartbeat = threading.Thread(target=self._keep_renewing, daemon=True)
-
     def acquire(self) -> None:
+        self._owner, self._released = secrets.token_hex(12), threading.Event()
         (seen, version), deadline = self._read(), time.monotonic() + LEASE_SECONDS
         while seen and time.monotonic() < deadline:
             time.sleep(LEASE_SECONDS / 30)
@@ -165,6 +139,14 @@ class Lease(Lock):
         self._swap(version, self._claim())
         if self._read()[0].get("owner") != self._owner:
             raise self._refusal()
+        for untrue in UNTRUE_CONDITIONS:
+            if self._swap(untrue, {}):  # which frees the lease
+                raise SpecError(
+                    f"The store of {self._guarded} ignores the conditions on a write (If-Match and If-None-Match), so "
+                    "two submits could double or lose rows. Upgrade the store, or write to a disk and copy the output."
+                )
+            self.check()  # MinIO hangs up after a refusal, and only a read is sent again for that
+        self._heartbeat = threading.Thread(target=self._keep_renewing, daemon=True)
         self._heartbeat.start()
 
     def check(self) -> None:
@@ -193,13 +175,15 @@ class Lease(Lock):
     def _own_version(self) -> Any:
         lease, version = self._read()
         if lease.get("owner") != self._owner:
-            raise JobError(f"Another submit has taken over {self.output.folder}, so this one has stopped.")
+            raise JobError(f"Another submit has taken over {self._guarded}, so this one has stopped.")
         return version
 
-    def _swap(self, version: Any, lease: dict[str, Any]) -> None:
-        """Only the next read tells who won: a write whose answer was lost is sent again, and loses to itself."""
+    def _swap(self, version: Any, lease: dict[str, Any]) -> bool:
+        """After False, only a read tells who won: a write whose answer was lost is sent again, and loses to itself."""
         with suppress(FileExistsError), self._file.in_store() as (store, key):
             store.put(key, json.dumps(lease).encode(), mode=version)
+            return True
+        return False
 
     def _keep_renewing(self) -> None:
         while not self._released.wait(LEASE_SECONDS / 8):

@@ -1,0 +1,91 @@
+"""What a destination is. A new kind is a module in `destinations/` with a subclass of Destination.
+
+It only keeps parts. The plan, resuming, rejected rows, the lock, the status and `_SUCCESS` are the same for all.
+"""
+
+import pkgutil
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any, ClassVar
+
+import pyarrow as pa
+from pydantic import Field, ValidatorFunctionWrapHandler, model_validator
+
+from ..keys import FilePath, Names, Options
+from ..storage.lock import Lock
+from . import destinations
+from .folders import Output
+from .parts import Part
+from .writer import PartWriter
+
+
+class OutputOptions(Options):
+    """Where the results go."""
+
+    path: FilePath
+    """A folder for the Parquet files; local, `s3://` or `gs://`."""
+    keep: Names | None = None
+    """Input columns to carry over; also `_file` and `_row`. Default: all but images and tensors that feed a model."""
+    drop: Names = Field(default_factory=list)
+    """Columns to leave out, such as those that steps make only for later steps. `f*` is a pattern."""
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _of_their_kind(cls, keys: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        own = _kind_for(keys).Keys if isinstance(keys, dict) else cls
+        return validate(keys) if issubclass(cls, own) else own.model_validate(keys)
+
+    def destination(self) -> "Destination":
+        return _kind_for(dict(self))(Output.at(self.path).with_state_apart(), self)
+
+
+@dataclass(frozen=True)
+class Destination(ABC):
+    """It pickles. Its changes are fenced by the lock that they are given, and may come from several threads."""
+
+    output: Output
+    options: OutputOptions
+    Keys: ClassVar[type[OutputOptions]] = OutputOptions
+    """Those that it adds are part of the fingerprint."""
+
+    @staticmethod
+    @abstractmethod
+    def claims(keys: Mapping[str, Any]) -> bool:
+        """Whether a job's `output` asks for this kind. If several claim it, the one with most keys has it."""
+
+    @abstractmethod
+    def check(self) -> None:
+        """Raises SpecError if the folder holds anything that is not ours."""
+
+    @abstractmethod
+    def names(self) -> list[str]:
+        """Of the parts that are committed, in order."""
+
+    @abstractmethod
+    def committed(self) -> dict[str, Part | None]:
+        """By those names. A part that has been damaged since it was written is None."""
+
+    @abstractmethod
+    def writer(self, schema: pa.Schema | None) -> PartWriter:
+        """For one attempt at a part, which most often is a worker's."""
+
+    @abstractmethod
+    def publish(self, lock: Lock, part: Part, staged: Any, *, again: bool) -> None:
+        """Commit what its writer gave, all at once. A part with no rows may come `again`, with another schema."""
+
+    @abstractmethod
+    def discard(self, lock: Lock, names: Sequence[str]) -> None:
+        """Durably. Some of these parts may have gone already."""
+
+    @abstractmethod
+    def flush(self, lock: Lock) -> None:
+        """What has been published must now survive a loss of power. A run ends with this."""
+
+
+def _kind_for(keys: Mapping[str, Any]) -> type[Destination]:
+    for module in pkgutil.iter_modules(destinations.__path__):
+        import_module(f".{module.name}", destinations.__name__)
+    claimants = (kind for kind in Destination.__subclasses__() if kind.claims(keys))
+    return max(claimants, key=lambda kind: len(kind.Keys.model_fields))

@@ -1,0 +1,79 @@
+"""A flat folder of Parquet files. Each is a part, says so in its footer, and is committed by its move there."""
+
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.fs as pafs
+import pyarrow.parquet as pq
+
+from ...errors import SpecError
+from ...rows.names import listed
+from ...storage.files import REMOTE_THREADS, delete, list_folder, sync
+from ...storage.locations import Location, is_passing
+from ...storage.lock import Lock
+from ..destination import Destination
+from ..parts import PART_NAME, Part
+from ..writer import FOOTER_KEY, ParquetWriter
+
+
+class ParquetFolder(Destination):
+    @staticmethod
+    def claims(keys: Mapping[str, Any]) -> bool:
+        return True
+
+    def check(self) -> None:
+        folder, success = self.output.folder, (self.output.success.name, 0)
+        if folder.info().is_file:
+            raise SpecError(f"{folder} is a file. Set output.path to a new or empty folder.")
+        others = (info for info in list_folder(folder) if not _is_part(info))
+        if strangers := [info.base_name for info in others if (info.base_name, info.size) != success]:
+            raise self._refusal(strangers)
+
+    def names(self) -> list[str]:
+        return sorted(info.base_name for info in list_folder(self.output.folder) if _is_part(info))
+
+    def committed(self) -> dict[str, Part | None]:
+        names = self.names()
+        with ThreadPoolExecutor(1 if self.output.folder.is_local else REMOTE_THREADS) as threads:
+            return dict(zip(names, threads.map(self._read, names), strict=True))
+
+    def writer(self, schema: pa.Schema | None) -> ParquetWriter:
+        return ParquetWriter(self.output.new_staging_file(), schema)
+
+    def publish(self, lock: Lock, part: Part, staged: Location, *, again: bool) -> None:
+        lock.place(staged, self.output.folder / part.name, is_new=not again)
+
+    def discard(self, lock: Lock, names: Sequence[str]) -> None:
+        for name in names:
+            delete(self.output.folder / name)
+        sync(self.output.folder)
+
+    def flush(self, lock: Lock) -> None:
+        sync(self.output.folder)
+
+    def _read(self, name: str) -> Part | None:
+        file = self.output.folder / name
+        try:
+            with file.fs.open_input_file(file.path) as source:
+                footer = (pq.read_metadata(source).metadata or {}).get(FOOTER_KEY)
+        except (pa.ArrowInvalid, OSError) as error:
+            if is_passing(error) or isinstance(error, PermissionError):
+                raise
+            if self.output.plan.info().is_file:
+                return None
+            footer = None
+        if not footer or ((part := Part.from_footer(footer, name)).job and part.name != name):
+            raise self._refusal([name])
+        return part
+
+    def _refusal(self, names: list[str]) -> SpecError:
+        return SpecError(
+            f"{self.output.folder} holds {listed(sorted(names), 5)}, which batchinfer did not write and will not "
+            "delete, even with --overwrite. Set output.path to a new or empty folder."
+        )
+
+
+def _is_part(info: pafs.FileInfo) -> bool:
+    return info.is_file and bool(PART_NAME.fullmatch(info.base_name))

@@ -1,0 +1,127 @@
+"""Scores some rows of a format-1 output again, since no fingerprint tells whether a fix to the engine changed them."""
+
+import math
+import random
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import takewhile
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from ..errors import UnreadableFileError
+from ..rows import Rows
+from ..rows.arrays import evenly, take
+from ..sources import PLACES, Layout, Reader, ShardRows
+from ..steps import BoundChain, until_settled
+from ..steps.model.proof import beyond
+from ..steps.step import BoundStep
+from ..steps.tolerance import Difference, compare
+from .folders import Output
+from .parts import Part
+from .rejected import batches_of
+from .resume import Resumption, corrected
+
+ROWS, ROWS_AT_ONCE = 48, 4
+HEAD_ROWS = 4096  # of a part, among which some are chosen
+SECONDS = 3.0  # for reading them, and as long again for each step
+
+T = TypeVar("T")
+Sample = tuple[Rows, pa.RecordBatch]
+"""A few input rows, and what is stored for them."""
+
+
+def recheck(output: Output, start: Resumption, chain: BoundChain, reader: Reader) -> list[str]:
+    """Raises SpecError if the results differ. Gives notes on those that could not be checked.
+
+    Each step is given the stored results of the ones before it, so that no rounding is magnified on the way.
+    """
+    steps = list(takewhile(lambda step: step.writes is not None and not step.needs_gpu, chain.steps))
+    later = chain.steps[len(steps) :]
+    samples = _draw(output, start, reader, [name for step in steps for name in step.writes or ()]) if steps else []
+    for step in steps if samples else ():
+        if mismatch := _mismatch(step, samples):
+            if all(each.writes is not None for each in later):
+                raise corrected(output, f"\n  scored again, {mismatch}")
+            return [
+                f"Scored again, the stored {mismatch}. Unless a Python step replaces that column, an earlier "
+                "batchinfer got it wrong: submit with --overwrite."
+            ]
+        made = list(step.writes or ())
+        samples = [(rows.extended(Rows.numbered(stored.select(made))), stored) for rows, stored in samples]
+    unchecked = [name for step in (later if samples else chain.steps) for name in step.writes or ()]
+    if not (unchecked and any(part.rows_written for part in start.done)):
+        return []
+    return [f"Stored by an earlier batchinfer, and not checked against this one's results: {', '.join(unchecked)}"]
+
+
+def _draw(output: Output, start: Resumption, reader: Reader, columns: list[str]) -> list[Sample]:
+    """From across the parts, and shuffled, so that running out of time leaves them spread."""
+    layout, shuffle = start.layout, random.Random(0).shuffle
+    parts = [part for part in start.done if part.rows_written and all(n in layout.files for n in part.span.files)]
+    parts = [part for part in parts if layout.skip_seconds(part.span.start) < SECONDS]
+    shuffle(parts := [parts[at] for at in evenly(len(parts), ROWS // ROWS_AT_ONCE)])
+    samples = []
+    for part in _in_time(parts):
+        samples += _from_part(output, part, layout, reader, columns, ROWS // len(parts))
+    shuffle(samples)
+    return samples
+
+
+def _from_part(
+    output: Output, part: Part, layout: Layout, reader: Reader, columns: list[str], count: int
+) -> Iterator[Sample]:
+    """In format 1, a part has one row for each of its span that was not rejected."""
+    shard = ShardRows.of(reader, list(layout.pieces(part.span)))
+    try:
+        if not (rows := shard.take(HEAD_ROWS)):
+            return
+    except UnreadableFileError:
+        return
+    if part.rows_rejected:
+        found = next(batches_of(output.rejected_file(part.name), PLACES.names, len(rows)))
+        rejected = set(zip(*found.to_pydict().values(), strict=True))
+        places = map(shard.place_of, range(len(rows)))
+        rows = rows.take(np.flatnonzero([(piece.file.name, row) not in rejected for piece, row in places]))
+    stored = next(batches_of(output.folder / part.name, columns, max(len(rows), 1)))
+    chosen = evenly(min(len(rows), len(stored)), count)
+    chosen = chosen[~np.isin(rows.origin[chosen], list(rows.rejected))]
+    for few in np.array_split(chosen, math.ceil(len(chosen) / ROWS_AT_ONCE)) if len(chosen) else ():
+        yield replace(Rows.numbered(take(rows.columns, few)), decimal=rows.decimal), take(stored, few)
+
+
+def _mismatch(step: BoundStep, samples: list[Sample]) -> str | None:
+    """A row that is rejected now is left out, and so is a column that differs from one scoring to the next."""
+    alone = BoundChain([step], samples[0][0].columns.schema, keep=[], drop=())
+    scorer = alone.prepare().open()
+    score = partial(scorer.score, briefs=alone.stewards({}).brief(0))
+
+    def scored(rows: Rows) -> Rows:
+        return Rows.concat([made for _, made in scorer.isolating(rows, score)])
+
+    def attempt() -> str | None:
+        results = []
+        for rows, stored in _in_time(samples):
+            if len(made := scored(rows)):
+                results.append((made.columns, take(stored, made.origin), rows.take(made.origin)))
+        for name in step.writes or () if results else ():
+            difference = Difference.concat([_between(old[name], new[name]) for new, old, _ in results])
+            if beyond(difference, step.leeway):
+                again = (_between(scored(rows).columns[name], new[name]) for new, _, rows in results)
+                if not beyond(Difference.concat(list(again)), step.leeway):
+                    return f"{name} {difference.describe(step.leeway)}"
+        return None
+
+    return until_settled(attempt)
+
+
+def _in_time(items: list[T]) -> Iterator[T]:
+    deadline = time.monotonic() + SECONDS
+    return takewhile(lambda _: time.monotonic() < deadline, items)
+
+
+def _between(found: pa.Array, expected: pa.Array) -> Difference:
+    return compare(found, expected) or Difference.total(len(found))

@@ -1,0 +1,80 @@
+"""The few operations on whole files that a job's state needs, alike on a disk and in a store."""
+
+import os
+import secrets
+from contextlib import suppress
+from pathlib import Path
+
+import pyarrow.fs as pafs
+
+from .locations import Location, digest_ends
+
+STAGED = ".staged"
+REMOTE_THREADS = 32
+"""For small requests to a store."""
+
+
+def new_file_in(staging: Location) -> Location:
+    return staging / f"{secrets.token_hex(12)}{STAGED}"
+
+
+def read(file: Location) -> bytes | None:
+    """In one request, so the file may be replaced meanwhile."""
+    with suppress(FileNotFoundError):
+        if file.is_local:
+            return Path(file.path).read_bytes()
+        with file.in_store() as (store, key):
+            return bytes(store.get(key).bytes())
+
+
+def put(file: Location, data: bytes) -> None:
+    if file.is_local:
+        Path(file.path).write_bytes(data)
+    else:
+        with file.in_store() as (store, key):
+            store.put(key, data, use_multipart=False)
+
+
+def list_folder(folder: Location, *, recursive: bool = False) -> list[pafs.FileInfo]:
+    return folder.fs.get_file_info(pafs.FileSelector(folder.path, allow_not_found=True, recursive=recursive))
+
+
+def make_folder(folder: Location) -> None:
+    if folder.is_local:
+        Path(folder.path).mkdir(parents=True, exist_ok=True)
+
+
+def move(source: Location, target: Location, *, is_new: bool = False) -> None:
+    """A rename, or a store's copy in one request: the target appears whole, and only while the source exists.
+
+    A store also refuses to put what `is_new` in the place of something else.
+    """
+    if source.is_local:
+        Path(source.path).replace(target.path)
+        return
+    try:
+        with source.in_store() as (store, key):
+            store.copy(key, target.path.partition("/")[2], overwrite=not is_new)
+    except FileExistsError:
+        ours, theirs = (digest_ends(file, file.info().size or 0) for file in (source, target))
+        if ours != theirs:  # else it was this very request, sent again
+            raise FileExistsError(f"Another submit has written {target}.") from None
+    delete(source)
+
+
+def delete(file: Location) -> None:
+    with suppress(FileNotFoundError):
+        if file.is_local:
+            return Path(file.path).unlink()
+        with file.in_store() as (store, key):
+            store.delete(key)
+
+
+def sync(location: Location) -> None:
+    """Make a local file's content, or a folder's list of names, survive a loss of power."""
+    if location.is_local:
+        descriptor = os.open(location.path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
