@@ -15,7 +15,7 @@ from .output.resume import Resumption, resume, start_afresh
 from .output.stamps import stamps_of
 from .output.status import Status
 from .output.writer import open_writer
-from .sources import Dataset, Reader, open_dataset
+from .sources import Dataset, Reader, Request, open_dataset
 from .steps import BoundChain, Chain, OwnFiles
 
 
@@ -37,10 +37,8 @@ def preflight(options: JobOptions) -> Preflight:
         raise SpecError(f"The input {named.location} lies in this job's own output. Choose another output.path.")
     bound = chain.bind(dataset.schema)
     keeps_all = options.output.keep is None
-    reader = dataset.reader(
-        bound.columns, bound.numbers, bound.required, keeps_all, kept=bound.kept, parses_late=bound.parses_late
-    )
-    return Preflight(dataset, bound, reader)
+    request = Request(bound.columns, bound.numbers, bound.required, bound.kept, keeps_all, bound.parses_late)
+    return Preflight(dataset, bound, dataset.reader(request))
 
 
 def preflight_overwrite(options: JobOptions, destination: Destination) -> Preflight:

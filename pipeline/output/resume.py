@@ -123,12 +123,11 @@ def _edition(output: Output, stale: list[str]) -> str:
 
 def _check_same_names(output: Output, names: list[tuple[str, str]], dataset: Dataset, used: Collection[str]) -> None:
     """A file's name is its path under the input root, and so changes with the root."""
-    naming = {"_file", "path"} if dataset.schema_of(dataset.files[0]).names == ["path", "image"] else {"_file"}
     for old, new in names:
         if old == new:
             continue
         before, after = partition_of(old), partition_of(new)
-        columns = {column for column, _ in before.items() ^ after.items()} | naming
+        columns = {column for column, _ in before.items() ^ after.items()} | dataset.naming
         if differing := sorted(column for column in columns if column in used or column in before):
             raise SpecError(
                 f"The input's root has changed: {old}, which was scored into {output.folder}, is now called {new}. "
