@@ -1,13 +1,18 @@
 """An outline and a layout serve a range of shapes, and give what planning afresh would."""
 
+import copy
 import itertools
 import operator
 import random
+import warnings
+from collections import Counter
 
 import numpy as np
 import pytest
+from onnx import numpy_helper
+from onnx.backend.test.loader import load_model_tests
 
-from batchinfer.runtime import Dim, Engine, RunError, load_graph, prepare
+from batchinfer.runtime import Dim, Engine, ModelError, RunError, load_graph, prepare
 from batchinfer.runtime.execute import executor, plan
 from batchinfer.runtime.execute.traced import Trace, still_hold
 from batchinfer.runtime.operators.define import Operator
@@ -158,3 +163,40 @@ def test_answers_hold_for_just_the_sizes_that_would_give_them(compare):
 def test_a_traced_size_never_gives_its_number_away(take):
     with pytest.raises(TypeError):
         take(Trace({"n": 2}).traced(Dim.named("n")))
+
+
+def opened(case):
+    """One of ONNX's cases with every size left open and its small integer operands made constants, and its arrays."""
+    model, ((arrays, _), *_) = copy.deepcopy(case.model), case.data_sets
+    varying = {}
+    for at, (info, array) in enumerate(zip(case.model.graph.input, arrays, strict=True)):
+        if at and (array.ndim == 0 or (array.ndim == 1 and array.dtype == np.int64) or info.name == "scales"):
+            model.graph.initializer.append(numpy_helper.from_array(array, info.name))
+        else:
+            varying[info.name] = array
+    for info in (*model.graph.input, *model.graph.output):
+        for dim in info.type.tensor_type.shape.dim:
+            dim.Clear()
+    return model, varying
+
+
+@pytest.mark.filterwarnings("ignore:Mean of empty slice")
+def test_every_operators_rule_gives_in_its_range_what_it_gives_afresh():
+    with warnings.catch_warnings(action="ignore"):
+        cases = load_model_tests(kind="node")
+    rng, tried = random.Random(0), Counter()
+    for case in cases:
+        op, arrays = case.model.graph.node[0].op_type, case.data_sets[0][0]
+        if len(case.model.graph.node) > 1 or tried[op] == 4 or not all(isinstance(x, np.ndarray) for x in arrays):
+            continue
+        model, varying = opened(case)
+        try:
+            engine = Engine.load(model, delegate=False)
+        except ModelError:
+            continue
+        tried[op] += 1
+        for turn in range(10):
+            sizes = {n: rng.choice([n, n, rng.randint(0, 7)]) if turn else n for x in varying.values() for n in x.shape}
+            inputs = {name: np.resize(x, [sizes[n] for n in x.shape]) for name, x in varying.items()}
+            np.testing.assert_equal(outcome(engine, inputs), outcome(Engine(engine.model), inputs), case.name)
+    assert len(tried) > 80
