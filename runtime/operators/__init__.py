@@ -18,6 +18,7 @@ from .define import (
     acts_on_last_axis,
     all_float32,
     axes_along,
+    axes_of,
     axis_of,
     contents,
     definitions,
@@ -40,9 +41,9 @@ from .traits import Traits
 
 __all__ = [
     "BYTES", "FLOATS", "INTEGERS", "ML", "NUMBERS", "OPERATORS", "OURS", "Formula", "Heads", "Layer", "Operator",
-    "Traits", "acts_on_last_axis", "all_float32", "axes_along", "axis_of", "contents", "definitions", "is_namesake",
-    "is_per_column", "is_understood", "normalization_of", "operand", "operator_of", "per_column", "permutation",
-    "reference", "shape_of", "traits_of", "trusted", "with_operands",
+    "Traits", "acts_on_last_axis", "all_float32", "axes_along", "axes_of", "axis_of", "contents", "definitions",
+    "is_namesake", "is_per_column", "is_understood", "normalization_of", "operand", "operator_of", "per_column",
+    "permutation", "reference", "shape_of", "traits_of", "trusted", "with_operands",
 ]  # fmt: skip
 
 for _module in pkgutil.walk_packages(__path__, f"{__name__}."):

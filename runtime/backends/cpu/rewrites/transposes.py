@@ -6,7 +6,7 @@ import numpy as np
 
 from ....editing import GraphBuilder, Op, Replacement, rewrite
 from ....ir import ABSENT, Graph, Node, Value
-from ....operators import all_float32, axis_of, operand, permutation, shape_of, traits_of
+from ....operators import all_float32, axes_of, axis_of, operand, permutation, shape_of, traits_of
 from ....operators.tensors.reduction import reduction_axes
 from ..kernels.vectors.lanewise import is_lanewise
 
@@ -73,21 +73,25 @@ def sink_through_reduction(node: Node, transpose: Node, x: Value) -> Replacement
     return reduced if node.attributes.get("keepdims", 1) else Op("Squeeze", reduced, axes)
 
 
+def _listed_axes(node: Node, order: list[int], count: int) -> list[int]:
+    """Where a Pad's or a Slice's axes are before the transpose. If it lists none, they are the first `count`."""
+    given = operand(node, "axes", 3)
+    return [order[axis] for axis in (range(count) if given is None else axes_of(given, len(order)))]
+
+
 @rewrite(Op("Pad", _TRANSPOSED), duplicates=True)
 def sink_through_pad(node: Node, transpose: Node, x: Value) -> Replacement:
-    if node.input(3).varies:
-        return None
     order, pads, value = permutation(transpose), operand(node, "pads", 1), operand(node, "value", 2)
-    axes = [order[axis] for axis in node.ints("axes", 3) or range(len(order))]
+    axes = _listed_axes(node, order, len(order))
     return Op("Transpose", Op("Pad", x, pads, value, axes, mode=node.attributes.get("mode", "constant")), perm=order)
 
 
 @rewrite(Op("Slice", _TRANSPOSED), duplicates=True)
 def sink_through_slice(node: Node, transpose: Node, x: Value) -> Replacement:
     order, starts, ends = permutation(transpose), operand(node, "starts", 1), operand(node, "ends", 2)
-    if node.input(3).varies or not starts.shape or not isinstance(starts.shape[0], int):
+    if not starts.shape or not isinstance(starts.shape[0], int):
         return None
-    axes = [order[axis] for axis in node.ints("axes", 3) or range(starts.shape[0])]
+    axes = _listed_axes(node, order, starts.shape[0])
     return Op("Transpose", Op("Slice", x, starts, ends, axes, *node.inputs[4:]), perm=order)
 
 
