@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 from ..pipeline.errors import SpecError
 from ..pipeline.options import JobOptions
 from ..pipeline.output.status import Progress, Result
-from ..pipeline.workers.ray.connection import refuse_after_fork
+from ..pipeline.workers.ray.forks import refuse_after_fork
 from .driver import run_blocking, start_detached
 from .handle import JobHandle, unless_rejected
 from .spec.parsing import parse_job

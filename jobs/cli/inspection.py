@@ -8,7 +8,7 @@ import numpy as np
 
 from ...pipeline.errors import SpecError
 from ...pipeline.steps.model import load_model
-from ...pipeline.steps.python.user_code import import_plugin
+from ...pipeline.steps.user_code import import_plugin
 from ...pipeline.storage.hub import pin
 from ...pipeline.wording import count
 from ...runtime import (

@@ -23,7 +23,7 @@ QUOTED_LENGTH = 24  # a longer value is known by its start, as a message may cut
 MAX_ITEMS = 1000  # of a list or a struct
 
 _OURS = tuple(f"{Path(__file__).parents[2] / layer}/" for layer in ("jobs", "pipeline", "runtime"))
-_CALLERS_OF_USERS = ("/python/step.py", "/python/user_code.py")
+_CALLERS_OF_USERS = ("/python/step.py", "/user_code/importing.py")
 
 
 def unkept_values(row: pa.RecordBatch, kept: Collection[str]) -> dict[str, str]:

@@ -14,11 +14,11 @@ from ...rows.names import not_found
 from ...storage.digests import digest, digest_files
 from ...storage.hub import pin
 from ..feeds import MAX_CALL_ROWS, Feeds, FeedSetup, Model, feed_kinds
-from ..python import import_plugin
 from ..step import BoundStep, StepOptions, Types
 from ..steward import Steward
 from ..tolerance.precisions import precisions_within
 from ..tolerance.tuner import Tabulator, Tuner
+from ..user_code import import_plugin
 from .batching import batching, quantize_by_row
 from .constants import fix_constants, typed_constants
 from .loading import load_model

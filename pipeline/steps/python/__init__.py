@@ -1,6 +1,5 @@
 """A user's function or class as a step, and what of their code and files a job depends on."""
 
 from .step import PythonOptions
-from .user_code import import_plugin
 
-__all__ = ["PythonOptions", "import_plugin"]
+__all__ = ["PythonOptions"]

@@ -16,9 +16,10 @@ from ...rows.rows import Rows
 from ...storage.digests import digest
 from ...storage.locations import is_passing
 from ..step import BoundStep, PreparedStep, Runner, StepOptions, Types, UserCodeError
+from ..user_code import digest_sources, import_step
 from ..watch import OwnFiles, Watch
+from .describing import describe
 from .files import StepFiles
-from .user_code import describe, digest_code, import_step
 
 MIN_TELLING_ROWS = 8
 
@@ -70,7 +71,9 @@ class PythonStep(BoundStep, PreparedStep):
 
     def fingerprint(self) -> dict[str, str]:
         """Digests alone, as an argument may be a secret."""
-        return {"code": digest_code(self.target, self.folder), "arguments": digest(describe(self.arguments))}
+        function = self.target.func if isinstance(self.target, partial) else self.target
+        sources = digest_sources(getattr(function, "__module__", None) or "__main__", self.folder)
+        return {"code": digest(sources + describe(self.target)), "arguments": digest(describe(self.arguments))}
 
     def watches(self, own: OwnFiles) -> dict[str, Watch]:
         return {"files": StepFiles(self.target, self.arguments, self.ignore_files, self.folder, own)}

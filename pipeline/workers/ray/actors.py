@@ -5,8 +5,7 @@ import socket
 from typing import TYPE_CHECKING, Any
 
 from ...errors import JobError, SpecError
-from .lookout import Sight, flush_prints, look, memory_kills, print_to
-from .shipping import versions
+from .node import Sight, flush_prints, look, memory_kills, print_to, versions
 
 if TYPE_CHECKING:
     from ...output.parts import Staged

@@ -1,10 +1,10 @@
 """This process's one connection to Ray, which jobs that run at the same time share."""
 
+import asyncio
 import atexit
 import logging
 import os
 import socket
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -17,6 +17,7 @@ from urllib.parse import urlsplit
 
 from ...errors import JobError, SpecError
 from ...schedule.options import RunOptions
+from .forks import note_ray
 
 RAY_THREAD = ThreadPoolExecutor(1, "batchinfer-ray")
 """Where `connect` is entered and left. It outlives any embedded Ray, and Ray cannot take SIGTERM from it."""
@@ -73,6 +74,16 @@ class Connection:
         self._errands.put((future := Future(), function, arguments))
         return future
 
+    def ask(self, function: Callable[..., Any], *arguments: Any) -> asyncio.Future:
+        return asyncio.wrap_future(self.call(function, *arguments))
+
+    async def nodes_now(self) -> dict[str, dict[str, Any]]:
+        """Waits for a census that begins after this call."""
+        asked_at = time.monotonic()
+        while self.census.asked_at < asked_at:
+            await asyncio.sleep(CENSUS_SECONDS / 10)
+        return self.census.nodes
+
     @property
     def is_alive(self) -> bool:
         silence = time.monotonic() - (self._unanswered_since or time.monotonic())
@@ -85,16 +96,15 @@ class Connection:
 
 
 _connection = Connection()
-_ray_began_in: int | None = None
 
 
 @contextmanager
 def connect(options: RunOptions, *, use_gpus: bool) -> Iterator[Connection]:
     """Use the caller's Ray if there is one, and leave it running. Else join the given cluster, or start our own."""
-    global _connection, _ray_began_in
+    global _connection
     import ray
 
-    _ray_began_in = os.getpid()
+    note_ray(is_used=True)
     if _connection.is_leaving:
         raise JobError("Ray's client in this process still waits for a head that was lost. Restart Python.")
     with ExitStack() as stack:
@@ -105,31 +115,6 @@ def connect(options: RunOptions, *, use_gpus: bool) -> Iterator[Connection]:
         if _connection.jobs == 1:
             _connection.watch()
         yield _connection
-
-
-def refuse_after_fork() -> None:
-    """Ray's client cannot be used, or started again, in a copy of a process that has used it. It would hang."""
-    listener = _rays_listener()
-    has_lost_its_threads = listener and sys.modules["ray"].is_initialized() and not listener.is_alive()
-    if has_lost_its_threads or _ray_began_in not in (None, os.getpid()):
-        raise SpecError(
-            "This process is a fork of one that had used Ray, and Ray does not work after a fork. "
-            'Start it with multiprocessing.get_context("spawn"), fork before the first job, or use Job.submit().'
-        )
-
-
-def _rays_listener() -> threading.Thread | None:
-    """The one sign of a Ray that the caller started, which stays after it is shut down."""
-    return getattr(getattr(sys.modules.get("ray._private.worker"), "global_worker", None), "listener_thread", None)
-
-
-def _note_callers_ray() -> None:
-    global _ray_began_in
-    _ray_began_in = _ray_began_in or (os.getpid() if _rays_listener() else None)
-
-
-if hasattr(os, "register_at_fork"):  # Windows must get as far as its own message
-    os.register_at_fork(before=_note_callers_ray)
 
 
 def _leave(connection: Connection) -> None:

@@ -40,7 +40,7 @@ async def ray_pool(
             prepare,
             show,
             use_gpus=chain.needs_gpu,
-            runs_users_code=chain.runs_users_code,
+            shows_prints=chain.runs_users_code,
         )
         async with aclosing(pool):
             yield pool

@@ -1,57 +1,112 @@
-"""Code on other nodes: the user's own modules are sent there, and everything else must match already."""
+"""Sends the workers those of the user's own modules that the chain refers to, and all that they import."""
 
-import hashlib
+import ast
+import dis
+import os
 import sys
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from importlib.abc import MetaPathFinder, SourceLoader
 from importlib.machinery import ModuleSpec
-from importlib.util import spec_from_file_location
+from importlib.util import resolve_name, spec_from_file_location
 from pathlib import Path
-from typing import Any
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, Self
 
-# What makes or reads the objects that pass between nodes. Ray checks its own version, and Python's.
-MATCHING_PACKAGES = ("batchinfer", "numpy", "pyarrow", "llvmlite", "tokenizers", "pillow")
+from ray.cloudpickle.cloudpickle import Pickler
+
+from ...steps.user_code import Module, as_loaded, is_installed, reached_from
+
+NEVER_SENT = ("batchinfer", "__main__", "__mp_main__")
 
 
 @dataclass(frozen=True)
-class UserCode(MetaPathFinder, SourceLoader):
-    """The modules that a job needs and no package manager installed: steps, their helpers, kernels.
-
-    Once installed it comes before a node's own copies, which may be stale.
-    """
+class Shipment(MetaPathFinder, SourceLoader):
+    """Once installed it comes before a node's own copies, which may be stale."""
 
     folder: str
-    paths: dict[str, str]
-    sources: dict[str, bytes]
-    namespaces: dict[str, list[str]]
-    """Folders that are imported as packages, though they have no `__init__.py`."""
+    modules: dict[str, Module]
 
     @classmethod
-    def of(cls, folder: str, paths: dict[str, str], namespaces: dict[str, list[str]]) -> "UserCode":
-        return cls(folder, paths, {path: Path(path).read_bytes() for path in paths.values()}, namespaces)
+    def of(cls, value: Any, folder: str) -> Self:
+        found = reached_from(_modules_in(value), [folder, *sys.path], partial(_if_users, folder), _imported_by_calls)
+        files = [f"{name}." for name, module in found.items() if module.path]
+        return cls(folder, {name: it for name, it in found.items() if any(f.startswith(f"{name}.") for f in files)})
 
     def install(self) -> None:
         sys.meta_path.insert(0, self)
         sys.path.append(self.folder)  # for a module whose name a step computes
 
     def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if fullname in self.namespaces:
-            spec = ModuleSpec(fullname, None)
-            spec.submodule_search_locations = self.namespaces[fullname]
-            return spec
-        return spec_from_file_location(fullname, self.paths[fullname], loader=self) if fullname in self.paths else None
+        if not (module := self.modules.get(fullname)):
+            return None
+        if module.path:
+            return spec_from_file_location(fullname, module.path, loader=self)
+        spec = ModuleSpec(fullname, None)
+        spec.submodule_search_locations = module.folders
+        return spec
 
     def get_filename(self, fullname: str) -> str:  # pyright: ignore[reportIncompatibleMethodOverride]
-        return self.paths[fullname]
+        return self.modules[fullname].path or ""
 
     def get_data(self, path: str) -> bytes:
-        return self.sources[path] if path in self.sources else Path(path).read_bytes()
+        source = next((module.source for module in self.modules.values() if module.path == path), None)
+        return Path(path).read_bytes() if source is None else source
 
 
-def versions() -> dict[str, str]:
-    from importlib.metadata import distributions
+def _modules_in(value: Any) -> set[str]:
+    """Those that unpickling it would import."""
+    modules = set()
 
-    found = {name: next((d.version for d in distributions(name=name)), "not installed") for name in MATCHING_PACKAGES}
-    root = Path(__file__).parents[3]
-    sources = sorted(path for layer in ("pipeline", "runtime") for path in (root / layer).rglob("*.py"))
-    return found | {"batchinfer's code": hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()[:12]}
+    class Noting(Pickler):
+        def reducer_override(self, obj: Any) -> Any:
+            modules.update(_modules_named_by(obj))
+            return super().reducer_override(obj)
+
+    with Path(os.devnull).open("wb") as nowhere:
+        Noting(nowhere, protocol=5, buffer_callback=lambda buffer: None).dump(value)
+    return modules
+
+
+def _modules_named_by(value: Any) -> Iterator[str]:
+    """For any one object in a pickle. A function that travels whole may import as it runs."""
+    if isinstance(value, ModuleType):
+        yield value.__name__
+    elif isinstance(value, CodeType):
+        module = ""
+        for each in dis.get_instructions(value):
+            if each.opname == "IMPORT_NAME":
+                yield (module := each.argval)
+            elif each.opname == "IMPORT_FROM":
+                yield f"{module}.{each.argval}"
+    else:
+        yield str(value.__module__ if isinstance(value, type | FunctionType) else type(value).__module__)
+
+
+def _if_users(folder: str, name: str, search: list[str]) -> tuple[str | None, list[str]] | None:
+    """Its place, unless a package manager has installed it."""
+    place = None if name in NEVER_SENT else as_loaded(name, search)
+    if not (place and (path := place[0])):
+        return place
+    if not path.endswith(".py") or is_installed(path) or not Path(path).is_file():
+        return None
+    root = Path(path).parents[bool(place[1])]
+    is_from_pip = "." not in name and root != Path(folder) and any(root.glob("*.dist-info"))  # as with --target
+    return None if is_from_pip else place
+
+
+def _imported_by_calls(name: str, code: ast.AST, package: str) -> Iterator[str]:
+    for node in ast.walk(code):
+        match node:
+            case ast.Call(
+                func=ast.Name("import_module" | "__import__") | ast.Attribute(attr="import_module"),
+                args=[ast.Constant(str(module)), *_],
+            ):
+                with suppress(ImportError):
+                    yield resolve_name(module, package)
+    # What it has imported by a name that it computed. A package holds its submodules, whoever imported them.
+    for key, value in list(getattr(sys.modules.get(name), "__dict__", {}).items()):
+        if not key.startswith("__") and f"{name}.{key}" not in sys.modules:
+            yield from _modules_named_by(value)

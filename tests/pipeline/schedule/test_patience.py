@@ -1,4 +1,4 @@
-"""Which overdue workers are waited for, and what a lookout sees."""
+"""Which overdue workers are waited for."""
 
 import asyncio
 import time
@@ -8,7 +8,6 @@ import pytest
 from batchinfer.pipeline.schedule import Patience, WorkerDiedError, WorkerLostError
 from batchinfer.pipeline.schedule.options import RunOptions
 from batchinfer.pipeline.workers.loop import ShardScorer
-from batchinfer.pipeline.workers.ray import lookout
 
 from .. import sample_steps as steps
 from ..harness import LocalPool, job, submit, write_files
@@ -64,11 +63,3 @@ def test_a_worker_waits_for_io_only_outside_its_steps(tmp_path):
     write_files(tmp_path, [1])
     submit(job(tmp_path, lambda batch: ask("inside") or steps.double(batch)), pool)
     assert answers == {("outside", True), ("inside", False)}
-
-
-def test_of_a_flood_of_prints_the_start_and_the_end_are_seen(tmp_path, monkeypatch):
-    monkeypatch.setattr(lookout, "MAX_PRINTED_BYTES", 8)
-    file = tmp_path / "printed"
-    file.write_bytes(b"seen|ab\xffd" + b"x" * 1000 + b"wxyz")
-    assert lookout.look(str(file), 5, None)[:2] == ("ab\\xffd\n[1,000 bytes left out]\nwxyz", 1013)
-    assert lookout.look(str(file), 1007, None)[:2] == ("xxwxyz", 1013)

@@ -14,6 +14,7 @@ from batchinfer.pipeline.errors import SpecError
 from batchinfer.pipeline.output.folders import Output
 from batchinfer.pipeline.schedule import backlog, scheduler
 from batchinfer.pipeline.steps.python.step import PythonOptions
+from batchinfer.pipeline.workers.ray import node as on_node
 from batchinfer.pipeline.workers.ray import pool, shipping
 from batchinfer.pipeline.workers.ray.embedded import lean_settings
 from batchinfer.pipeline.workers.ray.launch import ray_pool
@@ -104,7 +105,7 @@ def test_a_node_tells_of_prints_and_of_work_and_no_more_is_asked_of_it_than_is_f
 
 USER_CODE = {
     "shipped_step.py": """
-        from shipped_helpers.kernels import TimesTen
+        from shipped_helpers.kernels import Loud
         def halve(batch):
             from shipped_late import DIVISOR
             return {"score": [each / DIVISOR for each in batch["score"].to_pylist()]}
@@ -113,37 +114,39 @@ USER_CODE = {
     "shipped_helpers/kernels.py": """
         from batchinfer.runtime import TUNED, Kernel, register
         @register("Mul")
-        class TimesTen(Kernel):
+        class Loud(Kernel):
             score = classmethod(lambda cls, node, target: 10 * TUNED)
             def run(self, call):
-                call.outputs[0][...] = 10 * call.inputs[0]
+                print("on my kernel")
+                call.outputs[0][...] = 2 * call.inputs[0]
         """,
 }
 
 
-def test_steps_and_kernels_reach_a_node_that_cannot_see_them(address, tmp_path, monkeypatch):
+def test_steps_and_kernels_reach_a_node_that_cannot_see_them(address, tmp_path, monkeypatch, capsys):
     ids = write_files(tmp_path, [10])
     (tmp_path / "shipped_helpers").mkdir()
     for name, source in USER_CODE.items():
         (tmp_path / name).write_text(textwrap.dedent(source))
-    collect = shipping.UserCode.of
+    collect = shipping.Shipment.of
 
-    def collect_and_delete(folder, paths, namespaces):
-        assert set(paths) == {"shipped_step", "shipped_helpers.kernels", "shipped_late"}
-        code = collect(folder, paths, namespaces)
+    def collect_and_delete(chain, folder):
+        code = collect(chain, folder)
+        assert set(code.modules) == {"shipped_step", "shipped_helpers", "shipped_helpers.kernels", "shipped_late"}
         for name in USER_CODE:
             (tmp_path / name).unlink()
         return code
 
-    monkeypatch.setattr(shipping.UserCode, "of", collect_and_delete)
+    monkeypatch.setattr(shipping.Shipment, "of", collect_and_delete)
     monkeypatch.setattr(sys, "path", list(sys.path))
     options = job(tmp_path, write_model(tmp_path / "model.onnx"), run=address)
     options.steps.append(PythonOptions(python="shipped_step:halve"))
     try:
         submit(options, ray_pool)
     finally:
-        unregister(sys.modules["shipped_step"].TimesTen)
-    assert_finished(tmp_path, ids, factor=5)
+        unregister(sys.modules["shipped_step"].Loud)
+    assert_finished(tmp_path, ids, factor=1)
+    assert "on my kernel" in capsys.readouterr().err
 
 
 def test_the_callers_ray_is_used_and_left_running_and_a_large_file_is_streamed(cluster, tmp_path, monkeypatch):
@@ -173,7 +176,7 @@ def test_an_output_that_a_node_does_not_see_fails_at_once(address, tmp_path, mon
 
 def test_a_version_mismatch_fails_at_once(address, tmp_path, monkeypatch):
     write_files(tmp_path, [10])
-    monkeypatch.setattr(pool, "versions", lambda: shipping.versions() | {"pyarrow": "1.0"})
+    monkeypatch.setattr(pool, "versions", lambda: on_node.versions() | {"pyarrow": "1.0"})
     with pytest.raises(SpecError, match=r"version of pyarrow .* driver's is 1\.0"):
         submit(job(tmp_path, run=address), ray_pool)
 

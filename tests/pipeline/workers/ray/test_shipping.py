@@ -3,8 +3,7 @@ import sys
 
 import pytest
 
-from batchinfer.pipeline.workers.ray.pool import modules_in
-from batchinfer.pipeline.workers.ray.shipped import needed_modules
+from batchinfer.pipeline.workers.ray.shipping import Shipment
 
 SOURCES = {
     "app/__init__.py": "",
@@ -33,7 +32,7 @@ def sent(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     for name in ("app.step", "app.passwords", "loose.other", "own", "argument"):
         importlib.import_module(name)
-    yield lambda value: set(needed_modules(modules_in(value), str(tmp_path))[0])
+    yield lambda value: {name for name, module in Shipment.of(value, str(tmp_path)).modules.items() if module.path}
     for name in [
         name
         for name in sys.modules
