@@ -103,7 +103,7 @@ class Output:
     def new_staging_file(self) -> Location:
         return new_file_in(self.staging)
 
-    def write(self, target: Location, data: bytes, *, durable: bool = False) -> None:
+    def write(self, target: Location, data: bytes) -> None:
         """Readers see the old content or the new, never a part of either. What rows depend on takes `Lock.write`."""
         if not target.is_local:
             return put(target, data)

@@ -75,7 +75,8 @@ class ShardScorer:
         def score(rows: Rows) -> Rows:
             if task.verdict:
                 return rows.all_rejected(task.verdict)
-            return self._scoring_thread.submit(self._score, rows, task, draft).result()
+            with shard.naming_files(rows):
+                return self._scoring_thread.submit(self._score, rows, task, draft).result()
 
         def on_error(error: Exception, rows: Rows) -> None:
             draft.note(error, rows)

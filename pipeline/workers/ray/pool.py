@@ -45,7 +45,7 @@ class RayPool:
         self._resource = "GPU" if use_gpus else "CPU"
         self._sample = (sample.location, sample.size, sample.mtime_ns)
         self._nonce = (assignment.output.new_staging_file(), secrets.token_bytes(16))
-        assignment.output.write(*self._nonce, durable=False)
+        assignment.output.write(*self._nonce)
         self._versions = {} if connection.is_embedded else versions()
         self._scoring_actor: Any = ray.remote(num_cpus=1, num_gpus=int(use_gpus))(ScoringActor)
         self._streaming_actor: Any = ray.remote(num_cpus=0)(StreamingActor)

@@ -42,7 +42,7 @@ def test_a_reason_quotes_a_value_only_if_it_is_kept(tmp_path, keep, shown):
     assert [row["_error"] for row in rejected_rows(tmp_path)] == [f"column 'id': {shown} does not fit float"]
 
 
-@pytest.mark.parametrize("keep", [["note"]])
+@pytest.mark.parametrize("keep", [None, ["note"]])
 def test_a_late_decimal_comma_stops_the_job_and_names_its_file(tmp_path, keep):
     write(tmp_path / "in" / "late.tsv", "id\tnote\n" + "7.000\ta\n" * 40_000 + "4,5\tb\n")
     with pytest.raises(SpecError, match=r"late\.tsv.*input\.decimal"):
