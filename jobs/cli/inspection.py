@@ -8,7 +8,7 @@ import numpy as np
 
 from ...pipeline.errors import SpecError
 from ...pipeline.steps.model import load_model
-from ...pipeline.steps.user_code import import_plugin
+from ...pipeline.steps.user_code import UserCode, import_plugin
 from ...pipeline.storage.hub import pin
 from ...pipeline.wording import count
 from ...runtime import (
@@ -33,8 +33,13 @@ def inspect_model(path: str, sizes: str, plugins: Sequence[str], *, profiles: bo
     """Print the report, and return the exit code."""
     if not re.fullmatch(r"[1-9]\d{0,8}(x[1-9]\d{0,8})*", sizes):
         raise SpecError(f"--sizes cannot be {sizes!r}. Write whole numbers from 1, as in 1000, 8x128 or 8x3x224.")
-    for module in plugins:
-        import_plugin(module, str(Path.cwd()))
+    with (code := UserCode(str(Path.cwd()))).loading():
+        for module in plugins:
+            import_plugin(module, code.folder)
+        return _report(path, sizes, profiles=profiles, verifies=verifies)
+
+
+def _report(path: str, sizes: str, *, profiles: bool, verifies: bool) -> int:
     try:
         graph = load_model(pin([path])[path])
         model = prepare(graph, keep_nodes=verifies)

@@ -17,6 +17,7 @@ from ..sources import PLACES, RESERVED
 from .scorer import NO_COLUMNS, PreparedChain
 from .step import BoundStep, StepOptions, Types
 from .steward import Decisions, Stewards
+from .user_code import UserCode
 from .watch import OwnFiles, Watch
 
 T = TypeVar("T")
@@ -28,8 +29,9 @@ class Chain:
     def __init__(
         self, steps: Sequence[StepOptions], folder: str, keep: Sequence[str] | None = None, drop: Sequence[str] = ()
     ) -> None:
-        self.keep, self.drop = keep, drop
-        self.steps = [step.load(folder) for step in steps]
+        self.keep, self.drop, self._code = keep, drop, UserCode(folder)
+        with self._code.loading():
+            self.steps = [step.load(folder) for step in steps]
 
     @property
     def wanted(self) -> Types:
@@ -50,14 +52,14 @@ class Chain:
         for step in self.steps:
             steps.append(step.bind(None if visible is None or None in visible.values() else pa.schema(visible)))
             visible = None if visible is None or steps[-1].writes is None else visible | dict(steps[-1].writes)
-        return BoundChain(steps, schema, self.keep, self.drop)
+        return BoundChain(steps, schema, self.keep, self.drop, self._code)
 
 
 class BoundChain:
     def __init__(
-        self, steps: list[BoundStep], schema: pa.Schema, keep: Sequence[str] | None, drop: Sequence[str]
+        self, steps: list[BoundStep], schema: pa.Schema, keep: Sequence[str] | None, drop: Sequence[str], code: UserCode
     ) -> None:
-        self.steps, self._input, self._drop = steps, schema, drop
+        self.steps, self._input, self._drop, self._code = steps, schema, drop, code
         self._is_open = any(step.writes is None for step in steps)
         self.kept = unmatched(self._choose_kept(keep), drop)
         self._made = self._made_columns()
@@ -170,8 +172,10 @@ class BoundChain:
         return Stewards(by_place, numbered=len(self.steps) > 1)
 
     def prepare(self, target: Target | None = None, *, thorough: bool = False) -> PreparedChain:
-        steps = [step.prepare(target or Target.host(), thorough=thorough) for step in self.steps]
-        return PreparedChain(steps, [step.writes or {} for step in self.steps], self.kept, self._drop, self._unseen)
+        with self._code.in_force():
+            steps = [step.prepare(target or Target.host(), thorough=thorough) for step in self.steps]
+        writes = [step.writes or {} for step in self.steps]
+        return PreparedChain(steps, writes, self.kept, self._drop, self._unseen, self._code)
 
 
 def _is_bulky(type_: pa.DataType) -> bool:

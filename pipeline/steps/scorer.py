@@ -17,6 +17,7 @@ from ..sources import CATEGORIES, PLACES
 from .failures import reason_for, unkept_values
 from .step import PreparedStep, RowError, Types
 from .steward import Briefs, Draw, Questions
+from .user_code import UserCode
 
 NO_COLUMNS = "The job leaves no column to write. Correct output.keep or output.drop."
 FEW_ROWS = 64  # are not worth a dictionary
@@ -33,9 +34,11 @@ class PreparedChain:
     drop: Sequence[str]
     unseen: Sequence[str]
     """Those in `drop` that must be among the columns that only scoring can tell."""
+    code: UserCode
 
     def open(self, threads: int = 1) -> "Scorer":
-        return Scorer(self, threads)
+        with self.code.in_force():
+            return Scorer(self, threads)
 
 
 class Scorer:
@@ -51,7 +54,8 @@ class Scorer:
 
     def score(self, rows: Rows, briefs: Briefs) -> Rows:
         """The rows to write. Raises RowError for a bad row that it cannot name, and ScoreAgain."""
-        rows, made = self._through(len(self._runners), briefs, rows)
+        with self._chain.code.in_force():
+            rows, made = self._through(len(self._runners), briefs, rows)
         if len(rows) and self._chain.unseen:
             expand(self._chain.unseen, made, "output.drop")
         if (written := self._written(made)) != rows.columns.schema.names:
@@ -97,7 +101,8 @@ class Scorer:
             pieces = self.isolating(draw(count), partial(given_to, place))
             return Rows.numbered(Rows.concat([rows for _, rows in pieces]).columns)
 
-        return {key: question(self._runners[key[0]], partial(draw_for, key[0])) for key, question in questions.items()}
+        with self._chain.code.in_force():
+            return {key: ask(self._runners[key[0]], partial(draw_for, key[0])) for key, ask in questions.items()}
 
     def _through(self, stop: int, briefs: Briefs, rows: Rows) -> tuple[Rows, list[str]]:
         """The rows after so many steps, and the names of the columns that those made."""

@@ -17,7 +17,7 @@ from typing import Any, Self
 
 from ray.cloudpickle.cloudpickle import Pickler
 
-from ...steps.user_code import Module, as_loaded, is_installed, reached_from
+from ...steps.user_code import Module, Place, as_loaded, is_installed, reached_from
 
 NEVER_SENT = ("batchinfer", "__main__", "__mp_main__")
 
@@ -85,7 +85,7 @@ def _modules_named_by(value: Any) -> Iterator[str]:
         yield str(value.__module__ if isinstance(value, type | FunctionType) else type(value).__module__)
 
 
-def _if_users(folder: str, name: str, search: list[str]) -> tuple[str | None, list[str]] | None:
+def _if_users(folder: str, name: str, search: list[str]) -> Place | None:
     """Its place, unless a package manager has installed it."""
     place = None if name in NEVER_SENT else as_loaded(name, search)
     if not (place and (path := place[0])):

@@ -1,5 +1,4 @@
 import shutil
-import sys
 
 import numpy as np
 import onnx
@@ -29,9 +28,8 @@ class Count:
 
 
 @pytest.fixture
-def double(bench, monkeypatch):
+def double(bench):
     """A model step that doubles a column."""
-    monkeypatch.setattr("sys.path", list(sys.path))
     (bench.folder / "own_steps.py").write_text(STEPS)
     (bench.folder / "own_helper.py").write_text("FACTOR = 1")
     path = bench.save("g (float[N] x) => (float[N] y) { y = Mul(x, two) }", two=np.float32(2))

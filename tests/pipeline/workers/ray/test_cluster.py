@@ -1,7 +1,6 @@
 """Jobs on a cluster of real Ray nodes on loopback. The tests share it, and each leaves it with only its head."""
 
 import socket
-import sys
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -18,7 +17,6 @@ from batchinfer.pipeline.workers.ray import node as on_node
 from batchinfer.pipeline.workers.ray import pool, shipping
 from batchinfer.pipeline.workers.ray.embedded import lean_settings
 from batchinfer.pipeline.workers.ray.launch import ray_pool
-from batchinfer.runtime import unregister
 
 from ... import sample_steps as steps
 from ...harness import assert_finished, job, parts, rows, submit, wait_for, write_files, write_model
@@ -138,13 +136,9 @@ def test_steps_and_kernels_reach_a_node_that_cannot_see_them(address, tmp_path, 
         return code
 
     monkeypatch.setattr(shipping.Shipment, "of", collect_and_delete)
-    monkeypatch.setattr(sys, "path", list(sys.path))
     options = job(tmp_path, write_model(tmp_path / "model.onnx"), run=address)
     options.steps.append(PythonOptions(python="shipped_step:halve"))
-    try:
-        submit(options, ray_pool)
-    finally:
-        unregister(sys.modules["shipped_step"].Loud)
+    submit(options, ray_pool)
     assert_finished(tmp_path, ids, factor=1)
     assert "on my kernel" in capsys.readouterr().err
 
