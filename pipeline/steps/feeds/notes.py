@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,8 @@ class Notes:
 
     copies: np.ndarray | None = None
     """How many input rows each row stands for, if repeats have been merged."""
+    decimal: Any = None
+    """As in Rows. Numbers are still text in a list, and in a column that is taken as two types."""
     errors: dict[int, str] = field(default_factory=dict)
     findings: Findings = field(default_factory=Findings)
 

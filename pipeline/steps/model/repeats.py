@@ -19,7 +19,8 @@ def score_once_each(rows: Rows, columns: Sequence[str], at_once: int, score: Cal
     stand_ins = np.searchsorted(originals, firsts[groups])
     distinct, copies = take(batch, originals) if len(firsts) < len(rows) else batch, np.bincount(stand_ins)
     pieces = (slice(start, start + at_once) for start in range(0, len(distinct), at_once))
-    made = Rows.concat([score(Rows.numbered(distinct[p]), Notes(copies[p])).renumbered(p.start) for p in pieces])
+    scored = (score(Rows.numbered(distinct[p]), Notes(copies[p], rows.decimal)).renumbered(p.start) for p in pieces)
+    made = Rows.concat(list(scored))
     if len(firsts) == len(rows):
         return made
     failed = np.isin(stand_ins, list(made.rejected))

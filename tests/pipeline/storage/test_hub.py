@@ -6,7 +6,7 @@ from urllib.parse import unquote
 import numpy as np
 import onnx
 import pytest
-from huggingface_hub import constants
+from huggingface_hub import constants, hf_hub_download
 
 from batchinfer.jobs import Job, SpecError
 from batchinfer.jobs.spec.draft import Draft
@@ -75,6 +75,7 @@ def hub(tmp_path, monkeypatch):
     settings = {"ENDPOINT": endpoint, "HUGGINGFACE_CO_URL_TEMPLATE": template, "HF_HUB_CACHE": str(tmp_path / "cache")}
     for name, value in (settings | {"HF_HUB_OFFLINE": False, "HF_HUB_DISABLE_TELEMETRY": True}).items():
         monkeypatch.setattr(constants, name, value)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "ours"))
     yield hub
     hub.stop()
 
@@ -115,7 +116,7 @@ def test_all_files_come_from_one_commit_while_the_branch_moves(hub, text):
 @pytest.mark.parametrize("is_told", [False, True], ids=["unreachable", "offline-mode"])
 def test_a_cached_model_runs_offline(hub, monkeypatch, tmp_path, is_mirror, is_told):
     hub.is_mirror = is_mirror
-    hub.push(text_model(5, **{"tokenizer_config.json": b'{"model_max_length": 9}'}))
+    hub.push(text_model(5, **{"tokenizer_config.json": b'{"model_max_length": 9}', "sentence_bert_config.json": b"{}"}))
     assert score() == [5, 10]
     assert not (is_mirror and list(tmp_path.glob("cache/*/.no_exist")))
     hub.asked.clear()
@@ -130,6 +131,21 @@ def test_init_caches_the_settings_too(hub, monkeypatch, tmp_path):
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     with pytest.warns(match="length limit"):
         assert score(max_length=1) == [2]
+
+
+@pytest.mark.parametrize("sign", ["sentence_bert_config.json", "config_sentence_transformers.json"])
+def test_a_cache_that_was_never_asked_for_the_modules_is_refused_offline(hub, monkeypatch, sign):
+    files = text_model(2, **{sign: b"{}"})
+    hub.push(files | {"modules.json": b"[]"})
+    for name in files:
+        hf_hub_download("owner/name", name)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    with pytest.raises(SpecError, match=f"has this model's {sign} but not its modules.json"):
+        score()
+    assert score(modules=False) == [2, 4]
+    for is_offline in (False, True):
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", is_offline)
+        assert score() == [2, 4]
 
 
 def test_a_model_that_is_not_cached_is_refused_offline(hub, monkeypatch):

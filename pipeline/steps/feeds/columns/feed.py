@@ -1,5 +1,6 @@
 """Columns of numbers, strings, lists or tensors as one input of a model."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
@@ -17,7 +18,7 @@ from ..feed import Feed
 from ..notes import Notes
 from .categories import note_unseen
 from .nested import Shape, fit, flatten, shape_of, show
-from .numbers import filled, to_numbers, valid_only
+from .numbers import to_numbers
 
 Values = np.ndarray | pa.Array
 """Numbers, or strings."""
@@ -65,7 +66,7 @@ class ColumnFeed(Feed):
         for name, features in zip(self.columns, self.features, strict=True):
             column = batch.column(name)
             if not is_list(column.type):
-                parts.append(self._load_plain(name, column, features[0], notes))
+                parts.append(_load_values(self.port, name, column, features[0], notes))
                 continue
             values, starts, _ = _load_nested(self.port, name, column, (len(features),), features, notes)
             if len(values):  # rejected rows may point anywhere, as they are never taken
@@ -90,14 +91,6 @@ class ColumnFeed(Feed):
     @cached_property
     def _takes_any_floats(self) -> bool:
         return self.port.dtype.kind == "f" and not any(group[0].categories for group in self.features)
-
-    def _load_plain(self, name: str, column: pa.Array, feature: Feature, notes: Notes) -> Values:
-        values, nulls, unfit = _convert(self.port, column, feature.missing)
-        _note_values(self.port, name, nulls, unfit, feature.missing, notes)
-        if feature.categories:
-            seen = values if isinstance(values, pa.Array) else valid_only(to_numbers(column, self.port.dtype))
-            note_unseen(name, seen, feature, notes)
-        return values
 
 
 @dataclass
@@ -135,32 +128,40 @@ def _load_nested(
         found = flat.shapes[row].tolist()
         notes.errors.setdefault(row, f"{name!r} has shape {found}, but the model takes {show(wanted)}")
     missing = features[0].missing if len({repr(feature.missing) for feature in features}) == 1 else None
-    values, nulls, unfit = _convert(port, flat.leaves, missing)
-    _note_values(port, name, flat.rows_of(nulls), flat.rows_of(unfit), missing, notes)
-    return values, flat.starts, shapes
+    return _load_values(port, name, flat.leaves, Feature(missing), notes, flat.rows_of), flat.starts, shapes
 
 
-def _convert(port: Port, array: pa.Array, missing: Any) -> tuple[Values, np.ndarray, np.ndarray]:
-    """The values, with the positions of nulls and of values that do not fit."""
-    if port.dtype.kind != "O":
-        numbers = to_numbers(array, port.dtype)
-        return filled(numbers, missing, port.carrier), numbers.nulls, numbers.unfit
+def _load_values(
+    port: Port, name: str, array: pa.Array, feature: Feature, notes: Notes, rows_of: Callable = np.asarray
+) -> Values:
+    """`rows_of` gives the rows that some positions in the array belong to."""
+    missing, numbers = feature.missing, None
+    if port.dtype.kind == "O":
+        values, nulls = _strings(array, missing)
+    else:
+        numbers = to_numbers(array, port.dtype, notes.decimal)
+        values, nulls = numbers.filled(missing, port.carrier), numbers.nulls
+    if len(nulls) and missing is None:
+        notes.reject_nulls(name, rows_of(nulls))
+    elif len(nulls):
+        notes.count(name, "nulls", rows_of(nulls))
+    if numbers and len(numbers.unfit):
+        reason = f"{name!r} holds a value that is not a number within the model's type, {port.dtype}"
+        notes.reject(rows_of(numbers.unfit), reason)
+    if feature.categories:
+        note_unseen(name, numbers.valid_only() if numbers else values, feature, notes)
+    return values
+
+
+def _strings(array: pa.Array, missing: str | None) -> tuple[pa.Array, np.ndarray]:
+    """With the positions of nulls."""
     is_categorical = isinstance(array, pa.DictionaryArray) and array.type.value_type in (pa.string(), pa.large_string())
     if is_categorical and not array.null_count and not array.dictionary.null_count:
-        return array, NO_ROWS, NO_ROWS
+        return array, NO_ROWS
     array = decoded(array)
     array = array if is_text(array.type) else array.cast(pa.string())
     nulls = null_rows(array)
-    return (array.fill_null(missing) if len(nulls) and missing is not None else array), nulls, NO_ROWS
-
-
-def _note_values(port: Port, name: str, nulls: np.ndarray, unfit: np.ndarray, missing: Any, notes: Notes) -> None:
-    if len(nulls) and missing is None:
-        notes.reject_nulls(name, nulls)
-    else:
-        notes.count(name, "nulls", nulls)
-    if len(unfit):
-        notes.reject(unfit, f"{name!r} holds a value that is not a number within the model's type, {port.dtype}")
+    return (array.fill_null(missing) if len(nulls) and missing is not None else array), nulls
 
 
 def _as_objects(strings: pa.Array) -> np.ndarray:

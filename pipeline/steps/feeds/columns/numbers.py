@@ -18,24 +18,38 @@ class Numbers:
     unfit: np.ndarray
     """The positions of values that the type cannot hold."""
 
+    def filled(self, missing: Any, dtype: np.dtype) -> np.ndarray:
+        """As `dtype`, with the model's own missing value for each null."""
+        fills = missing is not None and len(self.nulls) > 0
+        values = self.values.astype(dtype, copy=fills)
+        if fills:
+            values[self.nulls] = missing
+        return values
+
+    def valid_only(self) -> pa.Array:
+        """With nulls wherever there is no good value."""
+        absent = np.zeros(len(self.values), bool)
+        absent[self.nulls] = absent[self.unfit] = True
+        return pa.array(self.values, mask=absent) if absent.any() else from_numpy(self.values)
+
 
 def holds_numbers(type_: pa.DataType) -> bool:
     kinds = pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal, pa.types.is_null
     return is_text(type_) or any(is_kind(value_type(type_)) for is_kind in kinds)
 
 
-def to_numbers(array: pa.Array, dtype: np.dtype) -> Numbers:
+def to_numbers(array: pa.Array, dtype: np.dtype, decimal: Any) -> Numbers:
     """With no copy where the types agree."""
     array = decoded(array)
     nulls, unfit = null_rows(array), NO_ROWS
     if len(nulls) == len(array):
         return Numbers(np.zeros(len(array), dtype), nulls, unfit)
     if pa.types.is_decimal(array.type):
-        array = array.cast(pa.float64() if dtype.kind == "f" else pa.string())
+        array, decimal = array.cast(pa.float64() if dtype.kind == "f" else pa.string()), None
     if is_text(array.type):
         from ....sources.numbers.convert import convert
 
-        array, failures = convert(array, arrow_type(dtype), decimal=None)
+        array, failures = convert(array, arrow_type(dtype), decimal)
         unfit = np.array(sorted(failures), np.int64)
         nulls = np.setdiff1d(null_rows(array), unfit)
     source = to_numpy(array)
@@ -62,19 +76,3 @@ def _cast(source: np.ndarray, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
         if source.dtype.kind == "f" and dtype.kind != "b":  # where casts saturate, 2**63 seems to survive
             changed |= source >= np.float64(np.iinfo(dtype).max + 1)
     return values, np.flatnonzero(changed)
-
-
-def filled(numbers: Numbers, missing: Any, dtype: np.dtype) -> np.ndarray:
-    """As `dtype`, with the model's own missing value for each null."""
-    if missing is None or not len(numbers.nulls):
-        return numbers.values.astype(dtype, copy=False)
-    values = numbers.values.astype(dtype)
-    values[numbers.nulls] = missing
-    return values
-
-
-def valid_only(numbers: Numbers) -> pa.Array:
-    """As an Arrow array with nulls wherever there is no good value."""
-    absent = np.zeros(len(numbers.values), bool)
-    absent[numbers.nulls] = absent[numbers.unfit] = True
-    return pa.array(numbers.values, mask=absent) if absent.any() else from_numpy(numbers.values)

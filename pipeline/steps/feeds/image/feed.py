@@ -86,10 +86,19 @@ class ImageFeed(Feed):
         return self
 
     def load(self, batch: pa.RecordBatch, notes: Notes) -> Loaded:
-        from .decoding import BadImageError  # only jobs with images load Pillow
+        from .decoding import BadImageError, check_size, decode  # only jobs with images load Pillow
 
-        [name], images = self.columns, {}
-        shapes = np.ones((len(batch), 2), np.int64)
+        def check(width: int, height: int) -> None:
+            check_size(*transform.resized(width, height), MAX_PREPARED_PIXELS, "its size for the model")
+
+        def prepare(row: int, data: bytes) -> None:
+            image, has_more_frames = decode(data, transform.grey, transform.on_white, check)
+            images[row] = transform.pixels(image)
+            shapes[row] = images[row].shape[:2]
+            if has_more_frames:
+                notes.count(name, "frames", np.array([row]))
+
+        [name], transform, images, shapes = self.columns, self.transform, {}, np.ones((len(batch), 2), np.int64)
         for row, content in enumerate(self._contents(decoded(batch.column(name)).to_pylist())):
             if content is None:
                 notes.count(name, "nulls", np.array([row]))
@@ -98,13 +107,9 @@ class ImageFeed(Feed):
                 notes.errors.setdefault(row, f"cannot read the image in {name!r}: {content}")
             else:
                 try:
-                    images[row], has_more_frames = self._prepare(content)
+                    prepare(row, content)
                 except BadImageError as error:
                     notes.errors.setdefault(row, f"cannot decode the image in {name!r}: {error}")
-                    continue
-                shapes[row] = images[row].shape[:2]
-                if has_more_frames:
-                    notes.count(name, "frames", np.array([row]))
 
         def take(rows: Selection) -> Tensors:
             return {self.inputs[0]: np.stack([images[row] for row in np.arange(len(batch))[rows].tolist()])}
@@ -130,16 +135,6 @@ class ImageFeed(Feed):
             return Location.parse(path if "://" in path or path.startswith("/") else f"{self.folder}/{path}")
         except SpecError:
             return OSError("it is not a valid local path, s3://BUCKET/KEY or gs://BUCKET/KEY")
-
-    def _prepare(self, data: bytes) -> tuple[np.ndarray, bool]:
-        """The pixels, and whether the file has further frames."""
-        from .decoding import check_size, decode
-
-        def check(width: int, height: int) -> None:
-            check_size(*self.transform.resized(width, height), MAX_PREPARED_PIXELS, "its size for the model")
-
-        image, has_more_frames = decode(data, self.transform.grey, self.transform.on_white, check)
-        return self.transform.pixels(image), has_more_frames
 
 
 def holds_files(type_: pa.DataType) -> bool:

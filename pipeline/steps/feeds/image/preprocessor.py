@@ -1,9 +1,6 @@
 """How a model's own files say that images are prepared, read as transformers' PIL-based processors read them."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +9,8 @@ from ....storage.configs import read_config
 from ....storage.model_files import config_beside, find_beside
 from .feed import Transform
 
+UNFIT = (SpecError, ValueError, TypeError, LookupError, ArithmeticError, AttributeError)
+"""What reading a file that cannot be followed raises."""
 FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")  # by Pillow's numbers
 
 COMMON = {"size": 224, "crop_size": 224, "resample": 3, "image_mean": 0.5, "image_std": 0.5, "rescale_factor": 1 / 255}
@@ -72,54 +71,37 @@ def find_preprocessor(model_path: str) -> Path | None:
     return None
 
 
-@dataclass(frozen=True)
-class Preprocessor:
-    config: dict[str, Any]
-    model_path: str
-
-    def transform(self) -> Transform:
-        with _refusing():
-            if "pretrained_cfg" in self.config:
-                return _timm_transform(**self.config["pretrained_cfg"])
-            config = dict(self.config.get("image_processor") or self.config)
-            family = _named_family(config) or self._model_family(config) or _likely_family(config)
-            defaults = _defaults(family)
-            unread = OWN_KEYS - defaults.keys()
-            # A switch that is null is off.
-            stated = {
-                key: value
-                for key, value in config.items()
-                if key not in unread and (value is not None or isinstance(defaults.get(key), bool))
-            }
-            stated |= NEVER_READ.get(family, {})
-            if not stated.get("do_rescale", True):
-                stated["rescale_offset"] = False
-            return _transform(family, defaults | stated)
-
-    def at_face_value(self) -> Transform:
-        """By its own keys alone, whichever class they are meant for."""
-        with _refusing():
-            config = {key: value for key, value in self.config.items() if value is not None}
-            family = _named_family(config) or _likely_family(config)
-            return _transform(family, _defaults(family) | config)
-
-    def _model_family(self, config: dict[str, Any]) -> str:
-        if any("Image" in key or "Feature" in key for key in config.get("auto_map", {})):
-            raise ValueError("its processor is code of the model's own")
-        model = config_beside("config.json", self.model_path)
-        kind = model.get("model_type", "")
-        fitting = (
-            each for each in DEFAULTS if each.lower() == kind.replace("_", "") or kind in BORROWERS.get(each, ())
-        )
-        return _named_family(model) or next(fitting, kind)
+def read_transform(config: dict[str, Any], model_path: str) -> Transform:
+    if "pretrained_cfg" in config:
+        return _timm_transform(**config["pretrained_cfg"])
+    config = dict(config.get("image_processor") or config)
+    family = _named_family(config) or _model_family(config, model_path) or _likely_family(config)
+    defaults = _defaults(family)
+    stated = {  # a switch that is null is off
+        key: value
+        for key, value in config.items()
+        if (key in defaults or key not in OWN_KEYS) and (value is not None or isinstance(defaults.get(key), bool))
+    }
+    stated |= NEVER_READ.get(family, {})
+    if not stated.get("do_rescale", True):
+        stated["rescale_offset"] = False
+    return _transform(family, defaults | stated)
 
 
-@contextmanager
-def _refusing() -> Iterator[None]:
-    try:
-        yield
-    except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError) as error:
-        raise SpecError(f"{error}.") from error
+def read_at_face_value(config: dict[str, Any]) -> Transform:
+    """By its own keys alone, whichever class they are meant for."""
+    config = {key: value for key, value in config.items() if value is not None}
+    family = _named_family(config) or _likely_family(config)
+    return _transform(family, _defaults(family) | config)
+
+
+def _model_family(config: dict[str, Any], model_path: str) -> str:
+    if any("Image" in key or "Feature" in key for key in config.get("auto_map", {})):
+        raise ValueError("its processor is code of the model's own")
+    model = config_beside("config.json", model_path)
+    kind = model.get("model_type", "")
+    fitting = (each for each in DEFAULTS if each.lower() == kind.replace("_", "") or kind in BORROWERS.get(each, ()))
+    return _named_family(model) or next(fitting, kind)
 
 
 def _named_family(config: dict[str, Any]) -> str:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Sequence, Set
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -22,7 +22,7 @@ from ..feed import Feed, FeedSetup
 from ..sketch import Sketch, quoted
 from .feed import ImageFeed, Transform, holds_files
 from .options import ImageOptions
-from .preprocessor import Preprocessor, find_preprocessor
+from .preprocessor import UNFIT, find_preprocessor, read_at_face_value, read_transform
 
 FLOAT32 = 1  # ONNX's number for the type
 IMAGE_NAME = re.compile(r".*\.(jpe?g|png|webp|gif|tiff?|bmp|avif|hei[cf]|hif)", re.IGNORECASE)
@@ -43,7 +43,8 @@ class ImageSetup(FeedSetup[ImageOptions]):
         [target] = candidates
         shape = list(sizes(target) or ())
         axes = "NHW" if len(shape) == 3 else "NHWC" if shape[3] in (1, 3) and shape[1] not in (1, 3) else "NCHW"
-        self._transform, description = self._prepare_for(target, dict(zip(axes, shape, strict=True)))
+        self._transform, followed = self._prepare_for(target, dict(zip(axes, shape, strict=True)))
+        description = _describe(self._transform) + (f" (following {followed.name})" if followed else "")
         feed = ImageFeed(
             self._transform,
             self.model.folder,
@@ -54,7 +55,8 @@ class ImageSetup(FeedSetup[ImageOptions]):
         )
         return [feed]
 
-    def _prepare_for(self, target: Value, size: dict[str, int | None]) -> tuple[Transform, str]:
+    def _prepare_for(self, target: Value, size: dict[str, int | None]) -> tuple[Transform, Path | None]:
+        """With the file that gave what the job does not state. If format 1 gave the same pixels, in its words."""
         options, channels = self.options, size.get("C", 1) or 3
         if channels not in (1, 3):
             raise SpecError(f"model.image gives 1 or 3 channels, but the model takes {target}.")
@@ -66,16 +68,27 @@ class ImageSetup(FeedSetup[ImageOptions]):
         def settle(defaults: Transform) -> Transform:
             return _fitted(replace(defaults, **stated, grey=channels == 1), target, size["H"], size["W"])
 
-        transform, followed = _follow(options, self.model.path, stated.keys(), settle)
-        if not followed:
-            return transform, _describe(transform)
-        description = f"{_describe(transform)} (following {followed.name})"
-        with suppress(SpecError):  # format 1 had no such job
-            former = settle(_former_defaults(options, self.model.path, stated.keys()))
+        named = fetch(options.preprocessor) if options.preprocessor and not options.ignore_preprocessor else None
+        path = None if options.ignore_preprocessor else named or find_preprocessor(self.model.path)
+        if path is None:
+            return settle(Transform()), None
+        try:
+            transform = settle(read_transform(read_config(path), self.model.path))
+        except UNFIT as error:
+            if not named and stated.keys() >= {"resize", "resample", "mean", "std"}:
+                return settle(Transform()), None
+            raise SpecError(
+                f"Cannot follow {path}: {str(error).rstrip('.')}. To do without that file, set "
+                "`ignore_preprocessor: true` under model.image, with the resize, crop, resample, mean and std that the "
+                "model was trained with."
+            ) from error
+        with suppress(*UNFIT):  # format 1 had no such job
+            read = named or (None if stated else find_beside("preprocessor_config.json", self.model.path))
+            former = settle(read_at_face_value(read_config(read)) if read else Transform())
             if _effect(former, stated.keys()) == _effect(transform, stated.keys()):
-                return former, description
-            self.corrections["image preparation"] = f"images are now prepared as {followed.name} says"
-        return transform, description
+                return former, path
+            self.corrections["image preparation"] = f"images are now prepared as {path.name} says"
+        return transform, path
 
     def fingerprint(self, feeds: Sequence[Feed]) -> dict[str, str]:
         return {"image": f"{json.dumps([self.options.column])}, {self._transform}"}
@@ -106,35 +119,6 @@ def _holds_images(column: pa.ChunkedArray) -> bool:
     if is_text(column.type):
         return any(IMAGE_NAME.fullmatch(cell or "") for cell in column.to_pylist())
     return holds_files(column.type)
-
-
-def _follow(
-    options: ImageOptions, model_path: str, stated: Set[str], settle: Callable[[Transform], Transform]
-) -> tuple[Transform, Path | None]:
-    """The transform, and the file that gave what the job does not state."""
-    if options.ignore_preprocessor:
-        return settle(Transform()), None
-    path = fetch(options.preprocessor) if options.preprocessor else find_preprocessor(model_path)
-    try:
-        return settle(Preprocessor(read_config(path), model_path).transform() if path else Transform()), path
-    except SpecError as error:
-        if not path:
-            raise
-        if not options.preprocessor and stated >= {"resize", "resample", "mean", "std"}:
-            return settle(Transform()), None
-        raise SpecError(
-            f"Cannot follow {path}: {error} To do without that file, set `ignore_preprocessor: true` under "
-            "model.image, with the resize, crop, resample, mean and std that the model was trained with."
-        ) from error
-
-
-def _former_defaults(options: ImageOptions, model_path: str, stated: Set[str]) -> Transform:
-    """Those that outputs of format 1 were scored with."""
-    if options.preprocessor:
-        path = fetch(options.preprocessor)
-    else:
-        path = None if stated else find_beside("preprocessor_config.json", model_path)
-    return Preprocessor(read_config(path), model_path).at_face_value() if path else Transform()
 
 
 def _effect(transform: Transform, stated: Set[str]) -> Transform:

@@ -28,17 +28,8 @@ OLD_MODES = {
     "lasttoken": "lasttoken",
 }
 """In the order in which their vectors are joined."""
-ACTIVATIONS = {
-    "Identity": "Identity",
-    "Tanh": "Tanh",
-    "Sigmoid": "Sigmoid",
-    "ReLU": "Relu",
-    "LeakyReLU": "LeakyRelu",
-    "ELU": "Elu",
-    "GELU": "Gelu",
-    "Softplus": "Softplus",
-    "SiLU": "Swish",
-}
+ACTIVATIONS = {"ReLU": "Relu", "LeakyReLU": "LeakyRelu", "ELU": "Elu", "GELU": "Gelu", "SiLU": "Swish"}
+ACTIVATIONS |= {name: name for name in ("Identity", "Tanh", "Sigmoid", "Softplus")}
 FLOATS = {"F64": "<f8", "F32": "<f4", "F16": "<f2"}
 TOKENS, SENTENCE = "token_embeddings", "sentence_embedding"
 WAY_OUT = "Export the whole model to ONNX, or set model.text.modules to false to do without them."
@@ -202,13 +193,12 @@ class SentenceModel:
         return build.op("Slice", x, [0], [self.width], [1])
 
     def _check_modules(self) -> None:
-        kinds = [module.kind for module in self.modules]
+        if not (kinds := [module.kind for module in self.modules]):
+            raise SpecError("embed needs a modules.json that states the pooling. Name one, such as mean_pool.")
         if unknown := [kind for kind in kinds if kind not in ("Pooling", "Dense", "LayerNorm", "Normalize")]:
             raise SpecError(f"modules.json has modules that are not supported: {', '.join(unknown)}. {WAY_OUT}")
-        if "Pooling" not in kinds and kinds:
+        if "Pooling" not in kinds:
             raise SpecError(f"modules.json has {', '.join(kinds)} with no pooling, which is not supported. {WAY_OUT}")
-        if not kinds:
-            raise SpecError("embed needs a modules.json that states the pooling. Name one, such as mean_pool.")
 
     def _described(self, mode: str | None = None) -> str:
         steps = [

@@ -104,6 +104,20 @@ def test_tokens_are_those_of_transformers_and_only_a_change_is_a_correction(benc
     assert bool(corrections(bench, text=text)) == (expected() != before)
 
 
+@pytest.mark.parametrize("name", ["T5", "XLMRoberta", "Albert"])
+@pytest.mark.parametrize("keeps_spaces", [True, False])
+def test_a_last_space_is_no_token_to_a_class_that_splits_at_spaces(bench, name, keeps_spaces):
+    """The tokenizer.json of google/flan-t5-small lacks the split."""
+    bench.save(ECHO)
+    make_tokenizer(name).save_pretrained(bench.folder)
+    if keeps_spaces:
+        edit(bench.folder / "tokenizer.json", pre_tokenizer={"type": "Metaspace", "replacement": "▁"})
+    texts, text = ["ab ", " a b ", "a </s> b", "ab"], {"column": "t"}
+    expected = transformers.AutoTokenizer.from_pretrained(bench.folder)(texts).input_ids
+    assert bench.values({"t": texts}, text=text) == expected
+    assert bool(corrections(bench, text=text)) == keeps_spaces
+
+
 def test_the_older_files_of_added_and_special_tokens_are_read(bench):
     bench.save(ECHO)
     tokenizer = make_tokenizer("GPT2")
