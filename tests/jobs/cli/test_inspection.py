@@ -16,7 +16,6 @@ from batchinfer.runtime import (
     unregister,
     verify,
 )
-from batchinfer.runtime.execute.plan import ByImage
 
 from ...runtime.encoders import DEPTH, HEADS, batch, encoder
 from ...runtime.harness import floats, model_from
@@ -86,7 +85,7 @@ def test_nodes_that_get_one_image_at_a_time_are_verified_and_counted_whole():
     model = prepare(load_graph(CONVOLUTIONS), keep_nodes=True)
     engine, inputs = Engine(model), {"x": floats(3, 3, 32, 32)}
     operations, verdict = count_operations(engine, inputs), verify(model, inputs)
-    assert any(isinstance(call, ByImage) for plan in engine._plans.values() for call in plan.calls)
+    assert any(series.images for plan in engine._plans.values() for series in plan.series)
     convolutions = [step.name for step in model.steps if step.op == "WindowConv"]
     assert [operations[name] for name in convolutions] == [2 * 3 * 32 * 32 * 9 * size for size in (3 * 16, 16 * 8)]
     assert not verdict.culprit and verdict.compared >= set(convolutions)
