@@ -9,7 +9,8 @@ from pyarrow import types
 from ..errors import SpecError
 from ..rows.arrays import PLAIN_OF_VIEW
 
-CATEGORIES = pa.dictionary(pa.int32(), pa.string())
+TEXT = pa.string()
+CATEGORIES = pa.dictionary(pa.int32(), TEXT)
 """Text for a model's encoders, which then look each distinct value up once."""
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,8 +13,7 @@ from ...rows.names import is_pattern
 from .format import Chunk, Format, Hints, InputFile, Request
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(NamedTuple):
     offset: int
     dtype: np.dtype
     shape: tuple[int, ...]

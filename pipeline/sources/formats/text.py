@@ -86,13 +86,16 @@ def parse_blocks(
 ) -> Iterator[Chunk]:
     """Chunks that each have rows, and between them count every blank line. Those are made of `filler`."""
     held: Chunk | None = None
-    allowance = _BlankAllowance()
+    spare_lines, spare_bytes = MAX_BLANK_LINES, MAX_BLANK_BYTES  # a megabyte of gzip can hold a billion blank lines
     while block := read():
-        if is_blank := not (block[:256].strip(filler) or block.translate(None, filler)):
-            allowance.spend(0, count_lines(block), len(block))
+        is_blank = not (block[:256].strip(filler) or block.translate(None, filler))
+        if is_blank:
+            spare_lines, spare_bytes = spare_lines - count_lines(block), spare_bytes - len(block)
+            _check_spare(spare_lines, spare_bytes)
         chunk = parse(block)
         if not is_blank:
-            allowance.spend(chunk.batch.num_rows, chunk.blank_rows, 0)
+            earned = BLANK_LINES_PER_ROW * chunk.batch.num_rows - chunk.blank_rows
+            _check_spare(spare_lines := min(spare_lines + earned, MAX_BLANK_LINES))
         if held and held.batch.num_rows and chunk.batch.num_rows:
             yield held
         elif held:
@@ -105,20 +108,12 @@ def parse_blocks(
         yield held
 
 
-class _BlankAllowance:
-    """A megabyte of gzip can hold a billion blank lines."""
-
-    def __init__(self) -> None:
-        self._lines, self._bytes = MAX_BLANK_LINES, MAX_BLANK_BYTES
-
-    def spend(self, rows: int, blank_lines: int, blank_bytes: int) -> None:
-        self._lines = min(self._lines + BLANK_LINES_PER_ROW * rows - blank_lines, MAX_BLANK_LINES)
-        self._bytes -= blank_bytes
-        if min(self._lines, self._bytes) < 0:
-            raise ValueError(
-                f"it is over the limit of {MAX_BLANK_LINES:,} blank lines, or {MAX_BLANK_BYTES >> 20} MiB of them, "
-                "with hardly a row between"
-            )
+def _check_spare(*amounts: int) -> None:
+    if min(amounts) < 0:
+        raise ValueError(
+            f"it is over the limit of {MAX_BLANK_LINES:,} blank lines, or {MAX_BLANK_BYTES >> 20} MiB of them, "
+            "with hardly a row between"
+        )
 
 
 def count_lines(block: bytes) -> int:

@@ -1,6 +1,7 @@
 """Values to another type, text to numbers above all. One that does not fit becomes null, with a reason."""
 
 import reprlib
+from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
@@ -8,12 +9,11 @@ import pyarrow.compute
 from pyarrow import types
 
 from ...rows.arrays import decoded, has_infinity, is_text, strings
-from ..types import CATEGORIES, is_number
+from ..types import CATEGORIES, TEXT, is_number
 from .marks import IN_DOUBT, MISSING, STOPS, DecimalMarkError, Mark, grouped_pattern
 
 pc: Any = pyarrow.compute  # its functions are made at import, where a type checker cannot see them
 
-TEXT = pa.string()
 SWAP_MARKS = bytes.maketrans(b",.", b".,")
 
 
@@ -63,9 +63,8 @@ def _check_mark(text: pa.Array, decimal: Mark) -> None:
 
 def _reason(value: pa.Scalar, type: pa.DataType, may_quote: bool) -> str:
     found = value.as_py()
-    advice = (
-        ". If it is a number, set input.decimal" if is_number(type) and isinstance(found, str) and "," in found else ""
-    )
+    has_comma = is_number(type) and isinstance(found, str) and "," in found
+    advice = ". If it is a number, set input.decimal" if has_comma else ""
     return f"{reprlib.repr(found) if may_quote else 'the value'} does not fit {type}{advice}"
 
 
@@ -77,16 +76,12 @@ def _parse(text: pa.Array, type: pa.DataType, decimal: Mark) -> tuple[pa.Array, 
         validity, offsets, data = text.buffers()
         swapped = pa.py_buffer(data.to_pybytes().translate(SWAP_MARKS))
         text = pa.Array.from_buffers(text.type, len(text), [validity, offsets, swapped], offset=text.offset)
-    try:
+    with suppress(pa.ArrowInvalid):
         return text.cast(type), []
-    except pa.ArrowInvalid:
-        pass
     text = pc.utf8_trim_whitespace(text)
     text = pc.if_else(pc.is_in(text, strings(MISSING)), pa.nulls(1, text.type)[0], text)
-    try:
+    with suppress(pa.ArrowInvalid):
         return text.cast(type), []
-    except pa.ArrowInvalid:
-        pass
     distinct = text.dictionary_encode()
     spellings = distinct.dictionary
     if is_number(type):

@@ -25,12 +25,12 @@ REMOTE_THREADS = 32
 
 @table
 def refuse_lakes(found: Found, corrections: dict[str, str]) -> list[Location]:
-    """A store is asked only about the folders above those that were searched, whose files are not listed."""
+    """A store is asked only about the folders above those that were searched: the rest are listed."""
     files = found.files.get("parquet", [])
-    parents = {Location(*each) for each in {(file.scheme, file.path.rpartition("/")[0] or "/") for file in files}}
-    links = (file.path for file in files if file.is_local and os.path.islink(file.path))  # noqa: PTH114 (it is faster)
+    parents = {file.parent for file in files}
+    links = (file for file in files if file.is_local and os.path.islink(file.path))  # noqa: PTH114 (Path is slower)
     parents |= {Location("", os.path.realpath(each.path)) for each in parents if each.is_local}
-    parents |= {Location("", os.path.realpath(link)).parent for link in links}
+    parents |= {Location("", os.path.realpath(link.path)).parent for link in links}
     folders = {folder for parent in parents for folder in _above(parent)}
     unknown = sorted((each for each in folders if each.is_local or found.searched.isdisjoint(_above(each))), key=str)
     with ThreadPoolExecutor(REMOTE_THREADS) as threads:

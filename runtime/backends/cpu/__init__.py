@@ -1,3 +1,3 @@
 """Our own back end: rewrites that fuse, and kernels that are compiled for this CPU."""
 
-from . import backend, kernels  # noqa: F401  (they register themselves)
+from . import backend, kernels

@@ -1,3 +1,3 @@
 """The delegate: ONNX Runtime runs what we have no fast kernel for."""
 
-from . import backend  # noqa: F401  (it registers itself)
+from . import backend

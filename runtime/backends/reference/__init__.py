@@ -6,7 +6,7 @@ from ...execute import CAN_DO
 from ...ir import Graph, Node
 from ...operators.define import traits_of
 from ..define import Backend, backend, estimate
-from . import encoders  # noqa: F401  (it registers its kernels)
+from . import encoders
 from .kernels import Reference
 
 

@@ -10,7 +10,7 @@ from ...numbers.marks import Mark
 from ..format import Chunk, Hints, InputFile, Request
 from ..text import WHITESPACE, TextFormat, block_bytes, count_lines, parse_blocks, read_block
 from .header import Ambiguous
-from .layout import CsvLayout, find_layout, reconcile
+from .layout import CsvLayout, find_layout, reconciled
 from .margins import TOTALS, UNITS, adds_up, seeming_totals
 from .parser import Parser
 from .quotes import Quotes, has_backslash_escapes
@@ -35,7 +35,7 @@ class Csv(TextFormat):
         return _schema(layout.names), head.estimate(file, lines, layout)
 
     def reconcile(self, files: list[InputFile]) -> list[InputFile]:
-        return list(reconcile(files))
+        return list(reconciled(files))
 
     def corrections(self, files: Sequence[InputFile], request: Request) -> dict[str, str]:
         found = {}
@@ -43,7 +43,8 @@ class Csv(TextFormat):
             found["decimal comma"] = "one that later rows or other files show now makes 2.155 read as 2155"
         if not self.options.escape and any(file.layout.escape == "backslash" for file in files):
             found["backslash escapes"] = 'in a quoted field, \\" is now read as a quote'
-        if any(self._had_margins_scored(file, request) for file in files):
+        had_units = any(file.layout.units and file.layout.units.isdisjoint(request.features) for file in files)
+        if had_units or any(file.layout.totals and self._are_totals(file, file.layout.totals) for file in files):
             found["totals and units"] = "a row of totals or of units is now rejected"
         return found | super().corrections(files, request)
 
@@ -88,13 +89,8 @@ class Csv(TextFormat):
 
     def _are_totals(self, file: InputFile, cells: Sequence[str]) -> bool:
         """Whether the last row, which has these cells, sums the others. It takes another pass over the file."""
-        layout: CsvLayout = file.layout
-        chunks = self._chunks(file, Request(set(layout.names)), seeks_totals=False)
-        return adds_up(cells, layout.names, (chunk.batch for chunk in chunks), layout.decimal)
-
-    def _had_margins_scored(self, file: InputFile, request: Request) -> bool:
-        units, last = file.layout.units, file.layout.totals
-        return bool(units and units.isdisjoint(request.features)) or bool(last and self._are_totals(file, last))
+        chunks = self._chunks(file, Request(set(file.layout.names)), seeks_totals=False)
+        return adds_up(cells, file.layout.names, (chunk.batch for chunk in chunks), file.layout.decimal)
 
 
 class Tsv(Csv):

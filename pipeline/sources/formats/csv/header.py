@@ -30,21 +30,17 @@ class Sample:
         self.delimiter = delimiter
         self.rows: list[list[str]] = []
         self.end_lines: list[int] = []
-        self._reader = csv.reader(
+        reader = csv.reader(
             map(bytes.decode, lines),
             delimiter=delimiter,
             quoting=csv.QUOTE_MINIMAL if options.quoted else csv.QUOTE_NONE,
             escapechar="\\" if options.escape == "backslash" and delimiter != "\\" else None,
             skipinitialspace=True,
         )
-        self.later_rows = self._read()
+        self.later_rows = _filled(reader)
         for row in islice(self.later_rows, SAMPLE_ROWS):
             self.rows.append(row)
-            self.end_lines.append(self._reader.line_num)
-
-    def _read(self) -> Iterator[list[str]]:
-        with suppress(csv.Error):  # a very long field ends the sample
-            yield from (row for row in self._reader if any(map(str.strip, row)))
+            self.end_lines.append(reader.line_num)
 
     @cached_property
     def width(self) -> int:
@@ -56,6 +52,13 @@ class Sample:
         """For ranking delimiters: whether most rows have this width, and whether anything was split."""
         rows = self.rows[start:]
         return 2 * list(map(len, rows)).count(width) > len(rows), width > 1
+
+
+def _filled(rows: Iterator[list[str]]) -> Iterator[list[str]]:
+    with suppress(csv.Error):  # a very long field ends the sample
+        for row in rows:
+            if row and (row[0].strip() or "".join(row).strip()):
+                yield row
 
 
 def find_header(lines: list[bytes], options: FormatOptions, delimiters: str, hints: Hints) -> tuple[Sample, int]:

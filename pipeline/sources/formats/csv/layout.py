@@ -93,14 +93,19 @@ def _with_decimal(
         texts = texts if numeric else {name: ADDRESS.sub("", text) for name, text in texts.items()}
         return {name: text for name, text in texts.items() if "," in text or "." in text}
 
+    text = " ".join(map(" ".join, rows)).encode()
+    has_commas = b"," in text
+    may_show_comma = has_commas or b".." in text.translate(None, b"0123456789")
+    if not may_show_comma and proven_marks("".join(marked_columns(rows[:1]).values())):
+        return layout  # the usual file, which shows a point at once
     columns = marked_columns(rows)
     proven = proven_marks(cells := "".join(columns.values()))
-    is_evident = proven == {","} and "," in "".join(map("".join, rows))
+    is_evident = proven == {","} and has_commas
     if not proven and (cells or layout.delimiter == ";"):
         columns = marked_columns(chain(rows, later_rows))
         proven = proven_marks(cells := "".join(columns.values()))
     if proven == {"."}:
-        return layout._replace(decimal="." if "," in cells or "," in "".join(map("".join, rows)) else None)
+        return layout._replace(decimal="." if has_commas or "," in cells else None)
     doubts = ((cell, name) for name, text in columns.items() for cell in re.findall(rf"\0\s*({EITHER})\s*(?=\0)", text))
     doubt = max(doubts, key=lambda doubt: "," in doubt[0], default=None) if numeric else None
     if proven == {","}:
@@ -109,7 +114,7 @@ def _with_decimal(
     return layout._replace(decimal="unknown" if is_open else "assumed", doubt=doubt)
 
 
-def reconcile(files: list[InputFile]) -> Iterator[InputFile]:
+def reconciled(files: list[InputFile]) -> Iterator[InputFile]:
     """What a file does not show it takes from those with its delimiter, which one program will have written."""
     layouts: list[CsvLayout] = [file.layout for file in files]
     marks: dict[str, set[Mark]] = defaultdict(set)

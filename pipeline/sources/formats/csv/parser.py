@@ -13,13 +13,12 @@ import pyarrow.csv as pacsv
 
 from ....rows.arrays import has_infinity, null_rows, one_batch, to_numpy
 from ...numbers.marks import IN_DOUBT, MISSING, STOPS, DecimalMarkError
-from ...types import CATEGORIES
+from ...types import CATEGORIES, TEXT
 from ..format import Chunk, InputFile, Request
 from ..text import NOT_UTF8
 from .layout import CsvLayout
 
 THREE_DECIMALS = re.compile(rb"\.\d{3}(?!\d)")
-TEXT, FLOAT = pa.string(), pa.float64()
 
 
 class Parser:
@@ -34,7 +33,7 @@ class Parser:
         self.drops_empty_rows = len(layout.names) > 1 and not set(request.features) >= set(filter(None, layout.names))
         # Floats go through float64, where the reader can see an overflow.
         self._numbers = {
-            name: FLOAT if pa.types.is_floating(type) else type
+            name: pa.float64() if pa.types.is_floating(type) else type
             for name, type in request.numbers.items()
             if pa.types.is_floating(type) or pa.types.is_integer(type) or type == CATEGORIES
         }
