@@ -19,15 +19,24 @@ import pyarrow.parquet as pq
 from measure import BATCHINFER, scratch
 
 ROWS, FILES, BAD_EVERY = 40_000, 8, 7919
+PIECES = (0, 1, 3)
+FIRSTS = (None, 0, ROWS // 2, ROWS)
+"""The jobs in turn: one row for each, then exploded from this id on. Earlier rows give none."""
 MARK = "BATCHINFER_SOAK_FOLDER"
 STEP = f"""
 import time
+import pyarrow as pa
 
-def score(batch):
+def split(batch, first):
+    ids = batch["id"].to_pylist()
+    time.sleep(0.0005 * len(ids))
+    return {{"piece": pa.array([range({PIECES}[id % 3] * (id >= first)) for id in ids], pa.list_(pa.int64()))}}
+
+def score(batch, seconds):
     ids = batch["id"].to_numpy()
     if (ids % {BAD_EVERY} == 1).any():
         raise ValueError("a bad row")
-    time.sleep(0.0005 * len(ids))
+    time.sleep(seconds * len(ids))
     return {{"score": 2 * ids}}
 """
 FAULTS = {
@@ -39,12 +48,14 @@ FAULTS = {
 }
 
 
-def write_job(folder: Path) -> None:
+def write_job(folder: Path, first: int | None) -> None:
     (folder / "input").mkdir()
     for number, ids in enumerate(np.split(np.arange(ROWS), FILES)):
         pq.write_table(pa.table({"id": ids}), folder / "input" / f"{number}.parquet", row_group_size=2000)
     (folder / "step.py").write_text(STEP)
-    job = {"input": "input", "steps": [{"python": "step:score"}], "output": "output", "run": {"max_rejected": "1%"}}
+    steps = [] if first is None else [{"python": "step:split", "first": first}, {"explode": "piece"}]
+    steps += [{"python": "step:score", "seconds": 0 if steps else 0.0005}]
+    job = {"input": "input", "steps": steps, "output": "output", "run": {"max_rejected": "1%"}}
     (folder / "job.yaml").write_text(json.dumps(job))
 
 
@@ -89,18 +100,27 @@ def read_ids(files: list[Path], damage: Counter[str]) -> list[int]:
     return ids
 
 
-def audit(folder: Path, damage: Counter[str]) -> bool:
+def audit(folder: Path, first: int | None, damage: Counter[str]) -> bool:
     """Whether the job has finished."""
     damage["processes left"] += len(psutil.wait_procs(processes(folder), timeout=10)[1])
-    written = read_ids(list(folder.glob("output/[!_]*")), damage)
-    damage["rows duplicated"] += len(written) - len(set(written))
-    damage["rows out of order"] += int((np.diff(written) < 0).sum())
+    parts = list(folder.glob("output/[!_]*"))
+    expected = Counter({id: 1 if first is None else PIECES[id % 3] * (id >= first) for id in range(ROWS)})
+    written = Counter(ids := read_ids(parts, damage))
+    damage["rows duplicated"] += (written - expected).total()
+    damage["rows written in part"] += sum(count < expected[id] for id, count in written.items())
+    damage["rows out of order"] += int((np.diff(ids) < 0).sum())
     if finished := (folder / "output" / "_SUCCESS").exists():
         rejected = read_ids(list(folder.glob("output.job/rejected/*")), damage)
-        damage["rows lost"] += len(set(range(ROWS)) - {*written, *rejected})
+        damage["rows lost"] += len((+expected).keys() - {*written, *rejected})
         damage["rows duplicated"] += len(written) + len(rejected) - len({*written, *rejected})
         damage["sound rows rejected"] += sum(id % BAD_EVERY != 1 for id in rejected)
+        damage["further schemas"] += len({pq.read_schema(part).remove_metadata() for part in parts}) - 1
+        damage["rows miscounted"] += abs(ROWS - sum(footer(part)["rows_read"] for part in parts))
     return finished
+
+
+def footer(part: Path) -> dict:
+    return json.loads(pq.read_metadata(part).metadata[b"batchinfer"])
 
 
 def main() -> None:
@@ -112,8 +132,8 @@ def main() -> None:
     kills, damage, jobs = Counter[str](), Counter({"unreadable files": 0}), 0
     while kills.total() < args.kills:
         with scratch() as folder:
-            write_job(folder)
-            while not audit(folder, damage):
+            write_job(folder, first := FIRSTS[jobs % len(FIRSTS)])
+            while not audit(folder, first, damage):
                 submit_under_fire(folder, args.kills - kills.total(), kills)
         jobs += 1
         print(f"{jobs} jobs finished, {kills.total()} kills", flush=True)

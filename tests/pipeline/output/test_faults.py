@@ -5,12 +5,17 @@ import os
 import random
 import shutil
 from itertools import count
+from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from batchinfer.jobs import Job
+from batchinfer.jobs.report import write_report
 from batchinfer.pipeline.output import folders, sink
 from batchinfer.pipeline.output.destinations import parquet
+from batchinfer.pipeline.output.status import read_status
 from batchinfer.pipeline.schedule import WorkerDiedError, WorkerLostError, backlog, scheduler
 from batchinfer.pipeline.sources.shards import reading
 from batchinfer.pipeline.storage import lock
@@ -28,6 +33,8 @@ from ..harness import (
     write_ids,
     written_ids,
 )
+from ..sample_steps import double
+from ..sample_steps import ids as ids_of
 
 
 class DriverDied(Exception):
@@ -99,18 +106,15 @@ def has_old_scores(folder):
     return True in ages
 
 
-@pytest.mark.parametrize("seed", range(200))
-def test_random_faults_lose_and_repeat_nothing(seed, tmp_path, monkeypatch, fuse):
-    chance = random.Random(seed)
+def write_by_chance(chance, folder):
     sizes = [chance.choice([0, 1, 7, 30, 45]) for _ in range(chance.randint(0, 3))] + [20]
     if chance.random() < 0.5:
-        ids = write_files(tmp_path, sizes, ".csv")
-    else:
-        ids = write_files(tmp_path, sizes, row_group_size=chance.choice([5, 100]))
-    bad = chance.sample(ids, chance.randint(0, 3))
-    options = job(tmp_path, raises=bad[::2], dies=bad[1::2], run={"max_rejected": 3})
+        return write_files(folder, sizes, ".csv")
+    return write_files(folder, sizes, row_group_size=chance.choice([5, 100]))
 
-    pool, struck = fuse.pool, set()
+
+def misbehave(chance, pool, monkeypatch):
+    struck = set()
 
     async def maybe_fail(task):
         await asyncio.sleep(chance.choice([0, 0, 0.002]))
@@ -126,7 +130,17 @@ def test_random_faults_lose_and_repeat_nothing(seed, tmp_path, monkeypatch, fuse
     monkeypatch.setattr(worker, "MAX_CALL_ROWS", 8)
     if chance.random() < 0.3:  # workers end their shards early
         monkeypatch.setattr(scheduler.Scheduler, "_budget", lambda self, shard: 0.001)
+    return pool
 
+
+@pytest.mark.parametrize("seed", range(200))
+def test_random_faults_lose_and_repeat_nothing(seed, tmp_path, monkeypatch, fuse):
+    chance = random.Random(seed)
+    ids = write_by_chance(chance, tmp_path)
+    bad = chance.sample(ids, chance.randint(0, 3))
+    options = job(tmp_path, raises=bad[::2], dies=bad[1::2], run={"max_rejected": 3})
+
+    pool = misbehave(chance, fuse.pool, monkeypatch)
     if chance.random() < 0.3:
         fuse.submit(options, steps=chance.choice([12, float("inf")]))
         mark_as_old(tmp_path)
@@ -142,6 +156,87 @@ def test_random_faults_lose_and_repeat_nothing(seed, tmp_path, monkeypatch, fuse
     assert_finished(tmp_path, ids, bad)
     assert (result.rows_written, result.rows_rejected) == (len(ids) - len(bad), len(bad))
     assert 0 <= len(ids) - len(before) - result.rows_scored <= len(bad)
+
+
+def pieces_of(id, first):
+    """None, one or many, and none before `first`."""
+    return [10 * id + n for n in range([0, 1, 4][id % 3])] if id >= first else []
+
+
+def split(batch, first):
+    return {"piece": pa.array([pieces_of(id, first) for id in ids_of(batch).to_pylist()], pa.list_(pa.int64()))}
+
+
+def weigh(batch, raises, dies):
+    return double(batch.select(["piece"]).rename_columns(["id"]), raises, dies)
+
+
+def exploding(folder, first, raises=(), dies=()):
+    steps = [{"python": split, "first": first}, {"explode": "piece"}, {"python": weigh, "raises": raises, "dies": dies}]
+    return Job(input=folder / "in", steps=steps, output=folder / "out", run={"max_rejected": 3}).options
+
+
+def written_pieces(folder):
+    return [(int(row["id"]), row["piece"], row["score"]) for row in rows(parts(folder))]
+
+
+def assert_one_schema(folder):
+    assert len({pq.read_schema(part).remove_metadata() for part in parts(folder)}) == 1
+
+
+@pytest.mark.parametrize("seed", range(45))
+def test_random_faults_keep_the_pieces_of_a_row_together(seed, tmp_path, monkeypatch, fuse):
+    chance = random.Random(seed)
+    ids = write_by_chance(chance, tmp_path)
+    first = [0, len(ids) - 8, len(ids)][seed % 3]  # the schema is known at once, late or never
+    pieces = [piece for id in ids for piece in pieces_of(id, first)]
+    bad = chance.sample(pieces, min(len(pieces), chance.randint(0, 3)))
+    options, rejected = exploding(tmp_path, first, bad[::2], bad[1::2]), sorted({piece // 10 for piece in bad})
+    expected = [(piece // 10, piece, 2 * piece) for piece in pieces if piece // 10 not in rejected]
+    pool = misbehave(chance, fuse.pool, monkeypatch)
+    for _ in range(chance.randint(1, 3)):
+        pool.workers = chance.randint(1, 3)
+        fuse.submit(options, steps=chance.randint(0, 24), overwrite=chance.random() < 0.15)
+        written = written_pieces(tmp_path)
+        assert written == [row for row in expected if row[0] in {id for id, _, _ in written}]
+        assert written == expected or not (tmp_path / "out" / "_SUCCESS").exists()
+    result = fuse.submit(options)
+    assert (written_pieces(tmp_path), [int(row["id"]) for row in rejected_rows(tmp_path)]) == (expected, rejected)
+    assert (result.rows_read, result.rows_written, result.rows_rejected) == (len(ids), len(expected), len(rejected))
+    assert result.complete and read_status(result.output).progress.rows_done == len(ids)
+    assert_one_schema(tmp_path)
+
+
+def test_rows_that_give_nothing_are_committed_before_the_schema_is_known(tmp_path, fuse):
+    fuse.pool.workers, options = 1, exploding(tmp_path, first=36)
+    write_files(tmp_path, [12, 12, 12, 12])
+    for steps in count():
+        for name in ("out", "out.job"):
+            shutil.rmtree(tmp_path / name, ignore_errors=True)
+        survived, committed = fuse.submit(options, steps), len(parts(tmp_path))
+        assert committed >= min(steps - 1, 1) and fuse.submit(options).rows_scored == 48 - 12 * committed
+        assert len(written_pieces(tmp_path)) == 20
+        assert_one_schema(tmp_path)
+        if survived:
+            break
+    assert steps > 8
+
+
+def test_a_job_that_has_written_no_row_shows_its_progress_and_takes_new_files(tmp_path, fuse):
+    write_files(tmp_path, [12] * 8)
+    options, seen = exploding(tmp_path, first=100), []
+
+    async def wait_until_seen(task):
+        while task.span.start.file == 7 and not any(progress.rows_done for progress in seen):
+            await asyncio.sleep(0.01)
+
+    fuse.pool.before = wait_until_seen
+    result = fuse.submit(options, on_progress=seen.append)
+    assert (result.rows_read, result.rows_written, result.complete) == (96, 0, True)
+    assert "96/96 rows" in Path(write_report(result.output, None).path).read_text()
+    write_ids(tmp_path / "in" / "late.parquet", [100, 101])
+    assert fuse.submit(options).rows_scored == 2 and len(written_pieces(tmp_path)) == 5
+    assert_one_schema(tmp_path)
 
 
 def first_run(folder, fuse):
