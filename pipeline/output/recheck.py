@@ -43,7 +43,7 @@ def recheck(output: Output, start: Resumption, chain: BoundChain, reader: Reader
     later = chain.steps[len(steps) :]
     samples = _draw(output, start, reader, [name for step in steps for name in step.writes or ()]) if steps else []
     for step in steps if samples else ():
-        if mismatch := _mismatch(step, samples):
+        if mismatch := _mismatch(chain, step, samples):
             if all(each.writes is not None for each in later):
                 raise corrected(output, f"\n  scored again, {mismatch}")
             return [
@@ -93,9 +93,9 @@ def _from_part(
         yield replace(Rows.numbered(take(rows.columns, few)), decimal=rows.decimal), take(stored, few)
 
 
-def _mismatch(step: BoundStep, samples: list[Sample]) -> str | None:
+def _mismatch(chain: BoundChain, step: BoundStep, samples: list[Sample]) -> str | None:
     """A row that is rejected now is left out, and so is a column that differs from one scoring to the next."""
-    alone = BoundChain([step], samples[0][0].columns.schema, keep=[], drop=())
+    alone = BoundChain([step], samples[0][0].columns.schema, [], (), chain._code)
     scorer = alone.prepare().open()
     score = partial(scorer.score, briefs=alone.stewards({}).brief(0))
 
