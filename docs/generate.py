@@ -9,8 +9,8 @@ import onnx.defs
 from batchinfer.jobs.spec.schema import job_schema
 from batchinfer.runtime import Node
 from batchinfer.runtime.backends.cpu.kernels.tuned import TunedKernel
-from batchinfer.runtime.backends.cpu.rewrites.channels_last import MOVE_CHANNELS
 from batchinfer.runtime.backends.cpu.rewrites.expansions import EXPAND
+from batchinfer.runtime.backends.cpu.rewrites.transposes import MOVE_CHANNELS
 from batchinfer.runtime.compile.rewrites.lower import LOWER
 from batchinfer.runtime.execute.kernel import _registered
 from batchinfer.runtime.operators import OPERATORS, OURS, traits_of

@@ -3,7 +3,7 @@
 from .analysis.lineage import Feature, trace_features
 from .analysis.values import floats_behind, is_discrete, is_shaped_by_data, ops_behind, sizes, widest_row
 from .compile.prepare import prepare
-from .compile.rewrites.dynamic_quantization import lower_dynamic_quantization
+from .compile.rewrites.quantized import lower_dynamic_quantization
 from .editing import GraphBuilder
 from .engine import Engine
 from .errors import ModelError, RunError

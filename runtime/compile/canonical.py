@@ -4,22 +4,26 @@ from ..editing import apply
 from ..editing.simplify import SIMPLIFY, absorb_padding, fold_into_normalization
 from ..ir import Graph
 from .rewrites.activations import recognize_activation, recognize_layer_normalization
-from .rewrites.attention import choose_before_expanding, recognize_attention, recognize_attention_by_head
-from .rewrites.composites import expand_composites
-from .rewrites.dynamic_quantization import lower_dynamic_quantization
-from .rewrites.first_token import take_first_token_early
-from .rewrites.lower import LOWER
+from .rewrites.attention import (
+    choose_before_expanding,
+    merge_projections,
+    recognize_attention,
+    recognize_attention_by_head,
+    take_first_token_early,
+)
+from .rewrites.lower import LOWER, expand_composites
 from .rewrites.ml import impute_in_table, look_up_at_source, pick_columns
-from .rewrites.projections import merge_projections
 from .rewrites.quantized import (
     drop_requantization,
     keep_activation_quantized,
+    lower_dynamic_quantization,
+    merge_scales,
     multiply_as_floats,
     multiply_integers,
     pool_bytes_as_floats,
+    skip_bytes,
     transpose_quantized_weight,
 )
-from .rewrites.requantize import merge_scales, skip_bytes
 
 
 def make_canonical(graph: Graph) -> list[str]:

@@ -3,7 +3,3 @@
 from .builder import GraphBuilder
 from .driver import Declined, Op, Replacement, apply, blaming, rewrite
 from .inference import fold_sizes, infer
-
-__all__ = [
-    "Declined", "GraphBuilder", "Op", "Replacement", "apply", "blaming", "fold_sizes", "infer", "rewrite",
-]  # fmt: skip

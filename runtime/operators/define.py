@@ -19,6 +19,7 @@ Rule = Callable[..., Value | list[Value]]
 
 FLOATS = frozenset(map(np.dtype, ("float16", "float32", "float64")))
 INTEGERS = frozenset(np.dtype(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64))
+BYTES = frozenset(map(np.dtype, ("int8", "uint8")))
 NUMBERS = FLOATS | INTEGERS | {np.dtype(bool)}
 ANY = NUMBERS | {np.dtype(object)}
 

@@ -1,11 +1,14 @@
-"""Recognise attention by what it computes."""
+"""Recognise attention by what it computes, and spare the layers around it what work can be spared."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
+from ...analysis import along_last_axis, is_tokenwise, takes_first_token
 from ...editing import Declined, Op, Replacement, rewrite
-from ...ir import Node, Shape, Value
-from ...operators import Heads, acts_on_last_axis, all_float32, shape_of
+from ...ir import ABSENT, Node, Shape, Value
+from ...operators import Heads, acts_on_last_axis, all_float32, is_per_column, per_column, shape_of
 from .heads import by_head, is_same_order, origins, scaled, split_from
 
 MOST_STEPS = 6  # between the product and the softmax
@@ -145,3 +148,53 @@ def _unexpanded(bias: Value) -> Value:
 def choose_before_expanding(condition: Value, shape: Value, a: Value, b: Value) -> Replacement:
     """Where(Expand(c), constant, constant) -> Expand(Where(c, ...)), so that attention can drop the Expand."""
     return None if None in (a.scalar, b.scalar) else Op("Expand", Op("Where", condition, a, b), shape)
+
+
+@rewrite(Op("FusedAttention"))
+def merge_projections(node: Node) -> Replacement:
+    """x @ Wq + bq, x @ Wk + bk, x @ Wv + bv -> x @ [Wq Wk Wv] + [bq bk bv], or the last two if x differs."""
+    heads: Heads = node.attributes["heads"]
+    projections = {at: found for at, value in enumerate(node.inputs[:3]) if (found := _projection(value))}
+    if 1 not in projections or len(set(node.inputs[:3])) < 3:
+        return None
+    x = projections[1][0]
+    merged = {at: (weight, bias) for at, (source, weight, bias) in projections.items() if source is x}
+    if len(merged) < 2:
+        return None
+    weights, biases = zip(*merged.values(), strict=True)
+    together = Op("Add", Op("MatMul", x, np.concatenate(weights, axis=1)), np.concatenate(biases))
+    starts = dict(zip(merged, np.cumsum([0, *map(len, biases)]).tolist(), strict=False))
+    offsets: Any = tuple(offset + starts.get(at, 0) for at, offset in enumerate(heads.offsets))
+    inputs = [together if at in merged else value for at, value in enumerate(node.inputs)]
+    return Op("FusedAttention", *inputs, heads=replace(heads, offsets=offsets))
+
+
+def _projection(value: Value) -> tuple[Value, np.ndarray, np.ndarray] | None:
+    for pattern in (Op("Add", Op("MatMul", "x", "weight"), "bias"), Op("MatMul", "x", "weight")):
+        for names, nodes in pattern.matches(value, {}):
+            weight, bias = names["weight"].constant, names.get("bias", ABSENT)
+            private = all(node.output.is_private and node.output.shape == value.shape for node in nodes)
+            if private and weight is not None and weight.ndim == 2 and (bias is ABSENT or is_per_column(bias)):
+                return names["x"], weight, per_column(bias, weight.shape[1])
+    return None
+
+
+FIRST = np.zeros(1, np.int64)
+
+
+@rewrite(Op("Gather|Slice", "x"))
+def take_first_token_early(node: Node, x: Value) -> Replacement:
+    """f(x)[:, 0] -> f(x[:, 0]). A classifier needs only that token's last layer, and of attention only its query."""
+    inner = x.producer
+    if x.rank != 3 or shape_of(x)[1] == 1 or not takes_first_token(node) or not inner or not x.is_private:
+        return None
+    if inner.op == "FusedAttention":
+        q, k, v, _, _, *biases = inner.inputs
+        cut = [Op("Gather", bias, FIRST, axis=-2) if (bias.rank or 0) > 1 else bias for bias in biases]
+        first = Op("FusedAttention", Op("Gather", q, FIRST, axis=1), k, v, None, None, *cut, **inner.attributes)
+    elif is_tokenwise(inner):
+        inputs = (Op("Gather", each, FIRST, axis=1) if each.varies else each for each in inner.inputs)
+        first = Op(inner.op, *inputs, **along_last_axis(inner))
+    else:
+        return None
+    return first if node.output.rank == 3 else Op("Squeeze", first, [1])

@@ -14,7 +14,7 @@ from ...ir import Dim, Graph, Node
 from ...operators.define import ML
 from ...operators.tabular.encoders import label_table
 from ...operators.tabular.forest import MEMBER, NEQ
-from ...operators.tabular.scores import TRANSFORMS, transformed
+from ...operators.tabular.ml import TRANSFORMS, transformed
 from ...operators.tabular.tree_attributes import Attributes, listed
 
 CORRECTIONS = {

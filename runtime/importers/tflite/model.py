@@ -10,8 +10,7 @@ import numpy as np
 from ...editing import GraphBuilder
 from ...errors import ModelError
 from ...ir import Dim, Graph, UnknownError, Value, show
-from ...operators.define import shape_of
-from ...operators.quantization import BYTES
+from ...operators.define import BYTES, shape_of
 from ..define import ModelFiles
 from . import arithmetic, layout, products  # noqa: F401  (they register the converters)
 from .operation import CONVERTERS, Operation, Tensor, UnbatchableError, UnsupportedError

@@ -1,8 +1,10 @@
-"""Attention as one operator, and the packing that spares it and its neighbours the padding.
+"""Attention as one operator, and the operators that spare it and its neighbours the padding.
 
-A packed tensor is [tokens, width]: the rows of a batch end to end, without their trailing padding. Row i is
-`starts[i]:starts[i + 1]`. Biases apply to the scores in turn, and broadcast to [rows, heads, queries, keys]. Each is
-added, or else it has a fill, and marks the scores that the fill replaces.
+A padded tensor is [rows, tokens, ...], and its mask is [rows, tokens], 0 on padding. A packed tensor is [tokens,
+width]: the rows of a batch end to end, without their trailing padding. Row i is `starts[i]:starts[i + 1]`.
+
+Biases apply to the scores in turn, and broadcast to [rows, heads, queries, keys]. Each is added, or else it has a fill,
+and marks the scores that the fill replaces.
 """
 
 import itertools
@@ -11,7 +13,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ...ir import Dim, Size, Value, broadcast, differ, show
+from ...ir import Dim, Shape, Size, Value, broadcast, differ, show
 from ..define import FLOATS, OURS, like_input, reference, shape_of
 from ..tensors.elementwise import BOOL
 from ..tensors.reshaping import INT64
@@ -145,3 +147,22 @@ def pack(x: np.ndarray, starts: np.ndarray, *, tokens: Dim) -> np.ndarray:
 def unpack(x: np.ndarray, starts: np.ndarray, like: np.ndarray, *, out: Any = None) -> np.ndarray:
     """Each row's last token stands in for its padding. Zeros could become NaN, which a mask does not remove."""
     return np.take(x, np.minimum(starts[:-1, None] + np.arange(like.shape[1]), starts[1:, None] - 1), 0, out, "clip")
+
+
+def _features(x: Value, mask: Value) -> Shape:
+    if mask.rank != 2 or len(shape_of(x)) < 2 or any(map(differ, shape_of(x), shape_of(mask))):
+        raise ValueError(f"a mask of {show(mask.shape)} does not fit {show(x.shape)}")
+    return shape_of(x)[2:]
+
+
+@reference("MeanPool", lambda x, mask: Value(x.dtype, (x.shape[0], *_features(x, mask))), domain=OURS)
+def mean_pool(x: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """The mean of each row's real tokens, or zeros where there are none."""
+    real = (mask != 0).reshape(mask.shape + (1,) * (x.ndim - 2))
+    return x.sum(axis=1, where=real) / np.maximum(real.sum(axis=1), 1).astype(x.dtype)
+
+
+@reference("Unpad", lambda x, mask: Value(x.dtype, (Dim.unknown(), *_features(x, mask))), domain=OURS, moves=True)
+def unpad(x: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """The real tokens of all rows, end to end."""
+    return x[mask != 0]

@@ -5,14 +5,25 @@ from typing import Any
 
 import numpy as np
 
-from ...ir import ABSENT, DTYPES, Node, Value
+from ...ir import ABSENT, DTYPES, Node, Quantization, Value
 from ..composite import Apply, Tensor, cast, composite
-from ..define import OURS, axis_of, reference, shape_of
-from ..quantization import BYTES
+from ..define import BYTES, OURS, axis_of, reference, shape_of
 from .windows import WINDOW_ATTRIBUTES
 
 MICROSOFT = "com.microsoft"
 FLOAT32 = np.dtype(np.float32)
+
+
+def dequantize(q: np.ndarray, quantization: Quantization) -> np.ndarray:
+    return (q.astype(np.float32) - np.float32(quantization.zero_point)) * np.float32(quantization.scale)
+
+
+def quantize(x: np.ndarray, quantization: Quantization, dtype: Any) -> np.ndarray:
+    steps, limits = x / np.float32(quantization.scale), np.iinfo(dtype)
+    if quantization.rounding == "half_even":
+        return np.clip(np.rint(steps) + quantization.zero_point, limits.min, limits.max).astype(dtype)
+    shifted = (steps + np.float32(quantization.zero_point)).astype(np.float64)  # adding 0.5 is then exact
+    return np.clip(np.trunc(shifted + np.copysign(0.5, shifted)), max(limits.min, -127), limits.max).astype(dtype)
 
 
 def _along(op: Apply, parameter: Tensor, x: Tensor, axis: int) -> Tensor:

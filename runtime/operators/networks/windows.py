@@ -12,8 +12,7 @@ import numpy as np
 
 from ...ir import Dim, Node, Shape, Size, Value, count, differ, larger, show, smaller
 from ..composite import Apply, Tensor, composite
-from ..define import FLOATS, OURS, reference, shape_of
-from ..quantization import BYTES
+from ..define import BYTES, FLOATS, OURS, reference, shape_of
 from .fused import Layer, centred, check_epilogue, finish, layer_operations, with_operands
 
 WINDOW_ATTRIBUTES = ("auto_pad", "dilations", "kernel_shape", "pads", "strides")

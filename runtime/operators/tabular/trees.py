@@ -10,8 +10,7 @@ from ...ir import Value, show
 from ..composite import Apply, Tensor, as_rows, cast, composite
 from ..define import FLOATS, OURS, reference, shape_of
 from .forest import AGGREGATES, Forest, keys_of
-from .ml import has_several_classes
-from .scores import TRANSFORMS, best_label, class_labels, from_one_score, transformed
+from .ml import TRANSFORMS, best_label, class_labels, from_one_score, has_several_classes, transformed
 from .tree_attributes import Attributes, listed, read_by_ids, read_by_positions
 
 Reader = Callable[[], Forest]

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...ir import ABSENT, DTYPES, Node, Value, broadcast
-from ..define import ANY, FLOATS, INTEGERS, like_input, reference, shape_of
-from ..quantization import BYTES
+from ..define import ANY, BYTES, FLOATS, INTEGERS, like_input, reference, shape_of
 
 BOOL = np.dtype(bool)
 

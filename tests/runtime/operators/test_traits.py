@@ -11,8 +11,7 @@ from batchinfer.runtime import Engine, Node, Value, is_discrete, load_graph, ref
 from batchinfer.runtime.analysis.rows import why_rows_mix
 from batchinfer.runtime.operators.define import _WITHOUT_REFERENCE, OPERATORS, Operator, axes_along, like_input
 from batchinfer.runtime.operators.networks.fixed_point import Multiplier
-from batchinfer.runtime.operators.networks.formula import Formula, Term
-from batchinfer.runtime.operators.networks.fused import Layer
+from batchinfer.runtime.operators.networks.fused import Formula, Layer, Term
 from batchinfer.runtime.operators.networks.windows import Window
 
 from ..harness import floats, ops_of

@@ -1,11 +1,15 @@
-"""Spell an operator in simpler ones, which fuse with their neighbours, so that it needs no kernel of its own."""
+"""Spell an operator in others, which have kernels and fuse with their neighbours, so that it needs none of its own."""
+
+from collections.abc import Iterator
 
 import numpy as np
 
+from ....analysis import columns_of
 from ....editing import Op, Replacement, rewrite
-from ....ir import ABSENT, Node, Value
-from ....operators import all_float32, shape_of
+from ....ir import ABSENT, Dim, Node, Value
+from ....operators import FLOATS, INTEGERS, all_float32, shape_of, trusted
 from ....operators.networks.normalization import stored_statistics
+from ....operators.tabular.encoders import Part
 
 
 @rewrite(Op("Gemm", "a", "b"))
@@ -42,3 +46,36 @@ def expand_instance_normalization(node: Node, x: Value, scale: Value, bias: Valu
 
 
 EXPAND = (split_gemm, expand_batch_normalization, expand_instance_normalization)
+
+
+JOINED_TYPES = (FLOATS | INTEGERS) - {np.dtype(np.float16)}
+MOST_PARTS = 256
+"""Each has its own loop in the machine code."""
+
+
+@rewrite(Op(lambda traits: traits.joins or traits.view))
+def join_columns(node: Node) -> Replacement:
+    """Nested Concats of columns and one-hot vectors -> one JoinColumns, which writes the matrix once."""
+    matrix = node.output
+    if matrix.rank != 2 or matrix.dtype not in JOINED_TYPES or isinstance(shape_of(matrix)[1], Dim):
+        return None
+    found = list(_parts(matrix, is_whole=True))
+    inputs, parts = [x for x, _ in found], [part for _, part in found]
+    if len(parts) > MOST_PARTS or any(x.quantization or 0 in shape_of(x) for x in inputs):
+        return None
+    return Op("JoinColumns", *inputs, parts=parts) if len(parts) > 1 or parts[0].one_hot else None
+
+
+def _parts(value: Value, *, is_whole: bool = False) -> Iterator[tuple[Value, Part]]:
+    width, node = shape_of(value)[-1], value.producer
+    if node and value.made_by("Indicators"):
+        yield node.inputs[0], Part(width, one_hot=True)
+    elif not (is_whole or value.is_private):
+        yield value, Part(width)
+    elif node and trusted(node).view and (node.inputs[0].shape or ())[-1:] == (width,):
+        yield from _parts(node.inputs[0])
+    elif columns := columns_of(value):
+        for x in columns:
+            yield from _parts(x)
+    else:
+        yield value, Part(width)

@@ -1,4 +1,8 @@
-"""Move transposes toward the outputs, so that those around one layer cancel those around the next."""
+"""Put the channels of images last, from a network's first node to its last.
+
+Each convolution and pooling is wrapped in transposes. Those then move toward the outputs, so that the ones around one
+layer cancel the ones around the next.
+"""
 
 from typing import Any
 
@@ -6,9 +10,53 @@ import numpy as np
 
 from ....editing import GraphBuilder, Op, Replacement, rewrite
 from ....ir import ABSENT, Graph, Node, Value
-from ....operators import all_float32, axes_of, axis_of, operand, permutation, shape_of, traits_of
+from ....operators import Layer, all_float32, axes_of, axis_of, operand, permutation, shape_of, traits_of
+from ....operators.networks.windows import Window, pooling_of, window_weight
 from ....operators.tensors.reduction import reduction_axes
+from ..kernels.images.channelwise import WIDEST
 from ..kernels.vectors.lanewise import is_lanewise
+
+
+def _to_last(x: Value) -> Op:
+    return Op("Transpose", x, perm=[0, *range(2, len(shape_of(x))), 1])
+
+
+def _to_first(y: Op, like: Value) -> Op:
+    rank = len(shape_of(like))
+    return Op("Transpose", y, perm=[0, rank - 1, *range(1, rank - 1)])
+
+
+@rewrite(Op("Conv", "x", "weight"))
+def move_conv_channels(node: Node, x: Value, weight: Value) -> Replacement:
+    """Conv -> WindowConv between transposes, or MatMul if it is 1x1."""
+    given = [value for value in node.inputs if value is not ABSENT]
+    if not all_float32(*given) or x.rank not in (3, 4) or weight.constant is None:
+        return None
+    window, groups = Window.of(weight.constant.shape[2:], node.attributes), node.attributes.get("group", 1)
+    moved = window_weight(weight.constant)
+    if groups == 1 and {*window.kernel, *window.strides} == {1} and not any(window.pads):
+        y = Op("MatMul", _to_last(x), moved.reshape(moved.shape[-2:]))
+    else:
+        y = Op("WindowConv", _to_last(x), moved, window=window, groups=groups, layers=(Layer(),))
+    return _to_first(y if node.input(2) is ABSENT else Op("Add", y, node.inputs[2]), x)
+
+
+@rewrite(Op("MaxPool|AveragePool", "x"))
+def move_pool_channels(node: Node, x: Value) -> Replacement:
+    """A pool -> WindowPool between transposes, or a reduction if one window covers the whole image."""
+    if not all_float32(x):
+        return None
+    attributes, (_, channels, *sizes) = pooling_of(node.op, node.attributes), shape_of(x)
+    window = attributes["window"]
+    covers = all(isinstance(size, int) and size <= taps for size, taps in zip(sizes, window.kernel, strict=True))
+    if covers and not any(window.pads) and set(window.dilations) == {1} and "SAME" not in window.auto_pad:
+        return Op("ReduceMax" if node.op == "MaxPool" else "ReduceMean", x, list(range(2, 2 + len(sizes))))
+    fits = max(window.kernel) <= WIDEST and isinstance(channels, int)
+    return _to_first(Op("WindowPool", _to_last(x), **attributes), x) if fits else None
+
+
+MOVE_CHANNELS = (move_conv_channels, move_pool_channels)
+
 
 _TRANSPOSED = Op("Transpose", "x", named="transpose")
 

@@ -7,7 +7,7 @@ import numpy as np
 from .....execute import TUNED, Call, Target, register
 from .....ir import Node
 from .....operators import BYTES, operator_of
-from .....operators.quantization import dequantize, quantize
+from .....operators.networks.quantized import dequantize, quantize
 from ..tuned import NodeFunction, TunedKernel
 
 
