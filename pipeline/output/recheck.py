@@ -4,7 +4,6 @@ import math
 import random
 import time
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from itertools import takewhile
 from typing import TypeVar
@@ -90,12 +89,12 @@ def _from_part(
     chosen = evenly(min(len(rows), len(stored)), count)
     chosen = chosen[~np.isin(rows.origin[chosen], list(rows.rejected))]
     for few in np.array_split(chosen, math.ceil(len(chosen) / ROWS_AT_ONCE)) if len(chosen) else ():
-        yield replace(Rows.numbered(take(rows.columns, few)), decimal=rows.decimal), take(stored, few)
+        yield Rows.numbered(take(rows.columns, few), decimal=rows.decimal), take(stored, few)
 
 
 def _mismatch(chain: BoundChain, step: BoundStep, samples: list[Sample]) -> str | None:
     """A row that is rejected now is left out, and so is a column that differs from one scoring to the next."""
-    alone = BoundChain([step], samples[0][0].columns.schema, [], (), chain._code)
+    alone = chain.alone(step, samples[0][0].columns.schema)
     scorer = alone.prepare().open()
     score = partial(scorer.score, briefs=alone.stewards({}).brief(0))
 

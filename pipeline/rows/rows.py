@@ -29,8 +29,8 @@ class Rows:
     """What their file's decimal mark is, for numbers that are still text."""
 
     @classmethod
-    def numbered(cls, columns: pa.RecordBatch, first: int = 0) -> Self:
-        return cls(columns, np.arange(first, first + len(columns)))
+    def numbered(cls, columns: pa.RecordBatch, first: int = 0, decimal: Any = None) -> Self:
+        return cls(columns, np.arange(first, first + len(columns)), decimal=decimal)
 
     @classmethod
     def concat(cls, parts: Sequence[Self]) -> Self:
@@ -63,7 +63,7 @@ class Rows:
 
     def spaced(self, count: int) -> Self:
         """At most so many, evenly, and numbered afresh."""
-        return self.numbered(take(self.columns, evenly(len(self), count)))
+        return self.numbered(take(self.columns, evenly(len(self), count)), decimal=self.decimal)
 
     def select(self, names: Iterable[str]) -> Self:
         """Those of the columns that it has."""

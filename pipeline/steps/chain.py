@@ -166,6 +166,10 @@ class BoundChain:
             *[f"dropped: {listed(self._drop)}"] * bool(self._drop),
         ]
 
+    def alone(self, step: BoundStep, schema: pa.Schema) -> "BoundChain":
+        """One of its steps, which is given these columns and keeps none."""
+        return BoundChain([step], schema, [], (), self._code)
+
     def stewards(self, decided: Decisions, *, thorough: bool = False) -> Stewards:
         steps = enumerate(self.steps)
         by_place = {place: step.stewards(decided.get(str(place), {}), thorough=thorough) for place, step in steps}

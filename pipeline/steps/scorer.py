@@ -99,7 +99,8 @@ class Scorer:
 
         def draw_for(place: int, count: int) -> Rows:
             pieces = self.isolating(draw(count), partial(given_to, place))
-            return Rows.numbered(Rows.concat([rows for _, rows in pieces]).columns)
+            sample = Rows.concat([rows for _, rows in pieces])
+            return sample.spaced(len(sample))
 
         with self._chain.code.in_force():
             return {key: ask(self._runners[key[0]], partial(draw_for, key[0])) for key, ask in questions.items()}
@@ -128,7 +129,7 @@ class Scorer:
     def _hand_to(self, place: int, rows: Rows) -> tuple[Rows, Rows]:
         """The rows whose text parses as the step needs it, and the same rows as it is to see them."""
         hidden = [name for name in self._places if rows.columns.schema.get_field_index(name) >= 0]
-        given = Rows.numbered(rows.columns.drop_columns(hidden) if hidden else rows.columns)
+        given = Rows.numbered(rows.columns.drop_columns(hidden) if hidden else rows.columns, decimal=rows.decimal)
         texts = self._texts_to_parse(place, given.columns.schema)
         if not (
             texts := texts and {name: to for name, to in texts.items() if len(rows) > FEW_ROWS or to != CATEGORIES}
@@ -143,7 +144,7 @@ class Scorer:
         ]
         parsed = replace(rows, columns=given.columns)
         parsed = parsed.extended(Rows(pa.RecordBatch.from_arrays(columns, list(texts)), given.origin, errors))
-        return replace(rows, rejected=parsed.rejected).good(), Rows.numbered(parsed.columns)
+        return replace(rows, rejected=parsed.rejected).good(), Rows.numbered(parsed.columns, decimal=rows.decimal)
 
     def _texts_to_parse(self, place: int, schema: pa.Schema) -> dict[str, Any]:
         if (known := self._texts[place][0]) is None or not known.equals(schema):

@@ -10,6 +10,7 @@ from sklearn.datasets import load_digits
 from batchinfer.jobs import Job
 from batchinfer.pipeline.keys import Options
 from batchinfer.pipeline.options import JobOptions
+from batchinfer.pipeline.steps.kinds import step_kinds
 
 from .conftest import ROOT, command
 
@@ -27,7 +28,8 @@ def test_the_example_that_downloads_its_model_is_valid(configs):
 
 def test_every_key_is_in_the_manual():
     manual = (ROOT / "docs" / "job-file.md").read_text()
-    keys = {name for section in Options.__subclasses__() if section is not JobOptions for name in section.model_fields}
+    sections = [*Options.__subclasses__(), *step_kinds()]
+    keys = {name for section in sections if section is not JobOptions for name in section.model_fields}
     assert {key for key in keys if f"`{key}" not in manual} == set()
 
 

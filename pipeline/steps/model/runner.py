@@ -75,7 +75,9 @@ class ModelRunner(Runner):
         )
         try:
             made = (
-                score_once_each(rows, feeds.columns, size, score) if (size := feeds.at_once) else score(rows, Notes())
+                score_once_each(rows, feeds.columns, size, score)
+                if (size := feeds.at_once)
+                else score(rows, Notes(decimal=rows.decimal))
             )
         except BLAMED as error:
             raise RowError(str(error)) from error
@@ -87,7 +89,7 @@ class ModelRunner(Runner):
         while len(rows):
             piece, rows = rows.split(self._feeds.at_once or len(rows))
             with _blaming_a_row():
-                yield from self._calls(piece, Notes(), "engine")
+                yield from self._calls(piece, Notes(decimal=rows.decimal), "engine")
 
     def measure(self, call: Call, precisions: Precisions) -> list[pa.Array]:
         with _blaming_a_row():
