@@ -73,24 +73,18 @@ def main() -> None:
     layout, whole = Layout(dict.fromkeys(range(FILES), file)), Span(Position(0), Position(FILES))
     simulation, backlog = Simulation(layout, whole, args.actors), Backlog(layout, [whole])
     backlog.measure(SHARD_ROWS, SHARD_SECONDS)
-    scheduler = Scheduler(
-        backlog,
-        simulation,
-        simulation,
-        Patience(RunOptions()),
-        lambda message: None,
-        print,
-        Stewards({}, numbered=False),
-    )
+    patience, stewards = Patience(RunOptions()), Stewards({}, numbered=False)
+    scheduler = Scheduler(backlog, simulation, simulation, patience, lambda message: None, print, stewards)
 
-    started = time.perf_counter()
+    started, cpu_before = time.perf_counter(), time.process_time()
     asyncio.run(scheduler.run())
-    seconds = time.perf_counter() - started
+    seconds, cpu_seconds = time.perf_counter() - started, time.process_time() - cpu_before
     if simulation.loose_ends or simulation.rows != rows * FILES:
         sys.exit("the shards did not cover every row once")
     print(
         f"{scheduler.most_workers:,} actors, {simulation.shards:,} shards: {simulation.shards / seconds:,.0f} shards/s"
     )
+    print(f"{1e6 * cpu_seconds / simulation.shards:.0f} microseconds of CPU for each")
     print("MB after every 10,000 shards:", *(f"{megabytes:.0f}" for megabytes in simulation.megabytes))
 
 

@@ -4,7 +4,7 @@ import heapq
 import math
 from bisect import insort
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from ..errors import JobError
 from ..sources import Layout, Position, Span
@@ -23,18 +23,19 @@ SPLIT_WAYS = 16  # each step towards a deadly row costs a process, so take few
 MAX_FAILURES = 6
 
 
-@dataclass(frozen=True, order=True)
-class Shard:
+class Shard(NamedTuple):
+    """No two have the same span, so they sort by that."""
+
     span: Span
-    rows: int = field(default=0, compare=False)
-    chunk: Chunk | None = field(default=None, compare=False)
-    suspect: bool = field(default=False, compare=False)
+    rows: int = 0
+    chunk: Chunk | None = None
+    suspect: bool = False
     """A worker died with these rows, so they now run with no others beside them."""
-    deaths_alone: int = field(default=0, compare=False)
-    verdict: str | None = field(default=None, compare=False)
+    deaths_alone: int = 0
+    verdict: str | None = None
     """Why its one row is to be rejected without being scored."""
-    failures: int = field(default=0, compare=False)
-    again: bool = field(default=False, compare=False)
+    failures: int = 0
+    again: bool = False
     """Its rows have been scored, so they harm no worker, but could not be published."""
 
 
@@ -66,12 +67,13 @@ class Backlog:
         return self._rows_timed > 0
 
     def measure(self, rows: int, seconds: float, least_seconds: float = 0.0) -> None:
-        self._least_seconds = min(filter(None, (self._least_seconds, least_seconds)), default=0.0)
+        if least_seconds:
+            self._least_seconds = min(self._least_seconds or least_seconds, least_seconds)
         self._rows_timed = self._rows_timed / 2 + rows
         self._seconds_timed = self._seconds_timed / 2 + max(seconds, 1e-4)
 
     def seconds_for(self, rows: int) -> float:
-        return rows * self._seconds_timed / self._rows_timed if self.is_measured else 0.0
+        return rows * self._seconds_timed / self._rows_timed if self._rows_timed else 0.0
 
     def useful_workers(self) -> int:
         """How many would each have enough to do to be worth starting."""
@@ -96,7 +98,7 @@ class Backlog:
             self._add_unread(shard, shard.span)
             return self.take(workers, idle=idle)
         self.add_rest(shard, taken.stop)
-        return replace(shard, span=taken, rows=self.layout.rows(taken))
+        return shard._replace(span=taken, rows=self.layout.rows(taken))
 
     def take_unread(self, shard: Shard) -> None:
         self.unread.remove(shard)
@@ -108,7 +110,7 @@ class Backlog:
         if like.chunk is None and (layout.is_unsure(span.start) or layout.skip_seconds(span.start) > MAX_SKIP_SECONDS):
             self._add_unread(like, span)
             return
-        shard = replace(like, span=span, rows=layout.rows(span))
+        shard = like._replace(span=span, rows=layout.rows(span))
         heapq.heappush(self._ready, shard)
         self.rows += shard.rows
         self.chunks_ready += shard.chunk is not None
@@ -122,8 +124,8 @@ class Backlog:
         if stop != Position(start.file, start.row + chunk.rows):
             self.layout.learn_rows(start.file, start.row + chunk.rows)
             stop = shard.span.stop
-        self.add(replace(shard, chunk=chunk), Span(shard.span.start, stop))
-        self.add_rest(replace(shard, failures=0), stop)
+        self.add(shard._replace(chunk=chunk), Span(shard.span.start, stop))
+        self.add_rest(shard._replace(failures=0), stop)
 
     def add_again(self, shard: Shard, span: Span) -> None:
         self.add(Shard(span, chunk=shard.chunk, again=True), span)
@@ -135,19 +137,19 @@ class Backlog:
                 f"Gave up on {self.describe(shard.span)} after {MAX_FAILURES} attempts: {cause}\n"
                 "What is written is kept: submit again to resume."
             ) from cause
-        self.add(replace(shard, failures=shard.failures + 1, chunk=None), shard.span)
+        self.add(shard._replace(failures=shard.failures + 1, chunk=None), shard.span)
 
     def add_deadly(self, shard: Shard, cause: Exception) -> None:
         """After its worker died or hung: run it alone, then in pieces, and reject a row that fails alone twice."""
         if shard.verdict:
             self.add_failed(shard, cause)  # it was not even scored
         elif not shard.suspect:
-            self.add(replace(shard, suspect=True, again=False), shard.span)
+            self.add(shard._replace(suspect=True, again=False), shard.span)
         elif shard.rows > 1:
             self._split(shard)
         else:
             verdict = f"{cause}, twice, with this row alone" if shard.deaths_alone else None
-            self.add(replace(shard, deaths_alone=shard.deaths_alone + 1, verdict=verdict), shard.span)
+            self.add(shard._replace(deaths_alone=shard.deaths_alone + 1, verdict=verdict), shard.span)
 
     def describe(self, span: Span) -> str:
         others = len(span.files) - 1
@@ -160,10 +162,10 @@ class Backlog:
     def _add_unread(self, like: Shard, span: Span) -> None:
         """Leave the span's first unit to a streamer."""
         first = Span(span.start, self.layout.unit_stop(span))
-        shard = replace(like, span=first, rows=self.layout.rows(first))
+        shard = like._replace(span=first, rows=self.layout.rows(first))
         insort(self.unread, shard)
         self.rows += shard.rows
-        self.add_rest(replace(like, span=span), first.stop)
+        self.add_rest(like._replace(span=span), first.stop)
 
     def _cut(self, shard: Shard, rows: int, workers: int) -> Position:
         """Until the cost is known, a large row group goes whole: its worker will stop early if the model is slow."""
@@ -171,9 +173,11 @@ class Backlog:
         cut = layout.cut(shard.span, rows)
         if shard.chunk or cut == shard.span.stop:
             return cut
+        waste = WORK_PER_SKIP * layout.skip_seconds(cut)
+        if waste <= TAIL_SECONDS / 2 and not layout.is_unsure(cut):
+            return cut
         rest = Span(cut, layout.unit_stop(Span(cut, shard.span.stop)))
         rows = layout.rows(rest)
-        waste = WORK_PER_SKIP * layout.skip_seconds(cut)
         if layout.is_unsure(cut):
             if rows < self.rows / (2 * workers):  # the other workers have enough to do
                 return rest.stop

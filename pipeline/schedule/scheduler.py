@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Coroutine, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import chain
 from typing import Protocol
 
@@ -210,7 +210,7 @@ class Scheduler:
         if isinstance(cause, WorkerDiedError):
             self._backlog.add_deadly(shard, cause)
         elif isinstance(cause, MemoryError):
-            self._backlog.add(replace(shard, again=False), shard.span)
+            self._backlog.add(shard._replace(again=False), shard.span)
         else:
             await asyncio.sleep(RETRY_SECONDS * 2**shard.failures)
             self._backlog.add_failed(shard, cause)

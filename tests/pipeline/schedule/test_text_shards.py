@@ -3,7 +3,6 @@
 import gzip
 import json
 from collections import Counter
-from dataclasses import replace
 
 import pyarrow.parquet as pq
 import pytest
@@ -46,7 +45,7 @@ def work_off(queue, lengths, draw):
             rows = rows_in(layout, shard.span, lengths)
             assert shard.chunk or all(piece.file.rows or not piece.start for piece in layout.pieces(shard.span))
             if len(rows) > 1 and draw(st.integers(0, 9)) == 9:
-                queue.add_deadly(replace(shard, suspect=True), OSError())
+                queue.add_deadly(shard._replace(suspect=True), OSError())
                 continue
             done = draw(st.integers(1, 80))
             spans.append(Span(shard.span.start, rows[done] if done < len(rows) else shard.span.stop))
