@@ -21,10 +21,9 @@ from .execute import (
     unregister,
 )
 from .importers import load_graph
+from .inspect.batches import fix_traced_batch, mixes_rows
 from .inspect.describe import describe
-from .inspect.neighbours import mixes_rows
 from .inspect.profiling import count_operations, make_up_inputs, profile
-from .inspect.traced_batch import fix_traced_batch
 from .inspect.verify import verify
 from .ir import Dim, Graph, Node, Quantization, Value
 from .operators.define import reference

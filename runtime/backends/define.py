@@ -7,7 +7,7 @@ from typing import Any, ClassVar, TypeVar
 
 from ..execute import Target
 from ..ir import Dim, Graph, Node, Value
-from ..operators.define import operator_of, traits_of
+from ..operators import operator_of, traits_of
 
 OPEN_SIZES = 4096
 """What all of a tensor's open sizes are taken to multiply to: so many rows, or 64 rows of 64 tokens."""
@@ -29,14 +29,12 @@ class Request:
 
 
 class Backend:
-    """One way to run nodes. Only `cost` and `lower` must be written. Costs are estimates, in microseconds a call."""
+    """One way to run nodes. Only `cost` must be written. Costs are estimates, in microseconds a call."""
 
     in_arena: ClassVar[bool] = False
     """Its kernels share the engine's memory, so nothing is handed over. Its region is all that the others leave."""
-
-    @classmethod
-    def serves(cls, request: Request) -> bool:
-        return True
+    serves = True
+    """Whether it takes part, given the request."""
 
     def __init__(self, graph: Graph, request: Request) -> None:
         """The graph is still as it was imported."""
@@ -62,7 +60,7 @@ class Backend:
 
     def lower(self, region: Graph) -> Graph:
         """The same inputs and outputs, computed by nodes that its kernels take. It may change `region`."""
-        raise NotImplementedError
+        return region
 
 
 B = TypeVar("B", bound=type[Backend])

@@ -2,12 +2,11 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from functools import cache
 
 from ..backends import Backend
 from ..ir import Graph, Node, Value
-from .regions import inputs_of, split
 
 CLEARLY = 4
 """Estimates are rough, and a back end takes time to load. So a region needs a node that is this many times cheaper."""
@@ -20,17 +19,14 @@ def partition(graph: Graph, backends: list[Backend]) -> list[tuple[Backend, list
     """
     outsiders = [backend for backend in backends if not backend.in_arena]
     nodes, owners = graph.nodes if outsiders else [], {}
-    costs = {node: _least(each.cost(node) for each in backends if each.in_arena) for node in nodes}
+    in_arena = {node: [each.cost(node) for each in backends if each.in_arena] for node in nodes}
+    costs = {node: min((cost for cost in in_arena[node] if cost is not None), default=math.inf) for node in nodes}
     for backend in outsiders:
         offers = {node: cost for node in nodes if not node.pinned and (cost := backend.cost(node)) is not None}
         for node in _choose(backend, costs, offers):
             owners[node], costs[node] = backend, offers[node]
-    regions = split(nodes, {node: (backend, backend.dialect(node)) for node, backend in owners.items()})
+    regions = _split(nodes, {node: (backend, backend.dialect(node)) for node, backend in owners.items()})
     return [(owners[region[0]], region) for region in regions]
-
-
-def _least(costs: Iterable[float | None]) -> float:
-    return min((cost for cost in costs if cost is not None), default=math.inf)
 
 
 def _choose(backend: Backend, costs: dict[Node, float], offers: dict[Node, float]) -> set[Node]:
@@ -52,7 +48,7 @@ def _worthwhile(backend: Backend, costs: dict[Node, float], offers: dict[Node, f
         if (node := stack.pop()) in best and node not in chosen:
             chosen.add(node)
             stack += (other for other, _ in _neighbours(node))
-    handed = (x for region in split(costs, dict.fromkeys(chosen, backend)) for x in inputs_of(region))
+    handed = (x for region in _split(costs, dict.fromkeys(chosen, backend)) for x in _inputs_of(region))
     # A value of unknown type cannot be handed from one region to another.
     return set(offers) if any(x.dtype is None and x.onnx_type is None for x in handed) else chosen
 
@@ -102,3 +98,43 @@ def _best_set(savings: dict[Node, float], backend: Backend) -> set[Node]:
 def _neighbours(node: Node) -> Iterator[tuple[Node, Value]]:
     yield from ((x.producer, x) for x in node.inputs if x.producer)
     yield from ((reader, y) for y in node.outputs for reader in y.consumers)
+
+
+def _split(nodes: Iterable[Node], sides: Mapping[Node, Hashable]) -> list[list[Node]]:
+    """Nodes of one side share a region when equally many hand-overs lead up to them: no path leaves and comes back."""
+    hand_overs: dict[Node, int] = {}
+    regions = defaultdict(list)
+    for node in nodes if sides else ():
+        side, producers = sides.get(node), [value.producer for value in node.inputs if value.producer]
+        counts = (hand_overs[each] + (sides.get(each, side) != side) for each in producers)
+        hand_overs[node] = max(counts, default=0)
+        if node in sides:
+            regions[hand_overs[node], side].append(node)
+    return list(regions.values())
+
+
+def _inputs_of(region: list[Node]) -> list[Value]:
+    inside = set(region)
+    return list(dict.fromkeys(x for node in region for x in node.inputs if x.varies and x.producer not in inside))
+
+
+def lower_region(graph: Graph, region: list[Node], backend: Backend) -> None:
+    """The back end gets the region as a graph of its own. What it gives back is pinned."""
+    inside, inputs = set(region), _inputs_of(region)
+    outputs = [y for node in region for y in node.outputs if y.kept or not inside.issuperset(y.consumers)]
+    producers = [x.producer for x in inputs]
+    for x in inputs:
+        x.producer = None  # so that the copy ends here
+    own = Graph(inputs, outputs).copy()
+    for x, producer in zip(inputs, producers, strict=True):
+        x.producer = producer
+
+    lowered = backend.lower(own).copy()
+    for node in lowered.nodes:
+        node.pinned = True
+    for y in lowered.outputs:
+        y.kept = False
+    for inner, outer in zip(lowered.inputs, inputs, strict=True):
+        lowered.replace(inner, outer)
+    for outer, inner in zip(outputs, lowered.outputs, strict=True):
+        graph.replace(outer, inner)

@@ -8,16 +8,15 @@ from typing import Literal
 
 import numpy as np
 
-from .. import backends
 from ..backends import BACKENDS, Request
 from ..debug import raises_crashes
 from ..errors import ModelError
 from ..execute import PRECISIONS, PreparedModel, Target, Threads, scores
+from ..execute.kernel import is_built_in
 from ..ir import Graph
-from ..operators.define import is_namesake
+from ..operators import is_namesake
 from .canonical import make_canonical
-from .partition import partition
-from .regions import lower_region
+from .partition import lower_region, partition
 from .rewrites.halves import widen_halves
 from .steps import lay_out
 
@@ -67,7 +66,10 @@ def prepare(
         reason, plain = f"{type(error).__name__}: {error}", None
         if delegate and optimize:
             with suppress(Exception):
-                plain = _opened(attempt(False))
+                model = attempt(False)
+                for step in model.steps:
+                    copy(step.kernel).init(Threads(1))
+                plain = model
         if plain and raises_crashes():
             raise
         if plain:
@@ -77,10 +79,10 @@ def prepare(
 
 def _compile(graph: Graph, request: Request) -> tuple[Graph, list[str]]:
     """Also gives the rewrites that nearly applied, and why they did not."""
-    serving = [kind(graph, request) for kind in BACKENDS if kind.serves(request)]
+    serving = [backend for kind in BACKENDS if (backend := kind(graph, request)).serves]
     for node in graph.nodes if request.optimize else ():
         best = next(iter(scores(node, request.target)), None)
-        node.pinned = is_namesake(node) or (best is not None and not best.__module__.startswith(backends.__name__))
+        node.pinned = is_namesake(node) or (best is not None and not is_built_in(best))
     if request.device == "cpu":
         widen_halves(graph)  # on the plain path too, or an activation past 65,504 would overflow only there
     declined = make_canonical(graph) if request.rewrites else []
@@ -89,9 +91,3 @@ def _compile(graph: Graph, request: Request) -> tuple[Graph, list[str]]:
     for backend in serving:
         graph = backend.lower(graph) if backend.in_arena else graph
     return graph, [*declined, *(reason for backend in serving for reason in backend.declined)]
-
-
-def _opened(model: PreparedModel) -> PreparedModel:
-    for step in model.steps:
-        copy(step.kernel).init(Threads(1))
-    return model

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..backends.cpu.kernels.vectors.layout import transposer
-from ..backends.reference.kernels import Reference
+from ..backends.reference import Reference
 from ..editing import GraphBuilder
 from ..errors import ModelError
 from ..execute import PRECISIONS, Kernel, PreparedModel, Step, Target, Weight, scores, type_of

@@ -7,5 +7,3 @@ from .define import load_graph
 
 for _module in pkgutil.iter_modules(__path__):
     importlib.import_module(f"{__name__}.{_module.name}")
-
-__all__ = ["load_graph"]

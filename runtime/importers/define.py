@@ -64,11 +64,6 @@ def importer(recognizes: Callable[[ModelFiles], bool] | None) -> Callable[[Load]
     return define
 
 
-def _importer_of(files: ModelFiles) -> Load:
-    default = next(load for load, recognizes in IMPORTERS.items() if recognizes is None)
-    return next((load for load, recognizes in IMPORTERS.items() if recognizes and recognizes(files)), default)
-
-
 def load_graph(model: Any, *, name: str | None = None, fetch: Fetch | None = None) -> Graph:
     """From a path, bytes, a ModelProto or a Graph.
 
@@ -79,8 +74,10 @@ def load_graph(model: Any, *, name: str | None = None, fetch: Fetch | None = Non
         return model
     path = Path(model) if isinstance(model, str | os.PathLike) else None
     files = ModelFiles(path or model, name or str(path or "The model"), fetch)
+    default = next(load for load, recognizes in IMPORTERS.items() if recognizes is None)
     try:
-        graph = _importer_of(files)(files)
+        load = next((load for load, recognizes in IMPORTERS.items() if recognizes and recognizes(files)), default)
+        graph = load(files)
     except OSError as error:
         raise ModelError(f"Cannot read {error.filename or files.name}: {error.strerror or error}") from error
     graph.files = [path, *(file for _, file in sorted(files.companions.items()))] if path else []

@@ -11,7 +11,6 @@ import numpy as np
 from ..errors import RunError
 from ..execute import Callback, Executor
 from ..ir import Dim, Value
-from ..operators.define import shape_of
 
 MOST_MADE_UP = 1 << 28
 
@@ -68,9 +67,9 @@ def make_up_inputs(inputs: Sequence[Value], sizes: Sequence[int]) -> dict[str, n
     for value in inputs:
         if value.dtype is None or value.shape is None:
             raise RunError(f"Cannot make up values for input {value}, which is no tensor of a known rank.")
-        for at, size in enumerate(size for size in shape_of(value) if isinstance(size, Dim)):
+        for at, size in enumerate(size for size in value.shape if isinstance(size, Dim)):
             chosen.setdefault(size, sizes[min(at, len(sizes) - 1)])
-        shape = [chosen[size] if isinstance(size, Dim) else size for size in shape_of(value)]
+        shape = [chosen[size] if isinstance(size, Dim) else size for size in value.shape]
         if math.prod(shape) > MOST_MADE_UP:
             raise RunError(f"Input {value} would have over {MOST_MADE_UP:,} values, which is the limit.")
         if value.dtype.kind == "f":

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ..backends.reference.kernels import Reference
+from ..backends.reference import Reference
 from ..execute import Executor, PreparedModel, Step
 from ..ir import show
-from ..operators.define import operator_of
+from ..operators import operator_of
 
 TOLERANCES = {np.dtype(np.float16): 1e-2, np.dtype(np.float32): 1e-3, np.dtype(np.float64): 1e-9}
 """Relative to a value's size plus its tensor's typical size. They find wrong kernels, not another order of sums."""

@@ -13,7 +13,7 @@ from onnx import numpy_helper
 
 from batchinfer.runtime import Engine, Kernel, Target, load_graph, prepare
 from batchinfer.runtime.backends.cpu.kernels.tuned import TunedKernel
-from batchinfer.runtime.backends.reference.kernels import Reference
+from batchinfer.runtime.backends.reference import Reference
 
 targets = pytest.mark.parametrize("target", Target.available(), ids=str)
 GUARD = 0xFF  # as a float it is NaN, so a stray read spoils the result

@@ -22,13 +22,9 @@ MAKE_TUNED = (*EXPAND, *MOVE_CHANNELS, join_columns)
 class CpuBackend(Backend):
     in_arena = True
 
-    @classmethod
-    def serves(cls, request: Request) -> bool:
-        return request.rewrites
-
     def __init__(self, graph: Graph, request: Request) -> None:
         super().__init__(graph, request)
-        self._graph = graph
+        self.serves, self._graph = request.rewrites, graph
         self._had_halves = any(x.dtype == np.float16 for node in graph.nodes for x in (*node.inputs, *node.outputs))
 
     def cost(self, node: Node) -> float | None:

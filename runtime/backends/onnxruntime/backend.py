@@ -17,12 +17,9 @@ WEIGHT_INPUTS = {"MatMulInteger": (1, 3), "ConvInteger": (1, 3), "QLinearMatMul"
 
 @backend
 class OnnxRuntimeBackend(Backend):
-    @classmethod
-    def serves(cls, request: Request) -> bool:
-        return request.delegate
-
     def __init__(self, graph: Graph, request: Request) -> None:
         super().__init__(graph, request)
+        self.serves = request.delegate
         self._opsets = {node.domain: node.opset for node in sorted(graph.nodes, key=lambda node: -node.opset)}
         self._loads: dict[Hashable, bool] = {}
 

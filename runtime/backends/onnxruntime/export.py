@@ -8,7 +8,7 @@ from onnx import helper, numpy_helper
 
 from ...ir import ABSENT, Node, Value
 from ...ir.onnx_types import write_node, write_type
-from ...operators.define import NUMBERS
+from ...operators import NUMBERS
 
 INLINE_ELEMENTS = 1024
 IR_VERSION = 11
@@ -17,19 +17,11 @@ IR_VERSION = 11
 def export_onnx(nodes: list[Node], inputs: list[Value], outputs: list[Value]) -> tuple[bytes, dict[str, np.ndarray]]:
     """The model, and the large weights that it leaves out so that they can be shared."""
     constants = {x.name: x.constant for node in nodes for x in node.inputs if x.constant is not None}
-    large = {
-        name: array for name, array in constants.items() if array.size > INLINE_ELEMENTS and array.dtype in NUMBERS
-    }
-    graph = helper.make_graph(
-        _with_captured_names(nodes),
-        "delegated",
-        [onnx.ValueInfoProto(name=value.name, type=write_type(value)) for value in inputs],
-        [onnx.ValueInfoProto(name=value.name) for value in outputs],
-        [
-            _placeholder(name, array) if name in large else numpy_helper.from_array(array, name)
-            for name, array in constants.items()
-        ],
-    )
+    large = {name: x for name, x in constants.items() if x.size > INLINE_ELEMENTS and x.dtype in NUMBERS}
+    stored = [(_placeholder if name in large else numpy_helper.from_array)(x, name) for name, x in constants.items()]
+    takes = [onnx.ValueInfoProto(name=x.name, type=write_type(x)) for x in inputs]
+    gives = [onnx.ValueInfoProto(name=y.name) for y in outputs]
+    graph = helper.make_graph(_with_captured_names(nodes), "delegated", takes, gives, stored)
     opsets = {"": 17, "ai.onnx.ml": 3} | {node.domain: node.opset for node in nodes}
     imports = [helper.make_opsetid(domain, version) for domain, version in opsets.items()]
     return helper.make_model(graph, opset_imports=imports, ir_version=IR_VERSION).SerializeToString(), large
@@ -55,7 +47,7 @@ def _with_captured_names(nodes: list[Node]) -> list[onnx.NodeProto]:
     return protos
 
 
-def _placeholder(name: str, array: np.ndarray) -> onnx.TensorProto:
+def _placeholder(array: np.ndarray, name: str) -> onnx.TensorProto:
     tensor = onnx.TensorProto(name=name, dims=array.shape, data_type=helper.np_dtype_to_tensor_dtype(array.dtype))
     tensor.data_location = onnx.TensorProto.EXTERNAL
     tensor.external_data.add(key="location", value="in-memory")

@@ -11,7 +11,7 @@ import numpy as np
 
 from ...editing import GraphBuilder
 from ...ir import Dim, Graph, Node
-from ...operators.define import ML
+from ...operators import ML
 from ...operators.tabular.encoders import label_table
 from ...operators.tabular.forest import MEMBER, NEQ
 from ...operators.tabular.ml import TRANSFORMS, transformed
@@ -95,9 +95,8 @@ def _in_two_classes(given: Attributes, labels: list, base: np.ndarray, transform
         if transform.startswith("SOFTMAX") or (transform == "LOGISTIC" and (weights >= 0).all()):
             yield "two classes"
         return
-    are_opposite = np.array_equal(ids, np.resize([0, 1], len(ids) // 2 * 2)) and np.allclose(
-        weights[::2], -weights[1::2]
-    )
+    alternate = np.array_equal(ids, np.resize([0, 1], len(ids) // 2 * 2))
+    are_opposite = alternate and np.allclose(weights[::2], -weights[1::2])
     if not are_opposite or (labels != [0, 1] and not isinstance(labels[0], str)):
         yield "two classes"
 

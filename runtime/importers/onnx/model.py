@@ -17,7 +17,7 @@ from .departures import mend_departures
 from .skl2onnx import mend_skl2onnx, take_over_imputers
 
 AttributeProto = messages.AttributeProto
-
+Body = messages.GraphProto | messages.FunctionProto
 WITH_SIDE_OUTPUTS = ("Dropout", "LayerNormalization", "MaxPool")
 """Exporters name their optional outputs even when nothing reads them."""
 
@@ -39,7 +39,7 @@ def import_onnx(files: ModelFiles) -> Graph:
         raise ModelError(f"{files.name} is not a valid ONNX model: {error}") from error
 
 
-def _tensors(graph: messages.GraphProto | messages.FunctionProto) -> Iterator[messages.TensorProto]:
+def _tensors(graph: Body) -> Iterator[messages.TensorProto]:
     yield from getattr(graph, "initializer", ())
     sparse = [*getattr(graph, "sparse_initializer", ())]
     for attribute in (attribute for node in graph.node for attribute in node.attribute):
@@ -77,17 +77,15 @@ def _inlined(model: messages.ModelProto) -> messages.ModelProto:
     versions = {entry.domain: entry.version for entry in model.opset_import}
     for function in model.functions:
         for entry in function.opset_import:
-            older, newer = sorted([entry.version, versions.get(entry.domain, entry.version)])
-            ops = {node.op_type for node in _nodes(function) if node.domain == entry.domain}
-            if all(
-                defs.has(op, newer, entry.domain) and defs.get_schema(op, newer, entry.domain).since_version <= older
-                for op in ops
-            ):
-                entry.version = versions.get(entry.domain, entry.version)
+            wanted = versions.get(entry.domain, entry.version)
+            older, newer = sorted([entry.version, wanted])
+            keys = {(node.op_type, newer, node.domain) for node in _nodes(function) if node.domain == entry.domain}
+            if all(defs.has(*key) and defs.get_schema(*key).since_version <= older for key in keys):
+                entry.version = wanted
     return inliner.inline_local_functions(model, convert_version=True)
 
 
-def _nodes(graph: messages.GraphProto | messages.FunctionProto) -> Iterator[messages.NodeProto]:
+def _nodes(graph: Body) -> Iterator[messages.NodeProto]:
     for node in graph.node:
         yield node
         for attribute in node.attribute:
@@ -127,8 +125,9 @@ def _import(model: messages.ModelProto) -> Graph:
     for info in proto.output:
         if info.name not in graph.values:
             raise ValueError(f"nothing computes its output {info.name!r}")
-        graph.outputs.append(graph.values[info.name])
-        _fill_in_shape(graph.outputs[-1], declared[info.name])
+        graph.outputs.append(y := graph.values[info.name])
+        if y.shape is None and (shape := declared[info.name].shape):  # often wrong about the batch, so a last resort
+            y.shape = (Dim.unknown(), *(size if isinstance(size, int) else Dim.unknown() for size in shape[1:]))
     return graph
 
 
@@ -157,15 +156,6 @@ def _input(info: messages.ValueInfoProto) -> Value:
     return value
 
 
-def _fill_in_shape(value: Value, declared: Value) -> None:
-    """Declared shapes are often wrong about the batch, so they only stand in for what cannot be inferred."""
-    if value.shape is None and declared.shape:
-        value.shape = (
-            Dim.unknown(),
-            *(size if isinstance(size, int) else Dim.unknown() for size in declared.shape[1:]),
-        )
-
-
 def _in_order(proto: messages.GraphProto, known: set[str]) -> Iterator[tuple[messages.NodeProto, tuple[str, ...]]]:
     """Each node, with the outer names that its subgraphs read, once its inputs exist. Not all exporters sort them."""
     waiting = [(node, tuple(sorted(_captured(node)))) for node in proto.node]
@@ -191,9 +181,8 @@ def _captured(node: messages.NodeProto) -> set[str]:
     names = set()
     for graph in (attribute.g for attribute in node.attribute if attribute.type == AttributeProto.GRAPH):
         read = {name for inner in graph.node for name in (*inner.input, *_captured(inner))}
-        own = {each.name for each in (*graph.input, *graph.initializer)} | {
-            n for inner in graph.node for n in inner.output
-        }
+        own = {each.name for each in (*graph.input, *graph.initializer)}
+        own.update(name for inner in graph.node for name in inner.output)
         names |= (read | {output.name for output in graph.output}) - own - {""}
     return names
 

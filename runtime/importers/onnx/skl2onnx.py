@@ -10,7 +10,7 @@ import numpy as np
 from ...editing import GraphBuilder, infer
 from ...ir import Graph, Node, Value
 from ...ir.onnx_messages import messages
-from ...operators.define import OURS
+from ...operators import OURS
 from ...operators.tabular.strings import Vocabulary
 from .stop_words import ENGLISH
 
@@ -65,9 +65,10 @@ def _count_terms(build: GraphBuilder, node: Node) -> Value | None:
     pool, pattern = given["pool_strings"], tokenizer.attributes["tokenexp"]
     spans = enumerate(pairwise([*given["ngram_counts"], len(pool)]), start=1)
     terms = [pool[at : at + length] for length, (start, stop) in spans for at in range(start, stop, length)]
+    is_default = pattern == ASCII_WORD and min(map(len, pool)) > 1
     try:
         with warnings.catch_warnings(action="error"):
-            token = None if pattern == "." else re.compile(WORD if _is_default(pattern, pool) else pattern)
+            token = None if pattern == "." else re.compile(WORD if is_default else pattern)
     except (re.error, FutureWarning):  # it was written for ONNX Runtime
         return None
     columns = dict(zip(map((" " if token else "").join, terms), given["ngram_indexes"].tolist(), strict=True))
@@ -75,9 +76,8 @@ def _count_terms(build: GraphBuilder, node: Node) -> Value | None:
         return None
     lengths = range(given["min_gram_length"], min(given["max_gram_length"], len(given["ngram_counts"]) + 1) + 1)
     lowercase = bool(normalizer) and not case.get("is_case_sensitive")
-    vocabulary = Vocabulary(
-        columns, len(terms), lengths, token, lowercase, _stop_words(case.get("stopwords", ()), columns)
-    )
+    skipped = _stop_words(case.get("stopwords", ()), columns)
+    vocabulary = Vocabulary(columns, len(terms), lengths, token, lowercase, skipped)
     return build.op("CountTerms", texts, vocabulary=vocabulary)
 
 
@@ -86,10 +86,6 @@ def _stop_words(exported: Collection[str], terms: Collection[str]) -> frozenset[
     words = {word for term in (*terms, *(each for each in exported if " " in each)) for word in term.split()}
     is_english = sum(word.isascii() and word.isalpha() for word in words) >= TELLING_WORDS
     return ENGLISH if is_english and words.isdisjoint(ENGLISH) else frozenset(exported) - words
-
-
-def _is_default(pattern: str, tokens: list[str]) -> bool:
-    return pattern == ASCII_WORD and min(map(len, tokens)) > 1
 
 
 def _normalizer_attributes(node: Node | None) -> dict:

@@ -1,13 +1,12 @@
 """TFLite's elementwise operators and reductions."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
 from ...ir import Dim, Value
+from ...operators import axes_of, shape_of
 from ...operators.composite import cast
-from ...operators.define import axes_of, shape_of
 from ...operators.networks.fixed_point import Multiplier
 from .operation import Operation, Tensor, UnbatchableError, converts
 
@@ -18,16 +17,17 @@ ON_REAL_NUMBERS = {
 ADD_HEADROOM = 2**20  # TFLite shifts the terms of a sum up by this before it rescales them
 
 
-def _define_on_real_numbers(name: str, ours: str) -> None:
-    converts(name)(lambda o, *xs: o.from_real(o.op(ours, *map(o.real, xs))))
+def on_real_numbers(o: Operation, *xs: Tensor, ours: str) -> Value:
+    return o.from_real(o.op(ours, *map(o.real, xs)))
 
 
 for _name, _ours in ON_REAL_NUMBERS.items():
-    _define_on_real_numbers(_name, _ours)
+    converts(_name, ours=_ours)(on_real_numbers)
 
 
-@converts("ADD")
-def add(o: Operation, a: Tensor, b: Tensor, sign: int = 1) -> Value:
+@converts("ADD", sign=1)
+@converts("SUB", sign=-1)
+def add(o: Operation, a: Tensor, b: Tensor, *, sign: int) -> Value:
     if o.output.scale is None:
         return o.from_real(o.op("Add" if sign > 0 else "Sub", o.real(a), o.real(b)))
     common = 2 * float(max(a.scale, b.scale))
@@ -35,11 +35,6 @@ def add(o: Operation, a: Tensor, b: Tensor, sign: int = 1) -> Value:
     total = Multiplier.of(common / (ADD_HEADROOM * float(o.output.scale)))
     terms = (o.op("Mul", o.steps(x), np.float32(factor * ADD_HEADROOM)) for x, factor in ((a, 1), (b, sign)))
     return o.from_steps(o.op("FixedPointAdd", *terms, left=left, right=right, total=total))
-
-
-@converts("SUB")
-def sub(o: Operation, a: Tensor, b: Tensor) -> Value:
-    return add(o, a, b, sign=-1)
 
 
 @converts("MUL")
@@ -77,17 +72,12 @@ def dequantize(o: Operation, x: Tensor) -> Value:
     return cast(o.op, o.real(x), np.float32)
 
 
-def _define_relu(name: str, activation: int) -> None:
-    @converts(name)
-    def relu(o: Operation, x: Tensor) -> Value:
-        o = replace(o, activation=activation)
-        if x.scale is None:
-            return o.from_real(x.value)
-        return o.rescaled(o.steps(x), Multiplier.of(x.scale / o.output.scale))
-
-
-for _activation, _name in enumerate(["RELU", "RELU_N1_TO_1", "RELU6"], 1):
-    _define_relu(_name, _activation)
+@converts("RELU", activation=1)
+@converts("RELU_N1_TO_1", activation=2)
+@converts("RELU6", activation=3)
+def relu(o: Operation, x: Tensor, *, activation: int) -> Value:
+    o.activation = activation
+    return o.from_real(x.value) if x.scale is None else o.rescaled(o.steps(x), Multiplier.of(x.scale / o.output.scale))
 
 
 @converts("PRELU")

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from ...ir import Dim, Value, count
+from ...operators import shape_of
 from ...operators.composite import cast
-from ...operators.define import shape_of
 from ...operators.tensors import reshaping
 from .operation import Operation, Tensor, UnbatchableError, UnsupportedError, converts, for_one_row
 
@@ -14,9 +14,8 @@ from .operation import Operation, Tensor, UnbatchableError, UnsupportedError, co
 def reshaped(o: Operation, x: Value, shape: Any) -> Value:
     """Each row of the batch takes this shape, and they lie one after another along its first axis."""
     total, old = count(shape_of(x)), shape_of(x)
-    is_batched = isinstance(total, Dim)
     new = reshaping.reshaped((for_one_row(total),), np.array(shape, np.int64), allowzero=1)
-    if is_batched:
+    if isinstance(total, Dim):
         if not new:
             raise UnbatchableError
         new = (0 if new[0] == for_one_row(old[0]) else -1, *new[1:])
@@ -25,8 +24,7 @@ def reshaped(o: Operation, x: Value, shape: Any) -> Value:
 
 @converts("RESHAPE")
 def reshape(o: Operation, x: Tensor, shape: Tensor | None = None) -> Value:
-    is_given = shape and len(shape.shape) == 1
-    return reshaped(o, x.value, shape.constant if shape and is_given else o.option("NewShapeAsNumpy"))
+    return reshaped(o, x.value, shape.constant if shape and len(shape.shape) == 1 else o.option("NewShapeAsNumpy"))
 
 
 @converts("SQUEEZE")
@@ -50,7 +48,8 @@ def transpose(o: Operation, x: Tensor, order: Tensor) -> Value:
     return o.op("Transpose", x.value, perm=order.constant.tolist())
 
 
-@converts("PAD", "PADV2")
+@converts("PAD")
+@converts("PADV2")
 def pad(o: Operation, x: Tensor, pads: Tensor, fill: Tensor | None = None) -> Value:
     if (pads.constant < 0).any():
         raise ValueError("its padding is negative")
@@ -112,8 +111,9 @@ def strided_slice(o: Operation, x: Tensor, *bounds: Tensor) -> Value:
     return reshaped(o, _sliced(o, x, parts), [size for axis, size in enumerate(sizes) if axis not in dropped])
 
 
-@converts("RESIZE_BILINEAR")
-def resize_bilinear(o: Operation, x: Tensor, size: Tensor, mode: str = "linear") -> Value:
+@converts("RESIZE_BILINEAR", mode="linear")
+@converts("RESIZE_NEAREST_NEIGHBOR", mode="nearest")
+def resize(o: Operation, x: Tensor, size: Tensor, *, mode: str) -> Value:
     centred, aligned = o.option("HalfPixelCenters"), o.option("AlignCorners")
     if centred and aligned:
         raise UnsupportedError("half_pixel_centers with align_corners is not supported")
@@ -124,11 +124,6 @@ def resize_bilinear(o: Operation, x: Tensor, size: Tensor, mode: str = "linear")
     }
     resized = o.op("Resize", o.floats(x), None, None, sizes, mode=mode, **attributes)
     return resized if x.scale is None else o.from_floats(o.op("RoundHalfAway", resized))
-
-
-@converts("RESIZE_NEAREST_NEIGHBOR")
-def resize_nearest(o: Operation, x: Tensor, size: Tensor) -> Value:
-    return resize_bilinear(o, x, size, "nearest")
 
 
 @converts("CAST")

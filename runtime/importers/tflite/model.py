@@ -10,7 +10,7 @@ import numpy as np
 from ...editing import GraphBuilder
 from ...errors import ModelError
 from ...ir import Dim, Graph, UnknownError, Value, show
-from ...operators.define import BYTES, shape_of
+from ...operators import BYTES, shape_of
 from ..define import ModelFiles
 from . import arithmetic, layout, products  # noqa: F401  (they register the converters)
 from .operation import CONVERTERS, Operation, Tensor, UnbatchableError, UnsupportedError
@@ -71,7 +71,10 @@ class _Importer:
         if missing := sorted(set(names) - CONVERTERS.keys()):
             raise UnsupportedError(f"there is no TFLite operator {', '.join(missing)} in batchinfer")
         for index in _listed(self.main, "Inputs").tolist():
-            self._add_input(index, batched=batched)
+            tensor, shape = self._declared(index), _listed(self.main.Tensors(index), "Shape").tolist()
+            if batched and shape[:1] != [1]:
+                raise UnbatchableError
+            self._define(index, self.build.input(tensor.name, tensor.dtype, [BATCH, *shape[1:]] if batched else shape))
         graph, outputs = self.build.graph, _listed(self.main, "Outputs").tolist()
         if not outputs:
             raise ValueError("it has no outputs")
@@ -98,12 +101,6 @@ class _Importer:
         code = _entry(self.model, "OperatorCodes", operator.OpcodeIndex())
         name = _name_in(tflite.BuiltinOperator, code.BuiltinCode())
         return f"{code.CustomCode().decode()!r} (custom)" if name == "CUSTOM" else name
-
-    def _add_input(self, index: int, *, batched: bool) -> None:
-        tensor, shape = self._declared(index), _listed(self.main.Tensors(index), "Shape").tolist()
-        if batched and shape[:1] != [1]:
-            raise UnbatchableError
-        self._define(index, self.build.input(tensor.name, tensor.dtype, [BATCH, *shape[1:]] if batched else shape))
 
     def _convert(self, name: str, operator: Any) -> None:
         inputs = [None if index == -1 else self._read(index) for index in _listed(operator, "Inputs").tolist()]

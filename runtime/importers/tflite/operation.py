@@ -7,6 +7,7 @@ numbers that it stands for, which are the steps times the scale.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -51,24 +52,15 @@ class Tensor:
         return self.value.constant
 
 
-@dataclass(frozen=True)
 class Operation:
-    build: GraphBuilder
-    options: Any
-    outputs: list[Tensor]
-    activation: int = 0
-    """For an operator that is itself an activation."""
-
-    @property
-    def output(self) -> Tensor:
-        return self.outputs[0]
+    def __init__(self, build: GraphBuilder, options: Any, outputs: list[Tensor]) -> None:
+        self.build, self.op, self.options = build, build.op, options
+        self.outputs, self.output = outputs, outputs[0]
+        self.activation = self.option("FusedActivationFunction")
 
     def option(self, name: str) -> Any:
         """As in TFLite, options that were left out are 0."""
         return getattr(self.options, name, lambda: 0)()
-
-    def op(self, name: str, /, *inputs: Any, **attributes: Any) -> Value:
-        return self.build.op(name, *inputs, **attributes)
 
     def floats(self, x: Tensor) -> Value:
         return cast(self.op, x.value, np.float32)
@@ -101,9 +93,9 @@ class Operation:
         return self.from_floats(self.op("FloorMulAdd", x, high, np.float32(by.factor - high), offset))
 
     def _activation(self) -> tuple[float, float]:
-        if (number := self.activation or self.option("FusedActivationFunction")) not in ACTIVATIONS:
-            raise UnsupportedError(f"fused activation {number} is not supported")
-        return ACTIVATIONS[number]
+        if self.activation not in ACTIVATIONS:
+            raise UnsupportedError(f"fused activation {self.activation} is not supported")
+        return ACTIVATIONS[self.activation]
 
     def _limits(self) -> np.ndarray:
         steps = round_half_away(np.array(self._activation(), np.float32) / self.output.scale)
@@ -115,9 +107,11 @@ CONVERTERS: dict[str, Callable[..., Value | list[Value]]] = {}
 """By TFLite's names. Each takes an Operation and its input Tensors, of which an optional one may be None."""
 
 
-def converts(*names: str) -> Callable[[F], F]:
+def converts(name: str, **keywords: Any) -> Callable[[F], F]:
+    """The keywords go to the converter, so that one can serve several operators."""
+
     def register(converter: F) -> F:
-        CONVERTERS.update(dict.fromkeys(names, converter))
+        CONVERTERS[name] = partial(converter, **keywords)
         return converter
 
     return register

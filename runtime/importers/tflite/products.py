@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from ...ir import Value
+from ...operators import shape_of
 from ...operators.composite import cast
-from ...operators.define import shape_of
 from ...operators.networks.fixed_point import Multiplier
 from ...operators.networks.windows import Window
 from ...operators.tensors.indexing import margins
@@ -28,25 +28,21 @@ def _window(o: Operation, x: Value, kernel: Any, dilations: Any = (1, 1)) -> dic
 
 
 def _slide(o: Operation, name: str, x: Value, *operands: Value, **attributes: Any) -> Value:
-    return o.op(
-        "Transpose", o.op(name, o.op("Transpose", x, perm=[0, 3, 1, 2]), *operands, **attributes), perm=[0, 2, 3, 1]
-    )
+    channels_first = o.op("Transpose", x, perm=[0, 3, 1, 2])
+    return o.op("Transpose", o.op(name, channels_first, *operands, **attributes), perm=[0, 2, 3, 1])
 
 
-@converts("MAX_POOL_2D")
-def max_pool(o: Operation, x: Tensor, name: str = "MaxPool") -> Value:
+@converts("MAX_POOL_2D", ours="MaxPool")
+@converts("AVERAGE_POOL_2D", ours="AveragePool")
+def pool(o: Operation, x: Tensor, *, ours: str) -> Value:
     window = _window(o, x.value, [o.option("FilterHeight"), o.option("FilterWidth")])
-    pooled = _slide(o, name, o.floats(x), **window)
+    pooled = _slide(o, ours, o.floats(x), **window)
     return o.from_real(pooled) if x.scale is None else o.from_floats(o.op("RoundHalfAway", pooled))
 
 
-@converts("AVERAGE_POOL_2D")
-def average_pool(o: Operation, x: Tensor) -> Value:
-    return max_pool(o, x, "AveragePool")
-
-
-@converts("CONV_2D")
-def conv(o: Operation, x: Tensor, weight: Tensor, bias: Tensor | None = None, order: Any = (0, 3, 1, 2)) -> Value:
+@converts("CONV_2D", order=(0, 3, 1, 2))
+@converts("DEPTHWISE_CONV_2D", order=(3, 0, 1, 2))
+def conv(o: Operation, x: Tensor, weight: Tensor, bias: Tensor | None = None, *, order: tuple[int, ...]) -> Value:
     _require_scales_along(order[0], weight)
     _, depth, *kernel = (weight.shape[axis] for axis in order)
     window = _window(o, x.value, kernel, [o.option("DilationHFactor"), o.option("DilationWFactor")])
@@ -59,11 +55,6 @@ def conv(o: Operation, x: Tensor, weight: Tensor, bias: Tensor | None = None, or
     return _layer(o, product, x, weight, bias, symmetric=np.isscalar(weight.scale))
 
 
-@converts("DEPTHWISE_CONV_2D")
-def depthwise_conv(o: Operation, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Value:
-    return conv(o, x, weight, bias, order=(3, 0, 1, 2))
-
-
 def _require_scales_along(axis: int, weight: Tensor) -> None:
     if np.shape(weight.scale) not in ((), (weight.shape[axis], *[1] * (len(weight.shape) - 1 - axis))):
         raise ValueError(f"{weight.name!r} must have one scale, or one for each output channel")
@@ -72,12 +63,11 @@ def _require_scales_along(axis: int, weight: Tensor) -> None:
 def _unpadded(x: Tensor, pads: np.ndarray) -> tuple[Tensor, np.ndarray]:
     """A PAD with zeros before a convolution becomes more of the convolution's own padding."""
     pad = x.value.made_by("Pad")
-    if not pad or pad.inputs[2].scalar != x.zero_point:
-        return x, pads
-    rows, *sizes, channels = margins(4, pad.ints("pads", 1))
-    if any(rows + channels):
-        return x, pads
-    return replace(x, value=pad.inputs[0]), pads + np.transpose(sizes).ravel()
+    if pad and pad.inputs[2].scalar == x.zero_point:
+        rows, *sizes, channels = margins(4, pad.ints("pads", 1))
+        if not any(rows + channels):
+            return replace(x, value=pad.inputs[0]), pads + np.transpose(sizes).ravel()
+    return x, pads
 
 
 @converts("FULLY_CONNECTED")

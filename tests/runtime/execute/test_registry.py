@@ -17,7 +17,7 @@ from batchinfer.runtime import (
     register,
     unregister,
 )
-from batchinfer.runtime.backends.reference.kernels import Reference
+from batchinfer.runtime.backends.reference import Reference
 from batchinfer.runtime.execute.kernel import scores
 from batchinfer.runtime.operators.define import OPERATORS
 

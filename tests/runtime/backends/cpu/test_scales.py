@@ -10,7 +10,7 @@ import pytest
 from batchinfer.runtime import GraphBuilder, Quantization, Target, load_graph
 from batchinfer.runtime.backends.cpu import kernels
 from batchinfer.runtime.backends.cpu.kernels.tuned import TunedKernel
-from batchinfer.runtime.backends.reference.kernels import Reference
+from batchinfer.runtime.backends.reference import Reference
 from batchinfer.runtime.execute import kernel
 from batchinfer.runtime.operators.networks.attention import Heads
 
