@@ -12,17 +12,11 @@ if TYPE_CHECKING:
 
 __all__ = ["Job", "JobError", "JobHandle", "RejectedRowsError", "SpecError", "TooManyRejectedError"]
 
-_MODULES = {
-    "Job": ".job",
-    "JobHandle": ".handle",
-    "RejectedRowsError": ".table_scorer",
-    "TooManyRejectedError": ".handle",
-}
-
 
 def __getattr__(name: str) -> Any:
     # The command line lives in this package, and `--help` should not wait for the libraries that jobs need.
-    if name not in _MODULES:
+    if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     check_system()
-    return getattr(import_module(_MODULES[name], __name__), name)
+    module = {"Job": ".job", "RejectedRowsError": ".table_scorer"}.get(name, ".handle")
+    return getattr(import_module(module, __name__), name)

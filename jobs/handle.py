@@ -58,10 +58,9 @@ class JobHandle:
 
     def cancel(self, timeout: float | None = None) -> bool:
         """Stop the job, and wait until it has stopped. False if it was not running."""
-        if not request_cancel(self.output):
-            return False
-        self._wait_for_end(timeout)
-        return True
+        if was_running := request_cancel(self.output):
+            self._wait_for_end(timeout)
+        return was_running
 
     def _wait_for_end(self, timeout: float | None, on_progress: Callable[[Progress], None] | None = None) -> Status:
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)

@@ -4,7 +4,9 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
+
+import pyarrow as pa
 
 from ..pipeline.errors import SpecError
 from ..pipeline.options import JobOptions
@@ -13,11 +15,7 @@ from ..pipeline.workers.ray.forks import refuse_after_fork
 from .driver import run_blocking, start_detached
 from .handle import JobHandle, unless_rejected
 from .spec.parsing import parse_job
-
-if TYPE_CHECKING:
-    import pyarrow as pa
-
-    from .table_scorer import TableScorer
+from .table_scorer import TableScorer
 
 PathLike = str | os.PathLike[str]
 OnProgress = Callable[[Progress], None]
@@ -85,14 +83,12 @@ class Job:
         start_detached(self, overwrite=overwrite, limit=limit)
         return handle
 
-    def score(self, table: Any) -> "pa.Table":
+    def score(self, table: Any) -> pa.Table:
         """Score an Arrow, pandas or Polars table in this process. The rows keep their order."""
         return self._table_scorer.score(table)
 
     @cached_property
-    def _table_scorer(self) -> "TableScorer":
-        from .table_scorer import TableScorer
-
+    def _table_scorer(self) -> TableScorer:
         return TableScorer(self._options)
 
     def __getstate__(self) -> dict[str, Any]:

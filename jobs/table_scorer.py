@@ -17,9 +17,7 @@ from ..pipeline.rows.arrays import from_numpy, one_batch
 from ..pipeline.rows.rows import Rows, table_of
 from ..pipeline.shortage import is_out_of_memory
 from ..pipeline.sources import RENAMED, draw_from_table
-from ..pipeline.steps.chain import Chain
-from ..pipeline.steps.step import UserCodeError
-from ..pipeline.steps.steward import Briefs, Stakes, until_settled
+from ..pipeline.steps import Briefs, Chain, Stakes, UserCodeError, until_settled
 from ..pipeline.workers.cpus import usable_cpus
 
 SCHEMAS_KEPT = 4
@@ -46,7 +44,10 @@ class TableScorer:
         self._lock = threading.Lock()  # an engine has one arena
 
     def score(self, data: Any) -> pa.Table:
-        table = _as_table(data)
+        try:
+            table = data if isinstance(data, pa.Table) else pa.table(data)
+        except (TypeError, ValueError) as error:
+            raise SpecError(f"Cannot make an Arrow table of this {type(data).__name__}: {error}") from error
         with self._lock:
             # Comparing schemas ignores their metadata, where pandas notes a frame's length. Hashing them does not.
             scorer = next((each for each in self._recent if each.schema.equals(table.schema)), None)
@@ -95,14 +96,12 @@ class _SchemaScorer:
         return parts, notes
 
     def _attempt(self, table: pa.Table, briefs: Briefs) -> list[Rows]:
-        batches, first, parts = table.to_batches(), 0, []
+        batches, score = table.to_batches(), partial(self._scorer.score, briefs=briefs)
         if not batches or (len(table) < SMALL_CHUNK_ROWS * (len(batches) - 1) and table.nbytes < MAX_JOINED_BYTES):
             batches = [one_batch(table)]
+        first, parts = 0, []
         for batch in batches:
-            pieces = self._scorer.isolating(
-                Rows.numbered(batch, first), partial(self._scorer.score, briefs=briefs), _let_out
-            )
-            parts += [scored for _, scored in pieces]
+            parts += [scored for _, scored in self._scorer.isolating(Rows.numbered(batch, first), score, _let_out)]
             first += len(batch)
         return parts
 
@@ -111,10 +110,3 @@ def _let_out(error: Exception, rows: Rows) -> None:
     """The caller gets an exception of their own code as it is."""
     if isinstance(error, UserCodeError) and not is_out_of_memory(error):
         raise error
-
-
-def _as_table(data: Any) -> pa.Table:
-    try:
-        return data if isinstance(data, pa.Table) else pa.table(data)
-    except (TypeError, ValueError) as error:
-        raise SpecError(f"Cannot make an Arrow table of this {type(data).__name__}: {error}") from error

@@ -33,15 +33,12 @@ def say_headline(word: str, colour: str, text: str, *, err: bool = False) -> Non
 
 def say_sections(sections: Mapping[str, Iterable[str]], *, err: bool = False) -> None:
     """Each section's lines, beside its title. A section with no lines is left out."""
+    wrapper = textwrap.TextWrapper(shutil.get_terminal_size().columns, break_long_words=False, break_on_hyphens=False)
+    wrapper.subsequent_indent, wraps = " " * (TITLE_WIDTH + 5), (sys.stderr if err else sys.stdout).isatty()
     for title, lines in sections.items():
         for i, line in enumerate(part for text in lines for part in printable(text).split("\n")):
             line = f"  {'' if i else title:<{TITLE_WIDTH}} {line}"
-            if (sys.stderr if err else sys.stdout).isatty():
-                indent, width = " " * (TITLE_WIDTH + 5), shutil.get_terminal_size().columns
-                line = textwrap.fill(
-                    line, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
-                )
-            typer.echo(line, err=err)
+            typer.echo(wrapper.fill(line) if wraps else line, err=err)
 
 
 def short_path(path: str) -> str:

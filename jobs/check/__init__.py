@@ -1,5 +1,3 @@
 """The dry run and its comparisons."""
 
 from .dry_run import check_job
-
-__all__ = ["check_job"]

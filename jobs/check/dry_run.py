@@ -3,7 +3,8 @@
 import itertools
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,16 +15,13 @@ import pyarrow.parquet as pq
 from ...pipeline.errors import JobError, SpecError
 from ...pipeline.options import JobOptions
 from ...pipeline.preflight import preflight
-from ...pipeline.rows.rows import table_of
+from ...pipeline.rows import Rows, table_of
 from ...pipeline.sources import Dataset, Layout, ShardRows, draw_from, sample_of, spread_pieces
-from ...pipeline.steps.chain import BoundChain
-from ...pipeline.steps.scorer import PreparedChain, Scorer
-from ...pipeline.steps.steward import Briefs, Stakes
+from ...pipeline.steps import Briefs, PreparedChain, Scorer, Stakes, until_settled
 from ...pipeline.wording import count, duration, rate, size
 from ...pipeline.workers.cpus import usable_cpus
 from ..terminal import say_headline, say_sections
-from .reference import compare_with_reference
-from .sample import Sample, score_sample
+from .reference import agrees_with
 
 SAMPLE_SECONDS = 4
 TIMED_SECONDS = 1
@@ -32,21 +30,38 @@ ROWS_SHOWN = 3
 ITEMS_SHOWN = 4
 CHARACTERS_SHOWN = 40
 
+Source = Callable[[], ShardRows]
+"""Gives the same rows anew each time."""
+
+
+@dataclass
+class Sample:
+    source: ShardRows
+    rows: int = 0
+    parts: list[Rows] = field(default_factory=list)
+
+    @property
+    def rejections(self) -> list[str]:
+        rejected = sorted(item for part in self.parts for item in part.rejected.items())
+        places = ((*self.source.place_of(row), reason) for row, reason in rejected)
+        return [f"{piece.file.name}, row {row}: {reason}" for piece, row, reason in places]
+
 
 def check_job(options: JobOptions, rows: int, against: Path | None, tolerance: float) -> int:
     """Print the report, and return the exit code."""
     checked = preflight(options)
     dataset, chain, reader = checked.dataset, checked.chain, checked.reader
-    say_sections({"input": [_describe_input(dataset)], "bindings": chain.explain()})
+    total_rows = round(sum(file.estimated_rows for file in dataset.files))
+    say_sections({"input": [_describe_input(dataset, total_rows)], "bindings": chain.explain()})
     layout, workers = Layout(dict(enumerate(dataset.files))), options.run.workers or usable_cpus()
     scorer, stewards = _open(chain.prepare(thorough=True)), chain.stewards({}, thorough=True)
     from_the_start, briefs = partial(ShardRows.of, reader, list(layout.pieces(layout.whole))), stewards.brief(0)
     if against:
-        sample = score_sample(scorer, briefs, from_the_start, rows, math.inf)
+        sample = _score(scorer, briefs, from_the_start, rows, math.inf)
     else:
         rows = _rows_in_time(scorer, from_the_start, rows)
         spread = partial(sample_of, reader, spread_pieces(layout, rows))
-        sample = score_sample(scorer, briefs, spread, rows, 2 * SAMPLE_SECONDS)
+        sample = _score(scorer, briefs, spread, rows, 2 * SAMPLE_SECONDS)
     stewards.take_back(briefs)
     if not sample.rows:
         say_headline("Ready:", "green", "but the input has no rows")
@@ -57,15 +72,16 @@ def check_job(options: JobOptions, rows: int, against: Path | None, tolerance: f
     if questions := stewards.questions(Stakes(layout.total_rows, layout.total_rows, workers)):
         pieces = spread_pieces(layout, max(each.sample_rows for each in questions.values()))
         stewards.learn(scorer.answer(questions, partial(draw_from, reader, pieces)))
+    findings = sum((part.findings for part in sample.parts), sample.source.findings(sample.rows))
     sections = {
         "output": _describe_columns(table),
-        "data": sample.findings.lines() or [f"nothing odd in {tried}"],
+        "data": findings.lines() or [f"nothing odd in {tried}"],
         "rejected": [f"{len(rejections):,} of {tried}", *rejections[:ROWS_SHOWN]] if rejections else [],
         **stewards.report(),
-        "estimate": _estimate(scorer, stewards.brief(0), from_the_start, _total_rows(dataset), workers),
+        "estimate": _estimate(scorer, stewards.brief(0), from_the_start, total_rows, workers),
     }
     say_sections(sections)
-    if against and not _agrees_with(against, sample, chain, dataset, tolerance):
+    if against and not agrees_with(against, sample.parts, chain.kept, dataset.schema.names, tolerance):
         say_headline("Differs:", "red", f"the scores are not those of {against}, within --tolerance {tolerance:g}")
         return 1
     if stewards.found_fault:
@@ -76,11 +92,27 @@ def check_job(options: JobOptions, rows: int, against: Path | None, tolerance: f
     return 0
 
 
-def _rows_in_time(scorer: Scorer, source: Callable[[], ShardRows], most: int) -> int:
+def _score(scorer: Scorer, briefs: Briefs, source: Source, most: int, seconds: float) -> Sample:
+    """In growing batches, until `seconds` have passed: a slow model is tried on fewer rows."""
+
+    def attempt() -> Sample:
+        sample, deadline = Sample(source()), time.monotonic() + seconds
+        while sample.rows < most and (batch := sample.source.take(min(sample.rows + 1, most - sample.rows))):
+            for given, scored in scorer.isolating(batch, partial(scorer.score, briefs=briefs)):
+                sample.rows += len(given)
+                sample.parts.append(scored)
+                if time.monotonic() > deadline:
+                    return sample
+        return sample
+
+    return until_settled(attempt)
+
+
+def _rows_in_time(scorer: Scorer, source: Source, most: int) -> int:
     """So that the sample of a slow model is still spread over the whole input."""
-    score_sample(scorer, {}, source, 1, 0)
+    _score(scorer, {}, source, 1, 0)
     started = time.perf_counter()
-    rows = score_sample(scorer, {}, source, most, SAMPLE_SECONDS / 20).rows
+    rows = _score(scorer, {}, source, most, SAMPLE_SECONDS / 20).rows
     return min(most, math.ceil(max(rows, 1) * SAMPLE_SECONDS / (time.perf_counter() - started)))
 
 
@@ -93,34 +125,26 @@ def _open(chain: PreparedChain) -> Scorer:
         raise SpecError(f"Cannot start the job's steps. {type(error).__name__}: {error}") from error
 
 
-def _total_rows(dataset: Dataset) -> int:
-    return round(sum(file.estimated_rows for file in dataset.files))
-
-
-def _describe_input(dataset: Dataset) -> str:
+def _describe_input(dataset: Dataset, rows: int) -> str:
     about = "about " if any(file.rows is None for file in dataset.files) else ""
     files = f"{count(len(dataset.files), 'file')} ({size(sum(file.size for file in dataset.files))})"
     skipped = f"; {count(dataset.skipped, 'other file')} skipped" if dataset.skipped else ""
-    return f"{about}{count(_total_rows(dataset), 'row')} in {files}{skipped}"
+    return f"{about}{count(rows, 'row')} in {files}{skipped}"
 
 
 def _describe_columns(table: pa.Table) -> list[str]:
     """Each column's type and first values."""
     lines = []
-    for field, column in zip(table.schema, table[:ROWS_SHOWN].columns, strict=True):
-        values = [_brief(value) for value in _python_values(column)]
-        if field.type.num_fields:
-            lines += [f"{field.name}: {field.type}", *(f"    {value}" for value in values)]
+    for name, column in zip(table.column_names, table[:ROWS_SHOWN].columns, strict=True):
+        try:
+            values = [_brief(value) for value in column.to_pylist()]
+        except (ValueError, OverflowError):  # Arrow has dates and times that Python has not
+            values = ["'...'"]
+        if column.type.num_fields:
+            lines += [f"{name}: {column.type}", *(f"    {value}" for value in values)]
         else:
-            lines.append(f"{field.name}: {field.type} = {', '.join(values)}")
+            lines.append(f"{name}: {column.type} = {', '.join(values)}")
     return lines
-
-
-def _python_values(column: pa.ChunkedArray) -> list[Any]:
-    try:
-        return column.to_pylist()
-    except (ValueError, OverflowError):  # Arrow has dates and times that Python has not
-        return ["..."]
 
 
 def _brief(value: Any) -> str:
@@ -128,23 +152,24 @@ def _brief(value: Any) -> str:
         case float():
             return f"{value:.6g}"
         case list():
-            return f"[{_first_items([_brief(item) for item in value[:ITEMS_SHOWN]], len(value))}]"
+            return f"[{_first_items(map(_brief, value), len(value))}]"
         case dict():
-            items = [f"{name}: {_brief(item)}" for name, item in itertools.islice(value.items(), ITEMS_SHOWN)]
+            items = (f"{name}: {_brief(item)}" for name, item in value.items())
             return f"{{{_first_items(items, len(value))}}}"
         case str() | bytes():
             return repr(value[:CHARACTERS_SHOWN]) + "..." * (len(value) > CHARACTERS_SHOWN)
     return "null" if value is None else str(value)
 
 
-def _first_items(items: list[str], total: int) -> str:
-    return ", ".join(items) + (f", and {total - len(items):,} more" if total > len(items) else "")
+def _first_items(items: Iterator[str], total: int) -> str:
+    more = f", and {total - ITEMS_SHOWN:,} more" if total > ITEMS_SHOWN else ""
+    return ", ".join(itertools.islice(items, ITEMS_SHOWN)) + more
 
 
-def _estimate(scorer: Scorer, briefs: Briefs, source: Callable[[], ShardRows], rows: int, workers: int) -> list[str]:
+def _estimate(scorer: Scorer, briefs: Briefs, source: Source, rows: int, workers: int) -> list[str]:
     """From reading, scoring and encoding rows once more, now that the model is warm."""
     start = time.perf_counter()
-    sample = score_sample(scorer, briefs, source, TIMED_ROWS, TIMED_SECONDS)
+    sample = _score(scorer, briefs, source, TIMED_ROWS, TIMED_SECONDS)
     table = table_of(sample.parts)
     overhead, sample_bytes = _parquet_bytes(table[:1]), _parquet_bytes(table)
     speed = sample.rows / (time.perf_counter() - start)
@@ -157,13 +182,3 @@ def _estimate(scorer: Scorer, briefs: Briefs, source: Callable[[], ShardRows], r
 def _parquet_bytes(table: pa.Table) -> int:
     pq.write_table(table, sink := pa.MockOutputStream())
     return sink.size()
-
-
-def _agrees_with(file: Path, sample: Sample, chain: BoundChain, dataset: Dataset, tolerance: float) -> bool:
-    matched, differences = compare_with_reference(str(file.absolute()), sample.parts, chain.kept, dataset.schema.names)
-    lines = [
-        f"{name}: {difference.describe(tolerance) if difference else 'no result has this type and shape'}"
-        for name, difference in differences.items()
-    ]
-    say_sections({"reference": [matched, *lines]})
-    return all(difference and not difference.rows_over(tolerance) for difference in differences.values())

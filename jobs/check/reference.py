@@ -1,26 +1,27 @@
 """Lining up a user's own scores with ours, for `check --against`."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
 from ...pipeline.errors import SpecError
-from ...pipeline.rows.rows import Rows, table_of
+from ...pipeline.rows import Rows, table_of
 from ...pipeline.sources import InputOptions, open_dataset
-from ...pipeline.steps.tolerance.difference import Difference, compare
+from ...pipeline.steps.tolerance import Difference, compare
 from ...pipeline.wording import count
+from ..terminal import say_sections
 
 MAX_SPLIT_WIDTH = 32
 
 
-def compare_with_reference(
-    path: str, scored: list[Rows], kept: Sequence[str], inputs: Sequence[str]
-) -> tuple[str, dict[str, Difference | None]]:
-    """How the rows were matched, and how each column of the file compares. `inputs` are the input's columns."""
+def agrees_with(file: Path, scored: list[Rows], kept: Sequence[str], inputs: Sequence[str], tolerance: float) -> bool:
+    """Also prints how the rows were matched, and how each column compares. `inputs` are the input's columns."""
+    path = str(file.absolute())
     dataset = open_dataset(InputOptions(path=[path]), {}, ())
     reader, ours = dataset.reader(), table_of(scored)
-    batches = (rows.columns for file in dataset.files for rows in reader.read(file))
+    batches = (rows.columns for each in dataset.files for rows in reader.read(each))
     key = next((name for name in kept if name in dataset.schema.names and _is_key(ours[name])), None)
     positions = np.concatenate([part.origin for part in scored])
     if len(np.unique(positions)) < len(positions):  # after an explode, the file can only follow the output's rows
@@ -39,7 +40,11 @@ def compare_with_reference(
             differences |= _closest(name, theirs[name], columns)
     if not differences:
         raise SpecError(f"{path} has no scores: all its columns are in the input too.")
-    return f"{count(len(pairs), 'row')} matched by {key or 'position'}", differences
+    lines = [f"{count(len(pairs), 'row')} matched by {key or 'position'}"]
+    for name, difference in differences.items():
+        lines.append(f"{name}: {difference.describe(tolerance) if difference else 'no result has this type and shape'}")
+    say_sections({"reference": lines})
+    return all(difference and not difference.rows_over(tolerance) for difference in differences.values())
 
 
 def _is_key(column: pa.ChunkedArray) -> bool:

@@ -1,5 +1,3 @@
 """The `batchinfer` command, its progress and its summaries."""
 
 from .commands import app, main
-
-__all__ = ["app", "main"]

@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
@@ -33,6 +34,10 @@ ModelPath = Annotated[str, Argument(metavar="MODEL", help="An ONNX or TFLite fil
 Overrides = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Replace a key of the job file, as in run.workers=4.")
 ]
+ReportFile = Annotated[
+    str | None, Option("--output", "-o", metavar="FILE", help="Default: report.html in the output's .job folder.")
+]
+DataPath = Annotated[str, Argument(metavar="DATA", help="A file, folder or glob of rows.")]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object on stdout.")]
 
 
@@ -61,16 +66,11 @@ def submit(
 
     flags = {"run.workers": workers, "run.address": address}
     overrides = [*(overrides or []), *(f"{key}={json.dumps(value)}" for key, value in flags.items() if value)]
+    job = partial(Job.from_yaml, job_file, overrides)
     if not detach:
-        _follow(
-            lambda show: Job.from_yaml(job_file, overrides).run(overwrite=overwrite, limit=limit, on_progress=show),
-            as_json,
-        )
-    handle = Job.from_yaml(job_file, overrides).submit(overwrite=overwrite, limit=limit)
-    if as_json:
-        print(json.dumps(handle.status().to_json()))
-    else:
-        say_status(handle.status(), handle.output)
+        _follow(lambda show: job().run(overwrite=overwrite, limit=limit, on_progress=show), as_json)
+    say_status(job().submit(overwrite=overwrite, limit=limit), as_json=as_json)
+    if not as_json:
         say_sections({"next": ["`batchinfer status --watch JOB` follows it, and `batchinfer cancel JOB` stops it."]})
 
 
@@ -90,9 +90,7 @@ def check(
 
 
 @app.command()
-def init(
-    model: ModelPath, data: Annotated[str, Argument(metavar="DATA", help="A file, folder or glob of rows.")]
-) -> None:
+def init(model: ModelPath, data: DataPath) -> None:
     """Print a commented job file that fits a model and its data."""
     from ..spec.draft import Draft
 
@@ -115,10 +113,7 @@ def status(
     handle = _handle(job_file, overrides)
     if watch:
         _follow(lambda show: handle.wait(on_progress=show), as_json)
-    if as_json:
-        print(json.dumps(handle.status().to_json()))
-    else:
-        say_status(handle.status(), handle.output)
+    say_status(handle, as_json=as_json)
 
 
 @app.command()
@@ -128,19 +123,13 @@ def cancel(job_file: JobFile, overrides: Overrides = None) -> None:
 
     handle = _handle(job_file, overrides)
     if handle.cancel(timeout=120):
-        say_status(handle.status(), handle.output)
+        say_status(handle)
     else:
         say(f"No job is writing to {short_path(handle.output)}, so there is nothing to cancel.")
 
 
 @app.command()
-def report(
-    job_file: JobFile,
-    file: Annotated[
-        str | None, Option("--output", "-o", metavar="FILE", help="Default: report.html in the output's .job folder.")
-    ] = None,
-    overrides: Overrides = None,
-) -> None:
+def report(job_file: JobFile, file: ReportFile = None, overrides: Overrides = None) -> None:
     """Write an HTML page about a job's speed, results and rejected rows, and print its path."""
     from ..report import write_report
 
@@ -204,27 +193,23 @@ def _stop(signal_number: int, _: object) -> NoReturn:
     raise Stopped(signal_number)
 
 
-def _exit_code() -> int:
-    try:
-        check_system()
-        app()
-    except SystemExit as finished:
-        return finished.code if isinstance(finished.code, int) else int(bool(finished.code))
-    except Stopped as stop:
-        say_headline(f"{stop}.", "yellow", "What is written is kept, and `submit` resumes from there.", err=True)
-        return stop.exit_code
-    except (JobError, OSError, MemoryError) as error:
-        say_headline("Error:", "red", str(error), err=True)
-        return error.exit_code if isinstance(error, JobError) else 1
-    return 0
-
-
 def main() -> NoReturn:
     for signal_number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(signal_number, _stop)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    code = _exit_code()
+    code = 0
+    try:
+        check_system()
+        app()
+    except SystemExit as finished:
+        code = finished.code if isinstance(finished.code, int) else int(bool(finished.code))
+    except Stopped as stop:
+        say_headline(f"{stop}.", "yellow", "What is written is kept, and `submit` resumes from there.", err=True)
+        code = stop.exit_code
+    except (JobError, OSError, MemoryError) as error:
+        say_headline("Error:", "red", str(error), err=True)
+        code = error.exit_code if isinstance(error, JobError) else 1
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(OSError):
             stream.flush()

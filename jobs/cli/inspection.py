@@ -6,23 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
+from ... import runtime
 from ...pipeline.errors import SpecError
 from ...pipeline.steps.model import load_model
 from ...pipeline.steps.user_code import UserCode, import_plugin
 from ...pipeline.storage.hub import pin
 from ...pipeline.wording import count
-from ...runtime import (
-    Engine,
-    ModelError,
-    PreparedModel,
-    RunError,
-    count_operations,
-    describe,
-    make_up_inputs,
-    prepare,
-    profile,
-    verify,
-)
+from ...runtime import Engine, ModelError, PreparedModel, RunError
 from ..terminal import say, say_headline, say_sections
 
 NAME_WIDTH = 48
@@ -42,11 +32,11 @@ def inspect_model(path: str, sizes: str, plugins: Sequence[str], *, profiles: bo
 def _report(path: str, sizes: str, *, profiles: bool, verifies: bool) -> int:
     try:
         graph = load_model(pin([path])[path])
-        model = prepare(graph, keep_nodes=verifies)
-        say(describe(model))
+        model = runtime.prepare(graph, keep_nodes=verifies)
+        say(runtime.describe(model))
         if not (profiles or verifies):
             return 0
-        inputs = make_up_inputs(graph.inputs, [int(size) for size in sizes.split("x")])
+        inputs = runtime.make_up_inputs(graph.inputs, [int(size) for size in sizes.split("x")])
         say("\n  ".join(["\nMade-up inputs", *(f"{name}: {list(x.shape)}" for name, x in inputs.items())]))
         if profiles:
             say("\n  ".join(["\nProfile, on one thread", *_profile_lines(model, inputs)]))
@@ -59,7 +49,7 @@ def _report(path: str, sizes: str, *, profiles: bool, verifies: bool) -> int:
 
 def _profile_lines(model: PreparedModel, inputs: Inputs) -> list[str]:
     with Engine(model) as engine:
-        seconds, operations = profile(engine, inputs), count_operations(engine, inputs)
+        seconds, operations = runtime.profile(engine, inputs), runtime.count_operations(engine, inputs)
     total = sum(seconds.values()) or 1e-9
 
     def line(taken: float, done: int, label: str) -> str:
@@ -68,18 +58,15 @@ def _profile_lines(model: PreparedModel, inputs: Inputs) -> list[str]:
 
     steps = [step for step in model.steps if step.name in seconds]
     width = max((len(step.name[-NAME_WIDTH:]) for step in steps), default=0)
-    labels = {
-        step.name: f"{step.name[-NAME_WIDTH:]:{width}}  {step.op} ({type(step.kernel).__name__})" for step in steps
-    }
-    return [
-        f"{'ms':>10} {'share':>6} {'Gop/s':>8}  node",
-        *(line(seconds[name], operations[name], label) for name, label in labels.items()),
-        line(total, operations.total(), "total"),
-    ]
+    lines = [f"{'ms':>10} {'share':>6} {'Gop/s':>8}  node"]
+    for step in steps:
+        label = f"{step.name[-NAME_WIDTH:]:{width}}  {step.op} ({type(step.kernel).__name__})"
+        lines.append(line(seconds[step.name], operations[step.name], label))
+    return [*lines, line(total, operations.total(), "total")]
 
 
 def _say_verdict(model: PreparedModel, inputs: Inputs) -> int:
-    verdict = verify(model, inputs)
+    verdict = runtime.verify(model, inputs)
     say("")
     if verdict.culprit:
         say_headline("Differs:", "red", f"{verdict.culprit} is the first that differs from its reference")

@@ -16,10 +16,8 @@ LINE_SECONDS = 5
 class Meter:
     """Turns a stream of progress reports into rows, rate and time left."""
 
-    def __init__(self) -> None:
-        self._start: tuple[float, int] | None = None
-        self._rows = 0
-        self._rows_per_second = 0.0
+    _start: tuple[float, int] | None = None
+    _rows, _rows_per_second = 0, 0.0
 
     def read(self, progress: Progress, now: float) -> str:
         if progress.activity == "scoring":
@@ -57,8 +55,8 @@ def _plain_lines() -> Callable[[Progress], None]:
 
 @contextlib.contextmanager
 def _live_bar() -> Iterator[Callable[[Progress], None]]:
-    from rich import console
     from rich import progress as bars
+    from rich.console import Console
 
     columns = (
         bars.SpinnerColumn(finished_text=" "),
@@ -66,7 +64,7 @@ def _live_bar() -> Iterator[Callable[[Progress], None]]:
         bars.BarColumn(bar_width=20),
         bars.TextColumn("{task.fields[reading]}", markup=False),
     )
-    with bars.Progress(*columns, console=console.Console(stderr=True), transient=True, refresh_per_second=8) as bar:
+    with bars.Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=8) as bar:
         meter, task = Meter(), bar.add_task("checking", total=None, reading="")
 
         def update(progress: Progress) -> None:

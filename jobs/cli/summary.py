@@ -1,7 +1,10 @@
 """What is printed when a run ends, and for `status`."""
 
-from ...pipeline.output.status import Progress, Result, Status
+import json
+
+from ...pipeline.output.status import Result, Status
 from ...pipeline.wording import count, duration, rate, size
+from ..handle import JobHandle
 from ..terminal import describe_rows, say_headline, say_sections, short_path
 
 
@@ -17,31 +20,35 @@ def say_result(result: Result, *, err: bool = False) -> None:
         "this run": _describe_work(result),
         "precision": result.precision,
         "output": [f"{count(result.parts, 'part')}, {size(result.output_bytes)}"],
-        "rejected": _describe_rejected(result),
+        "rejected": _describe_rejected(result) if result.rows_rejected else [],
         "data": result.findings,
         "notes": result.notes,
     }
     say_sections(sections, err=err)
 
 
-def say_status(status: Status, output: str) -> None:
-    if status.result:
+def say_status(handle: JobHandle, *, as_json: bool = False) -> None:
+    status = handle.status()
+    if as_json:
+        print(json.dumps(status.to_json()))
+    elif status.result:
         say_result(status.result)
-        return
+    else:
+        _say_state(status, handle.output)
+
+
+def _say_state(status: Status, output: str) -> None:
     colour = {"running": "cyan", "failed": "red", "died": "red"}.get(status.state, "yellow")
     say_headline(f"{status.state.capitalize()}:", colour, short_path(output))
     progress, running = status.progress, status.state == "running"
+    workers = f" on {count(progress.workers, 'worker')}" if progress and progress.workers else ""
     sections = {
         "progress": [describe_rows(progress)] if progress else [],
-        "now": [_describe_activity(progress)] if progress and running else [],
+        "now": [progress.activity + workers] if progress and running else [],
         "error": [status.error] if status.error and status.state == "failed" else [],
         "next": [] if running or status.state == "not started" else ["Submit the job again to resume it."],
     }
     say_sections(sections)
-
-
-def _describe_activity(progress: Progress) -> str:
-    return progress.activity + (f" on {count(progress.workers, 'worker')}" if progress.workers else "")
 
 
 def _describe_work(result: Result) -> list[str]:
@@ -55,8 +62,6 @@ def _describe_work(result: Result) -> list[str]:
 
 
 def _describe_rejected(result: Result) -> list[str]:
-    if not result.rows_rejected:
-        return []
     advice = ["Mend the cause and submit again, or allow them with run.max_rejected."] if result.exit_code else []
     return [
         f"{count(result.rows_rejected, 'row')}, in {short_path(result.rejected_path)}",

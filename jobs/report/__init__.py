@@ -1,5 +1,3 @@
 """The HTML report and its charts."""
 
 from .page import write_report
-
-__all__ = ["write_report"]

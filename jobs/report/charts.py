@@ -46,10 +46,6 @@ def page(title: str, body: Iterable[Html]) -> str:
     return f"<!doctype html>\n{tag('html', head, tag('body', *body), lang='en')}\n"
 
 
-def bullets(lines: Iterable[str]) -> Html:
-    return tag("ul", *(tag("li", line) for line in lines))
-
-
 def bars(amounts: Mapping[str, float], total: float, amount_format: str = "{:,}") -> Html:
     """A row for each label, with its share of the total."""
     largest, rows = max(amounts.values(), default=0) or 1, []

@@ -1,7 +1,7 @@
 """How the values of a job's output columns are distributed, from a sample of bounded size."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +9,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ...pipeline.storage.locations import Location
+from . import charts
+from .charts import Html, tag
 
 SAMPLE_BYTES = 16 << 20
 SAMPLE_PARTS = 128
@@ -18,26 +20,6 @@ BINS = 40
 COMMONEST = 10
 MOST_FIELDS = 12
 """A struct with more, such as the scores of many classes, has its fields taken together."""
-
-
-@dataclass(frozen=True)
-class Histogram:
-    counts: list[int]
-    low: float
-    high: float
-    mean: float
-    median: float
-
-
-@dataclass(frozen=True)
-class Distribution:
-    name: str
-    values: int
-    missing: int
-    """Null or not finite."""
-    histogram: Histogram | None
-    commonest: dict[str, int]
-    """For labels, in place of a histogram."""
 
 
 def sample_parts(parts: Sequence[Location], columns: Sequence[str]) -> tuple[pa.Table, bool]:
@@ -68,48 +50,48 @@ def _first_rows(file: pq.ParquetFile, group: int, columns: Sequence[str], allowa
             return
 
 
-def distributions(name: str, values: pa.Array) -> Iterator[Distribution]:
-    """One for each field of a struct. The items of lists and tensors are taken together."""
+def cards(name: str, values: pa.Array) -> Iterator[Html]:
+    """A chart for each field of a struct. The items of lists and tensors are taken together."""
     if isinstance(values, pa.ExtensionArray):
-        yield from distributions(name, values.storage)
+        yield from cards(name, values.storage)
     elif isinstance(values, pa.MapArray):
-        yield from distributions(f"{name}, values", values.items)
+        yield from cards(f"{name}, values", values.items)
     elif isinstance(values, pa.StructArray):
         fields = dict(zip(values.type.names, values.flatten(), strict=True))
         if len(fields) > MOST_FIELDS and len({field.type for field in fields.values()}) == 1:
-            yield from distributions(f"{name}, all {len(fields):,} fields", pa.concat_arrays(list(fields.values())))
+            yield from cards(f"{name}, all {len(fields):,} fields", pa.concat_arrays(list(fields.values())))
         else:
             for field, child in fields.items():
-                yield from distributions(f"{name}.{field}", child)
+                yield from cards(f"{name}.{field}", child)
     elif pa.types.is_nested(values.type):
-        yield from distributions(f"{name}[]", values.flatten())
+        yield from cards(f"{name}[]", values.flatten())
     else:
-        yield _of_plain(name, values.dictionary_decode() if isinstance(values, pa.DictionaryArray) else values)
+        yield _card(name, values.dictionary_decode() if isinstance(values, pa.DictionaryArray) else values)
 
 
-def _of_plain(name: str, values: pa.Array) -> Distribution:
-    present = values.drop_null()
-    is_measure = pa.types.is_floating(values.type) or pa.types.is_decimal(values.type)
-    if not (is_measure or (pa.types.is_integer(values.type) and len(present.unique()) > COMMONEST)):
-        return Distribution(name, len(values), values.null_count, None, _commonest(present))
-    numbers = present.cast(pa.float64(), safe=False).to_numpy()
-    numbers = numbers[np.isfinite(numbers)]
-    return Distribution(name, len(values), len(values) - len(numbers), _histogram(numbers), {})
+def _card(name: str, values: pa.Array) -> Html:
+    """A histogram of measures, or the commonest of labels."""
+    present: Any = values.drop_null()
+    is_count = pa.types.is_integer(values.type) and len(present.unique()) > COMMONEST
+    if is_measure := is_count or pa.types.is_floating(values.type) or pa.types.is_decimal(values.type):
+        numbers = present.cast(pa.float64(), safe=False).to_numpy()
+        present = numbers[np.isfinite(numbers)]
+    notes = [f"{len(values) - len(present):,} null or not finite"] if len(present) < len(values) else []
+    if is_measure and len(present):
+        low, high, halves = float(present.min()), float(present.max()), present / 2  # so that any range is finite
+        counts = np.histogram((halves - low / 2) / (high / 2 - low / 2 or 1), BINS, (0, 1))[0]
+        chart = charts.columns(counts.tolist(), f"{low:.4g}", f"{high:.4g}")
+        notes.insert(0, f"mean {(present / len(present)).sum():.4g}, median {np.median(halves) * 2:.4g}")
+    else:
+        commonest = _commonest(present) if len(present) else {}
+        chart = charts.bars(commonest, len(values))
+        if others := len(present) - sum(commonest.values()):
+            notes.append(f"{others:,} with other values")
+    return tag("div", tag("h3", name), chart, tag("p", ", ".join(notes)))
 
 
 def _commonest(values: pa.Array) -> dict[str, int]:
-    if not len(values):
-        return {}
     labels, counts = pc.call_function("value_counts", [values]).flatten()
     labels = labels.cast(pa.string()) if pa.types.is_temporal(labels.type) else labels  # Python has fewer times
     order = np.argsort(-counts.to_numpy(), kind="stable")[:COMMONEST]
     return {str(labels[at]): counts[at].as_py() for at in order.tolist()}
-
-
-def _histogram(numbers: np.ndarray) -> Histogram | None:
-    if not len(numbers):
-        return None
-    low, high = float(numbers.min()), float(numbers.max())
-    places = (numbers / 2 - low / 2) / (high / 2 - low / 2 or 1)  # halved, so that the widest range is still finite
-    counts = np.histogram(places, BINS, (0, 1))[0].tolist()
-    return Histogram(counts, low, high, float((numbers / len(numbers)).sum()), float(np.median(numbers / 2) * 2))

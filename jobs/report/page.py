@@ -21,7 +21,7 @@ from ...pipeline.wording import count, duration
 from ..terminal import describe_rows
 from . import charts
 from .charts import Html, tag
-from .distributions import Distribution, distributions, sample_parts
+from .distributions import cards, sample_parts
 
 PERIODS = 60
 MOST_CHARTS = 300
@@ -45,11 +45,12 @@ def write_report(output_path: str, destination: str | None) -> Location:
 
 
 def _page(output: Output, status: Status, history: History) -> str:
+    warnings = [tag("li", line) for line in history.findings]
     sections = {
         "Rows per second for each worker": _throughput(history.entries),
         "Where the time went": _stages(history.entries),
         "Distribution of each output": _outputs(output),
-        "Data warnings": [charts.bullets(history.findings)] if history.findings else [],
+        "Data warnings": [tag("ul", *warnings)] if warnings else [],
         "Rejected rows by reason": _rejections(output, status.progress.rows_rejected if status.progress else 0),
     }
     body = [tag("h1", output.folder), *(tag("p", line) for line in _summary(status, history))]
@@ -102,23 +103,11 @@ def _outputs(output: Output) -> list[Html]:
     sample, is_whole = sample_parts([output.folder / part for part in parts], names)
     if not len(sample):
         return []
-    found = (each for name in names for each in distributions(name, sample[name].combine_chunks()))
-    cards = [_card(each) for each in itertools.islice(found, MOST_CHARTS)]
+    found = (each for name in names for each in cards(name, sample[name].combine_chunks()))
+    grid = tag("div", *itertools.islice(found, MOST_CHARTS), class_="grid")
     rows = f"{'all' if is_whole else 'a sample of'} {count(len(sample), 'row')}"
     more = f" Only the first {MOST_CHARTS} are drawn." if next(found, None) else ""
-    return [tag("div", *cards, class_="grid"), tag("p", f"From {rows}.{more}")]
-
-
-def _card(column: Distribution) -> Html:
-    notes = [f"{column.missing:,} null or not finite"] if column.missing else []
-    if shape := column.histogram:
-        chart = charts.columns(shape.counts, f"{shape.low:.4g}", f"{shape.high:.4g}")
-        notes.insert(0, f"mean {shape.mean:.4g}, median {shape.median:.4g}")
-    else:
-        chart = charts.bars(column.commonest, column.values)
-        if others := column.values - column.missing - sum(column.commonest.values()):
-            notes.append(f"{others:,} with other values")
-    return tag("div", tag("h3", column.name), chart, tag("p", ", ".join(notes)))
+    return [grid, tag("p", f"From {rows}.{more}")]
 
 
 def _rejections(output: Output, rejected: int) -> list[Html]:

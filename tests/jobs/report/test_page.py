@@ -1,3 +1,4 @@
+import re
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -97,8 +98,12 @@ def test_a_large_output_is_sampled_from_end_to_end(tmp_path, monkeypatch):
         pytest.param(pa.array([[("a", 0.5)]], pa.map_(pa.string(), pa.float32())), {"y, values": (1, 0)}, id="map"),
     ],
 )
-def test_every_value_of_any_column_is_accounted_for(values, expected):
-    found = list(distributions.distributions("y", values))
-    assert {each.name: (each.values, each.missing) for each in found} == expected
-    for each in found:
-        assert sum(each.histogram.counts if each.histogram else each.commonest.values()) == each.values - each.missing
+def test_every_value_of_any_column_is_accounted_for(values, expected, monkeypatch):
+    monkeypatch.setattr(charts, "columns", lambda counts, *_: sum(counts))
+    monkeypatch.setattr(charts, "bars", lambda counts, _: sum(counts.values()))
+    found = {}
+    for card in distributions.cards("y", values):
+        name, drawn, *notes = Page(card).texts
+        missing = sum(map(int, re.findall(r"(\d+) null or not finite", "".join(notes))))
+        found[name] = (int(drawn) + missing, missing)
+    assert found == expected
