@@ -8,6 +8,7 @@ import pkgutil
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from importlib import import_module
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -127,6 +128,7 @@ class FeedSetup(Generic[Keys]):
         """Adds its lines to the job file of `batchinfer init`, if it suits the model and the data."""
 
 
+@cache
 def feed_kinds() -> list[type[FeedSetup]]:
     """By rank, lowest first."""
     for module in pkgutil.iter_modules(sys.modules[str(__package__)].__path__):

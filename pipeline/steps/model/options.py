@@ -44,10 +44,12 @@ class _File(Options):
     """An ONNX or TFLite file; local, `s3://`, `gs://` or `hf://OWNER/REPOSITORY/FILE`."""
 
 
-_FEEDS: dict[str, Any] = {kind.key: kind.option for kind in feed_kinds()}
+_KINDS: dict[str, Any] = {kind.key: kind.option for kind in feed_kinds()}
+# Not of Options, or pydantic would take 10 ms to search its own source for the keys' docstrings.
+_Feeds: Any = create_model("_Feeds", __config__={"defer_build": True}, **_KINDS)
 
 
-class ModelKeys(create_model("_FileAndFeeds", __base__=_File, **_FEEDS)):
+class ModelKeys(_Feeds, _File):
     constants: dict[str, Constant] = Field(default_factory=dict)
     """Model input to a value that is the same for every row. A single number fills a whole tensor."""
     outputs: Annotated[dict[str, Column], Field(min_length=1)] | None = None

@@ -74,4 +74,7 @@ class OutputColumn:
         return to_column(values, shape, min(self.list_axes, len(shape) - 1))
 
     def _classes(self, tensor: np.ndarray) -> pa.Array:
-        return from_numpy(tensor) if self.labels is None else self.labels.take(from_numpy(tensor))
+        try:
+            return from_numpy(tensor) if self.labels is None else self.labels.take(from_numpy(tensor))
+        except IndexError as error:  # only a ValueError rejects the row
+            raise ValueError(f"the class in {self.name!r} has no label: {error}") from error

@@ -35,7 +35,6 @@ def assert_only_it_is_rejected(folder, column, step):
 NUMBER = "g (int64[N] x) => (int64[N] y)"
 IMAGE = "g (float[N, 3, H, W] x) => (float[N, 3, ?, ?] y) { y = MaxPool<kernel_shape = [3, 3]>(x) }"
 TEXT = "g (string[N] x) => (float[N] y) { y = Cast<to = 1>(x) }"
-UNLABELLED = pytest.mark.xfail(reason="Arrow raises an IndexError")
 LABELLED = {"outputs": {"y": {"tensor": "y", "labels": ["a", "b"]}}}
 
 
@@ -43,8 +42,8 @@ LABELLED = {"outputs": {"y": {"tensor": "y", "labels": ["a", "b"]}}}
     ("graph", "column", "keys"),
     [
         pytest.param(NUMBER + "<int64[2] t = {4, 5}> { y = Gather(t, x) }", one_bad(1, 2), {}, id="index"),
-        pytest.param(NUMBER + "{ y = Identity(x) }", one_bad(1, 2), LABELLED, id="no-label", marks=UNLABELLED),
-        pytest.param(NUMBER + "{ y = Identity(x) }", one_bad(1, -1), LABELLED, id="negative", marks=UNLABELLED),
+        pytest.param(NUMBER + "{ y = Identity(x) }", one_bad(1, 2), LABELLED, id="no-label"),
+        pytest.param(NUMBER + "{ y = Identity(x) }", one_bad(1, -1), LABELLED, id="negative"),
         pytest.param(NUMBER + "{ y = Neg(x) }", one_bad(1, 2**63, pa.uint64()), {}, id="too-large"),
         pytest.param(NUMBER + "{ y = Neg(x) }", one_bad(1.0, np.inf), {}, id="infinite"),
         pytest.param("g (float[N, 2] x) => (float[N, 2] y) { y = Neg(x) }", one_bad([1, 2], [1]), {}, id="short-list"),
