@@ -77,7 +77,7 @@ class Destination(ABC):
 
     @abstractmethod
     def discard(self, lock: Lock, names: Sequence[str]) -> None:
-        """Durably. Some of these parts may have gone already."""
+        """Durably. They are on record as discarded, and some may have gone already."""
 
     @abstractmethod
     def flush(self, lock: Lock) -> None:

@@ -14,7 +14,7 @@ from .folders import FORMAT_VERSION, Output
 from .parts import Part
 from .plan import START_AFRESH, Plan, read_discarded
 from .rejected import rejected_names
-from .stamps import Stamp, find_renamed, recognize, with_samples
+from .stamps import Stamp, find_renamed, renumber, with_samples
 from .writer import describe_change, widens_to
 
 CORRECTED = "corrected: "
@@ -26,10 +26,10 @@ class Resumption:
     layout: Layout
     gaps: list[Span]
     """The rows that no part covers, in order."""
-    done: list[Part] = field(default_factory=list)
-    stale: list[str] = field(default_factory=list)
+    done: list[Part]
+    stale: list[str]
     """Names to delete from the output and from the rejected rows."""
-    edition: str = ""
+    edition: str
     """Of the parts to come."""
     notes: list[str] = field(default_factory=list)
     is_recorded: bool = False
@@ -70,14 +70,7 @@ def resume(
     if recorded is None or any(part and part.job != recorded.job for part in parts.values()):
         raise SpecError(f"{output.folder} holds scores that {output.job} has no record of. {START_AFRESH}")
 
-    numbers, stamps, present = recognize(recorded.files, fresh.files, files), list(recorded.files), {}
-    for at, (file, stamp) in enumerate(zip(files, fresh.files, strict=True)):
-        if at in numbers:
-            known = stamps[numbers[at]]
-            stamps[numbers[at]] = stamp._replace(sample=known.sample) if known.is_as(stamp) else stamp
-        else:
-            stamps.append(stamp)
-        present[numbers.get(at, len(stamps) - 1)] = file
+    stamps, present = renumber(recorded.files, fresh.files, files)
     changed = {n for n, stamp in enumerate(recorded.files) if not stamp.is_as(stamps[n])}
     arrivals = {n: file for n, file in present.items() if n in changed or n >= len(recorded.files)}
     scored = {n for part in parts.values() if part for n in part.span.files}
@@ -109,9 +102,8 @@ def resume(
     is_format_1 = recorded.version == 1
     stamps = with_samples(stamps, present if is_format_1 else arrivals)
     plan = replace(recorded, fingerprint=fresh.fingerprint, files=stamps, version=FORMAT_VERSION)
-    gaps, edition = list(_gaps(done, present)), _edition(output, stale)
-    facts = {"is_recorded": plan == recorded, "was_format_1": is_format_1}
-    return Resumption(plan, Layout(present), gaps, done, stale, edition, notes, **facts)
+    start = Resumption(plan, Layout(present), list(_gaps(done, present)), done, stale, _edition(output, stale), notes)
+    return replace(start, is_recorded=plan == recorded, was_format_1=is_format_1)
 
 
 def _edition(output: Output, stale: list[str]) -> str:

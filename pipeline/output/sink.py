@@ -170,8 +170,8 @@ class Sink:
             save_discarded(output, lock, self._stale)
         if self._changes_parts:
             self._remove_success()
-        if self._stale:
-            self._destination.discard(lock, self._stale)  # under the new plan, an old part would pass for a current one
+        if self._stale:  # under the new plan, an old part would pass for a current one
+            self._destination.discard(lock, self._stale)
         for name in self._stale:
             delete(output.rejected_file(name))
         if plan.schema is not None and self._stand_ins:

@@ -54,8 +54,22 @@ def with_samples(stamps: list[Stamp], files: dict[int, InputFile]) -> list[Stamp
     return [stamp._replace(sample=samples[n]) if n in samples else stamp for n, stamp in enumerate(stamps)]
 
 
-def recognize(known: list[Stamp], found: list[Stamp], files: Sequence[InputFile]) -> dict[int, int]:
-    """For each of the `found` that is one of the `known`, its number there. `files` are the same as `found`."""
+def renumber(
+    known: list[Stamp], found: list[Stamp], files: Sequence[InputFile]
+) -> tuple[list[Stamp], dict[int, InputFile]]:
+    """The `known` as they now are, then the new ones; and `files`, which are the `found`, by their numbers there."""
+    numbers, stamps, present = _recognize(known, found, files), list(known), {}
+    for at, (file, stamp) in enumerate(zip(files, found, strict=True)):
+        if (number := numbers.get(at, len(stamps))) < len(known):
+            stamps[number] = stamp._replace(sample=known[number].sample) if known[number].is_as(stamp) else stamp
+        else:
+            stamps.append(stamp)
+        present[number] = file
+    return stamps, present
+
+
+def _recognize(known: list[Stamp], found: list[Stamp], files: Sequence[InputFile]) -> dict[int, int]:
+    """For each of the `found` that is one of the `known`, its number there."""
     numbers: dict[int, int] = {}
 
     def pairs(*fields: str) -> dict[int, int]:

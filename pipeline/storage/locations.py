@@ -1,7 +1,6 @@
 """Paths and URIs, whole objects read from them, and local copies of the files that a model needs."""
 
 import errno
-import hashlib
 import os
 import posixpath
 import re
@@ -18,7 +17,8 @@ from typing import TYPE_CHECKING, Self
 import pyarrow.fs as pafs
 
 from ..errors import SpecError
-from .cache import cache_for, short_digest
+from .cache import cache_for
+from .digests import digest
 from .hub import fetch_from_hub
 
 if TYPE_CHECKING:
@@ -189,7 +189,7 @@ def digest_ends(location: Location, size: int) -> str:
     else:
         with location.in_store() as (store, key):
             ends = [bytes(store.get_range(key, start=start, length=length)) for start in (0, size - length)]
-    return hashlib.sha256(b"".join(ends)).hexdigest()[:32]
+    return digest(b"".join(ends))
 
 
 def fetch(uri: str) -> Path:
@@ -215,7 +215,7 @@ def fetch_if_present(uri: str) -> Path | None:
 def _download(location: Location) -> Path:
     """Beside the copy lies a note of the object's ETag. Its size and time can stay the same when it is replaced."""
     copy = cache_for(str(location.parent)) / location.name
-    note = copy.with_name(f".{short_digest(copy.name)}.etag")
+    note = copy.with_name(f".{digest(copy.name)[:24]}.etag")
     with location.in_store() as (store, key):
         tag = store.head(key)["e_tag"]
     if copy.is_file() and note.is_file() and note.read_text() == f"{tag} {copy.stat().st_mtime_ns}":

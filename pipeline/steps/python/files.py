@@ -16,6 +16,7 @@ from types import FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 from ...errors import SpecError
+from ...rows.names import listed
 from ...storage.digests import digest
 from ...storage.files import REMOTE_THREADS
 from ...storage.locations import Location
@@ -23,7 +24,6 @@ from ..watch import OwnFiles, Watch
 
 MAX_ENTRIES = 10_000  # of a folder, which is followed level by level while its entries are no more than this
 MAX_READ_BYTES = 1 << 30  # of what one argument names. More is known by sizes and times.
-SHOWN_NAMES = 5
 NOT_DATA = (".*", "__pycache__")
 NOT_DATA_BESIDE_A_JOB = (*NOT_DATA, "*.yaml", "*.yml", "*.py", "*.ipynb", "*.log", "*.out", "*.err")
 # The record maps each name to a digest, or to one of these.
@@ -62,8 +62,7 @@ class StepFiles(Watch):
 
         names = [name for name in sorted(old | new) if old.get(name) != new.get(name) and matters(name)]
         told = [f"{n} {'is new' if n not in old else 'has changed' if n in new else 'has gone'}" for n in names]
-        more = f", and {len(told) - SHOWN_NAMES:,} more" if len(told) > SHOWN_NAMES else ""
-        return f"{', '.join(told[:SHOWN_NAMES])}{more}. {EXEMPT}" if told else None
+        return f"{listed(told, 5)}. {EXEMPT}" if told else None
 
     @cached_property
     def _input_paths(self) -> set[str]:

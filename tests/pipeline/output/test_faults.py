@@ -210,16 +210,18 @@ def test_random_faults_keep_the_pieces_of_a_row_together(seed, tmp_path, monkeyp
 def test_rows_that_give_nothing_are_committed_before_the_schema_is_known(tmp_path, fuse):
     fuse.pool.workers, options = 1, exploding(tmp_path, first=36)
     write_files(tmp_path, [12, 12, 12, 12])
+    seen = set()
     for steps in count():
         for name in ("out", "out.job"):
             shutil.rmtree(tmp_path / name, ignore_errors=True)
         survived, committed = fuse.submit(options, steps), len(parts(tmp_path))
-        assert committed >= min(steps - 1, 1) and fuse.submit(options).rows_scored == 48 - 12 * committed
+        seen.add(committed)
+        assert fuse.submit(options).rows_scored == 48 - 12 * committed
         assert len(written_pieces(tmp_path)) == 20
         assert_one_schema(tmp_path)
         if survived:
             break
-    assert steps > 8
+    assert seen == {0, 1, 2, 3, 4}
 
 
 def test_a_job_that_has_written_no_row_shows_its_progress_and_takes_new_files(tmp_path, fuse):
