@@ -59,4 +59,4 @@ class ModelKeys(_Feeds, _File):
     plugins: Names = Field(default_factory=list)
     """Python modules that register operators or kernels, imported before the model is loaded."""
     device: Literal["cpu", "cuda"] = "cpu"
-    """Where the model runs. `cuda` gives each worker a GPU, and never falls back to the CPU."""
+    """Where the model runs. `cuda` gives each worker a GPU, and the job fails if there is none."""
