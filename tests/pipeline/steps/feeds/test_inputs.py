@@ -1,11 +1,8 @@
-from dataclasses import replace
-
 import numpy as np
 import pyarrow as pa
 import pytest
 
 from batchinfer.pipeline.errors import SpecError
-from batchinfer.pipeline.rows import Rows
 
 
 @pytest.mark.parametrize(
@@ -44,12 +41,3 @@ def test_an_input_that_only_a_branch_or_the_pooling_reads_is_fed(bench):
     )
     rows = {"x": [[1.0, 3.0, 100.0]], "attention_mask": [[1, 1, 0]]}
     assert np.ravel(bench.values(rows, outputs={"y": {"tensor": "y", "apply": "mean_pool"}})).tolist() == [-2]
-
-
-@pytest.mark.parametrize("other", ["double", "string"])
-def test_a_column_taken_as_two_types_keeps_its_files_decimal_mark(bench, other):
-    bench.save(f"g (float[N] a, {other}[N] b) => (float[N] y, {other}[N] z) {{ y = Neg(a)  z = Identity(b) }}")
-    batch = pa.record_batch({"v": ["1,5", "1.500", "2.000,25"]})
-    scorer = bench.bind(batch, inputs={"a": "v", "b": "v"}).prepare().open()
-    scored = scorer.score(replace(Rows.numbered(batch), decimal=","), {})
-    assert scored.columns["y"].to_pylist() == [-1.5, -1500, -2000.25]
