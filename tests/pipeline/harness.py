@@ -142,7 +142,8 @@ class LocalWorker:
             staged = self._scorer.run(task, chunk and chunk.batches)
         except steps.Death:
             self._is_dead = True
-        await self._pool.after(task)
+        else:  # a fault there would hide the death, and the next row would be blamed for it
+            await self._pool.after(task)
         if self._is_dead:
             raise WorkerDiedError("the worker's process died")
         return staged
