@@ -2,7 +2,7 @@
 
 import json
 
-from ...pipeline.output.status import Result, Status
+from ...pipeline.output.status import Result
 from ...pipeline.wording import count, duration, rate, size
 from ..handle import JobHandle
 from ..terminal import describe_rows, say_headline, say_sections, short_path
@@ -10,12 +10,13 @@ from ..terminal import describe_rows, say_headline, say_sections, short_path
 
 def say_result(result: Result, *, err: bool = False) -> None:
     written = f"{count(result.rows_written, 'row')} in {short_path(result.output)}"
-    if result.exit_code:
-        say_headline("Too many rejected rows:", "red", f"{written}, which has no _SUCCESS", err=err)
-    elif result.complete:
-        say_headline("Done:", "green", written, err=err)
+    is_row_for_row = result.rows_read == result.rows_written + result.rows_rejected
+    origin = "" if is_row_for_row else f", from {count(result.rows_read, 'input row')}"
+    if result.complete and not result.exit_code:
+        say_headline("Done:", "green", written + origin, err=err)
     else:
-        say_headline("Stopped at the limit:", "yellow", f"{written}, which has no _SUCCESS", err=err)
+        word, colour = ("Too many rejected rows:", "red") if result.exit_code else ("Stopped at the limit:", "yellow")
+        say_headline(word, colour, f"{written}, which has no _SUCCESS{origin}", err=err)
     sections = {
         "this run": _describe_work(result),
         "precision": result.precision,
@@ -30,16 +31,11 @@ def say_result(result: Result, *, err: bool = False) -> None:
 def say_status(handle: JobHandle, *, as_json: bool = False) -> None:
     status = handle.status()
     if as_json:
-        print(json.dumps(status.to_json()))
-    elif status.result:
-        say_result(status.result)
-    else:
-        _say_state(status, handle.output)
-
-
-def _say_state(status: Status, output: str) -> None:
+        return print(json.dumps(status.to_json()))
+    if status.result:
+        return say_result(status.result)
     colour = {"running": "cyan", "failed": "red", "died": "red"}.get(status.state, "yellow")
-    say_headline(f"{status.state.capitalize()}:", colour, short_path(output))
+    say_headline(f"{status.state.capitalize()}:", colour, short_path(handle.output))
     progress, running = status.progress, status.state == "running"
     workers = f" on {count(progress.workers, 'worker')}" if progress and progress.workers else ""
     sections = {
