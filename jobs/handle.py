@@ -9,6 +9,7 @@ from ..pipeline.errors import JobCancelledError, JobError
 from ..pipeline.output.status import Progress, Result, Status, read_status, request_cancel
 
 POLL_SECONDS = 0.2
+OnProgress = Callable[[Progress], None] | None
 
 
 class TooManyRejectedError(JobError):
@@ -48,7 +49,7 @@ class JobHandle:
     def status(self) -> Status:
         return read_status(self.output)
 
-    def wait(self, timeout: float | None = None, on_progress: Callable[[Progress], None] | None = None) -> Result:
+    def wait(self, timeout: float | None = None, on_progress: OnProgress = None) -> Result:
         """Return or raise what `Job.run` would. After `timeout` seconds, raise TimeoutError and leave the job be."""
         status = self._wait_for_end(timeout, on_progress)
         if status.result:
@@ -62,7 +63,7 @@ class JobHandle:
             self._wait_for_end(timeout)
         return was_running
 
-    def _wait_for_end(self, timeout: float | None, on_progress: Callable[[Progress], None] | None = None) -> Status:
+    def _wait_for_end(self, timeout: float | None, on_progress: OnProgress = None) -> Status:
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         while (status := self.status()).state == "running":
             if time.monotonic() >= deadline:

@@ -1,7 +1,7 @@
 """The Python API."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -10,15 +10,14 @@ import pyarrow as pa
 
 from ..pipeline.errors import SpecError
 from ..pipeline.options import JobOptions
-from ..pipeline.output.status import Progress, Result
+from ..pipeline.output.status import Result
 from ..pipeline.workers.ray.forks import refuse_after_fork
 from .driver import run_blocking, start_detached
-from .handle import JobHandle, unless_rejected
+from .handle import JobHandle, OnProgress, unless_rejected
 from .spec.parsing import parse_job
 from .table_scorer import TableScorer
 
 PathLike = str | os.PathLike[str]
-OnProgress = Callable[[Progress], None]
 
 
 class Job:
@@ -58,14 +57,12 @@ class Job:
             raise SpecError(f"This job has no {' and no '.join(self._unset)}, so it can only score tables in memory.")
         return self._options
 
-    def run(
-        self, *, overwrite: bool = False, limit: int | None = None, on_progress: OnProgress | None = None
-    ) -> Result:
+    def run(self, *, overwrite: bool = False, limit: int | None = None, on_progress: OnProgress = None) -> Result:
         """Run or resume the job. Whatever the command line would not exit 0 for raises a JobError."""
         return run_blocking(self.run_async(overwrite=overwrite, limit=limit, on_progress=on_progress))
 
     async def run_async(
-        self, *, overwrite: bool = False, limit: int | None = None, on_progress: OnProgress | None = None
+        self, *, overwrite: bool = False, limit: int | None = None, on_progress: OnProgress = None
     ) -> Result:
         """As `run`. Cancelling the task stops the job cleanly."""
         from ..pipeline.run import run_job

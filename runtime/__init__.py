@@ -7,24 +7,12 @@ from .compile.rewrites.quantized import lower_dynamic_quantization
 from .editing import GraphBuilder
 from .engine import Engine
 from .errors import ModelError, RunError
-from .execute import (
-    CAN_DO,
-    DELEGATE,
-    GLUE,
-    PRECISIONS,
-    TUNED,
-    Call,
-    Kernel,
-    PreparedModel,
-    Target,
-    register,
-    unregister,
-)
+from .execute import PRECISIONS, PreparedModel, Target
+from .execute.kernel import CAN_DO, DELEGATE, GLUE, TUNED, Call, Kernel, register, unregister
 from .importers import load_graph
 from .inspect.batches import fix_traced_batch, mixes_rows
 from .inspect.describe import describe
-from .inspect.profiling import count_operations, make_up_inputs, profile
-from .inspect.verify import verify
+from .inspect.watching import count_operations, make_up_inputs, profile, verify
 from .ir import Dim, Graph, Node, Quantization, Value
 from .operators.define import reference
 from .operators.plugins import plugged_in

@@ -69,8 +69,8 @@ def columns(counts: Sequence[int], left: str, right: str) -> Html:
     return tag("svg", tag("g", *shapes, fill=COLOURS[0]), *axis, viewBox="0 0 300 100", role="img")
 
 
-def lines(series: Mapping[str, Sequence[tuple[float, float]]], x_unit: str) -> Html:
-    """A line through each series' points, on axes that start at zero."""
+def lines(series: Mapping[str, Sequence[tuple[float, float]]]) -> Html:
+    """A line through each series' points in time, on axes that start at zero."""
     left, width, height = 75, 885, 180
     x_most, y_most = (max(point[axis] for points in series.values() for point in points) or 1 for axis in (0, 1))
     shapes, keys = [], []
@@ -78,7 +78,7 @@ def lines(series: Mapping[str, Sequence[tuple[float, float]]], x_unit: str) -> H
         y = 10 + height * (1 - tick / y_most)
         shapes += [tag("line", x1=left, x2=left + width, y1=y, y2=y), _text(f"{tick:,.10g}", left - 8, y + 4, "end")]
     for tick in _ticks(x_most):
-        shapes.append(_text(f"{tick:,.10g} {x_unit}", left + tick / x_most * width, height + 28, "middle"))
+        shapes.append(_text(f"{tick:,.10g} s", left + tick / x_most * width, height + 28, "middle"))
     for at, (name, points) in enumerate(series.items()):
         colour = COLOURS[at % len(COLOURS)]
         path = " ".join(f"{left + x / x_most * width:.1f},{10 + height * (1 - y / y_most):.1f}" for x, y in points)

@@ -82,16 +82,15 @@ def _throughput(entries: list[Entry]) -> list[Html]:
         finished[entry.worker] = entry.finished
     rates = {worker: np.diff(rows) / edges[1] for worker, rows in done.items()}
     steps = {worker: list(zip(edges.repeat(2)[1:-1], each.repeat(2), strict=True)) for worker, each in rates.items()}
-    return [charts.lines(steps, "s")]
+    return [charts.lines(steps)]
 
 
 def _stages(entries: list[Entry]) -> list[Html]:
     seconds = Counter[str]()
     for entry in entries:
         seconds.update(entry.seconds)
-    if not seconds.total():
-        return []
-    return [charts.bars(seconds, seconds.total(), "{:,.2f} s"), tag("p", "Summed over the workers.")]
+    total = seconds.total()
+    return [charts.bars(seconds, total, "{:,.2f} s"), tag("p", "Summed over the workers.")] if total else []
 
 
 def _outputs(output: Output) -> list[Html]:

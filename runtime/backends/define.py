@@ -3,7 +3,7 @@
 import math
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 from ..execute import Target
 from ..ir import Dim, Graph, Node, Value
@@ -63,12 +63,10 @@ class Backend:
         return region
 
 
-B = TypeVar("B", bound=type[Backend])
 BACKENDS: list[type[Backend]] = []
 
 
-def backend(kind: B) -> B:
-    """Offer a back end."""
+def backend(kind: type[Backend]) -> type[Backend]:
     BACKENDS.append(kind)
     return kind
 

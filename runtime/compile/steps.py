@@ -36,8 +36,8 @@ def _retype_to_float16(graph: Graph, node: Node) -> None:
     for at, value in enumerate(node.inputs):
         if value.dtype == np.float32:
             widening = value.made_by("Cast")
-            is_widened = widening and widening.inputs[0].dtype == np.float16
-            node.inputs[at] = widening.inputs[0] if widening and is_widened else build.op("Cast", value, to=FLOAT16)
+            source = widening.inputs[0] if widening else value
+            node.inputs[at] = source if source.dtype == np.float16 else build.op("Cast", value, to=FLOAT16)
     for at, value in enumerate(node.outputs):
         if value.dtype == np.float32:
             node.outputs[at] = graph.add(Value(np.dtype(np.float16), value.shape, producer=node), value.name)

@@ -11,20 +11,18 @@ def describe(model: PreparedModel) -> str:
     sections = {
         "Inputs": [str(model.types[slot]) for slot in model.inputs.values()],
         "Outputs": [f"{name}: {str(model.types[slot]).rpartition(': ')[2]}" for name, slot in model.outputs.items()],
-        f"Nodes, with each kernel's score on {model.target}": _table([_row(step) for step in model.steps]),
+        f"Nodes, with each kernel's score on {model.target}": _nodes(model.steps),
         "Rewrites that were declined": model.declined,
         "Memory": _memory(model),
     }
     return "\n\n".join("\n  ".join([title, *lines]) for title, lines in sections.items() if lines)
 
 
-def _row(step: Step) -> list[str]:
-    (kernel, score), *others = step.scores.items()
-    beaten = f" over {', '.join(f'{name} {each}' for name, each in others)}" if others else ""
-    return [step.name[-48:], step.op, f"{kernel} {score}{beaten}", step.detail]
-
-
-def _table(rows: list[list[str]]) -> list[str]:
+def _nodes(steps: list[Step]) -> list[str]:
+    rows = []
+    for step in steps:
+        best, *beaten = (f"{kernel} {score}" for kernel, score in step.scores.items())
+        rows.append([step.name[-48:], step.op, f"{best} over {', '.join(beaten)}" if beaten else best, step.detail])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 

@@ -45,8 +45,7 @@ class OnnxRuntime(Kernel):
                 raise MemoryError(str(error)) from error
             raise
         # An output that is just an input comes back as a view of it, and its memory is about to be reused.
-        arrays = [x for x in feeds.values() if isinstance(x, np.ndarray)]
-        call.outputs = [y.copy() if _is_view(y, arrays) else y for y in outputs]
+        call.outputs = [y.copy() if any(_overlap(y, x) for x in feeds.values()) else y for y in outputs]
 
     def release(self) -> None:
         self.session = None
@@ -79,5 +78,5 @@ def _open(model: bytes, weights: dict[str, Any], threads: int, on_gpu: bool) -> 
     return onnxruntime.InferenceSession(model, options, providers, enable_fallback=0)
 
 
-def _is_view(output: Any, arrays: list[np.ndarray]) -> bool:
-    return isinstance(output, np.ndarray) and any(np.may_share_memory(output, x) for x in arrays)
+def _overlap(a: Any, b: Any) -> bool:
+    return isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and np.may_share_memory(a, b)

@@ -20,6 +20,16 @@ AttributeProto = messages.AttributeProto
 Body = messages.GraphProto | messages.FunctionProto
 WITH_SIDE_OUTPUTS = ("Dropout", "LayerNormalization", "MaxPool")
 """Exporters name their optional outputs even when nothing reads them."""
+ALIASES = {"ai.onnx": ""}
+READERS = {
+    AttributeProto.INT: lambda given: given.i,
+    AttributeProto.INTS: lambda given: np.array(given.ints, np.int64),
+    AttributeProto.FLOAT: lambda given: given.f,
+    AttributeProto.FLOATS: lambda given: np.array(given.floats, np.float32),
+    AttributeProto.STRING: lambda given: given.s.decode(),
+    AttributeProto.STRINGS: lambda given: list(map(bytes.decode, given.strings)),
+    AttributeProto.TENSOR: lambda given: array_of(given.t),
+}
 
 
 def import_onnx(files: ModelFiles) -> Graph:
@@ -94,7 +104,7 @@ def _nodes(graph: Body) -> Iterator[messages.NodeProto]:
 
 def _import(model: messages.ModelProto) -> Graph:
     graph, proto = Graph(), model.graph
-    opsets = {_domain(entry.domain): entry.version for entry in model.opset_import}
+    opsets = {ALIASES.get(entry.domain, entry.domain): entry.version for entry in model.opset_import}
     declared = {info.name: read_type(info.type) for info in (*proto.value_info, *proto.output)}
     for tensor in proto.initializer:
         graph.add(Value.of(array_of(tensor)), tensor.name)
@@ -115,7 +125,7 @@ def _import(model: messages.ModelProto) -> Graph:
         only_first = node.op_type in WITH_SIDE_OUTPUTS and read.isdisjoint(node.output[1:])
         hints = [(name, declared.get(name, Value())) for name in _trimmed(node.output)[: 1 if only_first else None]]
         outputs = [graph.add(Value(hint.dtype, onnx_type=hint.onnx_type), name or "unused") for name, hint in hints]
-        domain = _domain(node.domain)
+        domain = ALIASES.get(node.domain, node.domain)
         name, opset = node.name or outputs[0].name, opsets.get(domain, 1)
         infer(Node(node.op_type, inputs, outputs, attributes, name, domain, opset, captured), graph.budget)
 
@@ -129,10 +139,6 @@ def _import(model: messages.ModelProto) -> Graph:
         if y.shape is None and (shape := declared[info.name].shape):  # often wrong about the batch, so a last resort
             y.shape = (Dim.unknown(), *(size if isinstance(size, int) else Dim.unknown() for size in shape[1:]))
     return graph
-
-
-def _domain(name: str) -> str:
-    return "" if name == "ai.onnx" else name
 
 
 def _trimmed(names: Any) -> list[str]:
@@ -188,21 +194,10 @@ def _captured(node: messages.NodeProto) -> set[str]:
 
 
 def _attribute(attribute: AttributeProto, node: messages.NodeProto, graph: Graph) -> Any:
-    match attribute.type:
-        case AttributeProto.INTS:
-            return np.array(attribute.ints, np.int64)
-        case AttributeProto.FLOATS:
-            return np.array(attribute.floats, np.float32)
-        case AttributeProto.STRING:
-            return attribute.s.decode()
-        case AttributeProto.STRINGS:
-            return list(map(bytes.decode, attribute.strings))
-        case AttributeProto.TENSOR:
-            return array_of(attribute.t)
-        case AttributeProto.SPARSE_TENSOR:
-            return _dense(attribute.sparse_tensor, node.output[0], graph)
-        case AttributeProto.INT | AttributeProto.FLOAT:
-            return attribute.i if attribute.type == AttributeProto.INT else attribute.f
+    if attribute.type in READERS:
+        return READERS[attribute.type](attribute)
+    if attribute.type == AttributeProto.SPARSE_TENSOR:
+        return _dense(attribute.sparse_tensor, node.output[0], graph)
     from onnx import helper
 
     return helper.get_attribute_value(attribute)

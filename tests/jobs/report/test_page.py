@@ -42,7 +42,8 @@ def test_the_report_of_a_run_has_every_section_and_users_text_stays_text(folder)
 
     pq.write_table(rows().set_column(2, "b", [[0.5] * 98 + [np.inf, None]]), "rows.parquet")
     steps = [{"path": "model.onnx", "inputs": {"x": ["a", "b"]}}, label]
-    Job(input="rows.parquet", steps=steps, output={"path": "scores", "keep": ["id"]}, run={"workers": 1}).run()
+    run = {"workers": 1, "max_rejected": 2}
+    Job(input="rows.parquet", steps=steps, output={"path": "scores", "keep": ["id"]}, run=run).run()
 
     file = Path(command("report", "job.yaml").stdout.strip())
     page = Page(file.read_text(encoding="utf-8"))
