@@ -16,9 +16,9 @@ from ..rows import Rows
 from ..rows.arrays import evenly, take
 from ..sources import PLACES, Layout, Reader, ShardRows
 from ..steps import BoundChain, until_settled
-from ..steps.model.proof import beyond
 from ..steps.step import BoundStep
 from ..steps.tolerance import Difference, compare
+from ..steps.tolerance.difference import differs
 from .folders import Output
 from .parts import Part
 from .rejected import batches_of
@@ -107,11 +107,11 @@ def _mismatch(chain: BoundChain, step: BoundStep, samples: list[Sample]) -> str 
             if len(made := scored(rows)):
                 results.append((made.columns, take(stored, made.origin), rows.take(made.origin)))
         for name in step.writes or () if results else ():
-            difference = Difference.concat([_between(old[name], new[name]) for new, old, _ in results])
-            if beyond(difference, step.leeway):
-                again = (_between(scored(rows).columns[name], new[name]) for new, _, rows in results)
-                if not beyond(Difference.concat(list(again)), step.leeway):
-                    return f"{name} {difference.describe(step.leeway)}"
+            found, stored = (pa.concat_arrays([each[side][name] for each in results]) for side in (0, 1))
+            if differs(stored, found, step.leeway):
+                again = pa.concat_arrays([scored(rows).columns[name] for _, _, rows in results])
+                if not differs(again, found, step.leeway):
+                    return f"{name} {(compare(stored, found) or Difference.total(len(found))).describe(0)}"
         return None
 
     return until_settled(attempt)
@@ -120,7 +120,3 @@ def _mismatch(chain: BoundChain, step: BoundStep, samples: list[Sample]) -> str 
 def _in_time(items: list[T]) -> Iterator[T]:
     deadline = time.monotonic() + SECONDS
     return takewhile(lambda _: time.monotonic() < deadline, items)
-
-
-def _between(found: pa.Array, expected: pa.Array) -> Difference:
-    return compare(found, expected) or Difference.total(len(found))

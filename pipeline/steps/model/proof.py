@@ -10,12 +10,12 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 
-from ....runtime import Graph
+from ....runtime import Graph, Node
 from ...rows.arrays import evenly
 from ..feeds import Call
 from ..step import RowError
 from ..steward import ScoreAgain, Steward
-from ..tolerance import Difference, compare
+from ..tolerance import FINE, Difference, compare, differs
 
 Way = Literal["engine", "plain", "one by one"]
 """How a model is run: on our engine; else unrewritten, on ONNX Runtime or our references; else that, a row a call."""
@@ -24,27 +24,22 @@ Score = Callable[..., list[pa.Array]]
 ROWS_AT_ONCE, LEAST_ROWS, MOST_ROWS = 16, 3, 48
 SECONDS = 0.1
 THOROUGH = 2000, 2.0  # rows and seconds, in a dry run
-NOISE = 1e-5  # however small a result is: a logit may cancel, and ONNX Runtime's sigmoid is coarse near 0
-FEW_ROWS = 8  # may all be near 0 by chance, so their size says little about the rounding
-TIES = 0.25  # the share of the rows whose labels may lie on a tie
-UNSTEADY = 10  # times what the last bits of the inputs do to a result, which is then all rounding
 WAIT_SECONDS = 10.0  # for the shard that has the proof, before another gets it too. It then doubles.
 MAX_DEATHS = 4
-REPORT = "Please report this as a bug of batchinfer."
+REPORT = "Unless a plugin is the cause, please report this as a bug of batchinfer."
 
 
 def rounding_of(graph: Graph) -> float:
-    """How far apart two right results may be, relative to their norm. Flipped roundings to a byte add up."""
-    types = {value.dtype for node in graph.nodes for value in node.outputs}
-    if types & {np.dtype(np.int8), np.dtype(np.uint8)}:
+    """How far apart two right results may be, relative to their size. Flipped roundings to a byte add up."""
+    if any(map(_rounds_to_bytes, graph.nodes)):
         return 0.25
-    return 2e-2 if np.dtype(np.float16) in types else 1e-4
+    return 2e-2 if any(value.dtype == np.float16 for node in graph.nodes for value in node.outputs) else FINE
 
 
-def beyond(difference: Difference, rounding: float) -> bool:
-    scale = difference.norms.max() * (10 if len(difference.norms) < FEW_ROWS and rounding < 1e-2 else 1)
-    is_far = difference.distances.max() > NOISE + rounding * scale
-    return bool(is_far or difference.unequal.mean() > max(TIES, 2 * rounding))
+def _rounds_to_bytes(node: Node) -> bool:
+    """A mask that is cast, or pixels that are moved, are not rounded."""
+    takes_floats = any(x.quantization or (x.dtype and x.dtype.kind == "f") for x in node.inputs)
+    return takes_floats and node.op != "Cast" and any(y.dtype in (np.int8, np.uint8) for y in node.outputs)
 
 
 @dataclass
@@ -59,7 +54,8 @@ class Proof:
     """How much longer that may take."""
     rows: int = 0
     rows_compared: int = 0
-    differences: dict[str, list[Difference]] = field(default_factory=dict)
+    compared: dict[str, list[pa.Array]] = field(default_factory=dict)
+    """For each output: the rows as they were found, as they were expected, and as that when nudged."""
     mismatch: str = ""
     obstacle: str = ""
     """Why the unrewritten graph would not run."""
@@ -78,15 +74,18 @@ class Proof:
             if not all(np.isfinite(x).all() for x in call.only([row]).tensors.values() if is_floats(x)):
                 del expected[row]
         for at, (name, column) in enumerate(found.items() if expected else ()):
-            difference = _between([(column[row : row + 1], each[at]) for row, each in expected.items()])
-            earlier = self.differences.setdefault(name, [])
-            whole = Difference.concat([*earlier, difference])
-            if beyond(whole, self.rounding):
-                nudged = [(plain(call.only([row]), nudged=True)[at], each[at]) for row, each in expected.items()]
-                difference = _less(difference, _between(nudged))
-                if beyond(Difference.concat([*earlier, difference]), self.rounding):
-                    self._give_way(f"{name} {whole.describe(self.rounding)}")
-            earlier.append(difference)
+            rows = [[column[row : row + 1], each[at], each[at]] for row, each in expected.items()]
+            ours, exact, nudged = self._with_earlier(name, rows)
+            if differs(ours, exact, self.rounding, nudged):
+                moved = (plain(call.only([row]), nudged=True)[at] for row in expected)
+                ours, exact, nudged = self._with_earlier(name, [[*a[:2], b] for a, b in zip(rows, moved, strict=True)])
+                if differs(ours, exact, self.rounding, nudged):
+                    self._give_way(_describe(name, ours, exact, 0))
+            self.compared[name] = [ours, exact, nudged]
+
+    def _with_earlier(self, name: str, rows: list[list[pa.Array]]) -> list[pa.Array]:
+        earlier = [self.compared[name]] if name in self.compared else []
+        return [pa.concat_arrays(each) for each in zip(*earlier, *rows, strict=True)]
 
     def check_failure(self, row: Call, error: Exception, plain: Score) -> None:
         with suppress(RowError):
@@ -110,7 +109,7 @@ class Proof:
     def _give_way(self, mismatch: str) -> None:
         self.way, self.mismatch = "plain" if self.way == "engine" else "one by one", self.mismatch or mismatch
         self.rows_compared = 0
-        self.differences.clear()
+        self.compared.clear()
         raise ScoreAgain
 
 
@@ -118,14 +117,8 @@ def is_floats(tensor: Any) -> bool:
     return isinstance(tensor, np.ndarray) and tensor.dtype.kind == "f"
 
 
-def _between(rows: list[tuple[pa.Array, pa.Array]]) -> Difference:
-    return Difference.concat([compare(*pair) or Difference.total(1) for pair in rows])
-
-
-def _less(difference: Difference, unsteady: Difference) -> Difference:
-    allowed = UNSTEADY * np.maximum(unsteady.distances, np.median(unsteady.distances))
-    rest = np.where(difference.distances <= allowed, 0, difference.distances)
-    return Difference(rest, difference.norms, difference.unequal & ~unsteady.unequal)
+def _describe(name: str, found: pa.Array, expected: pa.Array, tolerance: float = np.inf) -> str:
+    return f"{name}: {(compare(found, expected) or Difference.total(len(found))).describe(tolerance)}"
 
 
 class Prover(Steward):
@@ -180,10 +173,10 @@ class Prover(Steward):
         if proof.mismatch:
             way = "a row at a time" if proof.way == "one by one" else "as it is"
             notes.append(
-                f"The engine differs from the model's unrewritten graph on ONNX Runtime: {proof.mismatch}. "
+                f"The engine differs from the model's unrewritten graph on ONNX Runtime ({proof.mismatch}). "
                 f"So the job runs that graph {way}, which is slower. {REPORT if proof.way == 'plain' else ''}".rstrip()
             )
         if proof.obstacle:
             notes.append(f"The engine is not proven, as the unrewritten graph did not run: {proof.obstacle}")
-        agreed = [f"{name}: {Difference.concat(parts).describe()}" for name, parts in proof.differences.items()]
+        agreed = [_describe(name, found, expected) for name, (found, expected, _) in proof.compared.items()]
         return {"ONNX Runtime": agreed if self._is_thorough and not proof.mismatch else [], "notes": notes}

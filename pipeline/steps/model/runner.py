@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -54,6 +54,8 @@ class PreparedModelStep(PreparedStep):
 class ModelRunner(Runner):
     def __init__(self, step: PreparedModelStep, engines: Engines) -> None:
         self._step, self._feeds, self._engines = step, step.feeds, engines
+        self._evidence = [replace(each, tensors=[each.watched], labels=None) for each in step.outputs]
+        """Each output before any `argmax`, and without its labels."""
         self.uniform = engines.uniform
         self._pads = step.may_pad and step.most_rows > 1 and self._ignores_padding()
 
@@ -69,16 +71,12 @@ class ModelRunner(Runner):
     def __call__(self, rows: Rows, briefs: Mapping[str, Any]) -> Rows:
         proof = briefs.get("proof") or Proof("engine", 0)
         proof.crashes = self._step.model.crashes
-        feeds, score = (
-            self._feeds,
-            partial(self._score, proof, briefs.get("tolerance") if proof.way == "engine" else None),
-        )
+        score = partial(self._score, proof, briefs.get("tolerance") if proof.way == "engine" else None)
         try:
-            made = (
-                score_once_each(rows, feeds.columns, size, score)
-                if (size := feeds.at_once)
-                else score(rows, Notes(decimal=rows.decimal))
-            )
+            if at_once := self._feeds.at_once:
+                made = score_once_each(rows, self._feeds.columns, at_once, score)
+            else:
+                made = score(rows, Notes(decimal=rows.decimal))
         except BLAMED as error:
             raise RowError(str(error)) from error
         if proof.way == "engine" and not proof.is_due:
@@ -108,9 +106,8 @@ class ModelRunner(Runner):
 
     def _ignores_padding(self) -> bool:
         """A graph may take a mask and yet pool over every position. A row would then depend on its neighbours."""
-        watched = [OutputColumn(each.name, [each.watched], first_axis="other") for each in self._step.outputs]
         try:
-            trials = [_read(watched, call, self._engines.run(call.tensors, {})) for call in self._feeds.trial()]
+            trials = [_read(self._evidence, call, self._engines.run(call.tensors, {})) for call in self._feeds.trial()]
         except BLAMED:
             return False
         differences = (compare(*pair) or Difference.total(1) for pair in zip(*trials, strict=True))
@@ -151,7 +148,7 @@ class ModelRunner(Runner):
                 tensors = {name: _nudged(x) for name, x in row.tensors.items()} if nudged else row.tensors
                 return _read(outputs, row, self._engines.run_plain(tensors, timed=False))
 
-        outputs = self._step.outputs
+        outputs = self._evidence
         try:
             results = self._run(call, proof.way, {})
         except RunError as error:
@@ -171,9 +168,8 @@ def _nudged(tensor: Any) -> Any:
     """With the last bits of its floats changed."""
     if not is_floats(tensor):
         return tensor
-    return tensor * (1 + np.random.default_rng(0).choice([-2, 2], tensor.shape) * np.finfo(tensor.dtype).eps).astype(
-        tensor.dtype
-    )
+    steps = np.random.default_rng(0).choice([-2, 2], tensor.shape) * np.finfo(tensor.dtype).eps
+    return tensor * (1 + steps).astype(tensor.dtype)
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """How far two columns of results are apart."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -9,6 +8,11 @@ import pyarrow as pa
 
 from ...rows.arrays import is_list, list_lengths, null_rows, to_numpy
 from ...wording import count
+
+FINE = 1e-3  # the rounding of float32, generously. With coarser numbers, some values are always far out.
+NOISE = 1e-6  # however small a value is, as it may be the difference of two near 1
+TIES = 0.25  # the share of the labels that may lie on a tie
+UNSTEADY = 10  # times what the last bits of the inputs do to a value, which is then all rounding
 
 
 @dataclass(frozen=True)
@@ -21,10 +25,6 @@ class Difference:
     """Of the floats that were expected."""
     unequal: np.ndarray
     """Whether anything else differs, such as a label."""
-
-    @classmethod
-    def concat(cls, parts: Sequence[Self]) -> Self:
-        return cls(*(np.concatenate(arrays) for arrays in zip(*(vars(part).values() for part in parts), strict=True)))
 
     @classmethod
     def total(cls, rows: int) -> Self:
@@ -72,6 +72,33 @@ def compare(found: pa.Array, expected: pa.Array) -> Difference | None:
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
             return None
     return Difference(np.sqrt(distances), np.sqrt(norms), unequal)
+
+
+def differs(found: pa.Array, expected: pa.Array, rounding: float, nudged: pa.Array | None = None) -> bool:
+    """Whether two results of one model are further apart than rounding explains.
+
+    Each value is held to its own size plus the typical one, so that a huge value hides no other. `nudged` is what
+    `expected` becomes when the last bits of the inputs change. Beside floats, labels are not judged: they may be ties.
+    """
+    if (whole := compare(found, expected)) is None:
+        return True
+    ours, exact, moved = (_all_floats(each) for each in (found, expected, expected if nudged is None else nudged))
+    is_coarse = rounding > FINE
+    if not len(exact):
+        return bool(whole.unequal.sum() > max(1, TIES * (1 + is_coarse) * len(found)))
+    sizes = np.abs(np.nan_to_num(exact, posinf=0, neginf=0))
+    typical = np.quantile(sizes[sizes > 0], 0.5, method="lower") if sizes.any() else 0
+    gaps, unsteady = (
+        np.sqrt(_squares(each, exact)[0]) for each in (ours, moved if len(moved) == len(exact) else exact)
+    )
+    allowed = NOISE + rounding * (sizes + typical) + UNSTEADY * np.maximum(unsteady, np.median(unsteady))
+    # A value or two may be near 0 by chance, and then say little of the rounding.
+    return bool((gaps > allowed * (1 if len(gaps) > 2 else 100)).mean() > TIES * is_coarse)
+
+
+def _all_floats(array: pa.Array) -> np.ndarray:
+    leaves = (values for values, _ in _leaves(array, np.arange(len(array))).values())
+    return np.concatenate([np.empty(0), *(_floats(each) for each in leaves if pa.types.is_floating(each.type))])
 
 
 def _floats(array: pa.Array) -> np.ndarray:

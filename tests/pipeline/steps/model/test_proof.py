@@ -33,7 +33,7 @@ class Sine(Kernel):
 """
 FAULTS = {
     "always": "y += 1",
-    "slightly": "y *= 1.002",
+    "slightly": "y *= 1.005",
     "in-batches": "y[1:] = y[:1]",
     "last-row": "y[-1:] = 0 if len(y) > 1 else y[-1:]",
     "nan": "y[:, 0] = np.nan",
@@ -66,11 +66,33 @@ def test_no_row_of_a_wrong_engine_is_published(tmp_path, fault):
     assert any("engine differs" in note for note in result.notes)
 
 
+@pytest.mark.parametrize(
+    ("body", "apply"),
+    [
+        pytest.param(
+            "s = Sin(x) b = Cast<to = 9>(x) u = Cast<to = 2>(b) m = Cast<to = 1>(u) y = Mul(s, m)", [], id="mask"
+        ),
+        pytest.param("s = Sin(x) t = Add(x, time) y = Concat<axis = 1>(s, t)", [], id="beside-a-unix-time"),
+        pytest.param("y = Sin(x)", ["argmax"], id="argmax"),
+        pytest.param("y = Sin(x)", [{"top_k": 2}], id="top-k"),
+    ],
+)
+def test_an_error_that_is_easy_to_overlook_is_found(tmp_path, body, apply):
+    model = write(tmp_path, body, "y *= 0.9", time=1.7e9) | {"outputs": {"y": {"tensor": "y", "apply": apply}}}
+    assert "engine differs" in submit(job(tmp_path, model), limit=100).notes[0]
+
+
+def test_classes_that_tie_are_no_mismatch(tmp_path):
+    model = write(tmp_path, "y = MatMul(x, w)", w=np.random.default_rng(0).normal(0, 60, (4, 50)))
+    outputs = {"y": {"tensor": "y", "apply": ["softmax", {"top_k": 5}]}}
+    assert check_job(job(tmp_path, model | {"outputs": outputs}), 200, None, 1e-4) == 0
+
+
 def test_actors_agree_on_the_unrewritten_graph(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     result = Job(input="in", model=write(tmp_path, fault=FAULTS["always"]), output="out", run={"workers": 2}).run()
     assert_sines(pq.read_table("out"))
-    assert "y differs in" in result.notes[0]
+    assert "y: differs in" in result.notes[0]
 
 
 def test_a_resume_keeps_to_the_unrewritten_graph(tmp_path):
