@@ -1,7 +1,7 @@
 """The workers that a job has: how many to start, and which of them has a slot free."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 
 from ..errors import JobError
 from .backlog import MAX_FAILURES
@@ -32,7 +32,7 @@ class Crew:
         """Those that are starting included."""
         return len(self) + self._starting
 
-    def hire(self, useful: int) -> list[Coroutine]:
+    def hire(self, useful: int) -> Sequence[Coroutine]:
         self._ration.grow()
         self.wanted = int(min(max(self.wanted, useful), self._pool.size(), self._ration.workers))
         starts = [self._start() for _ in range(self.wanted - self.hired)]

@@ -11,7 +11,7 @@ from .pool import Worker, WorkerDiedError, WorkerLostError
 
 T = TypeVar("T")
 
-BUSY_SHARE = 0.05  # of one CPU. Ray's own threads in an idle worker use about 0.01.
+BUSY_SHARE = 0.05  # of one CPU. An idle worker's own threads use about 0.01.
 LOOK_SECONDS = 2.0
 IO_PATIENCE = 10  # times run.hang_seconds
 

@@ -1,4 +1,4 @@
-"""What an actor does with a task: read, score, set bad rows aside, and stage the files. It knows nothing of Ray."""
+"""What a worker does with a task: read, score, set bad rows aside, and stage the files."""
 
 import math
 import sys
@@ -15,9 +15,8 @@ from ..rows.rows import Rows
 from ..schedule import Task
 from ..shortage import RowTooLargeError, is_out_of_memory
 from ..sources import Piece, Position, ShardRows, Span, draw_from, share_of
+from ..steps import PreparedChain, Questions, until_settled
 from ..steps.failures import reason_for, users_traceback
-from ..steps.scorer import PreparedChain
-from ..steps.steward import Questions, until_settled
 from ..storage.locations import read_objects
 from .draft import Assignment, Draft
 

@@ -4,6 +4,10 @@ import os
 import socket
 from typing import TYPE_CHECKING, Any
 
+import ray
+from ray.exceptions import RayError
+from ray.util.metrics import Counter
+
 from ...errors import JobError, SpecError
 from .node import Sight, flush_prints, look, memory_kills, print_to, versions
 
@@ -42,8 +46,6 @@ class ScoringActor:
 
     def greet(self, *, with_versions: bool) -> tuple[str, int, int, dict[str, str]]:
         """Its node, pid, `memory_kills` and versions. Only plain values pass until those are known to match."""
-        import ray
-
         return ray.get_runtime_context().get_node_id(), os.getpid(), memory_kills(), versions() if with_versions else {}
 
     def settle(self, printed: str, nonce: "tuple[Location, bytes]", sample: "tuple[Location, int, int]") -> Any:
@@ -63,13 +65,13 @@ class ScoringActor:
 
     def open(self, assignment: "Assignment", shared: list[Any], *, with_metrics: bool) -> None:
         """The code and the chain come as references in a list, so that an error in unpickling is caught here."""
-        import ray
-        from ray.exceptions import RayError
-
         from ...steps.failures import place_of, reason_for
         from ..loop import ShardScorer, explaining_errors
 
-        self._counters = _counters(assignment.job) if with_metrics else {}
+        self._counters = {
+            name: Counter(f"batchinfer_{name}", description, ("plan",)).set_default_tags({"plan": assignment.job})
+            for name, description in (METRICS.items() if with_metrics else ())
+        }
         try:
             with explaining_errors():
                 code: Any = ray.get(shared[0])
@@ -124,15 +126,6 @@ class StreamingActor:
 class LookoutActor:
     def look(self, file: str, offset: int, pid: int | None) -> Sight:
         return look(file, offset, pid)
-
-
-def _counters(job: str) -> dict[str, Any]:
-    from ray.util.metrics import Counter
-
-    return {
-        name: Counter(f"batchinfer_{name}", description, ("plan",)).set_default_tags({"plan": job})
-        for name, description in METRICS.items()
-    }
 
 
 def _unseen(location: "Location") -> SpecError:

@@ -2,7 +2,6 @@
 
 import asyncio
 import atexit
-import logging
 import os
 import socket
 import threading
@@ -15,14 +14,16 @@ from queue import SimpleQueue
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
+import ray
+
 from ...errors import JobError, SpecError
 from ...schedule.options import RunOptions
+from .embedded import embedded_ray, init
 from .forks import note_ray
 
 RAY_THREAD = ThreadPoolExecutor(1, "batchinfer-ray")
 """Where `connect` is entered and left. It outlives any embedded Ray, and Ray cannot take SIGTERM from it."""
 
-QUIET = {"logging_level": logging.ERROR, "log_to_driver": False}
 CENSUS_SECONDS = 0.5
 SILENCE_SECONDS = 20.0  # after 60, Ray ends the driver's process with no exception
 LEAVING_SECONDS = 10.0
@@ -102,8 +103,6 @@ _connection = Connection()
 def connect(options: RunOptions, *, use_gpus: bool) -> Iterator[Connection]:
     """Use the caller's Ray if there is one, and leave it running. Else join the given cluster, or start our own."""
     global _connection
-    import ray
-
     note_ray(is_used=True)
     if _connection.is_leaving:
         raise JobError("Ray's client in this process still waits for a head that was lost. Restart Python.")
@@ -119,7 +118,6 @@ def connect(options: RunOptions, *, use_gpus: bool) -> Iterator[Connection]:
 
 def _leave(connection: Connection) -> None:
     """A head that is silent, and not plainly dead, would keep `ray.shutdown` waiting for good."""
-    import ray
 
     def close() -> None:
         try:
@@ -147,28 +145,21 @@ def _run(future: Future, function: Callable[..., Any], arguments: tuple[Any, ...
 
 
 def _take_census() -> Census:
-    import ray
-
-    return Census(
-        time.monotonic(), {node["NodeID"]: node for node in ray.nodes() if node["Alive"]}, ray.available_resources()
-    )
+    asked_at = time.monotonic()
+    return Census(asked_at, {node["NodeID"]: node for node in ray.nodes() if node["Alive"]}, ray.available_resources())
 
 
 def _open(options: RunOptions, use_gpus: bool) -> Connection:
-    import ray
-
-    from .embedded import embedded_ray, init
-
     address = options.address or os.environ.get("RAY_ADDRESS") or "local"
     closing = ExitStack()
     if address == "local":
-        has_its_processes = closing.enter_context(embedded_ray(options.workers, use_gpus=use_gpus, **QUIET))
+        has_its_processes = closing.enter_context(embedded_ray(options.workers, use_gpus=use_gpus))
         return Connection(True, has_its_processes, closing)
     try:
         parts = urlsplit(address if "://" in address else f"//{address}")
         if parts.port:  # Ray itself would keep trying for minutes
             socket.create_connection((parts.hostname, parts.port), timeout=10).close()
-        init(address, **QUIET)
+        init(address)
     except Exception as error:
         ray.shutdown()
         raise SpecError(f"Cannot join the Ray cluster at {address}: {error}") from error

@@ -4,6 +4,7 @@ Ray has no public options for most of that, so this module changes parts of its 
 this version of Ray lacks is passed over. If the start then fails, Ray's functions are left alone and it is tried again.
 """
 
+import logging
 import os
 import pkgutil
 import secrets
@@ -47,24 +48,24 @@ def lean_settings(*, replaces_functions: bool = True) -> Iterator[bool]:
             _replace(CONSTANTS, name, lambda _: False, undo)
         _reload_settings()
         unwanted = ("start_api_server", "start_monitor", "start_log_monitor") if replaces_functions else ()
-        left_out = [name for name in unwanted if _replace(NODE, name, lambda _: _do_nothing, undo)]
+        left_out = [name for name in unwanted if _replace(NODE, name, lambda _: lambda *_, **__: None, undo)]
         yield "start_api_server" not in left_out
 
 
 def init(address: str, **options: Any) -> None:
-    """`ray.init`, so that it answers no SIGTERM with a stack dump, and leaves it to us to answer a lost head."""
+    """A quiet `ray.init`, which answers no SIGTERM with a stack dump, and leaves it to us to answer a lost head."""
     with ExitStack() as undo:
         _replace(CONSTANTS, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", lambda _: True, undo)
         _set_variables({"RAY_gcs_rpc_server_reconnect_timeout_s": "600"}, undo)
         _set_variables({"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}, undo)  # or older versions warn of its default
         _reload_settings()
-        ray.init(address, **options)
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
 
 
 @contextmanager
-def embedded_ray(cpus: int | None, *, use_gpus: bool, **options: Any) -> Iterator[Callable[[], bool]]:
+def embedded_ray(cpus: int | None, *, use_gpus: bool) -> Iterator[Callable[[], bool]]:
     """Gives a test of whether its processes still run. Linux kills them when the *thread* that entered this ends."""
-    options |= {"num_cpus": cpus or usable_cpus(), "num_gpus": None if use_gpus else 0, "include_dashboard": False}
+    options = {"num_cpus": cpus or usable_cpus(), "num_gpus": None if use_gpus else 0, "include_dashboard": False}
     with ExitStack() as stack:
         try:
             daemons = stack.enter_context(_started(options, replaces_functions=True))
@@ -112,10 +113,6 @@ def _once_registered(get_node: Callable[..., dict], address: str, *arguments: An
         while not client.get_all_node_info() and time.monotonic() < deadline:
             time.sleep(0.01)
     return get_node(address, *arguments)
-
-
-def _do_nothing(*arguments: Any, **keywords: Any) -> None:
-    pass
 
 
 def _set_variables(variables: dict[str, str], undo: ExitStack) -> None:

@@ -63,7 +63,7 @@ class Lookout:
         if self._connection.is_embedded:
             return await asyncio.to_thread(look, *arguments)
         if not self._actor:
-            there = NodeAffinitySchedulingStrategy(self._node, soft=False)
+            there: Any = NodeAffinitySchedulingStrategy(self._node, soft=False)
             kind: Any = ray.remote(num_cpus=0, scheduling_strategy=there)(LookoutActor)
             self._actor = await self._connection.ask(kind.remote)
         try:

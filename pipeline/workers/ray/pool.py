@@ -9,10 +9,12 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from ....runtime import Target
 from ...errors import SpecError
 from ...options import JobOptions
 from ...schedule import PASSING, SLOTS, Chunk, Patience, WorkerLostError
 from ...sources import InputFile, Piece
+from ...steps import BoundChain
 from ..draft import Assignment
 from .actors import ScoringActor, StreamingActor
 from .connection import CENSUS_SECONDS, Connection
@@ -27,36 +29,34 @@ REPORTED_SECONDS = 1.0  # after which the head knows that a worker has taken its
 
 
 class RayPool:
-    """`prepare` gives the chain for a CPU type. Each type's is put in the object store once."""
-
     def __init__(
         self,
         connection: Connection,
         options: JobOptions,
+        chain: BoundChain,
+        early: dict[Target, asyncio.Task],
         assignment: Assignment,
         sample: InputFile,
-        prepare: Callable[[Any], Awaitable[Any]],
         show: Callable[[str], None],
-        *,
-        use_gpus: bool,
-        shows_prints: bool,
     ) -> None:
-        self._connection, self._options, self._assignment, self._prepare = connection, options, assignment, prepare
-        self._resource = "GPU" if use_gpus else "CPU"
+        """`early` holds the chain for those CPU types for which it is being prepared already."""
+        self._connection, self._options, self._assignment = connection, options, assignment
+        self._chain, self._early, self._resource = chain, early, "GPU" if chain.needs_gpu else "CPU"
         self._sample = (sample.location, sample.size, sample.mtime_ns)
         self._nonce = (assignment.output.new_staging_file(), secrets.token_bytes(16))
         assignment.output.write(*self._nonce)
         self._versions = {} if connection.is_embedded else versions()
-        self._scoring_actor: Any = ray.remote(num_cpus=1, num_gpus=int(use_gpus))(ScoringActor)
+        scoring = ray.remote(num_cpus=1, num_gpus=int(chain.needs_gpu), scheduling_strategy="SPREAD")
+        self._scoring_actor: Any = scoring(ScoringActor)
         self._streaming_actor: Any = ray.remote(num_cpus=0)(StreamingActor)
-        self._shared: dict[Any, asyncio.Task] = {}
+        self._shared: dict[Target, asyncio.Task] = {}
         self._alive: set[RayWorker] = set()
         self._lanes: dict[int, RayWorker] = {}
         self._lookouts: dict[str, Lookout] = {}
-        self._show, self._shows_prints, self._has_said_full = show, shows_prints, False
+        self._show, self._has_said_full = show, False
         self._relays: list[asyncio.Task] = []
         self._ended = asyncio.Event()
-        if use_gpus and not self._capacity():
+        if chain.needs_gpu and not self._capacity():
             raise SpecError("device: cuda needs a GPU, and Ray sees none. Use a machine that has one, or device: cpu.")
 
     def size(self) -> int:
@@ -77,10 +77,7 @@ class RayPool:
         return room
 
     async def start_worker(self) -> RayWorker:
-        # The last thread answers `waits_for_io`.
-        worker = await self._create(
-            self._scoring_actor.options(max_concurrency=SLOTS + 1, scheduling_strategy="SPREAD")
-        )
+        worker = await self._create(self._scoring_actor.options(max_concurrency=SLOTS + 1))  # one for `waits_for_io`
         actor, patience = worker.actor, Patience(self._options.run)
 
         def loading(reference: Any) -> Awaitable[Any]:
@@ -138,8 +135,9 @@ class RayPool:
     async def _create(self, kind: Any, *arguments: Any) -> RayWorker:
         return RayWorker(await self._connection.ask(kind.remote, *arguments), self._connection, self._alive)
 
-    async def _share(self, target: Any) -> list[Any]:
-        chain = await self._prepare(target)
+    async def _share(self, target: Target) -> list[Any]:
+        """Once for each CPU type. The object store's copy of the weights is to be the only one."""
+        chain = await (self._early.pop(target, None) or asyncio.to_thread(self._chain.prepare, target))
         code = await asyncio.to_thread(Shipment.of, chain, self._options.folder)
         return [await self._connection.ask(ray.put, each) for each in (code, chain)]
 
@@ -147,7 +145,7 @@ class RayPool:
         if node not in self._connection.census.nodes and node not in await self._connection.nodes_now():
             raise WorkerLostError("the worker's node was lost")
         if node not in self._lookouts:
-            self._lookouts[node] = Lookout(self._connection, node, self._show if self._shows_prints else None)
+            self._lookouts[node] = Lookout(self._connection, node, self._show if self._chain.runs_users_code else None)
             self._relays.append(asyncio.create_task(self._lookouts[node].relay(self._ended)))
         return self._lookouts[node]
 

@@ -18,7 +18,7 @@ from batchinfer.pipeline.output.status import read_status
 from batchinfer.pipeline.workers.ray.embedded import lean_settings
 
 from ... import sample_steps as steps
-from ...harness import assert_finished, parts, rejected_rows, snapshot, wait_for, write_files, written_ids
+from ...harness import assert_finished, parts, rejected_rows, snapshot, wait_for, write_files, write_model, written_ids
 
 COMMAND = [sys.executable, "-c", "from batchinfer.jobs.cli import main; main()", "submit", "job.yaml", "--json"]
 MARK = "BATCHINFER_TEST_FOLDER"
@@ -194,6 +194,14 @@ def test_a_job_with_one_cpu_has_one_worker(folder):
     folder.write_job({"python": "my_steps:double", "seconds_per_row": 0.004}, workers=None)
     pinned = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); " + COMMAND[2]
     assert json.loads(folder.finish(folder.start(command=[*COMMAND[:2], pinned, *COMMAND[3:]]))[0])["workers"] == 1
+
+
+def test_an_actor_imports_no_large_library_that_its_job_does_not_need(folder):
+    (folder.path / "probe.py").write_text("import sys\ndef look(batch):\n    print(*sys.modules)\n    return batch")
+    chain = [write_model(folder.path / "model.onnx"), {"python": "probe:look"}]
+    (folder.path / "job.yaml").write_text(json.dumps({"input": "in", "steps": chain, "output": "out"}))
+    modules = set(folder.finish(folder.start("--workers", "1"))[1].split())
+    assert "pyarrow" in modules and not modules & {"pandas", "PIL", "tokenizers", "onnx", "obstore", "botocore"}
 
 
 UNFAMILIAR_RAY = """
