@@ -14,7 +14,6 @@ from batchinfer.runtime.backends.cpu.rewrites.transposes import MOVE_CHANNELS
 from batchinfer.runtime.compile.rewrites.lower import LOWER
 from batchinfer.runtime.execute.kernel import _registered
 from batchinfer.runtime.operators import OPERATORS, OURS, traits_of
-from batchinfer.runtime.operators.composite import DEFINITIONS
 
 INTRODUCTION = """\
 # Operators
@@ -53,7 +52,7 @@ def tier_of(domain: str, op: str) -> tuple[str, list[str]]:
         return "tuned", tuned + [rule.function.__name__ for rule in rules]
     if op == "Constant":
         return "read as a weight", []
-    if any(version.compute in DEFINITIONS for version in versions):
+    if any(version.expansion for version in versions):
         return "expanded", []
     is_ours = domain == OURS or any(version.glue for version in versions)
     return "reference" if is_ours else "delegate", [kernel.__name__ for kernel in kernels]

@@ -41,7 +41,9 @@ def trace_features(graph: Graph, widths: Mapping[str, int]) -> dict[str, list[Fe
     for node in graph.nodes:
         if any(value.name in tracer.shadows for value in node.inputs):
             tracer.visit(node)
-    tracer.settle()
+    for number, markers in tracer.markers.items():
+        if len(markers) == 1 and (number in tracer.tested or number not in tracer.exposed):
+            [tracer.features[number].missing] = markers.values()
     return features
 
 
@@ -64,11 +66,6 @@ class _Tracer:
         self.markers: dict[int, dict[str, Any]] = defaultdict(dict)  # keyed by repr, as NaN is not equal to itself
         self.tested: set[int] = set()  # by IsNaN, so the graph has its own plan for them
         self.exposed: set[int] = set()  # to an operator that would take a missing value for a number
-
-    def settle(self) -> None:
-        for number, markers in self.markers.items():
-            if len(markers) == 1 and (number in self.tested or number not in self.exposed):
-                [self.features[number].missing] = markers.values()
 
     def visit(self, node: Node) -> None:
         shadows = [self.shadows[v.name] for v in node.inputs if v.name in self.shadows]

@@ -5,16 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from ..ir import ABSENT, LATEST_OPSET, Dim, Graph, Node, Quantization, Size, Value
+from ..ir import ABSENT, Dim, Graph, Node, Quantization, Size, Value
 from ..operators import OPERATORS
 from .inference import infer
 
 
 class GraphBuilder:
-    """Adds operators, as the latest opset defines them, and infers their types as it goes."""
+    """Adds operators, as the latest opset defines them, and infers their types as it goes.
 
-    def __init__(self, graph: Graph | None = None) -> None:
-        self.graph = graph or Graph()
+    Nodes take the name of one that they are `replacing`, so that errors and `inspect` point into the user's model.
+    """
+
+    def __init__(self, graph: Graph | None = None, replacing: Node | None = None) -> None:
+        self.graph, self._replacing = graph or Graph(), replacing
 
     def input(
         self, name: str, dtype: Any, shape: Sequence[Size | str], quantization: Quantization | None = None
@@ -41,7 +44,7 @@ class GraphBuilder:
             outputs = next((operator.outputs for operator in OPERATORS.get((domain, op), ())), None) or 1
         values = [ABSENT if x is None else x if isinstance(x, Value) else self.constant(x) for x in inputs]
         results = [self.graph.add(Value(), op) for _ in range(outputs)]
-        infer(Node(op, values, results, attributes, results[0].name, domain, LATEST_OPSET), self.graph.budget)
+        infer(Node(op, values, results, attributes, (self._replacing or results[0]).name, domain), self.graph.budget)
         return results
 
     def output(self, name: str, value: Value) -> Graph:

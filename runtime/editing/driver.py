@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,7 +35,7 @@ class Op:
         if node is None or node.pinned or not self.accepts(node) or len(node.inputs) < len(self.inputs):
             return
         found = found | {self.attributes["named"]: node} if self.attributes else found
-        either_way = self.inputs and traits_of(node).commutative
+        either_way = self.inputs and len(node.inputs) == 2 and traits_of(node).commutative
         for inputs in [node.inputs, node.inputs[::-1]] if either_way else [node.inputs]:
             for names, nodes in _match_all(self.inputs, inputs, found):
                 if is_understood(node):
@@ -106,8 +106,13 @@ class Rewrite:
             for names, nodes in pattern.matches(node.output, {}):
                 offered = names | {"node": node, "graph": graph}
                 arguments = {name: offered[name] for name in self.parameters & offered.keys()}
-                with blaming(self.function, node), suppress(UnknownError):
+                try:
                     outcome = self.function(**arguments) or outcome
+                except UnknownError:
+                    continue
+                except Exception:  # entering a context for each attempt would cost as much as most attempts
+                    with blaming(self.function, node):
+                        raise
                 if isinstance(outcome, Op | Value | list):
                     inner = (value for each in nodes[1:] for value in each.outputs)
                     shared = [value for value in inner if value.kept or not set(value.consumers) <= set(nodes)]
@@ -139,7 +144,7 @@ def apply(graph: Graph, *rewrites: Rewrite, forwards: bool = False) -> list[str]
     while True:
         declined: list[str] = []
         nodes = graph.nodes if forwards else graph.nodes[::-1]
-        changes = [_apply_first(rules_for(node), node, graph, declined) for node in nodes]
+        changes = [_apply_first(rules, node, graph, declined) for node in nodes if (rules := rules_for(node))]
         if not any(changes):
             dump(f"{rewrites[0].function.__name__}.txt", lambda: str(graph))
             return declined
@@ -153,18 +158,13 @@ def _apply_first(rewrites: Sequence[Rewrite], node: Node, graph: Graph, declined
         elif outcome is not None:
             with blaming(rule.function, node):
                 for old, new in zip(node.outputs, outcome if isinstance(outcome, list) else [outcome], strict=False):
-                    graph.replace(old, _build(graph, new, node, old) if isinstance(new, Op) else new)
+                    graph.replace(old, _build(GraphBuilder(graph, node), new, old) if isinstance(new, Op) else new)
             return True
     return False
 
 
-def _build(graph: Graph, tree: Op, node: Node, old: Value) -> Value:
-    """The new nodes take the old one's name, so that errors and `inspect` point into the user's model."""
-    built: dict[Op, Value] = {}
-    new = tree.build(GraphBuilder(graph), built)
-    for value in built.values():
-        if value.producer:
-            value.producer.name = node.name
+def _build(builder: GraphBuilder, tree: Op, old: Value) -> Value:
+    new = tree.build(builder, {})
     if new.producer:
         new.name, new.quantization = old.name, new.quantization or old.quantization
     return new

@@ -52,7 +52,7 @@ def _infer(node: Node, operator: Operator | None) -> list[Value]:
         from ..ir.onnx_types import infer_with_onnx
 
         results = infer_with_onnx(node)
-        if operator and operator.traits.view:  # ONNX knows no int32 shape
+        if operator and operator.view:  # ONNX knows no int32 shape
             results[0].dtype = node.inputs[0].dtype
     if any((result.rank or 0) > MOST_AXES for result in results):
         raise ValueError(f"a tensor may have at most {MOST_AXES} axes")
@@ -93,7 +93,7 @@ def _size_bytes(value: Value) -> int:
 
 
 def _fold(node: Node, operator: Operator, results: list[Value]) -> list[Value] | None:
-    if not node.inputs or any(value.constant is None for value in node.inputs if value is not ABSENT):
+    if not node.inputs or any(value.varies for value in node.inputs):
         return None
     inputs = [value.constant for value in node.inputs]
     limit = max(FOLD_LIMIT, sum(array.size for array in inputs if array is not None))
@@ -119,20 +119,15 @@ def fold_sizes(
         return None if any(answer is None for answer in answers.flat) else Value.of(answers.astype(bool))
     if result.dtype not in (np.int32, np.int64):
         return None
+    picks_by_constants = operator.rearranges and operator.outputs == 1 and not any(x.varies for x in inputs[1:])
     if op in ARITHMETIC and not keywords.get("fmod"):
         known = reduce(np.frompyfunc(ARITHMETIC[op], 2, 1), arrays)
-    elif operator.traits.casts or op == "Neg":
+    elif operator.casts or op == "Neg":
         known = -arrays[0] if op == "Neg" else arrays[0]
-    elif operator.traits.joins or _picks_by_constants(op, operator, inputs):
+    elif operator.joins or picks_by_constants or (op == "Where" and inputs[0].constant is not None):
         known = operator.run(arrays, keywords)[0]
     else:
         return None
     found = sizes(known)
     constant = None if found.constant is None else found.constant.astype(result.dtype)
     return Value(result.dtype, found.shape, constant, symbolic=found.symbolic)
-
-
-def _picks_by_constants(op: str, operator: Operator, inputs: list[Value]) -> bool:
-    if op == "Where":
-        return inputs[0].constant is not None
-    return operator.traits.rearranges and operator.outputs == 1 and all(x.constant is not None for x in inputs[1:])

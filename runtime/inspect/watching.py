@@ -47,7 +47,7 @@ def count_operations(engine: Executor, inputs: Mapping[str, Any]) -> Counter[str
         if (operator := step.kernel.operator) and not step.kernel.aliases_input:
             values = [_type_of(x, types[slot]) for x, slot in zip(given, step.inputs, strict=True)]
             y = _type_of(outputs[0], Value())
-            counted: Any = operator.traits.count_operations(y, values, step.kernel.keywords)
+            counted: Any = operator.count_operations(y, values, step.kernel.keywords)
             operations[name] += int(counted)
 
     _watch(engine, inputs, None, add)

@@ -1,8 +1,7 @@
 """Operators that are defined by simpler ones. One definition gives the reference, the shape rule and the rewrite."""
 
-import inspect
-from collections.abc import Callable, Iterable
-from functools import wraps
+from collections.abc import Callable
+from functools import partial, wraps
 from typing import Any
 
 import numpy as np
@@ -16,34 +15,17 @@ Apply = Callable[..., Any]
 Tensor = Any
 """An array or a Value, of which a definition may read only `dtype` and `shape`."""
 
-DEFINITIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
-"""By their references."""
 
-
-def composite(
-    name: str,
-    *,
-    domain: str = ML,
-    attributes: Iterable[str] = (),
-    when: Callable[[Node], bool] | None = None,
-    **options: Any,
-) -> Callable[[F], F]:
-    """Define an operator by a function of `op` and its inputs. `attributes` are those it takes as `**`."""
+def composite(name: str, *, domain: str = ML, expands: bool = True, **options: Any) -> Callable[[F], F]:
+    """Define an operator by a function of `op` and its inputs. If it `expands`, no back end sees it."""
+    when = options.pop("when", None)
 
     def covers(node: Node) -> bool:
-        return all(value.shape is not None for value in node.inputs) and (when is None or when(node))
+        return not (expands and any(value.shape is None for value in node.inputs)) and (when is None or when(node))
 
     def define(definition: F) -> F:
-        @wraps(definition)
-        def compute(*inputs: np.ndarray, **given: Any) -> Any:
-            return definition(_on_arrays, *inputs, **given)
-
-        def rule(*inputs: Value, **given: Any) -> Any:
-            return definition(_on_types, *inputs, **given)
-
-        keywords = (*inspect.getfullargspec(definition).kwonlyargs, *attributes)
-        reference(name, rule, domain=domain, when=covers, attributes=keywords, **options)(compute)
-        DEFINITIONS[compute] = definition
+        compute, rule = wraps(definition)(partial(definition, _on_arrays)), partial(definition, _on_types)
+        reference(name, rule, domain=domain, when=covers, expansion=definition if expands else None, **options)(compute)
         return definition
 
     return define

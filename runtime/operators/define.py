@@ -2,9 +2,9 @@
 
 import inspect
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -27,18 +27,27 @@ ML, OURS = "ai.onnx.ml", "batchinfer"
 
 
 @dataclass(frozen=True, eq=False)
-class Operator:
+class Operator(Traits):
     compute: Callable[..., Any]
     rule: Rule | None
-    since: int
-    types: frozenset[np.dtype]
-    glue: bool
-    moves: bool
-    outputs: int | None
-    when: Callable[[Node], bool] | None
-    attributes: tuple[str, ...]
-    folds: bool
-    traits: Traits
+    """Takes the same arguments with Values for arrays, and returns Values. Without one, shapes come from running."""
+    since: int = 1
+    types: frozenset[np.dtype] = NUMBERS
+    """Those of its first input."""
+    glue: bool = True
+    """NumPy does this about as fast as memory allows, so it beats a hand-over to ONNX Runtime."""
+    moves: bool = False
+    """It only rearranges elements, so it takes any type. Its traits may already say so."""
+    outputs: int | None = 1
+    """How many it can give; None for any number, which it is then told as the keyword `outputs`."""
+    when: Callable[[Node], bool] | None = None
+    """Which nodes it covers, if not all."""
+    attributes: Sequence[str] = ()
+    """Those that it takes through `**keywords`."""
+    folds: bool = True
+    """Whether it is computed at import if its inputs are constants."""
+    expansion: Callable[..., Any] | None = None
+    """A composite's definition, if that is to take its place in a graph."""
 
     @cached_property
     def parameters(self) -> set[str]:
@@ -55,10 +64,10 @@ class Operator:
             and (self.when is None or self.when(node))
         )
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce_ex__(self, protocol: Any) -> Any:
         """Ours pickle by name, since an actor has them already. A user's must travel whole."""
         if not self.compute.__module__.startswith(__package__ or ""):
-            return Operator, tuple(getattr(self, each.name) for each in fields(self))
+            return super().__reduce_ex__(protocol)
         key = next(key for key, versions in OPERATORS.items() if self in versions)
         return _built_in, (key, self.since)
 
@@ -88,44 +97,19 @@ def _built_in(key: tuple[str, str], since: int) -> Operator:
     return next(operator for operator in OPERATORS[key] if operator.since == since)
 
 
-def reference(
-    op: str,
-    rule: Rule | None = None,
-    *,
-    since: int = 1,
-    domain: str = "",
-    types: frozenset[np.dtype] = NUMBERS,
-    glue: bool = True,
-    moves: bool = False,
-    outputs: int | None = 1,
-    when: Callable[[Node], bool] | None = None,
-    attributes: tuple[str, ...] = (),
-    folds: bool = True,
-    **traits: Any,
-) -> Callable[[F], F]:
+def reference(op: str, rule: Rule | None = None, *, domain: str = "", **options: Any) -> Callable[[F], F]:
     """Define an operator from opset `since` on. Inputs are positional, attributes are keywords.
 
-    With a keyword `out`, it is offered the memory for its result.
-
-    rule: takes the same arguments with Values for arrays, and returns Values. Without one, shapes come from running.
-    types: those of its first input.
-    glue: NumPy does this about as fast as memory allows, so it beats a hand-over to ONNX Runtime.
-    moves: it only rearranges elements, so it takes any type. Its traits may already say so.
-    outputs: how many it can give; None for any number, which it is then told as the keyword `outputs`.
-    when: which nodes it covers, if not all.
-    attributes: those that it takes through `**keywords`.
-    folds: whether it is computed at import if its inputs are constants.
-    traits: any of the fields of `Traits`.
+    With a keyword `out`, it is offered the memory for its result. The options are the fields of Operator and Traits.
     """
-    stated = Traits(**traits)
-    moves = moves or stated.rearranges or stated.joins or stated.reads_shape
-    types = ANY if moves else types
 
     def define(compute: F) -> F:
-        versions = OPERATORS[domain, op]
-        versions.append(Operator(compute, rule, since, types, glue, moves, outputs, when, attributes, folds, stated))
-        note_owner(versions[-1])
-        versions.sort(key=lambda operator: -operator.since)
+        operator = Operator(compute, rule, **options)
+        if operator.moves or operator.rearranges or operator.joins or operator.reads_shape:
+            operator = replace(operator, moves=True, types=ANY)
+        note_owner(operator)
+        OPERATORS[domain, op].append(operator)
+        OPERATORS[domain, op].sort(key=lambda each: -each.since)
         return compute
 
     return define
@@ -170,14 +154,12 @@ def is_namesake(node: Node) -> bool:
 
 def traits_of(node: Node) -> Traits:
     """What its operator states, whether or not the reference covers this node."""
-    found = _version(node)
-    return found.traits if found else _WITHOUT_REFERENCE.get((node.domain, node.op), NO_TRAITS)
+    return _version(node) or _WITHOUT_REFERENCE.get((node.domain, node.op), NO_TRAITS)
 
 
 def trusted(node: Node | None) -> Traits:
     """What a rewrite may rely on: nothing, unless the reference covers the node and no user's kernel has won it."""
-    operator = node and not node.pinned and operator_of(node)
-    return operator.traits if operator else NO_TRAITS
+    return (node and not node.pinned and operator_of(node)) or NO_TRAITS
 
 
 def axes_along(node: Node) -> set[int] | None:

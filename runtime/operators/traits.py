@@ -7,7 +7,7 @@ from typing import Any
 from ..ir import Node, Size, Value, count
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Traits:
     elementwise: bool = False
     """It is one function of its inputs' elements, after broadcasting, whatever their position."""

@@ -23,7 +23,10 @@ def widen_halves(graph: Graph) -> None:
             for at, y in enumerate(node.outputs):
                 if y.dtype == np.float16:
                     node.outputs[at] = wide[y] = graph.add(Value(np.dtype(np.float32), y.shape, producer=node), y.name)
-                    node.attributes = _widened_attributes(node)
+                    if node.op == "Cast":
+                        node.attributes = {"to": FLOAT}
+                    elif node.op == "ConstantOfShape":
+                        node.attributes = {"value": node.attributes["value"].astype(np.float32)}
                     Node("Cast", [wide[y]], [y], {"to": FLOAT16}, y.name)
     for half in wide:
         graph.discard(half)
@@ -39,9 +42,3 @@ def _can_widen(node: Node) -> bool:
     known = all(y.dtype is not None for y in node.outputs) and all(x.onnx_type is None for x in node.inputs)
     has_subgraph = any(hasattr(given, "node") for given in node.attributes.values())
     return known and not has_subgraph and any(x.dtype == np.float16 for x in (*node.inputs, *node.outputs))
-
-
-def _widened_attributes(node: Node) -> dict:
-    if node.op == "ConstantOfShape":
-        return {"value": node.attributes["value"].astype(np.float32)}
-    return {"to": FLOAT} if node.op == "Cast" else node.attributes

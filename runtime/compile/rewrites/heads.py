@@ -31,7 +31,13 @@ class Origin:
             shape = _example(shape_of(self.source), symbols)
             first = last = np.arange(math.prod(shape)).reshape(shape)
             for node, result in self.steps:
-                last = _rearrange(node, result, last, symbols)
+                operator: Any = operator_of(node)
+                if not operator.view:
+                    if any(value.varies for value in node.inputs[1:]):
+                        return None
+                    operands = [last, *(value.constant for value in node.inputs[1:])]
+                    last = operator.run(operands, operator.keywords(node))[node.outputs.index(result)]
+                last = last.reshape(_example(shape_of(result), symbols))
         except (ValueError, IndexError, TypeError):
             return None
         return first, last
@@ -69,16 +75,6 @@ def _example(shape: Shape, symbols: dict[str, int]) -> Shape:
         return number
 
     return tuple(size(each) if isinstance(each, Dim) else each for each in shape)
-
-
-def _rearrange(node: Node, result: Value, x: np.ndarray, symbols: dict[str, int]) -> np.ndarray:
-    if trusted(node).view:
-        return x.reshape(_example(shape_of(result), symbols))
-    operator: Any = operator_of(node)
-    if any(value.varies for value in node.inputs[1:]):
-        raise ValueError("it depends on more than the tensor that it rearranges")
-    moved = operator.run([x, *(value.constant for value in node.inputs[1:])], operator.keywords(node))
-    return moved[node.outputs.index(result)].reshape(_example(shape_of(result), symbols))
 
 
 def by_head(tokens: np.ndarray, heads: int) -> np.ndarray:

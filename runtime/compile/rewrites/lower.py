@@ -1,15 +1,13 @@
 """Rewrites that take an operator out of the graph, for every back end."""
 
 import math
-from collections.abc import Callable, Collection
-from typing import Any
+from collections.abc import Collection
 
 import numpy as np
 
 from ...editing import GraphBuilder, Op, Replacement, blaming, infer, rewrite
 from ...ir import ABSENT, FLOAT, Graph, Node, Value
 from ...operators import all_float32, operator_of, shape_of
-from ...operators.composite import DEFINITIONS
 from ...operators.networks.normalization import stored_statistics
 
 
@@ -72,23 +70,13 @@ def expand_composites(graph: Graph, leaving: Collection[str] = ()) -> None:
     for node in graph.nodes:
         operator = operator_of(node)
         is_left = node.op in leaving and (node.inputs[0].varies or len(node.output.shape or ()) > 1)
-        if operator and operator.compute in DEFINITIONS and not node.pinned and not is_left:
-            _expand(graph, node, DEFINITIONS[operator.compute])
+        if operator and operator.expansion and not node.pinned and not is_left:
+            with blaming(operator.expansion, node):
+                made = operator.expansion(GraphBuilder(graph, node).op, *node.inputs, **node.attributes)
+            results = made if isinstance(made, list) else [made]
+            for old, new in zip(node.outputs, results, strict=False):
+                graph.replace(old, new)
+            for new in results:
+                graph.discard(new)
         elif node.inputs and not any(value.varies for value in node.inputs):
             infer(node, graph.budget)  # an expansion may just have made its inputs constants
-
-
-def _expand(graph: Graph, node: Node, definition: Callable[..., Any]) -> None:
-    def op(name: str, /, *inputs: Any, **attributes: Any) -> Value:
-        value = GraphBuilder(graph).op(name, *inputs, **attributes)
-        if value.producer:
-            value.producer.name = node.name
-        return value
-
-    with blaming(definition, node):
-        made = definition(op, *node.inputs, **node.attributes)
-    results = made if isinstance(made, list) else [made]
-    for old, new in zip(node.outputs, results, strict=False):
-        graph.replace(old, new)
-    for new in results:
-        graph.discard(new)

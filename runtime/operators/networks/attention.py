@@ -86,17 +86,13 @@ def fused_attention(
     results = []
     for row, (queries, keys, values) in enumerate(zip(*operands, strict=True)):
         scores = queries @ keys.swapaxes(1, 2) * heads.scale
-        for at, bias in enumerate(map(_four_axes, biases)):
+        for at, bias in enumerate(np.array(bias, ndmin=4, copy=None) for bias in biases):
             own, fill = bias[min(row, len(bias) - 1), :, : queries.shape[1], : keys.shape[1]], heads.fills.get(at)
             scores = scores + own if fill is None else np.where(own, fill, scores)
         weights = softmax_or_zero(scores) if heads.zeroes == "masked rows" else softmax(scores)
         weights = np.nan_to_num(weights) if heads.zeroes == "NaN rows" else weights
         results.append((weights @ values).swapaxes(0, 1).reshape(-1, heads.count * heads.value_depth))
     return np.concatenate(results).reshape(*q.shape[:-1], -1)
-
-
-def _four_axes(bias: np.ndarray) -> np.ndarray:
-    return bias.reshape((1,) * (4 - bias.ndim) + bias.shape)
 
 
 def _visible(*biases: Value, **_: Any) -> Value:
@@ -112,7 +108,7 @@ def visible_keys(*biases: np.ndarray, fills: dict[int, float], largest_score: fl
     """
     highest: Any = np.full((1, 1), largest_score, np.float32)
     lowest = -highest
-    for at, bias in enumerate(map(_four_axes, biases)):
+    for at, bias in enumerate(np.array(bias, ndmin=4, copy=None) for bias in biases):
         if at in fills:
             some, every, fill = bias.any(axis=(1, 2)), bias.all(axis=(1, 2)), np.float32(fills[at])
             highest = np.maximum(np.where(every, -np.inf, highest), np.where(some, fill, -np.inf))

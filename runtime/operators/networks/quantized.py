@@ -1,6 +1,7 @@
 """ONNX's quantized operators, each as the float operator between a DequantizeLinear and a QuantizeLinear."""
 
 import itertools
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from ..define import BYTES, OURS, axis_of, reference, shape_of
 from .windows import WINDOW_ATTRIBUTES
 
 MICROSOFT = "com.microsoft"
-FLOAT32 = np.dtype(np.float32)
+FLOAT32, INT32 = np.dtype(np.float32), np.dtype(np.int32)
 
 
 def dequantize(q: np.ndarray, quantization: Quantization) -> np.ndarray:
@@ -41,10 +42,10 @@ def _is_per_tensor_or_axis(node: Node) -> bool:
     return not unusual and types and scale.dtype == FLOAT32 and scale.rank in (0, 1)
 
 
-@composite(
-    "DequantizeLinear", domain="", types=BYTES | {np.dtype(np.int32)}, when=_is_per_tensor_or_axis, folds=False,
-    attributes=["block_size", "output_dtype"], row_wise=True, own_types=True,
-)  # fmt: skip
+_linear = partial(composite, domain="", when=_is_per_tensor_or_axis, row_wise=True, own_types=True)
+
+
+@_linear("DequantizeLinear", types=BYTES | {INT32}, attributes=["block_size", "output_dtype"], folds=False)
 def dequantize_linear(
     op: Apply, q: Tensor, scale: Tensor, zero_point: Any = None, *, axis: int = 1, **_: int
 ) -> Tensor:
@@ -54,10 +55,7 @@ def dequantize_linear(
     return op("Mul", steps, _along(op, scale, q, axis))
 
 
-@composite(
-    "QuantizeLinear", domain="", types=frozenset([FLOAT32]), when=_is_per_tensor_or_axis,
-    attributes=["block_size", "precision", "saturate"], row_wise=True, own_types=True,
-)  # fmt: skip
+@_linear("QuantizeLinear", types=frozenset([FLOAT32]), attributes=["block_size", "precision", "saturate"])
 def quantize_linear(
     op: Apply, x: Tensor, scale: Tensor, zero_point: Any = None, *, axis: int = 1, output_dtype: int = 0, **_: int
 ) -> Tensor:
@@ -69,7 +67,7 @@ def quantize_linear(
 
 def _has_float32_scales(node: Node) -> bool:
     """And a zero point for each, so that every type is known."""
-    plain = all(value.dtype in BYTES | {FLOAT32, np.dtype(np.int32)} for value in node.inputs)
+    plain = all(value.dtype in BYTES | {FLOAT32, INT32} for value in node.inputs)
     return plain and all(value.rank in (0, 1) for value in node.inputs if value.dtype == FLOAT32)
 
 
@@ -106,8 +104,6 @@ def _define_qlinear(name: str, arity: int, *attributes: str) -> None:
     @composite(f"QLinear{name}", domain=MICROSOFT, when=covers, attributes=attributes)
     def qlinear(op: Apply, *inputs: Tensor, channels_last: int = 0, **given: Any) -> Tensor:
         real = [op("DequantizeLinear", *inputs[at : at + 3]) for at in range(0, 3 * arity, 3)]
-        if name == "GlobalAveragePool":
-            return op("QuantizeLinear", op("ReduceMean", *real, list(range(2, len(real[0].shape)))), *inputs[-2:])
         return op("QuantizeLinear", op(name, *real, **given), *inputs[-2:])
 
 

@@ -6,12 +6,13 @@ ONNX puts channels first. Our kernels want them last, so a rewrite turns these i
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 
-from ...ir import Dim, Node, Shape, Size, Value, count, differ, larger, show, smaller
-from ..composite import Apply, Tensor, composite
+from ...ir import Dim, Shape, Size, Value, count, differ, larger, show, smaller
+from ..composite import Apply, Tensor, cast, composite
 from ..define import BYTES, FLOATS, OURS, reference, shape_of
 from .fused import Layer, centred, check_epilogue, finish, layer_operations, with_operands
 
@@ -126,48 +127,32 @@ def window_pool(x: np.ndarray, *, window: Window, pooling: Pooling) -> np.ndarra
     return sum(seen for _, seen in window.taps(x, 0)) / counts  # type: ignore[return-value]
 
 
-def channels_last(x: Value) -> Value:
-    rows, channels, *sizes = shape_of(x)
-    return Value(x.dtype, (rows, *sizes, channels))
+def channels_last(op: Apply, x: Tensor) -> Tensor:
+    return op("Transpose", x, perm=[0, *range(2, len(x.shape)), 1])
 
 
-def channels_first(x: Value) -> Value:
-    rows, *sizes, channels = shape_of(x)
-    return Value(x.dtype, (rows, channels, *sizes))
+def channels_first(op: Apply, y: Tensor, like: Tensor) -> Tensor:
+    return op("Transpose", y, perm=[0, len(like.shape) - 1, *range(1, len(like.shape) - 1)])
 
 
-def window_weight(weight: np.ndarray) -> np.ndarray:
-    return weight.transpose(*range(2, weight.ndim), 1, 0)
+_sliding = partial(composite, domain="", expands=False, glue=False, row_wise=True)
 
 
-def _conv(x: Value, weight: Value, bias: Value | None = None, *, group: int = 1, **attributes: Any) -> Value:
-    width, depth, *kernel = shape_of(weight)
-    if bias and any(map(differ, shape_of(bias), (width,))):
-        raise ValueError(f"a bias of {show(bias.shape)} does not fit {width} channels")
-    moved, window = Value(weight.dtype, (*kernel, depth, width)), Window.of(kernel, attributes)
-    y = _convolved(channels_last(x), moved, window=window, groups=group, layers=[Layer(dtype=x.dtype)])
-    return channels_first(y)
-
-
-def _has_fixed_weight_shape(node: Node) -> bool:
-    return all(isinstance(size, int) for size in node.inputs[1].shape or [None])
-
-
-@reference(
+@_sliding(
     "Conv",
-    _conv,
     types=FLOATS,
-    glue=False,
-    when=_has_fixed_weight_shape,
+    when=lambda node: all(isinstance(size, int) for size in node.inputs[1].shape or [None]),
     attributes=WINDOW_ATTRIBUTES,
-    row_wise=True,
     heavy=True,
     operations=lambda y, x, weight, *_, **__: 2 * count(y.shape) * count(weight.shape[1:]),
 )
-def conv(x: np.ndarray, weight: np.ndarray, bias: Any = None, *, group: int = 1, **attributes: Any) -> np.ndarray:
-    window = Window.of(weight.shape[2:], attributes)
-    y = window_conv(np.moveaxis(x, 1, -1), window_weight(weight), window=window, groups=group, layers=[Layer()])
-    return np.moveaxis(y if bias is None else y + bias, -1, 1)
+def conv(op: Apply, x: Tensor, weight: Tensor, bias: Any = None, *, group: int = 1, **attributes: Any) -> Tensor:
+    width, _, *kernel = weight.shape
+    if bias is not None and any(map(differ, bias.shape, (width,))):
+        raise ValueError(f"a bias of {show(bias.shape)} does not fit {width} channels")
+    moved, window = op("Transpose", weight, perm=[*range(2, len(weight.shape)), 1, 0]), Window.of(kernel, attributes)
+    y = op("WindowConv", channels_last(op, x), moved, window=window, groups=group, layers=[Layer(dtype=x.dtype)])
+    return channels_first(op, y if bias is None else op("Add", y, bias), x)
 
 
 def pooling_of(op: str, attributes: dict[str, Any]) -> dict[str, Any]:
@@ -175,31 +160,18 @@ def pooling_of(op: str, attributes: dict[str, Any]) -> dict[str, Any]:
     return {"window": Window.of(attributes["kernel_shape"], attributes), "pooling": pooling}
 
 
-def _has_pixels(node: Node) -> bool:
-    return node.inputs[0].rank in (3, 4)
-
-
-def _define_pool(op: str, own_attribute: str) -> None:
-    def rule(x: Value, **attributes: Any) -> Value:
-        return channels_first(_pooled(channels_last(x), **pooling_of(op, attributes)))
-
+def _define_pool(name: str, reduction: str, own_attribute: str) -> None:
     known = (own_attribute, "ceil_mode", *WINDOW_ATTRIBUTES)
 
-    @reference(op, rule, types=FLOATS | BYTES, glue=False, when=_has_pixels, attributes=known, row_wise=True)
-    def pool(x: np.ndarray, **attributes: Any) -> np.ndarray:
-        pixels = np.moveaxis(x, 1, -1).astype(np.promote_types(x.dtype, np.float32))
-        return np.moveaxis(window_pool(pixels, **pooling_of(op, attributes)), -1, 1)
+    @_sliding(name, types=FLOATS | BYTES, when=lambda node: node.inputs[0].rank in (3, 4), attributes=known)
+    def pool(op: Apply, x: Tensor, **attributes: Any) -> Tensor:
+        pixels = channels_last(op, cast(op, x, np.promote_types(x.dtype, np.float32)))
+        return cast(op, channels_first(op, op("WindowPool", pixels, **pooling_of(name, attributes)), x), x.dtype)
+
+    @composite(f"Global{name}", domain="", types=FLOATS, when=lambda node: node.inputs[0].rank > 2, row_wise=True)
+    def global_pool(op: Apply, x: Tensor) -> Tensor:
+        return op(reduction, x, list(range(2, len(x.shape))))
 
 
-_define_pool("MaxPool", "storage_order")  # which orders only the indices, an output that is not covered
-_define_pool("AveragePool", "count_include_pad")
-
-
-def _define_global_pool(op: str, reduction: str) -> None:
-    @composite(op, domain="", types=FLOATS, when=lambda node: len(shape_of(node.inputs[0])) > 2, row_wise=True)
-    def pool(apply: Apply, x: Tensor) -> Tensor:
-        return apply(reduction, x, list(range(2, len(x.shape))))
-
-
-_define_global_pool("GlobalAveragePool", "ReduceMean")
-_define_global_pool("GlobalMaxPool", "ReduceMax")
+_define_pool("MaxPool", "ReduceMax", "storage_order")  # which orders only the indices, an output that is not covered
+_define_pool("AveragePool", "ReduceMean", "count_include_pad")

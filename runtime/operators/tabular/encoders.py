@@ -82,26 +82,6 @@ def one_hot_encoder(op: Apply, x: Tensor, *, cats_int64s: Any = (), cats_strings
     return op("Indicators", codes, width=len(keys))
 
 
-@composite("CategoryMapper", types=ANY, encodes=True)
-def category_mapper(
-    op: Apply,
-    x: Tensor,
-    *,
-    cats_int64s: Any,
-    cats_strings: Any,
-    default_int64: int = -1,
-    default_string: str = "_Unused",
-) -> Tensor:
-    strings, integers = _array(cats_strings)[::-1], _array(cats_int64s)[::-1]  # the last counts
-    table = Table(strings, integers, default_int64) if x.dtype == object else Table(integers, strings, default_string)
-    return op("Lookup", x, table=table)
-
-
-@composite("LabelEncoder", types=ANY, attributes=["default_int64", "default_string"], encodes=True)
-def label_encoder_1(op: Apply, x: Tensor, *, classes_strings: Any, **defaults: Any) -> Tensor:
-    return category_mapper(op, x, cats_int64s=np.arange(len(classes_strings)), cats_strings=classes_strings, **defaults)
-
-
 _LISTS = [f"{part}_{kind}" for part in ("keys", "values") for kind in ("floats", "int64s", "strings", "tensor")]
 _DEFAULTS = ["default_float", "default_int64", "default_string", "default_tensor"]
 
@@ -117,6 +97,17 @@ def label_table(given: dict[str, Any]) -> Table:
 @composite("LabelEncoder", since=2, types=ANY, attributes=_LISTS + _DEFAULTS, encodes=True)
 def label_encoder(op: Apply, x: Tensor, **given: Any) -> Tensor:
     return op("Lookup", x, table=label_table(given))
+
+
+@composite("CategoryMapper", types=ANY, attributes=["default_int64", "default_string"], encodes=True)
+def category_mapper(op: Apply, x: Tensor, *, cats_int64s: Any, cats_strings: Any, **defaults: Any) -> Tensor:
+    keys, values = (cats_strings, cats_int64s) if x.dtype == object else (cats_int64s, cats_strings)
+    return label_encoder(op, x, keys_tensor=keys, values_tensor=values, **defaults)
+
+
+@composite("LabelEncoder", types=ANY, attributes=["default_int64", "default_string"], encodes=True)
+def label_encoder_1(op: Apply, x: Tensor, *, classes_strings: Any, **defaults: Any) -> Tensor:
+    return category_mapper(op, x, cats_int64s=np.arange(len(classes_strings)), cats_strings=classes_strings, **defaults)
 
 
 @dataclass(frozen=True)

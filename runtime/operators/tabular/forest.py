@@ -5,6 +5,7 @@ gets, so a missing value takes its route like any other. Each split is then `key
 and sends the row right if that holds. Nodes may be shared, by splits and by trees.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -115,9 +116,13 @@ def build_forest(
     children[right_is_true] = children[right_is_true, ::-1]
 
     levels = _levels(children)
-    table, first_targets = _leaf_table(weights, children, levels, roots, leaves, targets, aggregate)
+    lowest, highest = (bound[roots] for bound in _target_bounds(weights, children, levels, leaves, targets))
+    span = 1 if (lowest >= highest).all() else targets
+    combine, nothing = AGGREGATES[aggregate]
+    table = np.full((leaves, span), nothing, weights.values.dtype)
+    combine.at(table.ravel(), weights.leaves * span + weights.targets % span, weights.values + 0)
     tests = splits.features[firsts], nan_keys[firsts], columns, thresholds, is_equality
-    return Forest(*tests, children, levels, roots, table, first_targets, targets, aggregate)
+    return Forest(*tests, children, levels, roots, table, lowest * (span == 1), targets, aggregate)
 
 
 def check_range(kind: str, numbers: np.ndarray, limit: Any) -> None:
@@ -149,24 +154,13 @@ def _levels(children: np.ndarray) -> list[np.ndarray]:
     return levels
 
 
-def _leaf_table(
-    weights: Weights,
-    children: np.ndarray,
-    levels: list[np.ndarray],
-    roots: np.ndarray,
-    leaves: int,
-    targets: int,
-    aggregate: str,
-) -> tuple[np.ndarray, np.ndarray]:
-    bounds = []
+def _target_bounds(
+    weights: Weights, children: np.ndarray, levels: list[np.ndarray], leaves: int, targets: int
+) -> Iterator[np.ndarray]:
+    """The lowest target with a weight under each node, and then the highest."""
     for pick, nothing in ((np.minimum, targets - 1), (np.maximum, 0)):
         bound = np.full(len(children) + leaves, nothing)
         pick.at(bound, len(children) + weights.leaves, weights.targets)
         for level in reversed(levels):
             bound[level] = pick(*bound[children[level].T])
-        bounds.append(bound[roots])
-    span = 1 if (bounds[0] >= bounds[1]).all() else targets
-    combine, nothing = AGGREGATES[aggregate]
-    table = np.full(leaves * span, nothing, weights.values.dtype)
-    combine.at(table, weights.leaves * span + weights.targets % span, weights.values + 0)
-    return table.reshape(leaves, span), bounds[0] * (span == 1)
+        yield bound

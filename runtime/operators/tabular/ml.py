@@ -17,6 +17,7 @@ TRANSFORMS = {
     "PROBIT": "Probit",
 }
 """In the order in which TreeEnsemble numbers them."""
+LABELS = ("classlabels_int64s", "classlabels_strings")
 
 
 @reference("SoftmaxZero", like_input, domain=OURS, types=FLOATS)
@@ -52,8 +53,10 @@ def from_one_score(
     return [label, transformed(op, op("Concat", first, second, axis=1), post_transform)]
 
 
-def class_labels(integers: Any, strings: Any) -> np.ndarray:
-    return np.array(strings, object) if len(strings) else np.array(integers, np.int64)
+def class_labels(given: dict[str, Any]) -> np.ndarray:
+    if len(strings := given.get("classlabels_strings", ())):
+        return np.array(strings, object)
+    return np.array(given.get("classlabels_int64s", given.get("classlabels_ints", ())), np.int64)
 
 
 def best_label(op: Apply, labels: np.ndarray, scores: Tensor) -> Tensor:
@@ -76,20 +79,15 @@ def scaler(op: Apply, x: Tensor, *, offset: Any = (0,), scale: Any = (1,)) -> Te
     return cast(op, op("Mul", op("Sub", x, _per_feature(offset, x)), _per_feature(scale, x)), np.float32)
 
 
-@composite("Imputer", when=_is_rows)
-def imputer(
-    op: Apply,
-    x: Tensor,
-    *,
-    imputed_value_floats: Any = (),
-    imputed_value_int64s: Any = (),
-    replaced_value_float: float = 0,
-    replaced_value_int64: int = 0,
-) -> Tensor:
-    is_float = x.dtype.kind == "f"
-    marker = np.array(replaced_value_float if is_float else replaced_value_int64).astype(x.dtype)
+_IMPUTED = ("imputed_value_floats", "imputed_value_int64s", "replaced_value_float", "replaced_value_int64")
+
+
+@composite("Imputer", when=_is_rows, attributes=_IMPUTED)
+def imputer(op: Apply, x: Tensor, **given: Any) -> Tensor:
+    kind = "float" if x.dtype.kind == "f" else "int64"
+    marker = np.array(given.get(f"replaced_value_{kind}", 0)).astype(x.dtype)
     is_missing = op("IsNaN", x) if np.isnan(marker) else op("Equal", x, marker)
-    return op("Where", is_missing, _per_feature(imputed_value_floats if is_float else imputed_value_int64s, x), x)
+    return op("Where", is_missing, _per_feature(given.get(f"imputed_value_{kind}s", ()), x), x)
 
 
 @reference("ImputeColumn", lambda column, x, *_: like_input(x), domain=OURS)
@@ -158,19 +156,14 @@ def has_several_classes(node: Node) -> bool:
     return any(name.startswith("classlabels") and len(given) > 1 for name, given in node.attributes.items())
 
 
-@composite("LinearClassifier", outputs=2, when=has_several_classes)
+_OF_CLASSES = ("classlabels_ints", "classlabels_strings", "multi_class")  # the last concerns only how it was trained
+
+
+@composite("LinearClassifier", outputs=2, when=has_several_classes, attributes=_OF_CLASSES)
 def linear_classifier(
-    op: Apply,
-    x: Tensor,
-    *,
-    coefficients: Any,
-    intercepts: Any = (),
-    classlabels_ints: Any = (),
-    classlabels_strings: Any = (),
-    multi_class: int = 0,  # how it was trained, which does not change how it scores
-    post_transform: str = "NONE",
+    op: Apply, x: Tensor, *, coefficients: Any, intercepts: Any = (), post_transform: str = "NONE", **given: Any
 ) -> list[Tensor]:
-    labels = class_labels(classlabels_ints, classlabels_strings)
+    labels = class_labels(given)
     if (len(intercepts), len(labels)) == (1, 2):
         score = _linear(op, x, coefficients, intercepts, 1)
         return from_one_score(op, labels, score, post_transform, is_probability=post_transform == "PROBIT")
@@ -178,14 +171,14 @@ def linear_classifier(
     return [best_label(op, labels, scores), transformed(op, scores, post_transform)]
 
 
-def _zipped(x: Value, *, classlabels_int64s: Any = (), classlabels_strings: Any = ()) -> Value:
-    classes = len(class_labels(classlabels_int64s, classlabels_strings))
+def _zipped(x: Value, **given: Any) -> Value:
+    classes = len(class_labels(given))
     if x.rank not in (1, 2) or differ(shape_of(x)[-1], classes):
         raise ValueError(f"{show(x.shape)} is not rows of scores for {classes} classes")
     return Value()  # a sequence is no tensor
 
 
-@reference("ZipMap", _zipped, domain=ML)
-def zip_map(x: np.ndarray, *, classlabels_int64s: Any = (), classlabels_strings: Any = ()) -> np.ndarray:
-    labels = class_labels(classlabels_int64s, classlabels_strings).tolist()
+@reference("ZipMap", _zipped, domain=ML, attributes=LABELS)
+def zip_map(x: np.ndarray, **given: Any) -> np.ndarray:
+    labels = class_labels(given).tolist()
     return np.array([dict(zip(labels, row, strict=True)) for row in np.atleast_2d(x).tolist()], object)

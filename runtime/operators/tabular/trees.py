@@ -10,22 +10,18 @@ from ...ir import Value, show
 from ..composite import Apply, Tensor, as_rows, cast, composite
 from ..define import FLOATS, OURS, reference, shape_of
 from .forest import AGGREGATES, Forest, keys_of
-from .ml import TRANSFORMS, best_label, class_labels, from_one_score, has_several_classes, transformed
+from .ml import LABELS, TRANSFORMS, best_label, class_labels, from_one_score, has_several_classes, transformed
 from .tree_attributes import Attributes, listed, read_by_ids, read_by_positions
-
-Reader = Callable[[], Forest]
-"""Reading is put off, because a model's shapes are inferred several times before it is prepared."""
 
 _ensemble = partial(composite, routes_nan=True)
 _SPLITS = ["featureids", "modes", "hitrates", "truenodeids", "falsenodeids", "missing_value_tracks_true"]
-_BY_IDS = [*_SPLITS, "treeids", "nodeids", "values", "values_as_tensor", "hitrates_as_tensor"]
+_NODES = [*_SPLITS, "treeids", "nodeids", "values", "values_as_tensor", "hitrates_as_tensor"]
 _WEIGHTS = ["treeids", "nodeids", "ids", "weights", "weights_as_tensor"]
+_BY_IDS = [*(f"nodes_{name}" for name in _NODES), "base_values", "base_values_as_tensor"]
+_REGRESSOR = [*_BY_IDS, *(f"target_{name}" for name in _WEIGHTS)]
+_CLASSIFIER = [*_BY_IDS, *(f"class_{name}" for name in _WEIGHTS), *LABELS]
+_BY_POSITIONS = [f"nodes_{name}" for name in (*_SPLITS, "splits", "trueleafs", "falseleafs")]
 _LEAVES = ["leaf_targetids", "leaf_weights", "membership_values", "tree_roots"]
-
-
-def _attributes_by_ids(prefix: str) -> list[str]:
-    lists = [*(f"nodes_{name}" for name in _BY_IDS), *(f"{prefix}_{name}" for name in _WEIGHTS)]
-    return [*lists, "base_values", "base_values_as_tensor"]
 
 
 def _combined(x: Value, *, targets: int, **_: Any) -> Value:
@@ -35,8 +31,8 @@ def _combined(x: Value, *, targets: int, **_: Any) -> Value:
 
 
 @reference("Forest", _combined, domain=OURS, types=FLOATS, glue=False, heavy=True)
-def forest(x: np.ndarray, *, read: Reader, targets: int) -> np.ndarray:
-    """Each row's leaves, combined in the order of the trees."""
+def forest(x: np.ndarray, *, read: Callable[[], Forest], targets: int) -> np.ndarray:
+    """Each row's leaves, combined in the trees' order. Reading is put off, since shapes are inferred several times."""
     trees = read()
     keys, (combine, nothing) = keys_of(x[:, trees.features], trees.nan_keys), AGGREGATES[trees.aggregate]
     totals = np.full((len(x), targets), nothing, x.dtype)
@@ -78,7 +74,7 @@ def _plus_base(op: Apply, totals: Tensor, base: np.ndarray) -> Tensor:
     return op("Add", totals, base if len(base) else np.zeros((), totals.dtype))  # which also turns -0.0 into 0.0
 
 
-@_ensemble("TreeEnsembleRegressor", attributes=_attributes_by_ids("target"))
+@_ensemble("TreeEnsembleRegressor", attributes=_REGRESSOR)
 def tree_ensemble_regressor(
     op: Apply, x: Tensor, *, n_targets: int, aggregate_function: str = "SUM", post_transform: str = "NONE", **given: Any
 ) -> Tensor:
@@ -88,12 +84,7 @@ def tree_ensemble_regressor(
     return transformed(op, cast(op, scores, np.float32), post_transform)
 
 
-@_ensemble(
-    "TreeEnsemble",
-    since=5,
-    types=FLOATS,
-    attributes=[*_LEAVES, *(f"nodes_{name}" for name in (*_SPLITS, "splits", "trueleafs", "falseleafs"))],
-)
+@_ensemble("TreeEnsemble", since=5, types=FLOATS, attributes=_BY_POSITIONS + _LEAVES)
 def tree_ensemble(
     op: Apply, x: Tensor, *, n_targets: int, aggregate_function: int = 1, post_transform: int = 0, **given: Any
 ) -> Tensor:
@@ -104,18 +95,10 @@ def tree_ensemble(
     return cast(op, transformed(op, scores, transform), x.dtype)
 
 
-@_ensemble("TreeEnsembleClassifier", attributes=_attributes_by_ids("class"), outputs=2, when=has_several_classes)
-def tree_ensemble_classifier(
-    op: Apply,
-    x: Tensor,
-    *,
-    classlabels_int64s: Any = (),
-    classlabels_strings: Any = (),
-    post_transform: str = "NONE",
-    **given: Any,
-) -> list[Tensor]:
+@_ensemble("TreeEnsembleClassifier", attributes=_CLASSIFIER, outputs=2, when=has_several_classes)
+def tree_ensemble_classifier(op: Apply, x: Tensor, *, post_transform: str = "NONE", **given: Any) -> list[Tensor]:
     """With two classes, exporters mostly give weights for one of them, and mean those as the score of the second."""
-    x, labels = _features(op, x, given), class_labels(classlabels_int64s, classlabels_strings)
+    x, labels = _features(op, x, given), class_labels(given)
     base, ids = listed(given, "base_values", x.dtype), listed(given, "class_ids", np.int64)
     if len(labels) == 2 and (ids == ids[:1]).all():
         column = int(ids[:1].sum())

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...ir import ABSENT, DTYPES, Node, Value, broadcast
-from ..define import ANY, BYTES, FLOATS, INTEGERS, like_input, reference, shape_of
+from ..define import ANY, BYTES, FLOATS, INTEGERS, F, like_input, reference, shape_of
 
 BOOL = np.dtype(bool)
 
@@ -36,10 +36,9 @@ def _define(op: str, ufunc: np.ufunc, rule: Any = broadcasts, *, variadic: bool 
     define(lambda *xs: ufunc(*xs) if ufunc.nin == 1 else reduce(ufunc, xs))
 
 
-_ARITHMETIC: dict[str, Any] = {"smooth": True, "passes_nan": True}
-_define("Add", np.add, commutative=True, **_ARITHMETIC)
-_define("Mul", np.multiply, commutative=True, **_ARITHMETIC)
-_define("Sub", np.subtract, **_ARITHMETIC)
+_define("Add", np.add, commutative=True, smooth=True, passes_nan=True)
+_define("Mul", np.multiply, commutative=True, smooth=True, passes_nan=True)
+_define("Sub", np.subtract, smooth=True, passes_nan=True)
 _define("Neg", np.negative, smooth=True, passes_nan=True)
 _define("Abs", np.abs, passes_nan=True)
 _define("Sign", np.sign, discrete=True)
@@ -62,7 +61,7 @@ for _op in ("And", "Or", "Xor", "Not"):
     _define(_op, getattr(np, f"logical_{_op.lower()}"), tests)
 
 
-@each_element("Div", broadcasts, when=_takes(2), **_ARITHMETIC)
+@each_element("Div", broadcasts, when=_takes(2), smooth=True, passes_nan=True)
 def div(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     if a.dtype in FLOATS:
         return a / b
@@ -128,39 +127,17 @@ def prelu(x: np.ndarray, slope: np.ndarray) -> np.ndarray:
     return np.where(x < 0, x * slope, x)
 
 
-@each_element("Elu", like_input, types=FLOATS)
-def elu(x: np.ndarray, *, alpha: float = 1.0) -> np.ndarray:
-    return np.where(x < 0, alpha * np.expm1(x), x)
+def _define_function(op: str, formula: F, **options: Any) -> F:
+    return each_element(op, like_input, types=FLOATS, **options)(formula)
 
 
-@each_element("Sigmoid", like_input, types=FLOATS, smooth=True)
-def sigmoid(x: np.ndarray) -> np.ndarray:
-    return 1 / (1 + np.exp(-x))
-
-
-@each_element("HardSigmoid", like_input, types=FLOATS)
-def hard_sigmoid(x: np.ndarray, *, alpha: float = 0.2, beta: float = 0.5) -> np.ndarray:
-    return np.clip(alpha * x + beta, 0, 1)
-
-
-@each_element("HardSwish", like_input, types=FLOATS, shrinks=True)
-def hard_swish(x: np.ndarray) -> np.ndarray:
-    return x * hard_sigmoid(x, alpha=1 / 6)
-
-
-@each_element("Swish", like_input, types=FLOATS, shrinks=True)
-def swish(x: np.ndarray, *, alpha: float = 1.0) -> np.ndarray:
-    return x * sigmoid(alpha * x)
-
-
-@each_element("Softplus", like_input, types=FLOATS)
-def softplus(x: np.ndarray) -> np.ndarray:
-    return np.logaddexp(x, 0)
-
-
-@each_element("Erf", like_input, types=FLOATS, glue=False, smooth=True)
-def erf(x: np.ndarray) -> np.ndarray:
-    return np.vectorize(math.erf, otypes=[x.dtype])(x)
+erf = _define_function("Erf", lambda x: np.vectorize(math.erf, otypes=[x.dtype])(x), glue=False, smooth=True)
+sigmoid = _define_function("Sigmoid", lambda x: 1 / (1 + np.exp(-x)), smooth=True)
+swish = _define_function("Swish", lambda x, *, alpha=1.0: x * sigmoid(alpha * x), shrinks=True)
+hard_sigmoid = _define_function("HardSigmoid", lambda x, *, alpha=0.2, beta=0.5: np.clip(alpha * x + beta, 0, 1))
+_define_function("HardSwish", lambda x: x * hard_sigmoid(x, alpha=1 / 6), shrinks=True)
+_define_function("Elu", lambda x, *, alpha=1.0: np.where(x < 0, alpha * np.expm1(x), x))
+_define_function("Softplus", lambda x: np.logaddexp(x, 0))
 
 
 @each_element("Gelu", like_input, types=FLOATS, glue=False, shrinks=True)

@@ -164,15 +164,12 @@ def _padded_axes(node: Node) -> list[int]:
 @reference("Pad", _padded, since=2, axes=_padded_axes)
 def pad(x: np.ndarray, pads: Any, value: Any = None, axes: Any = None, *, mode: Any = "constant") -> np.ndarray:
     pairs = margins(x.ndim, pads, axes)
+    cropped = x[tuple(slice(max(-a, 0), max(size + b, 0)) for size, (a, b) in zip(x.shape, pairs, strict=True))]
     if mode != "constant":
-        return np.pad(_cropped(x, pairs), np.maximum(pairs, 0), mode)
+        return np.pad(cropped, np.maximum(pairs, 0), mode)
     # A margin may crop past the far end, into the padding on that side.
     kept = [(a + min(size + b, 0), b + min(size + a, 0)) for size, (a, b) in zip(x.shape, pairs, strict=True)]
-    return np.pad(_cropped(x, pairs), np.maximum(kept, 0), constant_values=0 if value is None else np.ravel(value)[0])
-
-
-def _cropped(x: np.ndarray, pairs: list[tuple[int, int]]) -> np.ndarray:
-    return x[tuple(slice(max(-a, 0), max(size + b, 0)) for size, (a, b) in zip(x.shape, pairs, strict=True))]
+    return np.pad(cropped, np.maximum(kept, 0), constant_values=0 if value is None else np.ravel(value)[0])
 
 
 def _found(x: Value) -> Value:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,14 @@ from ..define import NUMBERS, axes_of, axis_of, contents, like_input, reference,
 INT64 = np.dtype("int64")
 
 
-def _define_view(op: str, new_shape: Callable[..., Shape], compute: Callable[..., np.ndarray], **options: Any) -> None:
+def _define_view(op: str, new_shape: Callable[..., Shape], **options: Any) -> None:
     def rule(x: Value, *operands: Any, **attributes: Any) -> Value:
         return Value(x.dtype, new_shape(shape_of(x), *operands, **attributes), quantization=x.quantization)
 
-    reference(op, rule, view=True, **options)(compute)
+    @reference(op, rule, view=True, **options)
+    @wraps(new_shape)  # whose parameters are the operator's
+    def view(x: np.ndarray, *operands: Any, **attributes: Any) -> np.ndarray:
+        return x.reshape(new_shape(x.shape, *operands, **attributes))
 
 
 def reshaped(old: Shape, shape: Any, *, allowzero: int = 0) -> Shape:
@@ -68,18 +72,12 @@ def _not_training(node: Node) -> bool:
     return node.input(2) is ABSENT or node.input(2).scalar is False
 
 
-def _reshape(x: np.ndarray, shape: np.ndarray, *, allowzero: int = 0) -> np.ndarray:
-    return x.reshape(reshaped(x.shape, shape, allowzero=allowzero))
-
-
-_define_view("Reshape", reshaped, _reshape, takes_shape=True)
-_define_view("Flatten", flattened, lambda x, *, axis=1: x.reshape(flattened(x.shape, axis=axis)))
-_define_view("Squeeze", squeezed, lambda x, axes=None: x.reshape(squeezed(x.shape, axes)))
-_define_view("Unsqueeze", unsqueezed, lambda x, axes: x.reshape(unsqueezed(x.shape, axes)))
-_define_view("Identity", lambda old: old, lambda x: x)
-_define_view(
-    "Dropout", lambda old, *_, **__: old, lambda x, ratio=None, training=None, *, seed=0: x, since=7, when=_not_training
-)
+_define_view("Reshape", reshaped, takes_shape=True)
+_define_view("Flatten", flattened)
+_define_view("Squeeze", squeezed)
+_define_view("Unsqueeze", unsqueezed)
+_define_view("Identity", lambda old: old)
+_define_view("Dropout", lambda old, ratio=None, training=None, *, seed=0: old, since=7, when=_not_training)
 
 
 def sizes(known: Any) -> Value:

@@ -99,7 +99,7 @@ def examples(trait, but=()):
         pytest.param([example(*key, operator, seed) for seed in range(4)], id=f"{key[1]}-{operator.since}")
         for key, versions in OPERATORS.items()
         for operator in versions
-        if getattr(operator.traits, trait) and key[1] not in but
+        if getattr(operator, trait) and key[1] not in but
     ]
     return pytest.mark.parametrize("cases", stated)
 
@@ -213,7 +213,7 @@ def test_shapes_that_depend_on_values(cases):
 def test_a_product_of_ones_counts_its_own_terms(cases):
     case, *_ = cases
     (y,) = case.run(*map(np.ones_like, case.inputs))
-    assert case.operator.traits.count_operations(Value.of(y), case.node.inputs, case.node.attributes) == 2 * y.sum()
+    assert case.operator.count_operations(Value.of(y), case.node.inputs, case.node.attributes) == 2 * y.sum()
 
 
 def test_traits_without_a_reference_are_of_real_operators():
@@ -284,7 +284,7 @@ def test_a_new_discrete_operator(toy, stated):
 
 def test_a_misspelled_trait_is_refused():
     with pytest.raises(TypeError, match="element_wise"):
-        reference("Toy", domain="mine", element_wise=True)
+        reference("Toy", domain="mine", element_wise=True)(np.negative)
 
 
 @pytest.mark.parametrize("op", ["Relu", "Softmax", "Transpose", "Identity", "ReduceMean", "BatchNormalization"])

@@ -67,14 +67,12 @@ def join_columns(node: Node) -> Replacement:
 
 
 def _parts(value: Value, *, is_whole: bool = False) -> Iterator[tuple[Value, Part]]:
-    width, node = shape_of(value)[-1], value.producer
+    width, node, is_ours = shape_of(value)[-1], value.producer, is_whole or value.is_private
     if node and value.made_by("Indicators"):
         yield node.inputs[0], Part(width, one_hot=True)
-    elif not (is_whole or value.is_private):
-        yield value, Part(width)
-    elif node and trusted(node).view and (node.inputs[0].shape or ())[-1:] == (width,):
+    elif is_ours and node and trusted(node).view and (node.inputs[0].shape or ())[-1:] == (width,):
         yield from _parts(node.inputs[0])
-    elif columns := columns_of(value):
+    elif is_ours and (columns := columns_of(value)):
         for x in columns:
             yield from _parts(x)
     else:

@@ -94,7 +94,7 @@ def _pack(graph: Graph, stack: Stack) -> str | None:
     starts = build.op("RowStarts", entries[0], *read, *_visible_keys(build, attentions))
     packed = {x: build.op("Pack", x, starts, tokens=Dim.named(starts.name)) for x in entries}
     for node in stack.nodes:
-        packed |= zip(node.outputs, _rebuild(build, node, packed, starts), strict=True)
+        packed |= zip(node.outputs, _rebuild(graph, node, packed, starts), strict=True)
         if packed[node.output].rank == 3:  # attention whose queries were not packed
             graph.replace(node.output, packed[node.output])
     for value in reversed(exits):
@@ -109,7 +109,7 @@ def _visible_keys(build: GraphBuilder, attentions: list[Node]) -> list[Value]:
     return [build.op("VisibleKeys", *biases, fills=dict(fills), largest_score=largest) for biases, fills in ways]
 
 
-def _rebuild(build: GraphBuilder, node: Node, packed: dict[Value, Value], starts: Value) -> list[Value]:
+def _rebuild(graph: Graph, node: Node, packed: dict[Value, Value], starts: Value) -> list[Value]:
     inputs: list = [packed.get(x, x) for x in node.inputs]
     if node.op == ATTENTION:
         inputs[3:5] = starts if inputs[0].rank == 2 else None, starts
@@ -117,10 +117,7 @@ def _rebuild(build: GraphBuilder, node: Node, packed: dict[Value, Value], starts
         inputs.append(starts)
     else:
         inputs = [np.ravel(x.constant) if x.constant is not None and x.rank == 3 else x for x in inputs]
-    results = build.ops(node.op, *inputs, outputs=len(node.outputs), **along_last_axis(node))
-    assert results[0].producer
-    results[0].producer.name = node.name
-    return results
+    return GraphBuilder(graph, node).ops(node.op, *inputs, outputs=len(node.outputs), **along_last_axis(node))
 
 
 def _tokens_read(value: Value, readers: Iterable[Node]) -> list[Value] | None:

@@ -11,19 +11,10 @@ import numpy as np
 from ....editing import GraphBuilder, Op, Replacement, rewrite
 from ....ir import ABSENT, Graph, Node, Value
 from ....operators import Layer, all_float32, axes_of, axis_of, operand, permutation, shape_of, traits_of
-from ....operators.networks.windows import Window, pooling_of, window_weight
+from ....operators.networks.windows import Window, channels_first, channels_last, pooling_of
 from ....operators.tensors.reduction import reduction_axes
 from ..kernels.images.channelwise import WIDEST
 from ..kernels.vectors.lanewise import is_lanewise
-
-
-def _to_last(x: Value) -> Op:
-    return Op("Transpose", x, perm=[0, *range(2, len(shape_of(x))), 1])
-
-
-def _to_first(y: Op, like: Value) -> Op:
-    rank = len(shape_of(like))
-    return Op("Transpose", y, perm=[0, rank - 1, *range(1, rank - 1)])
 
 
 @rewrite(Op("Conv", "x", "weight"))
@@ -33,12 +24,12 @@ def move_conv_channels(node: Node, x: Value, weight: Value) -> Replacement:
     if not all_float32(*given) or x.rank not in (3, 4) or weight.constant is None:
         return None
     window, groups = Window.of(weight.constant.shape[2:], node.attributes), node.attributes.get("group", 1)
-    moved = window_weight(weight.constant)
+    moved = np.moveaxis(weight.constant, (0, 1), (-1, -2))
     if groups == 1 and {*window.kernel, *window.strides} == {1} and not any(window.pads):
-        y = Op("MatMul", _to_last(x), moved.reshape(moved.shape[-2:]))
+        y = Op("MatMul", channels_last(Op, x), moved.reshape(moved.shape[-2:]))
     else:
-        y = Op("WindowConv", _to_last(x), moved, window=window, groups=groups, layers=(Layer(),))
-    return _to_first(y if node.input(2) is ABSENT else Op("Add", y, node.inputs[2]), x)
+        y = Op("WindowConv", channels_last(Op, x), moved, window=window, groups=groups, layers=(Layer(),))
+    return channels_first(Op, y if node.input(2) is ABSENT else Op("Add", y, node.inputs[2]), x)
 
 
 @rewrite(Op("MaxPool|AveragePool", "x"))
@@ -52,7 +43,7 @@ def move_pool_channels(node: Node, x: Value) -> Replacement:
     if covers and not any(window.pads) and set(window.dilations) == {1} and "SAME" not in window.auto_pad:
         return Op("ReduceMax" if node.op == "MaxPool" else "ReduceMean", x, list(range(2, 2 + len(sizes))))
     fits = max(window.kernel) <= WIDEST and isinstance(channels, int)
-    return _to_first(Op("WindowPool", _to_last(x), **attributes), x) if fits else None
+    return channels_first(Op, Op("WindowPool", channels_last(Op, x), **attributes), x) if fits else None
 
 
 MOVE_CHANNELS = (move_conv_channels, move_pool_channels)
@@ -80,16 +71,6 @@ def _moves_nothing(x: Value, order: list[int]) -> bool:
     return moved == sorted(moved)
 
 
-def _transposed_sources(node: Node) -> tuple[list[int], list[Any]] | None:
-    """An order, and operands such that the node's own are their transposes. Each try moves a transpose later."""
-    for inner in (x.made_by("Transpose") for x in node.inputs if x.rank is not None and x.rank == node.output.rank):
-        if inner and (not _moves_nothing(inner.inputs[0], permutation(inner)) or _alone(inner, node.inputs)):
-            sources = [transposed_source(value, permutation(inner)) for value in node.inputs]
-            if all(source is not None for source in sources):
-                return permutation(inner), sources
-    return None
-
-
 def _alone(transpose: Node, values: list[Value]) -> bool:
     """A free transpose sinks only if that makes no new one, or two of them would chase each other for ever."""
     others = (value.made_by("Transpose") for value in values if value.varies)
@@ -100,11 +81,16 @@ def _alone(transpose: Node, values: list[Value]) -> bool:
 def sink_through_elementwise(node: Node) -> Replacement:
     """f(Transpose(a), Transpose(b), constant) -> Transpose(f(a, b, constant')), and Concat likewise."""
     joins = traits_of(node).joins
-    transposes_fast = is_lanewise(node) or all_float32(node.inputs[0], node.output)
-    if not (joins or transposes_fast) or not (found := _transposed_sources(node)):
+    if not (joins or is_lanewise(node) or all_float32(node.inputs[0], node.output)):  # which transpose fast
         return None
-    order, sources = found
-    return Op("Transpose", Op(node.op, *sources, **(_along(node, order) if joins else node.attributes)), perm=order)
+    for inner in (x.made_by("Transpose") for x in node.inputs if x.rank is not None and x.rank == node.output.rank):
+        if inner and (not _moves_nothing(inner.inputs[0], permutation(inner)) or _alone(inner, node.inputs)):
+            order = permutation(inner)
+            sources = [transposed_source(value, order) for value in node.inputs]
+            if all(source is not None for source in sources):
+                attributes = _along(node, order) if joins else node.attributes
+                return Op("Transpose", Op(node.op, *sources, **attributes), perm=order)
+    return None
 
 
 def _along(node: Node, order: list[int]) -> dict[str, Any]:
