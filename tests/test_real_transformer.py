@@ -5,6 +5,7 @@ import json
 import shutil
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from huggingface_hub import hf_hub_download
@@ -57,3 +58,16 @@ def test_sentences_of_a_csv_file_are_embedded_across_a_resume(tmp_path, monkeypa
         i: body for i, body in enumerate(bodies) if body
     }
     np.testing.assert_allclose(table["embedding"].to_pylist(), trained.encode(table["sentence"].to_pylist()), atol=1e-5)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_flipped_roundings_of_a_quantized_export_are_no_mismatch(shared_data):
+    try:
+        files = [
+            hf_hub_download("Xenova/all-MiniLM-L6-v2", name) for name in ("onnx/model_quantized.onnx", "tokenizer.json")
+        ]
+    except OSError:
+        pytest.skip("MiniLM is neither cached nor within reach")
+    lines = (shared_data / "war_and_peace.jsonl").read_text().splitlines()[500:508]
+    model = {"path": files[0], "text": {"column": "text", "tokenizer": files[1]}}
+    assert len(Job(model=model).score(pa.Table.from_pylist(list(map(json.loads, lines))))) == 8

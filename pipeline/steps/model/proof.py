@@ -10,7 +10,8 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 
-from ....runtime import Graph, Node
+from ....runtime import Graph, Node, ops_behind
+from ....runtime.operators import traits_of
 from ...rows.arrays import evenly
 from ..feeds import Call
 from ..step import RowError
@@ -31,9 +32,13 @@ REPORT = "Unless a plugin is the cause, please report this as a bug of batchinfe
 
 def rounding_of(graph: Graph) -> float:
     """How far apart two right results may be, relative to their size. Flipped roundings to a byte add up."""
-    if any(map(_rounds_to_bytes, graph.nodes)):
+    nodes = graph.nodes
+    if any(traits_of(node).random for node in nodes):
+        return np.inf
+    products = [node for node in nodes if node.op == "MatMul"] if any(node.op == "Round" for node in nodes) else []
+    if any(map(_rounds_to_bytes, nodes)) or any("Round" in ops_behind(node.inputs[0]) for node in products):
         return 0.25
-    return 2e-2 if any(value.dtype == np.float16 for node in graph.nodes for value in node.outputs) else FINE
+    return 2e-2 if any(value.dtype == np.float16 for node in nodes for value in node.outputs) else FINE
 
 
 def _rounds_to_bytes(node: Node) -> bool:
@@ -58,7 +63,7 @@ class Proof:
     """For each output: the rows as they were found, as they were expected, and as that when nudged."""
     mismatch: str = ""
     obstacle: str = ""
-    """Why the unrewritten graph would not run."""
+    """Why there can be no proof."""
     crashes: list[str] = field(default_factory=list)
 
     @property
@@ -131,7 +136,8 @@ class Prover(Steward):
         self._latest = (
             Proof(decision["way"], rounding, mismatch=decision["mismatch"]) if decision else Proof("engine", rounding)
         )
-        self._is_thorough, self._is_settled = thorough, bool(decision)
+        self._latest.obstacle = "the graph draws random numbers" if rounding == np.inf else ""
+        self._is_thorough, self._is_settled = thorough, bool(decision or self._latest.obstacle)
         self._out_since: float | None = None
         self._wait_seconds, self._deaths = WAIT_SECONDS, 0
 
@@ -177,6 +183,6 @@ class Prover(Steward):
                 f"So the job runs that graph {way}, which is slower. {REPORT if proof.way == 'plain' else ''}".rstrip()
             )
         if proof.obstacle:
-            notes.append(f"The engine is not proven, as the unrewritten graph did not run: {proof.obstacle}")
+            notes.append(f"The engine is not proven against the unrewritten graph: {proof.obstacle}")
         agreed = [_describe(name, found, expected) for name, (found, expected, _) in proof.compared.items()]
         return {"ONNX Runtime": agreed if self._is_thorough and not proof.mismatch else [], "notes": notes}

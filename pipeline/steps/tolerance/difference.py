@@ -80,12 +80,14 @@ def differs(found: pa.Array, expected: pa.Array, rounding: float, nudged: pa.Arr
     Each value is held to its own size plus the typical one, so that a huge value hides no other. `nudged` is what
     `expected` becomes when the last bits of the inputs change. Beside floats, labels are not judged: they may be ties.
     """
-    if (whole := compare(found, expected)) is None:
-        return True
+    if (whole := compare(found, expected)) is None or rounding == np.inf:
+        return whole is None
     ours, exact, moved = (_all_floats(each) for each in (found, expected, expected if nudged is None else nudged))
     is_coarse = rounding > FINE
     if not len(exact):
-        return bool(whole.unequal.sum() > max(1, TIES * (1 + is_coarse) * len(found)))
+        pairs = zip(_all_values(found), _all_values(expected), strict=True)
+        unequal = np.concatenate([(compare(*pair) or whole).unequal for pair in pairs])
+        return bool(whole.unequal.sum() > 1 and unequal.mean() > TIES * (1 + is_coarse))
     sizes = np.abs(np.nan_to_num(exact, posinf=0, neginf=0))
     typical = np.quantile(sizes[sizes > 0], 0.5, method="lower") if sizes.any() else 0
     gaps, unsteady = (
@@ -96,9 +98,13 @@ def differs(found: pa.Array, expected: pa.Array, rounding: float, nudged: pa.Arr
     return bool((gaps > allowed * (1 if len(gaps) > 2 else 100)).mean() > TIES * is_coarse)
 
 
+def _all_values(array: pa.Array) -> list[pa.Array]:
+    return [values for values, _ in _leaves(array, np.arange(len(array))).values()]
+
+
 def _all_floats(array: pa.Array) -> np.ndarray:
-    leaves = (values for values, _ in _leaves(array, np.arange(len(array))).values())
-    return np.concatenate([np.empty(0), *(_floats(each) for each in leaves if pa.types.is_floating(each.type))])
+    floats = (_floats(each) for each in _all_values(array) if pa.types.is_floating(each.type))
+    return np.concatenate([np.empty(0), *floats])
 
 
 def _floats(array: pa.Array) -> np.ndarray:

@@ -133,12 +133,16 @@ def test_a_table_is_scored_right_and_its_caller_is_told_once(tmp_path, monkeypat
         pytest.param(
             "y = MatMul(x, w)", X + 1e5, {"w": [[1.1] * 9, [-2.3] * 9, [0.5] * 9, [0.7] * 9]}, id="cancelling"
         ),
-        pytest.param("a = RandomNormalLike(x) y = Add(x, a)", X, {}, id="random"),
         pytest.param("y = Relu(x)", np.where(X > 0, np.float32("nan"), X), {}, id="nan-is-fed"),
     ],
 )
 def test_rounding_is_no_mismatch(tmp_path, body, x, weights):
     assert submit(job(tmp_path, write(tmp_path, body, x=x, **weights)), limit=300).notes == []
+
+
+def test_a_random_graph_is_said_to_be_unproven(tmp_path):
+    [note] = submit(job(tmp_path, write(tmp_path, "a = RandomNormalLike(x) y = Add(x, a)")), limit=20).notes
+    assert "not proven" in note and "random" in note
 
 
 def test_a_rewrite_that_crashes_shows_in_the_summary(tmp_path, monkeypatch):
