@@ -11,7 +11,7 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
-from ..errors import UnreadableFileError
+from ..errors import SpecError, UnreadableFileError
 from ..rows import Rows
 from ..rows.arrays import evenly, take
 from ..sources import PLACES, Layout, Reader, ShardRows
@@ -37,20 +37,19 @@ def recheck(output: Output, start: Resumption, chain: BoundChain, reader: Reader
     """Raises SpecError if the results differ. Gives notes on those that could not be checked.
 
     Each step is given the stored results of the ones before it, so that no rounding is magnified on the way.
+    Python steps are run only if a model's column differs, since one of them may have replaced it.
     """
     steps = list(takewhile(lambda step: step.writes is not None and not step.needs_gpu, chain.steps))
     later = chain.steps[len(steps) :]
     samples = _draw(output, start, reader, [name for step in steps for name in step.writes or ()]) if steps else []
+    given = samples
     for step in steps if samples else ():
-        if mismatch := _mismatch(chain, step, samples):
-            if all(each.writes is not None for each in later):
+        if mismatch := _mismatch(chain.alone(step, given[0][0].columns.schema), step, given):
+            may_be_replaced = any(each.writes is None for each in later)
+            if not (may_be_replaced and _is_reproduced(chain, step, samples)):
                 raise corrected(output, f"\n  scored again, {mismatch}")
-            return [
-                f"Scored again, the stored {mismatch}. Unless a Python step replaces that column, an earlier "
-                "batchinfer got it wrong: submit with --overwrite."
-            ]
         made = list(step.writes or ())
-        samples = [(rows.extended(Rows.numbered(stored.select(made))), stored) for rows, stored in samples]
+        given = [(rows.extended(Rows.numbered(stored.select(made))), stored) for rows, stored in given]
     unchecked = [name for step in (later if samples else chain.steps) for name in step.writes or ()]
     if not (unchecked and any(part.rows_written for part in start.done)):
         return []
@@ -92,25 +91,35 @@ def _from_part(
         yield Rows.numbered(take(rows.columns, few), decimal=rows.decimal), take(stored, few)
 
 
-def _mismatch(chain: BoundChain, step: BoundStep, samples: list[Sample]) -> str | None:
-    """A row that is rejected now is left out, and so is a column that differs from one scoring to the next."""
-    alone = chain.alone(step, samples[0][0].columns.schema)
-    scorer = alone.prepare().open()
-    score = partial(scorer.score, briefs=alone.stewards({}).brief(0))
+def _is_reproduced(chain: BoundChain, step: BoundStep, samples: list[Sample]) -> bool:
+    try:
+        return not chain.needs_gpu and not _mismatch(chain, step, samples, strict=True)
+    except Exception as error:  # users' code may raise anything
+        raise SpecError(f"Cannot run the job's steps here, to check an earlier batchinfer's scores: {error}") from error
+
+
+def _mismatch(chain: BoundChain, step: BoundStep, samples: list[Sample], *, strict: bool = False) -> str | None:
+    """In the step's columns, leaving out the rows that are rejected now.
+
+    Unless `strict`, it passes if no row is left, and so does a column that differs from one scoring to the next.
+    """
+    scorer = chain.prepare().open()
+    score = partial(scorer.score, briefs=chain.stewards({}).brief(0))
 
     def scored(rows: Rows) -> Rows:
-        return Rows.concat([made for _, made in scorer.isolating(rows, score)])
+        return Rows.concat([made.select(step.writes or ()) for _, made in scorer.isolating(rows, score)])
 
     def attempt() -> str | None:
-        results = []
-        for rows, stored in _in_time(samples):
-            if len(made := scored(rows)):
-                results.append((made.columns, take(stored, made.origin), rows.take(made.origin)))
-        for name in step.writes or () if results else ():
-            found, stored = (pa.concat_arrays([each[side][name] for each in results]) for side in (0, 1))
+        results = [(rows, stored, made) for rows, stored in _in_time(samples) if len(made := scored(rows))]
+        if not results:
+            return "no row could be scored" if strict else None
+        columns = Rows.concat([made for _, _, made in results]).columns
+        for name in step.writes or ():
+            found = columns[name]
+            stored = pa.concat_arrays([take(stored, made.origin)[name] for _, stored, made in results])
             if differs(stored, found, step.leeway):
-                again = pa.concat_arrays([scored(rows).columns[name] for _, _, rows in results])
-                if not differs(again, found, step.leeway):
+                again = (scored(rows.take(made.origin)).columns[name] for rows, _, made in results)
+                if strict or not differs(pa.concat_arrays(list(again)), found, step.leeway):
                     return f"{name} {(compare(stored, found) or Difference.total(len(found))).describe(0)}"
         return None
 

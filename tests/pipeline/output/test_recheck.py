@@ -43,10 +43,12 @@ def test_rounding_is_let_pass_and_the_rows_that_show_it_are_not_counted(old, nam
     assert (result.rows_scored, result.complete, result.notes) == (scored, True, [])
 
 
-def test_a_column_that_a_python_step_may_have_replaced_only_gets_a_note(old):  # noqa: F811
+def test_other_scores_are_refused_though_a_python_step_follows(old):  # noqa: F811
     scale((old / "stepped").glob("part-*"), "y", 3)
-    (note,) = submit(options_of(old, "stepped")).notes
-    assert "stored y differs in" in note and "Python step" in note
+    before = files_of(old / "stepped")
+    with pytest.raises(SpecError, match=r"(?s)scored again, y differs in.*--overwrite"):
+        submit(options_of(old, "stepped"))
+    assert files_of(old / "stepped") == before
 
 
 def model(folder, source, target, body="Mul({}, two)", **keys):
@@ -103,6 +105,45 @@ def test_no_python_step_is_run_and_the_models_after_one_get_a_note(tmp_path, as_
     CALLS.clear()
     (note,) = submit(options).notes
     assert note.endswith("not checked against this one's results: y") and not CALLS
+
+
+def test_a_python_step_is_not_run_if_the_model_before_it_agrees(tmp_path, as_format_1):
+    options = as_format_1(model(tmp_path, "id", "y"), noting)
+    CALLS.clear()
+    assert submit(options).notes == [] and not CALLS
+
+
+@pytest.mark.parametrize("wrong", [None, "y", "z"])
+def test_a_column_that_a_python_step_replaces_is_checked_through_it(tmp_path, as_format_1, wrong):
+    options = as_format_1(model(tmp_path, "id", "y"), model(tmp_path, "y", "z"), negating)
+    if wrong:
+        scale(parts(tmp_path), wrong, 1.01)
+        with pytest.raises(SpecError, match=f"{wrong} differs"):
+            submit(options)
+    else:
+        result = submit(options)
+        assert (result.rows_scored, result.complete, result.notes) == (0, True, [])
+
+
+@pytest.mark.parametrize(
+    ("error", "told"),
+    [
+        pytest.param(ValueError, "y differs", id="every-row-rejected"),
+        pytest.param(ConnectionError, "Cannot run the job's steps here.*no service", id="outage"),
+    ],
+)
+def test_a_python_step_that_now_fails_vouches_for_nothing(tmp_path, as_format_1, monkeypatch, error, told):
+    def fail(column):
+        raise error("no service")
+
+    options = as_format_1(model(tmp_path, "id", "y"), negating)
+    monkeypatch.setattr(pc, "negate", fail)
+    with pytest.raises(SpecError, match=told):
+        submit(options)
+
+
+def negating(batch):
+    return {"y": pc.negate(batch["y"])}
 
 
 CALLS = []
