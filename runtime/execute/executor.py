@@ -11,11 +11,11 @@ import numpy as np
 
 from ..errors import ModelError, RunError
 from ..ir import Value
-from .inputs import RowMajorCopier, check_shared_sizes, checked
+from .inputs import check_shared_sizes, checked, row_major
 from .kernel import Call
 from .memory import Workspace, allocate
 from .outline import Series
-from .plan import Plan, Planner, size_bytes, type_of_data
+from .plan import Plan, Planner, size_bytes
 from .program import PreparedModel, Step
 from .threads import Threads
 
@@ -41,7 +41,7 @@ class Executor:
         self._plans: OrderedDict[Any, Plan] = OrderedDict()
         self._constants: list[Any] = [None] * len(model.types)
         self._bound: dict[int, Any] = {}
-        self._copiers = {slot: RowMajorCopier(model.transposer) for slot in model.inputs.values()}
+        self._input_copies = {slot: Workspace() for slot in model.inputs.values()}
         self._result_buffers: dict[int, np.ndarray] = {}
         self._results: dict[str, Any] | None = None
         self._is_closed = False
@@ -132,9 +132,9 @@ class Executor:
             raise RunError(f"Expected input {' and '.join(map(str, missing))}, which is not bound.")
         tensors, plan, arrived = self._constants.copy(), None, list(self.model.inputs.values())
         for slot, data in self._bound.items():
-            tensors[slot] = self._copiers[slot].contiguous(data, self._threads)
+            tensors[slot] = row_major(data, self.model.transposer, self._input_copies[slot], self._threads)
         with np.errstate(all="ignore"):
-            while plan is None or plan.stop < len(self._steps):
+            while plan is None or plan.outline.stop < len(self._steps):
                 plan = self._plan(plan, {slot: tensors[slot] for slot in arrived})
                 for slot, array in plan.views.items():
                     tensors[slot] = array
@@ -142,7 +142,7 @@ class Executor:
                     for own in _by_image(series, tensors) if series.images else [tensors]:
                         for step, call in series.steps:
                             self._execute(step, call, own)
-                arrived = plan.unknown
+                arrived = plan.outline.unknown
         self._results = self._collect(tensors)
         return {name: self._results[name] for name in self.model.outputs}
 
@@ -154,8 +154,8 @@ class Executor:
         if before is None:
             check_shared_sizes((self.model.types[slot], data) for slot, data in arrived.items())
         plan = self._planner.plan(before, arrived, self._resize, self._arena.size)
-        if plan.arena_bytes > self._arena.size:
-            self._arena = allocate(plan.arena_bytes, "the arena")
+        if plan.layout.arena_bytes > self._arena.size:
+            self._arena = allocate(plan.layout.arena_bytes, "the arena")
             for other in self._plans.values():
                 other.attach(self._arena)
         plan.attach(self._arena)
@@ -207,7 +207,7 @@ class Executor:
         for name, slot in self.model.kept.items():
             data, owner = tensors[slot], self._planner.program.owners[slot]
             is_own = isinstance(data, np.ndarray) and data.flags.writeable and owner not in owners
-            results[name] = data if is_own or type_of_data(data).dtype is None else np.array(data)
+            results[name] = data if is_own or not hasattr(data, "dtype") else np.array(data)
             owners.add(owner)
         return results
 

@@ -1,6 +1,7 @@
 """Check what a caller binds against what the model declares, and lay it out as kernels take it."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,22 @@ from ..errors import RunError
 from ..ir import Dim, Value, differ, show
 from .memory import Workspace
 from .program import Transposer
-from .strings import ArrowStrings
 from .threads import Threads
+
+
+@dataclass(frozen=True, eq=False)
+class ArrowStrings:
+    """Strings that stay in Arrow's `array`. For kernels that do not know of it, `np.asarray` makes Python objects."""
+
+    array: Any
+    shape: tuple[int, ...]
+    dtype = np.dtype(object)
+
+    def reshape(self, shape: tuple[int, ...]) -> "ArrowStrings":
+        return ArrowStrings(self.array, shape)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.array.to_pylist(), object).reshape(self.shape)
 
 
 def checked(data: Any, declared: Value) -> Any:
@@ -38,20 +53,15 @@ def check_shared_sizes(bound: Iterable[tuple[Value, Any]]) -> None:
                 raise RunError(f"Size {name} is {first[0]} in input {first[1]}, but {size} in input {declared}.")
 
 
-class RowMajorCopier:
+def row_major(data: Any, transpose: Transposer | None, memory: Workspace, threads: Threads) -> Any:
     """Tables arrive column by column, so a column-major matrix is the case that must be fast."""
-
-    def __init__(self, transpose: Transposer | None) -> None:
-        self.transpose, self.memory = transpose, Workspace()
-
-    def contiguous(self, data: Any, threads: Threads) -> Any:
-        if not isinstance(data, np.ndarray) or data.flags.c_contiguous:
-            return data
-        if self.transpose and data.ndim == 2 and data.dtype == np.float32 and data.flags.f_contiguous:
-            self.memory.reserve(data.nbytes, "a copy of an input")
-            copy = self.memory.buffer[: data.nbytes].view(np.float32).reshape(data.shape)
-            self.transpose([data.T, copy, 1, *data.shape], self.memory.buffer, threads)
-        else:
-            copy = np.ascontiguousarray(data)
-        copy.flags.writeable = False
-        return copy
+    if not isinstance(data, np.ndarray) or data.flags.c_contiguous:
+        return data
+    if transpose and data.ndim == 2 and data.dtype == np.float32 and data.flags.f_contiguous:
+        memory.reserve(data.nbytes, "a copy of an input")
+        copy = np.ndarray(data.shape, np.float32, memory.buffer)
+        transpose([data.T, copy, 1, *data.shape], memory.buffer, threads)
+    else:
+        copy = np.ascontiguousarray(data)
+    copy.flags.writeable = False
+    return copy

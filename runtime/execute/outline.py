@@ -5,7 +5,6 @@ answers to all that the rules asked. A step whose rule cannot be traced is infer
 """
 
 import itertools
-import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -17,7 +16,7 @@ from ..editing import fold_sizes
 from ..ir import ABSENT, Dim, Size, UnknownError, Value, count, evaluate, show
 from ..operators import shape_of
 from .kernel import Kernel
-from .program import NO_SLOT, PreparedModel, Step
+from .program import PreparedModel, Step
 from .traced import Answers, Trace, still_hold, untraced
 
 STATIC_ELEMENTS = 256
@@ -71,8 +70,6 @@ class Outline:
     """The step at which the next stretch starts."""
     types: dict[int, Value] = field(default_factory=dict)
     """By slot, for this stretch and those before it."""
-    fixed: dict[Value, Value] = field(default_factory=dict)
-    """The part of a Binding that no size changes."""
     inferred_again: list[Typed] = field(default_factory=list)
     answers: Answers = field(default_factory=dict)
     series: list[Series] = field(default_factory=list)
@@ -86,7 +83,7 @@ class Outline:
 
     def bind(self, before: Binding, arrived: Mapping[int, Value]) -> Binding | None:
         """None if these shapes are out of its range, as all invalid ones are."""
-        binding = Binding(before | self.fixed, before.symbols)
+        binding = Binding(before, before.symbols)
         with suppress(Exception):  # an outline that is made for them will say what is wrong
             fits = all(binding.match(self.types[slot], actual) for slot, actual in arrived.items())
             fits = fits and all(self._infer_again(each, binding) for each in self.inferred_again)
@@ -104,7 +101,7 @@ class Program:
     """A model's steps, with what is known of their memory before any shape is."""
 
     def __init__(self, model: PreparedModel, steps: list[Step], threads: int) -> None:
-        self.types, self.steps, self.threads = model.types, steps, threads
+        self.types, self.steps, self.threads = [ABSENT, *model.types[1:]], steps, threads
         self.owners = list(range(len(model.types)))
         """For each slot, the slot whose memory it is a view of."""
         self.last_use: dict[int, int] = {}
@@ -155,11 +152,7 @@ class Outliner:
         return [typed]
 
     def _types_of(self, slots: list[int], varying: Mapping[int, Value]) -> list[Value]:
-        kinds = [ABSENT if slot == NO_SLOT else varying.get(slot) or self.program.types[slot] for slot in slots]
-        fixed = {kind: kind for slot, kind in zip(slots, kinds, strict=True) if slot not in varying}
-        self.outline.fixed |= fixed
-        self.binding |= fixed
-        return kinds
+        return [varying.get(slot) or self.program.types[slot] for slot in slots]
 
     def _with_symbols(self, slot: int, actual: Value) -> Value:
         """Each size that the model leaves open becomes a symbol. Those that are equal now are taken to be the same."""
@@ -220,7 +213,7 @@ class Outliner:
             first, last = apart[0].at, apart[-1].at
             slots = {slot for _, step, _, _ in apart for slot in step.inputs + step.outputs if slot in outline.types}
             inner = {slot for _, step, _, _ in apart for slot in step.outputs if program.last_use[slot] <= last}
-            one = {slot: self._one_image(outline.types[slot]) for slot in slots}
+            one = {slot: self._share(_one_image(outline.types[slot])) for slot in slots}
             outline.types |= {slot: one[slot] for slot in inner}
             for slot in outline.lives.keys() & {program.owners[slot] for slot in slots - inner}:
                 outline.lives[slot] = min(outline.lives[slot][0], first), max(outline.lives[slot][1], last)
@@ -231,8 +224,9 @@ class Outliner:
             yield Series(apart, images, frozenset(slots - inner))
         yield Series(steps[stop:])
 
-    def _one_image(self, x: Value) -> Value:
-        return self._share(Value(x.dtype, (1, *shape_of(x)[1:]), quantization=x.quantization))
+
+def _one_image(x: Value) -> Value:
+    return Value(x.dtype, (1, *shape_of(x)[1:]), quantization=x.quantization)
 
 
 def _outputs(step: Step, inputs: list[Value]) -> list[Value]:
@@ -251,18 +245,14 @@ def _outputs(step: Step, inputs: list[Value]) -> list[Value]:
 
 def _computed(kernel: Kernel, inputs: list[Value], outputs: list[Value]) -> list[Value]:
     """With their contents, if they are small and the inputs' are known."""
-    operator = kernel.operator if kernel.runs_reference else None
+    operator = kernel.operator if kernel.runs_reference and not any(x.varies for x in inputs) else None
     if outputs[0].constant is not None:
         arrays = [outputs[0].constant]
-    elif operator and not any(x.varies for x in inputs) and all(map(_is_small, outputs)):
+    elif operator and all(count(shape_of(y)) <= STATIC_ELEMENTS for y in outputs):
         arrays = operator.run([x.constant for x in inputs], kernel.keywords)
     else:
         return outputs
     return [Value.of(_read_only(array, output.dtype)) for array, output in zip(arrays, outputs, strict=False)]
-
-
-def _is_small(kind: Value) -> bool:
-    return math.prod(shape_of(kind)) <= STATIC_ELEMENTS
 
 
 def _read_only(array: np.ndarray, dtype: Any) -> np.ndarray:

@@ -68,22 +68,10 @@ class Plan:
     outline: Outline
     binding: Binding
     layout: Layout
-    series: list[Series] = field(default_factory=list)
+    series: list[Series]
     """Of steps, each with its Call."""
-    views: dict[int, np.ndarray] = field(default_factory=dict)
+    views: dict[int, Any]
     """The tensors in the arena, and those that were computed when planning."""
-
-    @property
-    def stop(self) -> int:
-        return self.outline.stop
-
-    @property
-    def unknown(self) -> list[int]:
-        return self.outline.unknown
-
-    @property
-    def arena_bytes(self) -> int:
-        return self.layout.arena_bytes
 
     def attach(self, arena: np.ndarray) -> None:
         for slot in self.outline.in_arena:
@@ -94,13 +82,15 @@ class Plan:
 class Planner:
     def __init__(self, model: PreparedModel, steps: list[Step], threads: int = 1) -> None:
         self.program = Program(model, steps, threads)
-        self._start = Plan(Outline(), Binding({}, {}), Layout())
+        self._start = Plan(Outline(), Binding({kind: kind for kind in self.program.types}, {}), Layout(), [], {})
         self._outlines: dict[int, deque[Outline]] = defaultdict(lambda: deque(maxlen=OUTLINES_CACHED))
 
     def plan(self, before: Plan | None, arrived: Mapping[int, Any], resize: Resize, arena_bytes: int = 0) -> Plan:
         """`arrived` holds the graph's inputs, or the outputs of the step that ended the stretch `before`."""
         before = before or self._start
-        outline, binding = self._outline(before, {slot: type_of_data(data) for slot, data in arrived.items()})
+        # Sequences and maps have no type that a plan could use.
+        kinds = {slot: Value(x.dtype, x.shape) if hasattr(x, "dtype") else Value() for slot, x in arrived.items()}
+        outline, binding = self._outline(before, kinds)
 
         def resized(typed: Typed) -> tuple[Step, Call]:
             at, step, inputs, outputs = typed
@@ -115,11 +105,11 @@ class Planner:
             for steps, images, whole in outline.series
         ]
         needs = {slot: size_bytes(binding[outline.types[slot]]) for slot in outline.in_arena}
-        views: Any = {slot: binding[outline.types[slot]].constant for slot in outline.ahead}
+        views = {slot: binding[outline.types[slot]].constant for slot in outline.ahead}
         return Plan(outline, binding, before.layout.follow(outline, needs, arena_bytes), series, views)
 
     def _outline(self, before: Plan, arrived: dict[int, Value]) -> tuple[Outline, Binding]:
-        cached = self._outlines[before.stop]
+        cached = self._outlines[before.outline.stop]
         for outline in cached:
             if outline.before is before.outline and (binding := outline.bind(before.binding, arrived)) is not None:
                 cached.remove(outline)
@@ -134,8 +124,3 @@ class Planner:
 def size_bytes(kind: Value) -> int:
     assert kind.dtype is not None
     return math.prod(shape_of(kind)) * kind.dtype.itemsize
-
-
-def type_of_data(data: Any) -> Value:
-    """Sequences and maps have no type that a plan could use."""
-    return Value(data.dtype, data.shape) if hasattr(data, "dtype") else Value()

@@ -13,9 +13,6 @@ from .target import Target
 PRECISIONS = ("float32", "int16", "int8")
 """What products can be computed in, widest first."""
 
-NO_SLOT = 0
-"""Tensors are numbered by slot. This one holds None, for an optional input that was left out."""
-
 Transposer = Callable[..., None]
 """Takes `[source, out, matrices, rows, columns]`, a workspace and the threads."""
 
@@ -55,7 +52,7 @@ class PreparedModel:
 
     target: Target
     types: list[Value]
-    """Of each slot."""
+    """Of each slot: tensors are known by number. Slot 0 holds None, for an optional input that was left out."""
     weights: dict[int, Weight]
     steps: list[Step]
     inputs: dict[str, int]

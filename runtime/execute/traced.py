@@ -1,8 +1,8 @@
 """Run a shape rule once, and learn both its result as an expression and the range of sizes for which that holds."""
 
-import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from operator import add, eq, floordiv, ge, gt, index, le, lt, mod, mul, sub
 from typing import Any
 
 from ..ir import Dim, Size, evaluate, may_be_negative
@@ -22,7 +22,7 @@ class Trace:
 
     def ask(self, size: Size, compare: Callable[[int, int], bool]) -> bool:
         answer = compare(evaluate(size, self.symbols), 0)
-        if isinstance(size, Dim) and (compare is operator.eq or may_be_negative(size)):
+        if isinstance(size, Dim) and (compare not in (lt, ge) or may_be_negative(size)):
             self.answers[size, compare] = answer
         return answer
 
@@ -32,17 +32,21 @@ def still_hold(answers: Answers, symbols: Mapping[str, int]) -> bool:
 
 
 def untraced(size: Any) -> Size:
-    return size.expression if isinstance(size, Traced) else operator.index(size)
+    return size.expression if isinstance(size, Traced) else index(size)
 
 
 def _arithmetic(combine: Callable[[Any, Any], Any], *, swap: bool = False) -> Any:
     def method(self: "Traced", other: Any) -> Any:
         a, b = (untraced(other), self.expression) if swap else (self.expression, untraced(other))
-        if combine in (operator.floordiv, operator.mod) and self.trace.ask(b, operator.eq):
+        if combine in (floordiv, mod) and self.trace.ask(b, eq):
             raise ZeroDivisionError
         return self.trace.traced(combine(a, b))
 
     return method
+
+
+def _comparison(compare: Callable[[int, int], bool]) -> Any:
+    return lambda self, other: self.trace.ask(self.expression - untraced(other), compare)
 
 
 class Traced:
@@ -56,29 +60,15 @@ class Traced:
     def __init__(self, expression: Dim, trace: Trace) -> None:
         self.expression, self.trace = expression, trace
 
-    __add__ = __radd__ = _arithmetic(operator.add)
-    __mul__ = __rmul__ = _arithmetic(operator.mul)
-    __sub__, __rsub__ = _arithmetic(operator.sub), _arithmetic(operator.sub, swap=True)
-    __floordiv__, __rfloordiv__ = _arithmetic(operator.floordiv), _arithmetic(operator.floordiv, swap=True)
-    __mod__, __rmod__ = _arithmetic(operator.mod), _arithmetic(operator.mod, swap=True)
+    __add__ = __radd__ = _arithmetic(add)
+    __mul__ = __rmul__ = _arithmetic(mul)
+    __sub__, __rsub__ = _arithmetic(sub), _arithmetic(sub, swap=True)
+    __floordiv__, __rfloordiv__ = _arithmetic(floordiv), _arithmetic(floordiv, swap=True)
+    __mod__, __rmod__ = _arithmetic(mod), _arithmetic(mod, swap=True)
+    __eq__, __lt__, __le__, __gt__, __ge__ = map(_comparison, (eq, lt, le, gt, ge))
 
     def __neg__(self) -> Any:
         return self * -1
-
-    def __eq__(self, other: Any) -> bool:
-        return self.trace.ask(self.expression - untraced(other), operator.eq)
-
-    def __lt__(self, other: Any) -> bool:
-        return self.trace.ask(self.expression - untraced(other), operator.lt)
-
-    def __gt__(self, other: Any) -> bool:
-        return self.trace.ask(untraced(other) - self.expression, operator.lt)
-
-    def __le__(self, other: Any) -> bool:
-        return not self > other
-
-    def __ge__(self, other: Any) -> bool:
-        return not self < other
 
     def __bool__(self) -> bool:
         return self != 0

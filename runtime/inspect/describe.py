@@ -44,10 +44,10 @@ def _memory(model: PreparedModel) -> list[str]:
     planner, plan, arrived, arena_bytes = Planner(model, model.steps), None, model.inputs.values(), 0
     weights = f"weights: {model.weight_bytes:,} bytes, shared by the engines on a machine"
     try:
-        while plan is None or plan.stop < len(model.steps):
+        while plan is None or plan.outline.stop < len(model.steps):
             plan = planner.plan(plan, {slot: example(slot) for slot in arrived}, resize)
-            arena_bytes = max(arena_bytes, plan.arena_bytes)
-            arrived = plan.unknown
+            arena_bytes = max(arena_bytes, plan.layout.arena_bytes)
+            arrived = plan.outline.unknown
     except RunError:
         return [weights, "arena and scratch: depend on the inputs' sizes"]
     sizes = f"with every open size at {EXAMPLE_SIZE}"

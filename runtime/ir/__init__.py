@@ -26,10 +26,3 @@ from .dims import (
 )
 from .dtypes import CODES, DTYPES, FLOAT, FLOAT16
 from .graph import ABSENT, LATEST_OPSET, Graph, Node, Quantization, Value
-
-__all__ = [
-    "ABSENT", "CODES", "DTYPES", "FLOAT", "FLOAT16", "LATEST_OPSET", "LONGEST_SIZE", "ConstantBudget", "Dim", "Graph",
-    "LimitError", "Node", "Quantization", "Shape", "Size", "UnknownError", "Value", "broadcast", "count", "derived",
-    "differ", "equal", "evaluate", "has_unknown", "head", "is_multiple", "larger", "may_be_negative", "mentions",
-    "quotient", "show", "smaller", "symbols_of",
-]  # fmt: skip

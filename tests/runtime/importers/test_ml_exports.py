@@ -18,7 +18,7 @@ from sklearn.pipeline import make_pipeline
 
 from batchinfer.runtime import Target, load_graph
 from batchinfer.runtime.backends.cpu.kernels.tabular.forest_bitmask import BitmaskForest
-from batchinfer.runtime.execute.strings import ArrowStrings
+from batchinfer.runtime.execute import ArrowStrings
 
 from ..harness import assert_close, floats, guarded_engine, ops_of, run_onnxruntime
 

@@ -8,7 +8,7 @@ import pytest
 
 from batchinfer.runtime import Engine, ModelError, RunError, load_graph, prepare
 from batchinfer.runtime.backends.cpu.kernels.tabular.columns import BlockedJoin, NarrowArgMax
-from batchinfer.runtime.execute.strings import ArrowStrings
+from batchinfer.runtime.execute import ArrowStrings
 
 from ..forests import one_node
 from ..harness import assert_close, floats, guarded_engine, model_from, ops_of, run_onnxruntime, run_reference, targets
