@@ -3,7 +3,7 @@ import onnx
 import pytest
 
 from batchinfer.runtime import Engine, load_graph, lower_dynamic_quantization, mixes_rows
-from batchinfer.runtime.backends.cpu.kernels.products.dynamic_range import SweptRange
+from batchinfer.runtime.backends.cpu.kernels.vectors.quantized import SweptRange
 
 from ..encoders import batch, encoder
 from ..harness import assert_close, floats, guarded_engine, model_from, ops_of, run_onnxruntime, run_reference, targets

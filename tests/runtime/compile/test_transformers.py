@@ -86,10 +86,10 @@ def test_a_text_has_the_same_bits_alone_in_any_batch_and_on_any_threads(graph):
 def test_changing_lengths_compile_nothing_and_need_no_more_memory():
     engine = Engine.load(with_output("MeanPool"))
     engine.run(batch(80, 80))
-    before = machine_code._compile.cache_info(), engine.arena_bytes, engine.scratch_bytes
+    before = machine_code.compile_ir.cache_info(), engine.arena_bytes, engine.scratch_bytes
     for length in range(1, 80):
         engine.run(batch(length, 80 - length))
-    assert (machine_code._compile.cache_info(), engine.arena_bytes, engine.scratch_bytes) == before
+    assert (machine_code.compile_ir.cache_info(), engine.arena_bytes, engine.scratch_bytes) == before
 
 
 def attention(heads, packed=False):

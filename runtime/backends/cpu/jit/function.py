@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from ....execute import Target, Weight
-from .machine_code import Argument, MachineCode
-from .values import INDEX, INT32, Emitter, Expr, Index, Operand, Pointer, Type, Variable, minimum
+from .machine_code import MachineCode, compile_ir
+from .values import INDEX, Emitter, Expr, Index, Operand, Pointer, Variable, minimum
 
 
 class Function(Emitter):
@@ -20,30 +20,32 @@ class Function(Emitter):
     def __init__(self, target: Target) -> None:
         super().__init__(target)
         self._entry: list[str] = []
-        self._arguments: list[Argument] = []
+        self._constants: list[Weight | None] = []
+        self._passed: list[tuple[int, np.dtype | None, bool]] = []
         self._shares_tasks = False
-        self._claimed_tasks = self._next_argument(Argument("counter"), np.int64)
-        self.workspace = self._next_argument(Argument("workspace"), np.float32)
+        self._claimed_tasks, self.workspace = self._next_array(np.int64), self._next_array(np.float32)
 
     def array(self, dtype: Any, *, written: bool = False) -> Pointer:
-        return self._next_argument(Argument("output" if written else "input", np.dtype(dtype)), dtype)
+        self._passed.append((len(self._constants), np.dtype(dtype), written))
+        return self._next_array(dtype)
 
     def constant(self, array: np.ndarray) -> Pointer:
         """An array that travels with the code, and is passed by it."""
-        return self._next_argument(Argument("constant", weight=Weight(array)), array.dtype)
+        return self._next_array(array.dtype, Weight(array))
 
     def size(self) -> Expr:
-        return Expr(self, INDEX, self._load_argument(Argument("size"), "i64"))
+        self._passed.append((len(self._constants), None, False))
+        return Expr(self, INDEX, self._next_argument("i64"))
 
-    def _next_argument(self, argument: Argument, dtype: Any) -> Pointer:
+    def _next_array(self, dtype: Any, constant: Weight | None = None) -> Pointer:
         """An array is passed as its object, whose first field is its data's address. Asking Python for that is slow."""
-        array = self._load_argument(argument, "ptr")
+        array = self._next_argument("ptr", constant)
         field = self.assign(f"getelementptr i8, ptr {array}, i64 {object.__basicsize__}", self._entry)
         return Pointer(self, np.dtype(dtype), self.assign(f"load ptr, ptr {field}", self._entry))
 
-    def _load_argument(self, argument: Argument, kind: str) -> str:
-        slot = self.assign(f"getelementptr i64, ptr %arguments, i64 {len(self._arguments)}", self._entry)
-        self._arguments.append(argument)
+    def _next_argument(self, kind: str, constant: Weight | None = None) -> str:
+        slot = self.assign(f"getelementptr i64, ptr %arguments, i64 {len(self._constants)}", self._entry)
+        self._constants.append(constant)
         return self.assign(f"load {kind}, ptr {slot}", self._entry)
 
     def variable(self, initial: Operand) -> Variable:
@@ -112,10 +114,15 @@ class Function(Emitter):
         """A mask of the first `count` lanes, or None if that is surely all of them."""
         if not isinstance(count, Expr):
             return None if count >= self.lanes else self.literal(np.arange(self.lanes) < count, self.floats.of(bool))
-        return self.lane_numbers() < count.to(np.int32)
+        return self.literal(np.arange(self.lanes), self.ints) < count.to(np.int32)
 
-    def lane_numbers(self) -> Expr:
-        return self.literal(np.arange(self.lanes), Type(INT32.dtype, self.lanes))
+    def pieces(self, count: int, lanes: int) -> Iterator[tuple[Index, int]]:
+        """The offsets and lanes of vectors that cover `count` elements exactly. Masks are slow on some CPUs."""
+        whole = count // lanes * lanes
+        for at in self.range(0, whole, lanes) if whole else ():
+            yield at, lanes
+        if whole < count:
+            yield whole, count - whole
 
     @contextmanager
     def when(self, condition: Expr) -> Iterator[None]:
@@ -127,10 +134,8 @@ class Function(Emitter):
     def _label(self) -> str:
         return f"block{next(self._serial)}"
 
-    @property
-    def llvm_ir(self) -> str:
-        header = f'define void @kernel(ptr noalias %arguments) nounwind "min-legal-vector-width"="{32 * self.lanes}" {{'
-        return "\n".join([*self._declared.values(), header, *self._entry, *self._body, "ret void", "}"])
-
     def compile(self) -> MachineCode:
-        return MachineCode(self.llvm_ir, self.target, self._arguments, self._shares_tasks)
+        header = f'define void @kernel(ptr noalias %arguments) nounwind "min-legal-vector-width"="{32 * self.lanes}" {{'
+        llvm_ir = "\n".join([*self._declared.values(), header, *self._entry, *self._body, "ret void", "}"])
+        object_file = compile_ir(llvm_ir, self.target)
+        return MachineCode(object_file, self.target, self._constants, self._passed, self._shares_tasks)

@@ -5,7 +5,7 @@ import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -13,38 +13,31 @@ from ....debug import dump
 from ....execute import ALIGNMENT, Target, Threads, Weight
 
 
-@dataclass(frozen=True)
-class Argument:
-    kind: Literal["counter", "workspace", "input", "output", "size", "constant"]
-    dtype: np.dtype | None = None
-    weight: Weight | None = None
-
-
+@dataclass(eq=False)
 class MachineCode:
     """Pickles as an object file with its constants, so that actors compile nothing."""
 
-    def __init__(self, llvm_ir: str, target: Target, arguments: list[Argument], shares_tasks: bool) -> None:
-        self.object_file = _compile(llvm_ir, target)
-        self.target, self.arguments, self.shares_tasks = target, arguments, shares_tasks
+    object_file: bytes
+    target: Target
+    constants: list[Weight | None]
+    """For each argument. The first two are the count of claimed tasks and the workspace."""
+    passed: list[tuple[int, np.dtype | None, bool]]
+    """The arguments that a caller gives: each one's position, its type (None for a size) and whether it is written."""
+    shares_tasks: bool
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_loaded"}
 
     @cached_property
-    def _loaded(self) -> tuple[Any, list[int], list[tuple[int, Any, bool]], struct.Struct]:
-        words = [id(argument.weight.array) if argument.weight else 0 for argument in self.arguments]
-        passed = [
-            (at, argument.dtype, argument.kind == "output")
-            for at, argument in enumerate(self.arguments)
-            if argument.kind in ("input", "output", "size")
-        ]
-        return _load(self.object_file, self.target), words, passed, struct.Struct(f"{len(words)}q")
+    def _loaded(self) -> tuple[Any, list[int], struct.Struct]:
+        words = [id(weight.array) if weight else 0 for weight in self.constants]
+        return _load(self.object_file, self.target), words, struct.Struct(f"{len(words)}q")
 
     def __call__(self, operands: Sequence[Any], workspace: np.ndarray, threads: Threads) -> None:
         """Each thread gets an equal part of the workspace."""
-        function, words, passed, layout = self._loaded
+        function, words, layout = self._loaded
         words = words.copy()
-        for (at, dtype, is_written), operand in zip(passed, operands, strict=True):
+        for (at, dtype, is_written), operand in zip(self.passed, operands, strict=True):
             if dtype is None:
                 words[at] = operand
             elif (
@@ -77,7 +70,7 @@ def _machine(target: Target) -> Any:
 
 
 @lru_cache(maxsize=512)
-def _compile(llvm_ir: str, target: Target) -> bytes:
+def compile_ir(llvm_ir: str, target: Target) -> bytes:
     """Layers of one shape have the same IR, since their weights are arguments, and so compile once."""
     from llvmlite import binding
 

@@ -106,11 +106,6 @@ def gelu_tanh(x: Expr) -> Expr:
     return x * sigmoid(x * fma(x * x, 0.044715 * math.sqrt(8 / math.pi), math.sqrt(8 / math.pi)))
 
 
-def signs_of_infinities(x: Expr) -> Expr:
-    """1 or -1 for an infinity, NaN for NaN, else 0. A product with these, times infinity, is the product with x."""
-    return where(abs(x) == math.inf, intrinsic("copysign", x.f.vector(1.0), x), x * 0.0)
-
-
 def across_lanes(combine: Callable[[Expr, Expr], Expr], x: Expr) -> Expr:
     """Combine all the lanes in a fixed order, leaving the result in each."""
     distance = x.type.lanes

@@ -43,16 +43,13 @@ class Type:
             return f"0x{struct.pack('>d', self.dtype.type(number)).hex()}"
         return str(int(number))
 
-    def __str__(self) -> str:
-        return self._spelling()
-
     @cache  # noqa: B019
-    def _spelling(self) -> str:
+    def __str__(self) -> str:
         element = {16: "half", 32: "float", 64: "double"}[self.bits] if self.dtype.kind == "f" else f"i{self.bits}"
         return element if self.lanes == 1 else f"<{self.lanes} x {element}>"
 
 
-INDEX, INT32 = Type(np.dtype("int64")), Type(np.dtype("int32"))
+INDEX = Type(np.dtype(np.int64))
 
 
 class Emitter:
@@ -60,7 +57,7 @@ class Emitter:
 
     def __init__(self, target: Target) -> None:
         self.target, self.lanes = target, target.lanes
-        self.floats = Type(np.dtype(np.float32), self.lanes)
+        self.floats, self.ints = Type(np.dtype(np.float32), self.lanes), Type(np.dtype(np.int32), self.lanes)
         self._body: list[str] = []
         self._declared: dict[str, str] = {}
         self._serial = itertools.count()
@@ -176,7 +173,7 @@ class Expr:
 
     def shuffle(self, lanes: Sequence[int], other: Expr | None = None) -> Expr:
         """Pick lanes by number, counting on into `other`."""
-        order = self.f.literal(list(lanes), replace(INT32, lanes=len(lanes)))
+        order = self.f.literal(list(lanes), Type(np.dtype(np.int32), len(lanes)))
         second = f"{self.type} poison" if other is None else other
         return self.f.emit(replace(self.type, lanes=len(lanes)), f"shufflevector {self}, {second}, {order}")
 

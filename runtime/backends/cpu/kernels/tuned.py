@@ -1,12 +1,43 @@
 """What the tuned kernels share: writing a function for a node, and calling it."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from ....execute import ALIGNMENT, TUNED, Call, Kernel, Target, round_up
-from ....ir import ABSENT, Node, Value
-from ..jit import Function, Pointer
-from .compact import as_floats
+from ....ir import Node, Value
+from ....operators import shape_of
+from ..jit import Expr, Function, Index, Pointer
+
+
+@dataclass(frozen=True, eq=False)
+class Compact(Pointer):
+    """Points to float16 weights, or to bytes that stand for their distance from a zero point. They load as float32."""
+
+    zero_point: int = 0
+
+    def view(self, dtype: Any) -> Pointer:
+        return Pointer(self.f, np.dtype(dtype), self.name)
+
+    def load(self, at: Index, mask: Expr | None = None, fill: float = 0, *, lanes: int | None = None) -> Expr:
+        if self.dtype != np.float16:
+            return self.view(self.dtype).load(at, mask, lanes=lanes).to(np.float32) - float(self.zero_point)
+        bits = self.view(np.uint16).load(at, mask, np.float16(fill).view(np.uint16).item(), lanes=lanes)
+        return bits.view(np.float16).to(np.float32)
+
+
+def as_floats(pointer: Pointer, zero_point: int | None = None) -> Pointer:
+    """The pointer itself, unless it is to float16 or is given a zero point."""
+    if pointer.dtype != np.float16 and zero_point is None:
+        return pointer
+    return Compact(pointer.f, pointer.dtype, pointer.name, zero_point or 0)
+
+
+def filled(f: Function, like: Pointer, count: int, value: float) -> Pointer:
+    """Constant memory that reads as `value` through a pointer of this kind."""
+    return f.constant(np.full(count, value + getattr(like, "zero_point", 0), like.dtype))
 
 
 class NodeFunction(Function):
@@ -14,7 +45,7 @@ class NodeFunction(Function):
 
     def __init__(self, node: Node, target: Target) -> None:
         super().__init__(target)
-        self.variable_inputs = [at for at, x in enumerate(node.inputs) if x.constant is None and x is not ABSENT]
+        self.variable_inputs = [at for at, x in enumerate(node.inputs) if x.varies]
         self._pointers = {node.inputs[at]: self.array(node.inputs[at].dtype) for at in self.variable_inputs}
         self.outputs = [self.array(value.dtype, written=True) for value in node.outputs]
 
@@ -47,16 +78,11 @@ class TunedKernel(Kernel):
         raise NotImplementedError
 
     def sizes(self, call: Call, *shapes: Any, **_: Any) -> Sequence[Any]:
-        """Given the inputs' shapes, the arguments that `emit` declared."""
+        """Given the inputs' shapes, the arguments that `emit` declared. It reserves any workspace too."""
         raise NotImplementedError
-
-    def workspace_floats(self, *sizes: Any, **_: Any) -> int:
-        """What one thread needs."""
-        return 0
 
     def reshape(self, call: Call) -> None:
         call.state = self.sizes(call, *[kind.shape for kind in call.input_types])
-        call.workspace_bytes = round_up(4 * self.workspace_floats(*call.state), ALIGNMENT) * call.threads.count
 
     def run(self, call: Call) -> None:
         self.launch(call, *call.state)
@@ -64,3 +90,16 @@ class TunedKernel(Kernel):
     def launch(self, call: Call, *arguments: Any) -> None:
         operands = [*(call.inputs[at] for at in self.variable_inputs), *call.outputs, *arguments]
         self.code(operands, call.workspace.buffer, call.threads)
+
+
+def reserve(call: Call, floats_per_thread: int) -> None:
+    call.workspace_bytes = round_up(4 * floats_per_thread, ALIGNMENT) * call.threads.count
+
+
+def checked_starts(given: np.ndarray | None, rows: int, longest: int, x: Value) -> np.ndarray:
+    if given is None:
+        return np.arange(rows + 1) * longest
+    lengths = np.diff(given)
+    if given[0] != 0 or given[-1] != shape_of(x)[0] or not ((lengths >= 0) & (lengths <= longest)).all():
+        raise ValueError("the starts of its rows do not fit its inputs")
+    return given

@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import mutually_broadcastable_shapes
 
 from batchinfer.runtime import GraphBuilder, RunError
-from batchinfer.runtime.backends.cpu.kernels.products.dense import PackedDense
-from batchinfer.runtime.backends.cpu.kernels.products.matmul import BatchedMatMul
+from batchinfer.runtime.backends.cpu.kernels.products.dense import BatchedMatMul, PackedDense
 from batchinfer.runtime.backends.cpu.kernels.vectors.elementwise import FusedElementwise
 from batchinfer.runtime.backends.cpu.kernels.vectors.lanewise import LANEWISE
 from batchinfer.runtime.backends.cpu.kernels.vectors.normalization import RowLayerNormalization, RowSoftmax

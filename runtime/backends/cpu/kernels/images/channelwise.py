@@ -10,10 +10,9 @@ from .....ir import Node
 from .....operators import shape_of, with_operands
 from .....operators.networks.windows import Window
 from ...jit import Expr, Index, Pointer, fma, maximum, minimum
-from ..compact import filled
 from ..products.dense import epilogue
 from ..products.product import Store, into
-from ..tuned import NodeFunction
+from ..tuned import NodeFunction, filled
 from ..vectors.lanewise import passing_nan
 from .sliding import Geometry, SlidingKernel, planar, planar_weight, split_index
 
@@ -75,7 +74,7 @@ class DepthwiseConv(SlidingKernel):
             weight = weights.load(tap * channels + channel, mask)
             return lambda vector, total: fma(vector, weight, total)
 
-        x, store = f.input(node.inputs[0], layer.zero_point), epilogue(f, layer, extras, f.outputs[0], channels, 0)
+        x, store = f.input(node.inputs[0], layer.zero_point), epilogue(f, layer, extras, f.outputs[0], channels, 0, 0)
         _slide(f, node, x, Geometry.declare(f), 0.0, taps, store)
 
 

@@ -8,11 +8,10 @@ from .....execute import Call, Target, register
 from .....ir import Node, Shape
 from .....operators import with_operands
 from ...jit import Expr, Pointer, where
-from ..compact import filled
 from ..products.dense import epilogue
 from ..products.narrow import is_faster
 from ..products.weights import PackedWeight, block_rows_for, can_narrow, even_blocks
-from ..tuned import NodeFunction
+from ..tuned import NodeFunction, filled, reserve
 from .sliding import Geometry, SlidingKernel, is_below, planar, planar_weight, split_index
 
 
@@ -67,8 +66,7 @@ class DirectConv(SlidingKernel):
                 packed.multiply(rows, left, store, f.workspace + span * (3 + self.taps), group)
 
     def sizes(self, call: Call, x: Shape, *_: object) -> list[int]:
-        geometry = self.geometry(x)
-        return [*geometry, even_blocks(x[0] * geometry[3] * geometry[4], self.block_rows, call.threads.count)]
-
-    def workspace_floats(self, *sizes: int) -> int:
-        return self.row_floats * (sizes[-1] + self.code.target.lanes)
+        geometry = super().sizes(call, x)
+        block_rows = even_blocks(x[0] * geometry[3] * geometry[4], self.block_rows, call.threads.count)
+        reserve(call, self.row_floats * (block_rows + self.code.target.lanes))
+        return [*geometry, block_rows]

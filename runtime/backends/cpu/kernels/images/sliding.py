@@ -1,6 +1,7 @@
 """What the kernels that slide a window share. To them, one spatial axis is two with a height of 1."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,8 +12,7 @@ from ...jit import Expr, Function, Index, Pointer
 from ..tuned import TunedKernel
 
 
-@dataclass(frozen=True)
-class Geometry:
+class Geometry(NamedTuple):
     """The sizes that a run supplies."""
 
     images: Expr
@@ -70,12 +70,9 @@ class SlidingKernel(TunedKernel):
 
     keeps_images_apart = True
 
-    def geometry(self, x: Shape) -> list[int]:
+    def sizes(self, call: Call, x: Shape, *_: object) -> list[int]:
         window, sizes = planar(self.keywords["window"]), (1, *x[1:-1])[-2:]
         (top, bottom), (left, right) = window.padding(sizes)
         if x[0] * (sizes[0] + top + bottom) * (sizes[1] + left + right) >= 2**31:
             raise ValueError("a batch may have at most 2**31 pixels")
         return [x[0], *sizes, *window.output(sizes), top, left, bottom, right]
-
-    def sizes(self, call: Call, x: Shape, *_: object) -> list[int]:
-        return self.geometry(x)

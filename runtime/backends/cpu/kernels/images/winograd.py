@@ -15,11 +15,10 @@ from .....execute import TUNED, Call, Target, register, round_up
 from .....ir import Node, Shape
 from .....operators import shape_of, with_operands
 from ...jit import Expr, Function, Index, Pointer, across_lanes, fma, maximum, minimum
-from ..compact import filled
 from ..products.dense import epilogue
 from ..products.product import Panel, Store, into, multiply, pack, panel_vectors, panels, rows_of
 from ..products.weights import CACHED_WEIGHT_BYTES, PackedWeight, even_blocks
-from ..tuned import NodeFunction
+from ..tuned import NodeFunction, filled, reserve
 from .sliding import Geometry, SlidingKernel, planar_weight, split_index
 
 Transform = Callable[[Sequence[Expr]], list[Expr]]
@@ -137,7 +136,7 @@ class WinogradConv(SlidingKernel):
         inputs, products, stride = f.workspace, f.workspace + 36 * input_step, round_up(depth, f.lanes)
         x = f.input(node.inputs[0])
         zeros = filled(f, x, depth, 0)
-        store = epilogue(f, layer, extras, f.outputs[0], width, 0)
+        store = epilogue(f, layer, extras, f.outputs[0], width, 0, 0)
         direct = PackedWeight(f, x, weight.reshape(1, 9 * depth, width), depth, "float32")
         sizes, is_even = f.constant(_channel_sizes(weight.astype(np.float32))), f.stack(bool, self.block_tiles)
 
@@ -176,9 +175,7 @@ class WinogradConv(SlidingKernel):
                     _convolve_directly(x, g, image, down * 4, across * 4, direct, zeros, store)
 
     def sizes(self, call: Call, x: Shape, *_: object) -> list[int]:
-        geometry = self.geometry(x)
+        geometry = super().sizes(call, x)
         tiles = x[0] * math.ceil(geometry[3] / 4) * math.ceil(geometry[4] / 4)
+        reserve(call, self.floats)
         return [*geometry, even_blocks(tiles, self.block_tiles, call.threads.count)]
-
-    def workspace_floats(self, *sizes: int) -> int:
-        return self.floats

@@ -1,16 +1,15 @@
 """Attention for one head at a time, a few queries at a time, so that the scores stay in the first-level cache."""
 
 import math
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .....execute import Call, register, round_up
-from .....ir import Node, Shape, Value, show
+from .....ir import Node, Shape, show
 from .....operators import Heads, shape_of
 from ...jit import Expr, Function, Index, Pointer, minimum, where
-from ..tuned import NodeFunction, TunedKernel
+from ..tuned import NodeFunction, TunedKernel, checked_starts, reserve
 from ..vectors.elementwise import load_or_splat
 from ..vectors.layout import transpose_square
 from ..vectors.normalization import exponentiate_row
@@ -20,15 +19,13 @@ QUERIES = ROW_MULTIPLE
 KEY_VECTORS = 2  # narrower than a weight's panel, since rows are short and the last panel is partly wasted
 
 
-@dataclass(frozen=True)
-class Matrix:
+class Matrix(NamedTuple):
     start: Pointer
     stride: Index
     rows: Expr
 
 
-@dataclass(frozen=True)
-class Bias:
+class Bias(NamedTuple):
     start: Pointer
     query_stride: Expr
     key_stride: Expr
@@ -68,11 +65,9 @@ class TiledAttention(TunedKernel):
             if len(shape) != 4 or any(size not in (1, wanted) for size, wanted in zip(shape, scores, strict=True)):
                 raise ValueError(f"a bias of {show(shape)} does not fit scores of {show(scores)}")
             strides += [math.prod(shape[axis + 1 :]) * (shape[axis] != 1) for axis in range(4)]
-        return [queries, keys, rows, *strides]
-
-    def workspace_floats(self, queries: int, keys: int, *_: int) -> int:
         per_key = self.heads.depth + round_up(self.heads.value_depth, self.lanes) + QUERIES
-        return per_key * round_up(keys, KEY_VECTORS * self.lanes)
+        reserve(call, per_key * round_up(keys, KEY_VECTORS * self.lanes))
+        return [queries, keys, rows, *strides]
 
     def run(self, call: Call) -> None:
         queries, keys, rows, *strides = call.state
@@ -81,15 +76,6 @@ class TiledAttention(TunedKernel):
             for at, longest in enumerate((queries, keys))
         ]
         self.launch(call, *starts, rows, *strides)
-
-
-def checked_starts(given: np.ndarray | None, rows: int, longest: int, x: Value) -> np.ndarray:
-    if given is None:
-        return np.arange(rows + 1) * longest
-    lengths = np.diff(given)
-    if given[0] != 0 or given[-1] != shape_of(x)[0] or not ((lengths >= 0) & (lengths <= longest)).all():
-        raise ValueError("the starts of its rows do not fit its inputs")
-    return given
 
 
 # pack the keys, transposed, and the values
@@ -139,14 +125,10 @@ def _attend(f: Function, heads: Heads, q: Matrix, k: Matrix, v: Matrix, biases: 
                     score = where(given, heads.fills[at], score) if at in heads.fills else score + given
                 return score
 
-            shares[row] = _share(heads, exponentiate_row(f, biased, own, k.rows).lane(0), k.rows)
+            # The total is 0 if all the keys were masked, and then its share makes NaN.
+            total = exponentiate_row(f, biased, own, k.rows).lane(0)
+            is_zeroed = {"nothing": k.rows == 0, "masked rows": total == 0.0, "NaN rows": ~(total > 0.0)}[heads.zeroes]
+            shares[row] = where(is_zeroed, 0.0, 1.0 / total)
         for panel in panels(f, heads.value_depth):
-            multiply(
-                f, rows, rows_of(scores, padded, k.rows), values + k.rows * panel.column, panel, Store(store_result)
-            )
-
-
-def _share(heads: Heads, total: Expr, keys: Expr) -> Expr:
-    """What to multiply a row of exponentials by. Their total is 0 if all were masked, and then this gives NaN."""
-    zero = {"nothing": keys == 0, "masked rows": total == 0.0, "NaN rows": ~(total > 0.0)}[heads.zeroes]
-    return where(zero, 0.0, 1.0 / total)
+            right = values + k.rows * panel.column
+            multiply(f, rows, rows_of(scores, padded, k.rows), right, panel, Store(store_result))

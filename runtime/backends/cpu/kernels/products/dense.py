@@ -1,29 +1,23 @@
-"""Products with constant weights, several layers at a time, with all that follows each fused into its store."""
+"""Matrix products. With constant weights, several layers run at a time, and what follows is fused into each store."""
 
 import math
-from collections.abc import Sequence
 
-from .....execute import Call, Target, register, round_up
+import numpy as np
+
+from .....execute import TUNED, Call, Target, register, round_up
 from .....ir import ABSENT, Node, Shape, Value
-from .....operators import BYTES, Layer, shape_of, with_operands
-from ...jit import Expr, Index, Pointer
-from ..compact import as_floats
-from ..tuned import NodeFunction, TunedKernel
+from .....operators import BYTES, Layer, all_float32, shape_of, with_operands
+from ...jit import Expr, Index, Pointer, minimum
+from ..tuned import NodeFunction, TunedKernel, as_floats, reserve
 from ..vectors.lanewise import evaluate
 from ..vectors.normalization import normalize_row
 from .narrow import is_faster
-from .product import Store, rows_of
+from .product import Store, copy_panel, into, multiply, panel_vectors, panels, rows_of
 from .weights import PackedWeight, block_rows_for, can_narrow, even_blocks
 
 
 def epilogue(
-    f: NodeFunction,
-    layer: Layer,
-    extras: Sequence[Value],
-    out: Pointer,
-    width: int,
-    first_row: Index,
-    first_column: Index = 0,
+    f: NodeFunction, layer: Layer, extras: list[Value], out: Pointer, width: int, first_row: Index, first_column: Index
 ) -> Store:
     """Rows and columns count from `first_row` and `first_column` of the layer's result. `out` is that row."""
 
@@ -44,14 +38,6 @@ def epilogue(
         return [start + row * width + first_column + column for start in (out, *whole)]
 
     return Store(store, touches)
-
-
-def normalize_rows(
-    f: NodeFunction, layer: Layer, affine: Sequence[Value], x: Pointer, out: Pointer, rows: Index, width: int
-) -> None:
-    if layer.epsilon is not None:
-        for row in f.range(0, rows):
-            normalize_row(f, x + row * width, out + row * width, width, *map(f.input, affine), epsilon=layer.epsilon)
 
 
 @register("Dense")
@@ -87,15 +73,48 @@ class PackedDense(TunedKernel):
                 if (matrix := weight.constant) is not None:
                     x = as_floats(x, layer.zero_point)
                     packed = PackedWeight(f, x, matrix[None], depth, node.precision, layer.sizes)
-                    store = epilogue(f, layer, extras, out, width, first)
+                    store = epilogue(f, layer, extras, out, width, first, 0)
                     packed.multiply(rows, rows_of(x, depth, depth), store, f.workspace + block_rows * hidden)
                     x, self.row_floats = out, max(self.row_floats, hidden + packed.row_floats)
-                normalize_rows(f, layer, affine, x, out, rows, width)
+                if (epsilon := layer.epsilon) is not None:
+                    for row in f.range(0, rows):
+                        start = row * width
+                        normalize_row(f, x + start, out + start, width, *map(f.input, affine), epsilon=epsilon)
                 x, depth, spare = out, width, spare + block_rows * round_up(width, f.lanes)
 
     def sizes(self, call: Call, x: Shape, *_: object) -> tuple[int, int]:
         rows = math.prod(x[:-1])
-        return rows, even_blocks(rows, self.block_rows, call.threads.count)
+        block_rows = even_blocks(rows, self.block_rows, call.threads.count)
+        reserve(call, block_rows * self.row_floats)
+        return rows, block_rows
 
-    def workspace_floats(self, rows: int, block_rows: int) -> int:
-        return block_rows * self.row_floats
+
+@register("MatMul")
+class BatchedMatMul(TunedKernel):
+    @classmethod
+    def score(cls, node: Node, target: Target) -> int:
+        return TUNED if all_float32(*node.inputs) else 0
+
+    # for each matrix of the batch, and each block of its rows:
+    #     for each panel of the right operand: pack it, and multiply the block by it
+    def emit(self, f: NodeFunction, node: Node) -> None:
+        self.panel_floats = panel_vectors(f.target) * f.lanes
+        left_at, right_at = f.array(np.int64), f.array(np.int64)
+        batch, total, block_rows, depth, width = (f.size() for _ in range(5))
+        blocks = (total + block_rows - 1) // block_rows
+        for task in f.tasks(batch * blocks):
+            matrix, first = task // blocks, task % blocks * block_rows
+            left = f.input(node.inputs[0]) + (left_at[matrix] * total + first) * depth
+            right = f.input(node.inputs[1]) + right_at[matrix] * depth * width
+            store = into(f.outputs[0] + (matrix * total + first) * width, width)
+            for panel in panels(f, width):
+                packed = copy_panel(f, right, width, depth, panel, f.workspace)
+                multiply(f, minimum(total - first, block_rows), rows_of(left, depth, depth), packed, panel, store)
+
+    def sizes(self, call: Call, a: tuple[int, ...], b: tuple[int, ...]) -> list:
+        a, b = (1, *a)[-max(len(a), 2) :], (*b, 1)[: max(len(b), 2)]
+        numbered = np.broadcast_arrays(*(np.arange(math.prod(shape[:-2])).reshape(shape[:-2]) for shape in (a, b)))
+        batch = numbered[0].size
+        block_rows = even_blocks(a[-2], 240, 1 if batch > 1 else call.threads.count)
+        reserve(call, a[-1] * self.panel_floats)
+        return [*(numbers.flatten() for numbers in numbered), batch, a[-2], block_rows, a[-1], b[-1]]

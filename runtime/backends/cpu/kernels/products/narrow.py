@@ -13,19 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .....execute import Target
-from ...jit import (
-    ROUNDER,
-    Expr,
-    Function,
-    Index,
-    Pointer,
-    across_lanes,
-    fma,
-    intrinsic,
-    maximum,
-    minimum,
-    signs_of_infinities,
-)
+from ...jit import ROUNDER, Expr, Function, Index, Pointer, across_lanes, fma, intrinsic, maximum, minimum, where
 from .product import Arithmetic, Sums, Tile, in_turn
 
 INT16_NORM = 46_000
@@ -101,6 +89,36 @@ class InWords(Arithmetic):
                 total.set(fma(block.value.to(np.float32), start[depth], total.value))
 
 
+class WholeRow(InWords):
+    """Quantized bytes times integer weights, exactly: the whole depth is one block, with a scale of 1."""
+
+    @staticmethod
+    def of(weight: np.ndarray, x: np.dtype, zero_point: int, target: Target) -> "WholeRow | None":
+        """None if float32 is as fast on this CPU, or if the weights are not integers whose sums fit 32 bits."""
+        if not np.array_equal(weight, np.rint(weight)) or 255 * np.abs(weight).sum(axis=0, dtype=float).max() >= 2**30:
+            return None
+        for name, form in reversed(FORMATS.items()):
+            if is_faster(name, target) and -form.largest - 1 <= weight.min() and weight.max() <= form.largest:
+                return WholeRow(form, weight, zero_point, signed=x.kind == "i")
+        return None
+
+    def __init__(self, form: Format, weight: np.ndarray, zero_point: int, *, signed: bool) -> None:
+        self.format, self.signed, self.depth = form, signed, math.ceil(len(weight) / form.per_word)
+        padded = np.pad(weight.astype(form.dtype), [(0, self.depth * form.per_word - len(weight)), (0, 0)])
+        self.weight = form.as_words(padded[None], zero_point + 128 * signed)
+
+    def prepare_row(self, f: Function, stretches: Iterable[tuple[list[Pointer], Index]], out: Pointer) -> None:
+        """The bytes are made unsigned. Whatever follows the last meets weights of 0."""
+        done, values = f.variable(0), out.view(self.format.dtype)
+        for (start,), length in stretches:
+            assert isinstance(length, int)
+            for at, lanes in f.pieces(length, f.lanes * self.format.per_word):
+                unsigned = start.view(np.uint8).load(at, lanes=lanes) ^ 128 * self.signed
+                values.store(done.value + at, unsigned.to(self.format.dtype))
+            done.set(done.value + length)
+        out[self.depth] = 1.0
+
+
 class Blocks(InWords):
     """Float rows and weights, narrowed. Each stretch of the depth is cut into equal blocks."""
 
@@ -110,21 +128,18 @@ class Blocks(InWords):
     def __init__(self, precision: str, weight: np.ndarray, stretch: int, lanes: int) -> None:
         self.format, self.stretch = FORMATS[precision], stretch
         self.size = math.ceil(stretch / math.ceil(stretch / self.format.longest_block) / lanes) * lanes
-        self.count, self.depth = math.ceil(stretch / self.size), self.size // self.format.per_word
-        self.weight, self.scales = self._narrowed(weight.astype(np.float32, copy=False))
+        self.depth = self.size // self.format.per_word
 
-    def _narrowed(self, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         form, width = self.format, weight.shape[1]
-        padding = [(0, 0), (0, self.count * self.size - self.stretch), (0, 0)]
-        blocks = np.pad(weight.reshape(-1, self.stretch, width), padding).reshape(-1, self.size, width)
+        stretches = weight.astype(np.float32, copy=False).reshape(-1, stretch, width)
+        blocks = np.pad(stretches, [(0, 0), (0, -stretch % self.size), (0, 0)]).reshape(-1, self.size, width)
         peaks = np.maximum(np.maximum(blocks.max(axis=(0, 1)), -blocks.min(axis=(0, 1))), np.float32(SMALLEST))
         blocks /= peaks
         norms = np.sqrt(np.einsum("bdw,bdw->bw", blocks, blocks).max(axis=0))
         largest = self.largest_weight or form.largest
         steps = np.float32(INT16_NORM) / np.maximum(norms, np.float32(INT16_NORM / largest))
         integers = np.rint(np.multiply(blocks, steps, blocks), blocks).astype(form.dtype)
-
-        return form.as_words(integers, form.offset), peaks / steps
+        self.weight, self.scales = form.as_words(integers, form.offset), peaks / steps
 
     def prepare_row(self, f: Function, stretches: Iterable[tuple[list[Pointer], Index]], out: Pointer) -> None:
         whole, done = self.stretch // self.size, f.variable(0)
@@ -136,7 +151,7 @@ class Blocks(InWords):
         for (start,), _ in stretches:
             for block in f.range(0, whole):
                 narrow_next(start + block * self.size, self.size)
-            if whole < self.count:
+            if self.stretch % self.size:
                 narrow_next(start + whole * self.size, self.stretch % self.size)
 
     def _narrow_block(self, f: Function, x: Pointer, length: int, out: Pointer) -> None:
@@ -158,7 +173,7 @@ class Blocks(InWords):
         rounder, factor = ROUNDER + form.offset, unit * steps
         store([fma(vector, factor, rounder) for vector in vectors], peak / steps)
         with f.when(peak_bits.lane(0) >= INFINITY_BITS):
-            store([signs_of_infinities(vector) + rounder for vector in vectors], peak)
+            store([_signs_of_infinities(vector) + rounder for vector in vectors], peak)
 
 
 class PairedBlocks(Blocks):
@@ -181,7 +196,7 @@ class PairedBlocks(Blocks):
     def _narrow_block(self, f: Function, x: Pointer, length: int, out: Pointer) -> None:
         super()._narrow_block(f, x, length, out)
         words = out.view(np.int32)
-        products = f.literal(0, f.floats.of(np.int32))
+        products = f.literal(0, f.ints)
         for i in range(0, self.quarter, f.lanes):
             first, second = (words.load(at + i, f.first(self.quarter - i)) for at in (0, self.quarter))
             products = self.format.accumulate(first, second, products)
@@ -195,6 +210,11 @@ class PairedBlocks(Blocks):
         exact = [[tile.f.variable(term + start[self.depth + 1]) for term in terms] for start in starts]
         tile.sweep_in_pairs(starts, weights, self.quarter, 4, exact, self.format.accumulate, add)
         return exact
+
+
+def _signs_of_infinities(x: Expr) -> Expr:
+    """1 or -1 for an infinity, NaN for NaN, else 0. A product with these, times infinity, is the product with x."""
+    return where(abs(x) == math.inf, intrinsic("copysign", x.f.vector(1.0), x), x * 0.0)
 
 
 def _tree(combine: Callable[[Expr, Expr], Expr], vectors: list[Expr]) -> Expr:

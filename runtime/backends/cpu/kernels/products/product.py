@@ -1,8 +1,7 @@
 """The one matrix-product loop nest. Kernels tell it where the operands are, and what to do with each result."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,8 +34,7 @@ def pack(weight: np.ndarray, target: Target, vectors: int | None = None) -> np.n
     return packed
 
 
-@dataclass(frozen=True)
-class Store:
+class Store(NamedTuple):
     """What becomes of the sums. It may get the last row more than once."""
 
     write: Callable[[Expr, Index, Expr, Expr | None], None]
@@ -45,8 +43,7 @@ class Store:
     """Memory that `write` will need, to be fetched while the sums are made. Tiles jump about too much for the CPU."""
 
 
-@dataclass(frozen=True)
-class Panel:
+class Panel(NamedTuple):
     column: Index
     masks: list[Expr | None]
     """One for each vector of columns."""
@@ -59,12 +56,9 @@ def panels(f: Function, width: Index, vectors: int | None = None) -> Iterator[Pa
     if isinstance(width, Expr):
         for column in f.range(0, width, step):
             yield Panel(column, [f.first(minimum(width - column, step) - j) for j in range(0, step, f.lanes)])
-        return
-    whole = width // step * step
-    for column in f.range(0, whole, step) if whole else ():
-        yield Panel(column, [None] * vectors)
-    if whole < width:
-        yield Panel(whole, [f.first(width - column) for column in range(whole, width, f.lanes)])
+    else:
+        for column, count in f.pieces(width, step):
+            yield Panel(column, [f.first(count - j) for j in range(0, count, f.lanes)])
 
 
 def rows_of(matrix: Pointer, stride: Index, depth: Index) -> Left:
@@ -194,7 +188,6 @@ def copy_panel(f: Function, matrix: Pointer, stride: Index, depth: Index, panel:
     """Pack a panel of a matrix that is only known at run time."""
     for d in f.range(0, depth):
         for j, mask in enumerate(panel.masks):
-            packed.store(
-                (d * len(panel.masks) + j) * f.lanes, matrix.load(d * stride + panel.column + j * f.lanes, mask)
-            )
+            vector = matrix.load(d * stride + panel.column + j * f.lanes, mask)
+            packed.store((d * len(panel.masks) + j) * f.lanes, vector)
     return packed

@@ -2,16 +2,13 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 from .....execute import round_up
 from ...jit import Expr, Function, Index, Pointer
-from ..compact import Compact, as_floats
-from .integers import WholeRow
-from .narrow import Blocks, PairedBlocks
+from ..tuned import Compact, as_floats
+from .narrow import Blocks, PairedBlocks, WholeRow
 from .paired import Paired, has_spare_adders
 from .product import PLAIN, ROW_MULTIPLE, Arithmetic, Left, Store, multiply, pack, panels
 
@@ -55,11 +52,14 @@ class PackedWeight:
         f, how = self.f, self.arithmetic
         if how is not PLAIN:
             left = self._prepared(rows, left, scratch)
-        if self.scales:
-            store = replace(store, write=partial(_rescaled, self.scales, store))
+
+        def rescale(row: Expr, column: Index, sums: Expr, mask: Expr | None) -> None:
+            store.write(row, column, sums * self.scales.load(column, mask) if self.scales else sums, mask)
+
+        rescaled = Store(rescale, store.touches)
         weights = self.packed + group * (self.depth * round_up(self.width, f.lanes))
         for panel in panels(f, self.width, how.vectors):
-            multiply(f, rows, left, weights + panel.column * self.depth, panel, store, how, stream_depth=self.depth)
+            multiply(f, rows, left, weights + panel.column * self.depth, panel, rescaled, how, stream_depth=self.depth)
 
     def _prepared(self, rows: Expr, left: Left, scratch: Pointer) -> Left:
         """The rows are prepared while they are in cache, once for all the panels."""
@@ -90,7 +90,3 @@ def _arithmetic_for(
             return PairedBlocks(weight[0], stretch, f.lanes)
         return Blocks(precision, weight[0], stretch, f.lanes)
     return Paired.of(f, weight[0], sizes) if weight.dtype == np.float32 and sizes is not None else None
-
-
-def _rescaled(scales: Pointer, store: Store, row: Expr, column: Index, sums: Expr, mask: Expr | None) -> None:
-    store.write(row, column, sums * scales.load(column, mask), mask)

@@ -1,30 +1,18 @@
 """Kernels for matrices with short rows, on each of which NumPy would start its inner loop anew."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from .....execute import TUNED, Call, Target, register
-from .....ir import Node
+from .....ir import Node, Shape
 from .....operators import operator_of, shape_of
 from .....operators.tabular.encoders import Part
-from ...jit import Expr, Function, Index, Pointer, Type, minimum, where
+from ...jit import Expr, Function, Pointer, Type, minimum, where
 from ..tuned import NodeFunction, TunedKernel
 
 JOINED_BLOCK_BYTES = 16 << 10
 """Stays in the first-level cache while each part is written to it."""
 WIDEST_SEARCH = 32
 SEARCHED_BLOCK_ROWS = 1024
-
-
-def pieces(f: Function, width: int) -> Iterator[tuple[Index, int]]:
-    """The offsets and lanes of vectors that cover `width` elements exactly. Masks are slow on some CPUs."""
-    whole = width // f.lanes * f.lanes
-    if whole:
-        for at in f.range(0, whole, f.lanes):
-            yield at, f.lanes
-    if width > whole:
-        yield whole, width - whole
 
 
 @register("JoinColumns")
@@ -53,7 +41,7 @@ def _write_part(f: Function, part: Part, source: Pointer, row: Expr, out: Pointe
         code = source[row].view(np.uint32)
         out[minimum(code, part.width - 1)] = (code < part.width).to(np.float32)
     else:
-        for at, lanes in pieces(f, part.width):
+        for at, lanes in f.pieces(part.width, f.lanes):
             out.store(at, source.load(row * part.width + at, lanes=lanes))
 
 
@@ -77,8 +65,7 @@ class NarrowArgMax(TunedKernel):
                     columns = [_strided(f, x + row * width + column, width, step) for column in range(width)]
                     f.outputs[0].store(row, _position_of_largest(columns))
 
-    def sizes(self, call: Call, *shapes: tuple[int, ...]) -> tuple[int]:
-        (x,) = shapes
+    def sizes(self, call: Call, x: Shape) -> tuple[int]:
         if x[1:] != (self.width,):
             raise ValueError(f"its rows should have {self.width} columns")
         return (x[0],)

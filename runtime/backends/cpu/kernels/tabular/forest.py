@@ -8,11 +8,11 @@ import numpy as np
 
 from .....errors import ModelError
 from .....execute import Call, Target, round_up
-from .....ir import Node
+from .....ir import Node, Shape
 from .....operators import shape_of
 from .....operators.tabular.forest import AGGREGATES, Forest
 from ...jit import Expr, Function, Index, Pointer, maximum, minimum, where
-from ..tuned import NodeFunction, TunedKernel
+from ..tuned import NodeFunction, TunedKernel, reserve
 from ..vectors.layout import transpose_square
 
 COMBINE: dict[str, Callable[[Expr, Expr], Expr]] = {"SUM": operator.add, "MIN": minimum, "MAX": maximum}
@@ -110,11 +110,10 @@ class ForestKernel(TunedKernel):
             key = where(x <= np.inf, bits ^ ((bits >> limits.bits - 1) & limits.max), nan_keys[column])
             keys.store((column + self.spare_columns) * self.tile_rows, key ^ limits.min if self.unsigned_keys else key)
 
-    def sizes(self, call: Call, *shapes: tuple[int, ...]) -> tuple[int, int, int]:
-        ((rows, width),) = shapes
+    def sizes(self, call: Call, x: Shape) -> tuple[int, int, int]:
+        rows, width = x
         _check_width(width, self.width)
         count = round_up(-(-max(rows, 1) // self.block_rows), call.threads.count)
-        return rows, width, round_up(-(-max(rows, 1) // count), self.tile_rows)
-
-    def workspace_floats(self, *sizes: int) -> int:
-        return (sizes[-1] * (self.targets + self.columns) + self.strip) * self.floats_each
+        block_rows = round_up(-(-max(rows, 1) // count), self.tile_rows)
+        reserve(call, (block_rows * (self.targets + self.columns) + self.strip) * self.floats_each)
+        return rows, width, block_rows

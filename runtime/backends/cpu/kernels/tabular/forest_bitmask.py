@@ -125,10 +125,10 @@ class _Tables:
         f, forest, starts = self.f, self.forest, range(0, rows, self.f.lanes)
         searching = f.stack(np.int32, rows)
         for row in starts:
-            searching.store(row, f.literal(0, f.floats.of(np.int32)))
+            searching.store(row, f.literal(0, f.ints))
         for word in f.range(0, self.count):
             first, equalities, end, target, is_root = (self.index[5 * word + at] for at in range(5))
-            whole = f.literal(-1, f.floats.of(np.int32))
+            whole = f.literal(-1, f.ints)
             entering = [searching.load(row) | is_root if self.has_long_trees else whole for row in starts]
             alive = [f.variable(bits) for bits in entering]
             self._clear(keys, alive, first, equalities, operator.gt)

@@ -8,7 +8,6 @@ import numpy as np
 from .....execute import Target, register
 from .....operators.tabular.forest import Forest
 from ...jit import Expr, Function, Pointer, Type
-from .columns import pieces
 from .forest import COMBINE, ForestKernel, Tiles, counted
 
 WALKERS = 16
@@ -91,7 +90,7 @@ class WalkedForest(ForestKernel):
                 for row in range(WALKERS) if weights is None else f.range(0, WALKERS):
                     total = totals + self.total_at(first, first_target) + row * self.targets
                     leaf = (leaves + row).view(totals.dtype) if weights is None else weights + leaves[row] * forest.span
-                    for at, lanes in pieces(f, forest.span):
+                    for at, lanes in f.pieces(forest.span, f.lanes):
                         total.store(at, COMBINE[forest.aggregate](*(p.load(at, lanes=lanes) for p in (total, leaf))))
 
 

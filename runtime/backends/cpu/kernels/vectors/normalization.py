@@ -9,20 +9,7 @@ import numpy as np
 from .....execute import TUNED, Call, Target, register
 from .....ir import ABSENT, Node
 from .....operators import acts_on_last_axis, all_float32, operator_of
-from ...jit import (
-    Expr,
-    Function,
-    Index,
-    Pointer,
-    Total,
-    across_lanes,
-    exp_of_negative,
-    fma,
-    intrinsic,
-    maximum,
-    minimum,
-    where,
-)
+from ...jit import Expr, Function, Index, Pointer, Total, across_lanes, exp_of_negative, fma, intrinsic, maximum, where
 from ..tuned import NodeFunction, TunedKernel
 
 ROWS_PER_TASK = 64
@@ -63,8 +50,8 @@ def normalize_row(
 class RowKernel(TunedKernel):
     def emit(self, f: NodeFunction, node: Node) -> None:
         rows, width = f.size(), f.size()
-        for task in f.tasks((rows + ROWS_PER_TASK - 1) // ROWS_PER_TASK):
-            for row in f.range(task * ROWS_PER_TASK, minimum((task + 1) * ROWS_PER_TASK, rows)):
+        for first, count in f.blocks(rows, ROWS_PER_TASK):
+            for row in f.range(first, first + count):
                 self.emit_row(f, node, f.input(node.inputs[0]) + row * width, f.outputs[0] + row * width, width)
 
     def emit_row(self, f: NodeFunction, node: Node, x: Pointer, out: Pointer, width: Expr) -> None:
