@@ -5,6 +5,7 @@ answers to all that the rules asked. A step whose rule cannot be traced is infer
 """
 
 import itertools
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -248,7 +249,7 @@ def _computed(kernel: Kernel, inputs: list[Value], outputs: list[Value]) -> list
     operator = kernel.operator if kernel.runs_reference and not any(x.varies for x in inputs) else None
     if outputs[0].constant is not None:
         arrays = [outputs[0].constant]
-    elif operator and all(count(shape_of(y)) <= STATIC_ELEMENTS for y in outputs):
+    elif operator and all(math.prod(shape_of(y)) <= STATIC_ELEMENTS for y in outputs):
         arrays = operator.run([x.constant for x in inputs], kernel.keywords)
     else:
         return outputs

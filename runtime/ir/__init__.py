@@ -24,5 +24,4 @@ from .dims import (
     smaller,
     symbols_of,
 )
-from .dtypes import CODES, DTYPES, FLOAT, FLOAT16
-from .graph import ABSENT, LATEST_OPSET, Graph, Node, Quantization, Value
+from .graph import ABSENT, CODES, DTYPES, FLOAT, FLOAT16, LATEST_OPSET, Graph, Node, Quantization, Value

@@ -127,9 +127,8 @@ def _sum(terms: Terms) -> Size:
     if not terms or not terms[0][0]:
         return sum(coefficient for _, coefficient in terms)
     products = ("*".join([str(n)] * (n != 1 or not parts) + [part.name for part in parts]) for parts, n in terms)
-    size = Dim(
-        terms, "".join(f"+{each}" for each in products).replace("+-1*", "-").replace("+-", "-").removeprefix("+")
-    )
+    text = "".join(f"+{each}" for each in products).replace("+-1*", "-").replace("+-", "-")
+    size = Dim(terms, text.removeprefix("+"))
     if len(size.text) > LONGEST_SIZE or len(terms) > MOST_TERMS:
         return _alone(Part(_digest(size.text), symbols_of([size]), may_be_negative(size)))
     return size
@@ -189,15 +188,11 @@ def quotient(a: Size, b: Size) -> Size:
 
 
 def smaller(a: Size, b: Size) -> Size:
-    if not may_be_negative(b - a):
-        return a
-    return _extreme(min, a, b, may_be_negative(a) or may_be_negative(b)) if may_be_negative(a - b) else b
+    return _extreme(min, a, b, may_be_negative(a) or may_be_negative(b))
 
 
 def larger(a: Size, b: Size) -> Size:
-    if not may_be_negative(a - b):
-        return a
-    return _extreme(max, a, b, may_be_negative(a) and may_be_negative(b)) if may_be_negative(b - a) else b
+    return _extreme(max, a, b, may_be_negative(a) and may_be_negative(b))
 
 
 def head(stop: Size, size: Size) -> Size:
@@ -208,6 +203,9 @@ def head(stop: Size, size: Size) -> Size:
 
 
 def _extreme(pick: Callable[..., int], a: Size, b: Size, negative: bool) -> Size:
+    for low, high in ((a, b), (b, a)):
+        if not may_be_negative(high - low):
+            return low if pick is min else high
     a, b = sorted((a, b), key=lambda size: (not isinstance(size, Dim), str(size)))
     return _applied(f"{pick.__name__}({a},{b})", pick, (a, b), negative)
 

@@ -13,6 +13,14 @@ from .constants import ConstantBudget
 from .dims import Shape, show
 
 LATEST_OPSET = 23
+DTYPES = {
+    code: np.dtype(name)
+    for code, name in enumerate("- f4 u1 i1 u2 i2 i4 i8 - ? f2 f8 u4 u8".split())  # noqa: SIM905
+    if name != "-"
+}
+"""By ONNX's numbers for the types that NumPy has."""
+CODES = {dtype: code for code, dtype in DTYPES.items()}
+FLOAT, FLOAT16 = CODES[np.dtype(np.float32)], CODES[np.dtype(np.float16)]
 
 
 @dataclass(frozen=True)
@@ -208,9 +216,8 @@ class Graph:
         inputs, outputs = twin(self.inputs), twin(self.outputs)
         for value in outputs:
             value.kept = True
-        return Graph(
-            inputs, outputs, {value.name: value for value in twins.values()}, self.files, dict(self.corrections)
-        )
+        values = {value.name: value for value in twins.values()}
+        return Graph(inputs, outputs, values, self.files, dict(self.corrections))
 
     def __str__(self) -> str:
         lines = [f"input {value}" for value in self.inputs]

@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .dims import Dim
-from .dtypes import DTYPES
-from .graph import Value
+from .graph import DTYPES, Value
 
 if TYPE_CHECKING:
     from onnx import onnx_ml_pb2 as messages

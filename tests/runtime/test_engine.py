@@ -133,7 +133,7 @@ def test_a_prepared_model_pickles_its_weights_as_arrow_tensors_that_are_used_in_
     largest = max(buffers, key=lambda buffer: buffer.raw().nbytes)
     assert pa.ipc.read_tensor(pa.BufferReader(largest)).size >= 40 * 100 * 4
     model = pickle.loads(program, buffers=buffers)
-    weights = [argument.weight.array for argument in model.steps[0].kernel.code.arguments if argument.weight]
+    weights = [weight.array for weight in model.steps[0].kernel.code.constants if weight]
     assert any(np.shares_memory(weight, np.frombuffer(largest, np.uint8)) for weight in weights)
     assert_close(Engine(model).run(INPUTS), run_onnxruntime(MLP, INPUTS))
 

@@ -44,7 +44,7 @@ class Type:
         return str(int(number))
 
     @cache  # noqa: B019
-    def __str__(self) -> str:
+    def __str__(self) -> str:  # type: ignore[override]
         element = {16: "half", 32: "float", 64: "double"}[self.bits] if self.dtype.kind == "f" else f"i{self.bits}"
         return element if self.lanes == 1 else f"<{self.lanes} x {element}>"
 
@@ -81,11 +81,6 @@ class Emitter:
         self._declared[name] = f"declare {result or 'void'} @{name}({types})"
         instruction = f"call {result or 'void'} @{name}({', '.join(map(str, operands))})"
         return self.emit(result, instruction) if result else self.write(instruction)
-
-    def assembly(self, instruction: str, constraints: str, *operands: Expr) -> Expr:
-        """One instruction that LLVM would otherwise split or cannot name. Its result is like its first operand."""
-        kind = operands[0].type
-        return self.emit(kind, f'call {kind} asm "{instruction}", "{constraints}"({", ".join(map(str, operands))})')
 
     def emit(self, kind: Type, instruction: str) -> Expr:
         return Expr(self, kind, self.assign(instruction))

@@ -74,8 +74,8 @@ class DepthwiseConv(SlidingKernel):
             weight = weights.load(tap * channels + channel, mask)
             return lambda vector, total: fma(vector, weight, total)
 
-        x, store = f.input(node.inputs[0], layer.zero_point), epilogue(f, layer, extras, f.outputs[0], channels, 0, 0)
-        _slide(f, node, x, Geometry.declare(f), 0.0, taps, store)
+        store = epilogue(f, layer, extras, f.outputs[0], channels, 0, 0)
+        _slide(f, node, f.input(node.inputs[0], layer.zero_point), Geometry.declare(f), 0.0, taps, store)
 
 
 @register("WindowPool")

@@ -57,17 +57,12 @@ class PixelResize(TunedKernel):
         if not (operator_of(node) and all_float32(x, y) and x.rank == 4 and shape_of(x)[::3] == shape_of(y)[::3]):
             return 0
         scales, sizes = node.input(2), node.input(3)
-        known = (
-            (node.ints("scales", 2) or [])[::3] == [1, 1]
-            if sizes is ABSENT
-            else sizes.constant is not None or sizes.symbolic is not None
-        )
-        return TUNED if known and not scales.varies else 0
+        keeps_ends = (node.ints("scales", 2) or [])[::3] == [1, 1]
+        is_known = keeps_ends if sizes is ABSENT else sizes.constant is not None or sizes.symbolic is not None
+        return TUNED if is_known and not scales.varies else 0
 
     def emit(self, f: NodeFunction, node: Node) -> None:
-        (upper, lower, down), (lefts, rights, across) = (
-            [f.array(t) for t in (np.int64, np.int64, np.float32)] for _ in "yx"
-        )
+        upper, lower, down, lefts, rights, across = map(f.array, (np.int64, np.int64, np.float32) * 2)
         images, height, width, out_height, out_width, channels = (f.size() for _ in range(6))
         for line in f.tasks(images * out_height):
             image, y = split_index(line, out_height)

@@ -54,9 +54,8 @@ def planar(window: Window) -> Window:
     if len(window.kernel) == 2:
         return window
     kernel, strides, dilations = ((1, *each) for each in (window.kernel, window.strides, window.dilations))
-    return replace(
-        window, kernel=kernel, strides=strides, dilations=dilations, pads=(0, window.pads[0], 0, window.pads[1])
-    )
+    before, after = window.pads
+    return replace(window, kernel=kernel, strides=strides, dilations=dilations, pads=(0, before, 0, after))
 
 
 def planar_weight(node: Node) -> np.ndarray:

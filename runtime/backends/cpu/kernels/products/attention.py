@@ -25,10 +25,8 @@ class Matrix(NamedTuple):
     rows: Expr
 
 
-class Bias(NamedTuple):
-    start: Pointer
-    query_stride: Expr
-    key_stride: Expr
+Bias = tuple[Pointer, Expr, Expr]
+"""Its start, and its strides for queries and for keys."""
 
 
 @register("FusedAttention")
@@ -49,7 +47,7 @@ class TiledAttention(TunedKernel):
                 for at, (x, depth) in enumerate(zip(node.inputs[:3], heads.depths, strict=True))
             )
             out = part(f.outputs[0], q_starts, heads.count * heads.value_depth, head * heads.value_depth)
-            _attend(f, heads, q, k, v, [Bias(p + row * s[0] + head * s[1], s[2], s[3]) for p, s in biases], out)
+            _attend(f, heads, q, k, v, [(p + row * s[0] + head * s[1], s[2], s[3]) for p, s in biases], out)
 
     def sizes(self, call: Call, q: Shape, k: Shape, v: Shape, q_starts: Any, k_starts: Any, *biases: Shape) -> list:
         """Packed rows are no longer than the biases are wide, so those set the size of the workspace."""
@@ -120,8 +118,8 @@ def _attend(f: Function, heads: Heads, q: Matrix, k: Matrix, v: Matrix, biases: 
 
             def biased(key: Index, mask: Expr | None, own: Pointer = own, query: Expr = first + row) -> Expr:
                 score = own.load(key)
-                for at, bias in enumerate(biases):
-                    given = load_or_splat(f, bias.start + query * bias.query_stride, bias.key_stride, key, mask)
+                for at, (start, query_stride, key_stride) in enumerate(biases):
+                    given = load_or_splat(f, start + query * query_stride, key_stride, key, mask)
                     score = where(given, heads.fills[at], score) if at in heads.fills else score + given
                 return score
 

@@ -47,11 +47,8 @@ class PackedDense(TunedKernel):
     @classmethod
     def narrows(cls, node: Node, target: Target, precision: str) -> bool:
         weights = (weight.constant for _, weight, _, _ in with_operands(node.attributes["layers"], node.inputs[1:]))
-        return (
-            is_faster(precision, target)
-            and node.inputs[0].dtype not in BYTES
-            and any(weight is not None and can_narrow(weight) for weight in weights)
-        )
+        is_plain = node.inputs[0].dtype not in BYTES
+        return is_plain and is_faster(precision, target) and any(w is not None and can_narrow(w) for w in weights)
 
     # for each block of rows:
     #     for each layer:                         (all but the last write to the workspace, which stays in cache)
@@ -76,10 +73,10 @@ class PackedDense(TunedKernel):
                     store = epilogue(f, layer, extras, out, width, first, 0)
                     packed.multiply(rows, rows_of(x, depth, depth), store, f.workspace + block_rows * hidden)
                     x, self.row_floats = out, max(self.row_floats, hidden + packed.row_floats)
-                if (epsilon := layer.epsilon) is not None:
+                if layer.epsilon is not None:
                     for row in f.range(0, rows):
-                        start = row * width
-                        normalize_row(f, x + start, out + start, width, *map(f.input, affine), epsilon=epsilon)
+                        source, target = x + row * width, out + row * width
+                        normalize_row(f, source, target, width, *map(f.input, affine), epsilon=layer.epsilon)
                 x, depth, spare = out, width, spare + block_rows * round_up(width, f.lanes)
 
     def sizes(self, call: Call, x: Shape, *_: object) -> tuple[int, int]:

@@ -8,7 +8,7 @@ what the sums start from.
 import math
 import operator
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,8 +22,7 @@ SMALLEST = 1e-30  # a block smaller than this is scaled as if it were this large
 INFINITY_BITS = 0x7F800000
 
 
-@dataclass(frozen=True)
-class Format:
+class Format(NamedTuple):
     dtype: np.dtype
     longest_block: int
     offset: int
@@ -49,11 +48,12 @@ class Format:
         return words.reshape(-1, width)
 
     def accumulate(self, left: Expr, right: Expr, total: Expr) -> Expr:
-        f = total.f
+        """In assembly, since LLVM would split the instruction."""
+        f, kind = total.f, total.type
         if not _has_vnni(f.target):
-            return total + f.assembly("vpmaddwd $2, $1, $0", "=v,v,v", left, right)
-        encoding = "" if f.target.name == "avx512" else "{vex} "
-        return f.assembly(f"{encoding}{self.instruction} $3, $2, $0", "=v,0,v,v", total, left, right)
+            return total + f.emit(kind, f'call {kind} asm "vpmaddwd $2, $1, $0", "=v,v,v"({left}, {right})')
+        name = self.instruction if f.target.name == "avx512" else f"{{vex}} {self.instruction}"
+        return f.emit(kind, f'call {kind} asm "{name} $3, $2, $0", "=v,0,v,v"({total}, {left}, {right})')
 
 
 FORMATS = {

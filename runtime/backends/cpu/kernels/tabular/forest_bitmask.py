@@ -7,7 +7,6 @@ of 32 leaves, and a row goes on to the next word if none of its bits remain.
 
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -35,16 +34,6 @@ def masking_cycles(forest: Forest, target: Target) -> float:
     return float(np.sum(per_test * tests + per_word * np.ceil(leaves / WORD))) / target.lanes
 
 
-@dataclass(frozen=True)
-class Words:
-    tests: np.ndarray
-    """[tests, 3]: column, threshold, and the bits that stay. In each word, equalities come last."""
-    index: np.ndarray
-    """[words, 5]: where its tests start, where its equalities start, their end, its first target, and -1 for a root."""
-    leaves: np.ndarray
-    """[words, span, WORD]"""
-
-
 def _unfolded(forest: Forest, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Every node, once for each way to reach it, with the number of the first leaf under it."""
     counts, found = forest.sizes[0].astype(np.int64), [(forest.roots, starts)]
@@ -56,7 +45,13 @@ def _unfolded(forest: Forest, starts: np.ndarray) -> tuple[np.ndarray, np.ndarra
     return nodes, starts
 
 
-def cut_into_words(forest: Forest) -> Words:
+def cut_into_words(forest: Forest) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The tests, an index of the words, and the leaves.
+
+    [tests, 3]: column, threshold, and the bits that stay. In each word, equalities come last.
+    [words, 5]: where its tests start, where its equalities start, their end, its first target, and -1 for a root.
+    [words, span, WORD]
+    """
     counts = forest.sizes[0].astype(np.int64)
     per_tree = -(-counts[forest.roots] // WORD)
     total, first_words = per_tree.sum(), np.cumsum(per_tree) - per_tree
@@ -80,7 +75,7 @@ def cut_into_words(forest: Forest) -> Words:
     is_root = np.isin(np.arange(total), first_words)
     index = np.column_stack([bounds, np.repeat(forest.first_targets, per_tree), -is_root.astype(np.int64)])
     # `_leaf_numbers` counts from 31.
-    return Words(tests[order], index, np.roll(leaves.reshape(total, WORD, forest.span), -1, axis=1).transpose(0, 2, 1))
+    return tests[order], index, np.roll(leaves.reshape(total, WORD, forest.span), -1, axis=1).transpose(0, 2, 1)
 
 
 @register("Forest")
@@ -111,12 +106,12 @@ class BitmaskForest(ForestKernel):
 
 class _Tables:
     def __init__(self, f: Function, forest: Forest, tile_rows: int) -> None:
-        cut = cut_into_words(forest)
+        tests, index, leaves = cut_into_words(forest)
         self.f, self.forest, self.tile_rows = f, forest, tile_rows
-        self.tests = f.constant((cut.tests * [tile_rows, 1, 1]).astype(forest.thresholds.dtype))
-        self.index, self.count = counted(f, cut.index, np.int32)
-        self.leaves = f.constant(cut.leaves)
-        self.has_long_trees = len(cut.index) > len(forest.roots)
+        self.tests = f.constant((tests * [tile_rows, 1, 1]).astype(forest.thresholds.dtype))
+        self.index, self.count = counted(f, index, np.int32)
+        self.leaves = f.constant(leaves)
+        self.has_long_trees = len(index) > len(forest.roots)
 
     # for each word:
     #     for each of its tests, and each vector of rows: clear bits in the rows that it sends right

@@ -1,9 +1,9 @@
 """A whole chain of elementwise operators in one sweep over memory."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from .....execute import TUNED, Call, Target, register
-from .....ir import Node, Value
+from .....ir import Node, Shape
 from .....operators import Formula, shape_of
 from ...jit import Expr, Function, Index, Pointer
 from ..tuned import NodeFunction, TunedKernel
@@ -20,7 +20,7 @@ class FusedElementwise(TunedKernel):
     #     for each vector along the last axis:
     #         out[...] = formula(each input's vector, or its one element where it is broadcast)
     def emit(self, f: NodeFunction, node: Node) -> None:
-        formula, inputs = _formula(node)
+        formula, inputs = (node.attributes["formula"], node.inputs) if node.op == "Elementwise" else Formula.of([node])
         self.read = [node.inputs.index(value) for value in inputs]
         self.keeps_images_apart = all(x.varies or x.rank != 4 or shape_of(x)[0] == 1 for x in inputs)
         self.rank = max(node.output.rank or 0, 1)
@@ -31,19 +31,13 @@ class FusedElementwise(TunedKernel):
                 vectors = [load_or_splat(f, row, step, i, mask) for row, step in zip(rows, steps, strict=True)]
                 out.store(i, evaluate(f, formula, vectors), mask)
 
-    def sizes(self, call: Call, *shapes: tuple[int, ...]) -> list[int]:
-        axes = _merged_axes([*(shapes[at] for at in self.read), call.output_types[0].shape])  # type: ignore[list-item]
+    def sizes(self, call: Call, *shapes: Shape) -> list[int]:
+        axes = _merged_axes([*(shapes[at] for at in self.read), shape_of(call.output_types[0])])
         padding = [(1, [0] * (len(self.read) + 1))] * (self.rank - len(axes))
         return [number for size, strides in padding + axes for number in (size, *strides)]
 
 
-def _formula(node: Node) -> tuple[Formula, list[Value]]:
-    return (node.attributes["formula"], node.inputs) if node.op == "Elementwise" else Formula.of([node])
-
-
-def _positions(
-    f: Function, pointers: list[Pointer], axes: Sequence[tuple[Expr, list[Expr]]]
-) -> Iterator[list[Pointer]]:
+def _positions(f: Function, pointers: list[Pointer], axes: list[tuple[Expr, list[Expr]]]) -> Iterator[list[Pointer]]:
     if not axes:
         yield pointers
         return
@@ -61,7 +55,7 @@ def load_or_splat(f: Function, row: Pointer, step: Expr, i: Index, mask: Expr | 
     return vector.value
 
 
-def _merged_axes(shapes: Sequence[tuple[int, ...]]) -> list[tuple[int, list[int]]]:
+def _merged_axes(shapes: list[Shape]) -> list[tuple[int, list[int]]]:
     """The size of each axis of the last shape, with each operand's stride. Axes that broadcast alike become one."""
     axes: list[tuple[int, list[int]]] = []
     spans = [1] * len(shapes)
