@@ -158,13 +158,8 @@ def _apply_first(rewrites: Sequence[Rewrite], node: Node, graph: Graph, declined
         elif outcome is not None:
             with blaming(rule.function, node):
                 for old, new in zip(node.outputs, outcome if isinstance(outcome, list) else [outcome], strict=False):
-                    graph.replace(old, _build(GraphBuilder(graph, node), new, old) if isinstance(new, Op) else new)
+                    if isinstance(new, Op) and (new := new.build(GraphBuilder(graph, node), {})).producer:
+                        new.name, new.quantization = old.name, new.quantization or old.quantization
+                    graph.replace(old, new)
             return True
     return False
-
-
-def _build(builder: GraphBuilder, tree: Op, old: Value) -> Value:
-    new = tree.build(builder, {})
-    if new.producer:
-        new.name, new.quantization = old.name, new.quantization or old.quantization
-    return new

@@ -10,17 +10,18 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ..ir import ABSENT, Node, Shape, UnknownError, Value
+from ..ir import ABSENT, Node, Shape, Size, UnknownError, Value
 from .plugins import is_in_force, note_owner
 from .traits import Traits
 
 F = TypeVar("F", bound=Callable[..., Any])
 Rule = Callable[..., Value | list[Value]]
 
+BOOL, INT32, INT64, FLOAT32 = map(np.dtype, ("bool", "int32", "int64", "float32"))
 FLOATS = frozenset(map(np.dtype, ("float16", "float32", "float64")))
 INTEGERS = frozenset(np.dtype(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64))
 BYTES = frozenset(map(np.dtype, ("int8", "uint8")))
-NUMBERS = FLOATS | INTEGERS | {np.dtype(bool)}
+NUMBERS = FLOATS | INTEGERS | {BOOL}
 ANY = NUMBERS | {np.dtype(object)}
 
 ML, OURS = "ai.onnx.ml", "batchinfer"
@@ -213,6 +214,11 @@ def axes_of(axes: Value | np.ndarray | list, rank: int) -> list[int]:
     if len(set(found)) < len(found):
         raise ValueError(f"axes {contents(axes)} name one axis twice")
     return found
+
+
+def with_size(shape: Shape, axis: int, *sizes: Size) -> Shape:
+    axis = axis_of(axis, len(shape))
+    return (*shape[:axis], *sizes, *shape[axis + 1 :])
 
 
 def like_input(x: Value, *_: Any, **__: Any) -> Value:

@@ -14,9 +14,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ...ir import Dim, Shape, Size, Value, broadcast, differ, show
-from ..define import FLOATS, OURS, like_input, reference, shape_of
-from ..tensors.elementwise import BOOL
-from ..tensors.reshaping import INT64
+from ..define import BOOL, FLOATS, INT64, OURS, like_input, reference, shape_of
 from ..traits import along_axis
 from .normalization import softmax
 

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ...ir import ABSENT, Node, Shape, Size, Value, broadcast, count, differ, show
-from ..define import OURS, latest, reference, shape_of
+from ..define import FLOAT32, OURS, latest, reference, shape_of
 from .linear import product
 from .normalization import layer_normalization
 
@@ -96,7 +96,7 @@ class Layer:
     epsilon: float | None = None
     zero_point: int | None = None
     """If given, the layer's input is bytes, and this is taken from them."""
-    dtype: Any = np.dtype(np.float32)  # noqa: RUF009
+    dtype: Any = FLOAT32
     """Of its result."""
     sizes: np.ndarray | None = field(default=None, compare=False)
     """Of its input's features, if the graph bounds them."""

@@ -8,11 +8,10 @@ import numpy as np
 
 from ...ir import ABSENT, DTYPES, Node, Quantization, Value
 from ..composite import Apply, Tensor, cast, composite
-from ..define import BYTES, OURS, axis_of, reference, shape_of
+from ..define import BYTES, FLOAT32, INT32, OURS, axis_of, reference, shape_of
 from .windows import WINDOW_ATTRIBUTES
 
 MICROSOFT = "com.microsoft"
-FLOAT32, INT32 = np.dtype(np.float32), np.dtype(np.int32)
 
 
 def dequantize(q: np.ndarray, quantization: Quantization) -> np.ndarray:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...ir import Dim, Value, count, differ, show
 from ..composite import Apply, Tensor, cast, composite
-from ..define import ANY, OURS, reference, shape_of
+from ..define import ANY, FLOAT32, OURS, reference, shape_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +64,7 @@ def lookup(x: np.ndarray, *, table: Table) -> np.ndarray:
     return table.values_at(table.positions(x), x)
 
 
-@reference("Indicators", lambda codes, *, width: Value(np.dtype(np.float32), (*codes.shape, width)), domain=OURS)
+@reference("Indicators", lambda codes, *, width: Value(FLOAT32, (*codes.shape, width)), domain=OURS)
 def indicators(codes: np.ndarray, *, width: int) -> np.ndarray:
     """One-hot vectors. A code that is out of range gives zeros."""
     return (codes[..., None] == np.arange(width)).astype(np.float32)
@@ -123,7 +123,7 @@ def _joined(*xs: Value, parts: Sequence[Part]) -> Value:
     widths = [(shape_of(x)[-1], part.width) for x, part in zip(xs, parts, strict=True) if not part.one_hot]
     if any(differ(each, rows[0]) for each in rows) or any(differ(*pair) for pair in widths):
         raise ValueError(f"{' and '.join(show(x.shape) for x in xs)} cannot be joined side by side")
-    dtype = np.dtype(np.float32) if parts[0].one_hot else xs[0].dtype
+    dtype = FLOAT32 if parts[0].one_hot else xs[0].dtype
     return Value(dtype, (min(rows, key=lambda each: isinstance(each, Dim)), sum(part.width for part in parts)))
 
 

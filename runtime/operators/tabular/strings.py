@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...ir import Dim, Value
-from ..define import OURS, reference, shape_of
+from ..define import FLOAT32, OURS, reference, shape_of
 
 STRINGS = frozenset({np.dtype(object)})
 CASES = {"NONE": str, "LOWER": str.lower, "UPPER": str.upper}
@@ -64,7 +64,7 @@ class Vocabulary:
 
 
 def _counted(x: Value, *, vocabulary: Vocabulary) -> Value:
-    return Value(np.dtype(np.float32), (shape_of(x)[0], vocabulary.width))
+    return Value(FLOAT32, (shape_of(x)[0], vocabulary.width))
 
 
 @reference("CountTerms", _counted, domain=OURS, types=STRINGS)

@@ -8,9 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...ir import ABSENT, DTYPES, Node, Value, broadcast
-from ..define import ANY, BYTES, FLOATS, INTEGERS, F, like_input, reference, shape_of
-
-BOOL = np.dtype(bool)
+from ..define import ANY, BOOL, BYTES, FLOATS, INT32, INT64, INTEGERS, F, like_input, reference, shape_of
 
 
 def broadcasts(*operands: Value | None, **_: Any) -> Value:
@@ -112,7 +110,7 @@ def _rectified(x: Value, **_: float) -> Value:
     return Value(x.dtype, x.shape, quantization=x.quantization)
 
 
-@each_element("Relu", _rectified, types=FLOATS | BYTES | {np.dtype("int32"), np.dtype("int64")}, shrinks=True)
+@each_element("Relu", _rectified, types=FLOATS | BYTES | {INT32, INT64}, shrinks=True)
 def relu(x: np.ndarray) -> np.ndarray:
     return np.where(x < 0, 0, x)  # not maximum(): NaN and -0.0 pass unchanged
 

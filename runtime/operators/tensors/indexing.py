@@ -4,31 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from ...ir import (
-    Dim,
-    Node,
-    Shape,
-    Size,
-    UnknownError,
-    Value,
-    derived,
-    differ,
-    head,
-    larger,
-    may_be_negative,
-    show,
-    smaller,
-)
-from ..define import axes_of, axis_of, contents, operand, reference, shape_of
+from ...ir import Dim, Node, Size, UnknownError, Value, derived, differ, head, larger, may_be_negative, show, smaller
+from ..define import INT64, axes_of, axis_of, contents, operand, reference, shape_of, with_size
 from ..traits import along_axis
-from .reshaping import INT64
 
 TO_THE_END = 2**31 - 1  # exporters write this, or more, for an open-ended slice
-
-
-def with_size(shape: Shape, axis: int, *sizes: Size) -> Shape:
-    axis = axis_of(axis, len(shape))
-    return (*shape[:axis], *sizes, *shape[axis + 1 :])
 
 
 def _joined(*xs: Value, axis: int) -> Value:

@@ -6,10 +6,20 @@ from typing import Any
 import numpy as np
 
 from ...ir import Node, Shape, Value
-from ..define import FLOATS, NUMBERS, axes_of, axis_of, contents, like_input, operand, reference, shape_of
+from ..define import (
+    FLOATS,
+    INT64,
+    NUMBERS,
+    axes_of,
+    axis_of,
+    contents,
+    like_input,
+    operand,
+    reference,
+    shape_of,
+    with_size,
+)
 from ..traits import along_axis
-from .indexing import with_size
-from .reshaping import INT64
 
 
 def reduced_axes(rank: int, axes: Any, noop_with_empty_axes: int = 0) -> tuple[int, ...]:

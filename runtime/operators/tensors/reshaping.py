@@ -8,9 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...ir import ABSENT, Dim, Node, Shape, UnknownError, Value, broadcast, count, derived, differ, larger, show
-from ..define import NUMBERS, axes_of, axis_of, contents, like_input, reference, shape_of
-
-INT64 = np.dtype("int64")
+from ..define import INT64, NUMBERS, axes_of, axis_of, contents, like_input, reference, shape_of
 
 
 def _define_view(op: str, new_shape: Callable[..., Shape], **options: Any) -> None:
