@@ -10,6 +10,7 @@ test: .venv/installed
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/pyright --pythonpath $(BIN)/python
+	$(BIN)/lint-imports --no-logo
 	$(BIN)/pytest
 
 # The same tests, with each dependency at the lower bound that pyproject.toml gives it.

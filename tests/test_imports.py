@@ -1,4 +1,4 @@
-"""Imports point down, and every library that we import is a declared dependency."""
+"""Every library that we import is a declared dependency. import-linter holds the layers."""
 
 import ast
 import re
@@ -24,20 +24,6 @@ def imports(layer):
             elif isinstance(node, ast.ImportFrom):
                 module = resolve_name("." * node.level + (node.module or ""), package)
                 yield from ((file, f"{module}.{alias.name}") for alias in node.names)
-
-
-@pytest.mark.parametrize(
-    ("layer", "forbidden"),
-    [
-        ("runtime", ("batchinfer.jobs.", "batchinfer.pipeline.", "ray.", "pyarrow.parquet.", "pydantic.", "typer.")),
-        ("pipeline", ("batchinfer.jobs.", "typer.", "rich.")),
-        ("pipeline/steps", ("ray.",)),
-        ("pipeline/sources", ("ray.", "batchinfer.runtime.", "batchinfer.pipeline.steps.")),
-    ],
-)
-def test_imports_point_down(layer, forbidden):
-    found = list(imports(layer))
-    assert found and [(file, name) for file, name in found if f"{name}.".startswith(forbidden)] == []
 
 
 def test_every_imported_library_is_declared():
