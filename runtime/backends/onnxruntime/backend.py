@@ -7,7 +7,7 @@ import numpy as np
 from ...editing import GraphBuilder
 from ...execute import Target, scores
 from ...ir import ABSENT, Graph, Node, Value
-from ...operators import OURS, definitions
+from ...operators import ML, OURS, definitions
 from ..define import Backend, Request, backend, elements, estimate
 from .session import loads
 
@@ -52,7 +52,7 @@ class OnnxRuntimeBackend(Backend):
         return None if opset == self._opsets.get(node.domain, opset) else opset
 
     def lower(self, region: Graph) -> Graph:
-        from .export import export_onnx
+        from .export import export_onnx, refine_sigmoids
 
         nodes, inputs, outputs = region.nodes, region.inputs, region.outputs
         if self.request.rewrites and (untyped := [x for x in inputs if x.dtype is None and x.onnx_type is None]):
@@ -62,8 +62,11 @@ class OnnxRuntimeBackend(Backend):
             if self.request.device == "cpu":
                 _avoid_saturation(region, node, self.request.target)
         model, weights = export_onnx(nodes, inputs, outputs)
+        if self.request.device == "cpu":
+            refine_sigmoids(model.graph)
         summary = {f"{node.op}({', '.join(sorted({str(x.dtype) for x in node.inputs if x.dtype}))})" for node in nodes}
-        attributes = {"model": model, "weights": weights, "device": self.request.device, "summary": sorted(summary)}
+        attributes = {"model": model.SerializeToString(), "weights": weights, "device": self.request.device}
+        attributes |= {"summary": sorted(summary)}
         attributes |= {"input_names": [x.name for x in inputs], "output_names": [y.name for y in outputs]}
         Node("Delegate", [*inputs], [*outputs], attributes, nodes[0].name, OURS)
         return region
@@ -76,10 +79,14 @@ class OnnxRuntimeBackend(Backend):
 
 
 def _is_mishandled(node: Node) -> bool:
-    """It pads for a dilated window as for a dense one, and changes case by a locale that few machines have."""
+    """It pads for a dilated window as for a dense one, and changes case by a locale that few machines have.
+
+    Its LOGISTIC, which TreeEnsemble calls 2, gives 0 for a rare class.
+    """
+    is_coarse = node.domain == ML and node.attributes.get("post_transform") in ("LOGISTIC", 2)
     is_dilated = "dilations" in node.attributes and any(step != 1 for step in np.ravel(node.attributes["dilations"]))
     pads_wrongly = is_dilated and str(node.attributes.get("auto_pad")).startswith("SAME")
-    return pads_wrongly or node.op == "StringNormalizer" or not node.delegable
+    return pads_wrongly or is_coarse or node.op == "StringNormalizer" or not node.delegable
 
 
 def _avoid_saturation(graph: Graph, node: Node, target: Target) -> None:

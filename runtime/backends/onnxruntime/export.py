@@ -14,7 +14,9 @@ INLINE_ELEMENTS = 1024
 IR_VERSION = 11
 
 
-def export_onnx(nodes: list[Node], inputs: list[Value], outputs: list[Value]) -> tuple[bytes, dict[str, np.ndarray]]:
+def export_onnx(
+    nodes: list[Node], inputs: list[Value], outputs: list[Value]
+) -> tuple[onnx.ModelProto, dict[str, np.ndarray]]:
     """The model, and the large weights that it leaves out so that they can be shared."""
     constants = {x.name: x.constant for node in nodes for x in node.inputs if x.constant is not None}
     large = {name: x for name, x in constants.items() if x.size > INLINE_ELEMENTS and x.dtype in NUMBERS}
@@ -24,7 +26,7 @@ def export_onnx(nodes: list[Node], inputs: list[Value], outputs: list[Value]) ->
     graph = helper.make_graph(_with_captured_names(nodes), "delegated", takes, gives, stored)
     opsets = {"": 17, "ai.onnx.ml": 3} | {node.domain: node.opset for node in nodes}
     imports = [helper.make_opsetid(domain, version) for domain, version in opsets.items()]
-    return helper.make_model(graph, opset_imports=imports, ir_version=IR_VERSION).SerializeToString(), large
+    return helper.make_model(graph, opset_imports=imports, ir_version=IR_VERSION), large
 
 
 def export_alone(node: Node, opset: int) -> bytes:
@@ -32,7 +34,23 @@ def export_alone(node: Node, opset: int) -> bytes:
     twins = {x: Value(x.dtype, name=x.name) for x in node.inputs if x is not ABSENT}
     outputs = [Value(name=y.name) for y in node.outputs]
     alone = replace(node, inputs=[twins.get(x, x) for x in node.inputs], outputs=outputs, opset=opset)
-    return export_onnx([alone], list(twins.values()), outputs)[0]
+    return export_onnx([alone], list(twins.values()), outputs)[0].SerializeToString()
+
+
+def refine_sigmoids(graph: onnx.GraphProto) -> None:
+    """sigmoid(x) -> sigmoid(|x|) / exp(relu(-x)), in subgraphs too, where no type is known for a constant.
+
+    On a CPU its sigmoid has an absolute error of 1e-7, so rare events would get 0, or come in the wrong order.
+    """
+    for at, node in reversed(list(enumerate(graph.node))):
+        for attribute in node.attribute:
+            refine_sigmoids(attribute.g)
+        if (node.domain, node.op_type) == ("", "Sigmoid"):
+            x, y = node.input[0], node.output[0]
+            steps = [("Abs", x), ("Sigmoid", f"{y}@Abs"), ("Neg", x), ("Relu", f"{y}@Neg"), ("Exp", f"{y}@Relu")]
+            node.CopyFrom(helper.make_node("Div", [f"{y}@Sigmoid", f"{y}@Exp"], [y]))
+            for op, source in reversed(steps):
+                graph.node.insert(at, helper.make_node(op, [source], [f"{y}@{op}"]))
 
 
 def _with_captured_names(nodes: list[Node]) -> list[onnx.NodeProto]:

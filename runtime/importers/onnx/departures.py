@@ -1,7 +1,7 @@
 """Where ONNX Runtime departs from ONNX's specification.
 
 A graph is mended as it is imported, so that every way of running it agrees. Most such nodes have a reference that is
-right, and are just kept from the delegate.
+right, and are just kept from the delegate. A node with no one right result is refused.
 """
 
 from collections.abc import Iterator
@@ -10,8 +10,10 @@ from dataclasses import replace
 import numpy as np
 
 from ...editing import GraphBuilder
-from ...ir import Dim, Graph, Node
-from ...operators import ML
+from ...errors import ModelError
+from ...ir import Dim, Graph, Node, Value
+from ...operators import FLOATS, ML
+from ...operators.networks.windows import Window
 from ...operators.tabular.encoders import label_table
 from ...operators.tabular.forest import MEMBER, NEQ
 from ...operators.tabular.ml import TRANSFORMS, transformed
@@ -30,6 +32,8 @@ CORRECTIONS = {
 
 def mend_departures(graph: Graph) -> None:
     for node in graph.all_nodes:
+        if node.domain == "" and node.op in _NETWORK_MENDS:
+            _NETWORK_MENDS[node.op](graph, node)
         found = list(_departures(node)) if node.domain == ML else []
         graph.corrections |= {name: CORRECTIONS[name] for name in found if name in CORRECTIONS}
         if found and node.op.startswith("SVM"):
@@ -64,6 +68,8 @@ def _departures(node: Node) -> Iterator[str]:
                 yield "class with no weight"
         case "LinearClassifier", 2 if len(given.get("intercepts", ())) == 1 and transform not in ("LOGISTIC", "PROBIT"):
             yield "two classes"
+        case "SVMClassifier", _ if transform == "LOGISTIC" and len(node.outputs) == 2:
+            yield "coarse logistic"
         case "SVMClassifier", 2 if len(given.get("vectors_per_class", ())) and not len(given.get("prob_a", ())):
             if transform == "NONE" and len(node.outputs) == 2:
                 yield "two classes"
@@ -110,11 +116,46 @@ def _weighs_all(given: Attributes, prefix: str, targets: int) -> bool:
     return len(np.unique(pairs[weighed >= leaves[pairs % len(trees)]] // len(trees))) == targets
 
 
+def _detached(graph: Graph, node: Node) -> tuple[Value, Value]:
+    """The node's last output, to be defined anew, and the value that the node now gives in its place."""
+    result = node.outputs[-1]
+    node.outputs[-1] = graph.add(replace(result, consumers=[]), result.name)
+    return result, node.outputs[-1]
+
+
 def _mend_support_vectors(graph: Graph, node: Node) -> None:
-    """It ignores a regressor's post_transform, and puts each of two classes' scores under the other."""
-    build, result = GraphBuilder(graph), node.outputs[-1]
-    scores = node.outputs[-1] = graph.add(replace(result, consumers=[]), result.name)
-    if node.op == "SVMClassifier":
-        graph.redefine(result, build.op("Neg", scores))
-    else:
-        graph.redefine(result, transformed(build.op, scores, node.attributes.pop("post_transform")))
+    """It ignores a regressor's post_transform, has a coarse LOGISTIC, and swaps the raw scores of two classes."""
+    build, (result, scores) = GraphBuilder(graph), _detached(graph, node)
+    transform = node.attributes.pop("post_transform", "NONE")
+    graph.redefine(result, build.op("Neg", scores) if transform == "NONE" else transformed(build.op, scores, transform))
+
+
+def _mend_masked_scores(graph: Graph, node: Node) -> None:
+    """Where Attention's fourth output is masked, it has the lowest float in place of -inf."""
+    is_masked = node.attributes.get("is_causal") or node.input(3).dtype == bool
+    if is_masked and len(node.outputs) == 4 and node.outputs[3].dtype in FLOATS:
+        build, (result, scores) = GraphBuilder(graph), _detached(graph, node)
+        lowest, hidden = np.array([np.finfo(np.dtype(scores.dtype)).min, -np.inf], scores.dtype)
+        graph.redefine(result, build.op("Where", build.op("LessOrEqual", scores, lowest), hidden, scores))
+
+
+def _refuse_training(_: Graph, node: Node) -> None:
+    if node.input(2).scalar and node.input(1).scalar != 0:
+        raise ModelError(f"{node} is in training mode, so it zeroes values at random. Export the model after eval().")
+
+
+def _refuse_overhang(_: Graph, node: Node) -> None:
+    given, shape = node.attributes, node.inputs[0].shape
+    if not (given.get("ceil_mode") and given.get("count_include_pad") and max(given.get("dilations", [1])) > 1):
+        return
+    window = Window.of(given["kernel_shape"].tolist(), given)
+    for axis, stride in enumerate(() if window.auto_pad.startswith("SAME") else window.strides):
+        size, padding = shape[2 + axis] if shape else None, sum(window.pads[axis :: len(window.kernel)])
+        if stride > 1 and (not isinstance(size, int) or (size + padding - window.span(axis)) % stride):
+            raise ModelError(
+                f"{node} counts padding in a dilated window that can overhang its input, and libraries disagree on "
+                "that average. Export it with ceil_mode or count_include_pad off."
+            )
+
+
+_NETWORK_MENDS = {"Attention": _mend_masked_scores, "AveragePool": _refuse_overhang, "Dropout": _refuse_training}

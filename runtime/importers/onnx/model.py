@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from google.protobuf.message import DecodeError
 
 from ...editing import infer
 from ...errors import ModelError
-from ...ir import ABSENT, Dim, Graph, Node, Value
+from ...ir import ABSENT, ConstantBudget, Dim, Graph, LimitError, Node, Value
 from ...ir.onnx_messages import array_of, messages, read_type
 from ..define import ModelFiles
 from .departures import mend_departures
@@ -105,13 +106,30 @@ def _nodes(graph: Body) -> Iterator[messages.NodeProto]:
 def _import(model: messages.ModelProto) -> Graph:
     graph, proto = Graph(), model.graph
     opsets = {ALIASES.get(entry.domain, entry.domain): entry.version for entry in model.opset_import}
-    declared = {info.name: read_type(info.type) for info in (*proto.value_info, *proto.output)}
+    _add_weights(graph, proto)
+    graph.inputs = [graph.add(_input(info), info.name) for info in proto.input if info.name not in graph.values]
+    _add_nodes(graph, proto, opsets)
+    if model.producer_name == "skl2onnx":
+        mend_skl2onnx(graph)
+    mend_departures(graph)
+    for info in proto.output:
+        if info.name not in graph.values:
+            raise ValueError(f"nothing computes its output {info.name!r}")
+        graph.outputs.append(y := graph.values[info.name])
+        if y.shape is None and (shape := read_type(info.type).shape):  # often wrong about the batch, so a last resort
+            y.shape = (Dim.unknown(), *(size if isinstance(size, int) else Dim.unknown() for size in shape[1:]))
+    return graph
+
+
+def _add_weights(graph: Graph, proto: messages.GraphProto) -> None:
     for tensor in proto.initializer:
         graph.add(Value.of(array_of(tensor)), tensor.name)
     for sparse in proto.sparse_initializer:
         graph.add(Value.of(_dense(sparse, sparse.values.name, graph)), sparse.values.name)
-    graph.inputs = [graph.add(_input(info), info.name) for info in proto.input if info.name not in graph.values]
 
+
+def _add_nodes(graph: Graph, proto: messages.GraphProto, opsets: dict[str, int]) -> None:
+    declared = {info.name: read_type(info.type) for info in (*proto.value_info, *proto.output)}
     nodes = list(_in_order(proto, set(graph.values)))
     read = {name for node, captured in nodes for name in (*node.input, *captured)} | {y.name for y in proto.output}
     for node, captured in nodes:
@@ -128,17 +146,26 @@ def _import(model: messages.ModelProto) -> Graph:
         domain = ALIASES.get(node.domain, node.domain)
         name, opset = node.name or outputs[0].name, opsets.get(domain, 1)
         infer(Node(node.op_type, inputs, outputs, attributes, name, domain, opset, captured), graph.budget)
+        for body in (attribute.g for attribute in node.attribute if attribute.type == AttributeProto.GRAPH):
+            _count_constants(body, [graph.values[name] for name in captured], graph.budget, opsets)
 
-    if model.producer_name == "skl2onnx":
-        mend_skl2onnx(graph)
-    mend_departures(graph)
-    for info in proto.output:
-        if info.name not in graph.values:
-            raise ValueError(f"nothing computes its output {info.name!r}")
-        graph.outputs.append(y := graph.values[info.name])
-        if y.shape is None and (shape := declared[info.name].shape):  # often wrong about the batch, so a last resort
-            y.shape = (Dim.unknown(), *(size if isinstance(size, int) else Dim.unknown() for size in shape[1:]))
-    return graph
+
+def _count_constants(body: messages.GraphProto, outer: list[Value], budget: ConstantBudget, opsets: dict) -> None:
+    """A subgraph goes to the delegate as it is. It is imported only so that its constants count."""
+    for x in outer:
+        if x.constant is not None:
+            budget.count_weight(x.name, x.constant.nbytes)
+    twins = {x.name: replace(x, producer=None, consumers=[]) for x in outer}
+    graph = Graph(values=twins, budget=replace(budget, names=budget.names & twins.keys()))  # its names are its own
+    graph.values |= {info.name: Value(read_type(info.type).dtype, name=info.name) for info in body.input}
+    try:
+        _add_weights(graph, body)
+        _add_nodes(graph, body, opsets)
+    except LimitError:
+        raise
+    except (ModelError, ValueError):  # a branch that is never taken need not fit its inputs
+        pass
+    budget.weight_bytes, budget.made_bytes = graph.budget.weight_bytes, graph.budget.made_bytes
 
 
 def _trimmed(names: Any) -> list[str]:

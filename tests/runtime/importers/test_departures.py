@@ -149,3 +149,75 @@ def test_standard_operators(node, x, expected, optimize):
 def test_pad_crops_before_it_pads(pads, expected):
     model = model_from("g (int64[3] x) => (int64[m] y) { y = Pad(x, pads, fill) }", pads=pads, fill=9)
     assert Engine.load(model, delegate=False).run({"x": np.arange(3)})["y"].tolist() == expected
+
+
+MARGINS = np.float32([[-np.inf, -80, -30, -18, -17, -16, -1, 0, 3, 20, 100, np.inf]]).T
+
+
+def on_both_paths(model, inputs):
+    return [Engine(prepare(load_graph(model), optimize=optimize)).run(inputs) for optimize in (True, False)]
+
+
+@pytest.mark.parametrize("kind", ["float", "double"])
+@pytest.mark.parametrize(
+    "body",
+    [
+        pytest.param("a = Trilu<upper = 0>(x) b = Sigmoid(a) y = Trilu<upper = 0>(b)", id="between-delegated-nodes"),
+        pytest.param(
+            "y = If(yes) <then_branch = t () => (KIND[n, 1] a) { a = Sigmoid(x) },"
+            " else_branch = e () => (KIND[n, 1] b) { b = Neg(x) }>",
+            id="in-a-branch",
+        ),
+    ],
+)
+def test_a_delegated_sigmoid_keeps_the_digits_of_rare_events(body, kind):
+    model = model_from(f"g (KIND[n, 1] x) => (KIND[n, 1] y) {{ {body} }}".replace("KIND", kind), yes=True)
+    x = MARGINS.astype(np.float32 if kind == "float" else np.float64)
+    for found in on_both_paths(model, {"x": x}):
+        np.testing.assert_allclose(found["y"], special.expit(x), rtol=1e-6)
+
+
+@pytest.mark.parametrize("op", ["LinearClassifier", "SVMClassifier"])
+def test_a_logistic_classifier_keeps_the_digits_of_rare_classes(op):
+    x, weights = MARGINS[1:-2], [1.0, 0.5, -0.25]
+    offsets = {"intercepts": [0.0] * 3} if op == "LinearClassifier" else {"rho": [0.0], "kernel_params": [0.0] * 3}
+    model = one_node(
+        op, {"x": x}, 2, coefficients=weights, classlabels_ints=[0, 1, 2], post_transform="LOGISTIC", **offsets
+    )
+    for found in on_both_paths(model, {"x": x}):
+        np.testing.assert_allclose(found["y1"], special.expit(x * np.float32(weights)), rtol=1e-6)
+
+
+def test_logistic_trees_keep_the_digits_of_rare_classes():
+    rng = np.random.default_rng(0)
+    x, forest = random_rows(rng, 50), random_forest(rng, [9, 9], targets=[[0, 1, 2]])
+    given = {"n_targets": 3, "base_values": [-20.0] * 3, "post_transform": "LOGISTIC"}
+    for found in on_both_paths(one_node("TreeEnsembleRegressor", {"x": x}, **given, **forest), {"x": x}):
+        np.testing.assert_allclose(found["y0"], special.expit(totals(forest, x, 3) - 20), rtol=1e-5)
+
+
+def test_attentions_masked_scores_are_minus_infinity():
+    node = 'y, "", "", s = Attention<is_causal = 1, qk_matmul_output_mode = 2>(x, x, x)'
+    model, x = model_from(f"g (float[n, 2, 3, 4] x) => (float[n, 2, 3, 3] s) {{ {node} }}", 23), floats(2, 2, 3, 4)
+    expected = np.where(np.tri(3, dtype=bool), x @ x.swapaxes(2, 3) / 2, -np.inf)
+    for found in on_both_paths(model, {"x": x}):
+        np.testing.assert_allclose(found["s"], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(("ratio", "training"), [(0.5, True), (0, True), (0.5, False)])
+def test_dropout_is_refused_if_it_would_drop(ratio, training):
+    model = model_from("g (float[n] x) => (float[n] y) { y = Dropout(x, r, t) }", r=np.float32(ratio), t=training)
+    if ratio and training:
+        with pytest.raises(ModelError, match="training mode"):
+            load_graph(model)
+    else:
+        assert_gives(model, floats(9), floats(9))
+
+
+def test_a_dilated_average_that_counts_padding_may_not_overhang():
+    pool = "AveragePool<kernel_shape = [2], strides = [2], dilations = [2], ceil_mode = 1, count_include_pad = 1>"
+    text, x = f"g (float[n, 1, SIZE] x) => (float[n, 1, m] y) {{ y = {pool}(x) }}", floats(2, 1, 5)
+    assert_gives(model_from(text.replace("SIZE", "5")), x, (x[..., :3:2] + x[..., 2::2]) / 2)
+    for size in ("6", "length"):
+        with pytest.raises(ModelError, match="overhang"):
+            load_graph(model_from(text.replace("SIZE", size)))

@@ -103,3 +103,25 @@ def test_public_models_match_onnx_runtime(shared_data, name):
     engine = Engine.load(path)
     inputs = {x.name: floats(*(size if isinstance(size, int) else 3 for size in x.shape)) for x in engine.inputs}
     assert_close(engine.run(inputs), run_onnxruntime(onnx.load(path), inputs))
+
+
+HUGE = "c = ConstantOfShape(sizes) b = ReduceSum<keepdims = 0>(c)"
+SMALL = "t () => (float a) { c = ConstantOfShape(one) a = ReduceSum<keepdims = 0>(c) }"
+BRANCHES = f"If(yes) <then_branch = {SMALL}, else_branch = e () => (float b) {{ {HUGE} }}>"
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        pytest.param(BRANCHES, id="branches-that-share-a-name"),
+        pytest.param(f"Loop(one, yes) <body = l (int64 i, bool k) => (bool k, float b) {{ {HUGE} }}>", id="loop"),
+        pytest.param(
+            f"Scan(x) <num_scan_inputs = 1, body = s (float r) => (float d) {{ d = {BRANCHES} }}>", id="nested"
+        ),
+    ],
+)
+def test_constants_in_subgraphs_count(node):
+    text = f"g (float[n] x) => (float[n] y) {{ z = {node} y = Add(x, z) }}"
+    assert load_graph(model_from(text, yes=True, one=[1], sizes=[50, 50])).outputs
+    with pytest.raises(ModelError, match=r"ConstantOfShape.*limit"):
+        load_graph(model_from(text, yes=True, one=[1], sizes=[50_000, 50_000]))
