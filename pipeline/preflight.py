@@ -9,11 +9,10 @@ from .keys import Options
 from .options import JobOptions
 from .output.destination import Destination, OutputOptions
 from .output.folders import Output
-from .output.plan import Plan, read_discarded, save_discarded
+from .output.plan import Plan
 from .output.recheck import recheck
 from .output.resume import Resumption, resume, start_afresh
 from .output.stamps import stamps_of
-from .output.status import Status
 from .output.writer import open_writer
 from .sources import Dataset, Reader, Request, open_dataset
 from .steps import BoundChain, Chain, OwnFiles
@@ -21,6 +20,7 @@ from .steps import BoundChain, Chain, OwnFiles
 
 @dataclass(frozen=True)
 class Preflight:
+    options: JobOptions
     dataset: Dataset
     chain: BoundChain
     reader: Reader
@@ -38,7 +38,7 @@ def preflight(options: JobOptions) -> Preflight:
     bound = chain.bind(dataset.schema)
     keeps_all = options.output.keep is None
     request = Request(bound.columns, bound.numbers, bound.required, bound.kept, keeps_all, bound.parses_late)
-    return Preflight(dataset, bound, dataset.reader(request))
+    return Preflight(options, dataset, bound, dataset.reader(request))
 
 
 def preflight_overwrite(options: JobOptions, destination: Destination) -> Preflight:
@@ -47,18 +47,18 @@ def preflight_overwrite(options: JobOptions, destination: Destination) -> Prefli
     if not (parts := destination.names()):
         return preflight(options)
     with output.holding() as lock:
-        before = read_discarded(output)
-        save_discarded(output, lock, before.union(parts))
+        before = output.read_discarded()
+        output.save_discarded(lock, before.union(parts))
         try:
             return preflight(options)
         except SpecError:
-            save_discarded(output, lock, before)
+            output.save_discarded(lock, before)
             raise
 
 
-def survey(options: JobOptions, job: Preflight, destination: Destination, *, overwrite: bool) -> Resumption:
+def survey(job: Preflight, destination: Destination, *, overwrite: bool) -> Resumption:
     """What this submit has to do. The caller holds the lock."""
-    chain, dataset, output = job.chain, job.dataset, destination.output
+    options, chain, dataset, output = job.options, job.chain, job.dataset, destination.output
     kept = pa.schema([job.reader.schema.field(name) for name in chain.kept])
     try:
         open_writer(pa.MockOutputStream(), pa.Table.from_batches([], kept)).close()
@@ -74,10 +74,9 @@ def survey(options: JobOptions, job: Preflight, destination: Destination, *, ove
     if overwrite:
         return start_afresh(destination, plan, dataset.files)
     used = {*chain.kept, *chain.columns, *chain.required}
-    flags = {"allow_missing": options.input.allow_missing, "retry_rejected": Status.load(output).exit_code == 3}
-    start = resume(destination, plan, dataset, used, watches, **flags)
+    start = resume(destination, plan, dataset, used, watches, allow_missing=options.input.allow_missing)
     if start.was_format_1:
-        start.notes.extend(recheck(output, start, chain, job.reader))
+        start.notes.extend(recheck(start, chain, job.reader))
     return start
 
 

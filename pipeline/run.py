@@ -9,20 +9,17 @@ from functools import partial
 
 from .errors import JobCancelledError, JobError, SpecError
 from .options import JobOptions
-from .output.destination import Destination
-from .output.parts import Staged
-from .output.rejected import commonest_reasons
+from .output.parts import commonest_reasons
 from .output.reporter import Reporter
-from .output.resume import Resumption, gaps_before
+from .output.resume import Resumption
 from .output.sink import Sink
 from .output.stamps import check_unchanged
 from .output.status import Progress, Result, Status
 from .preflight import Preflight, preflight, preflight_overwrite, survey
 from .schedule import Backlog, Patience, Pool, Scheduler
-from .sources import InputFile
+from .sources import InputFile, Span
 from .steps import BoundChain
-from .storage.files import list_folder
-from .storage.lock import Lock
+from .storage import Lock, list_folder
 from .workers.blocking import entered_on
 from .workers.draft import Assignment
 
@@ -37,48 +34,34 @@ OpenPool = Callable[
 async def run_job(
     options: JobOptions,
     open_pool: OpenPool,
-    destination: Destination,
     *,
     overwrite: bool = False,
     limit: int | None = None,
     on_progress: Callable[[Progress], None] | None = None,
 ) -> Result:
     """Cancelling the task stops the job cleanly. `on_progress` is first called once the job has been accepted."""
-    started, output = time.monotonic(), destination.output
+    started, destination = time.monotonic(), options.output.destination()
     with ThreadPoolExecutor(1) as thread:  # keeps the writes of status in order, and before the lock's release
         try:
             await asyncio.to_thread(destination.check)
             checks = partial(preflight_overwrite, options, destination) if overwrite else partial(preflight, options)
             job = await asyncio.to_thread(checks)
-            async with entered_on(thread, output.holding()) as lock:
-                start = await asyncio.to_thread(survey, options, job, destination, overwrite=overwrite)
-                run = _Run(options, job, open_pool, destination, lock, start, Reporter(output, lock, on_progress))
+            async with entered_on(thread, destination.output.holding()) as lock:
+                start = await asyncio.to_thread(survey, job, destination, overwrite=overwrite)
+                run = _Run(job, open_pool, start, lock, Reporter(destination.output, lock, on_progress))
                 return await run.supervise(thread, started, limit=limit)
         except OSError as error:
-            raise SpecError(f"Cannot use {output.folder} as the output: {error}") from error
+            raise SpecError(f"Cannot use {destination.output.folder} as the output: {error}") from error
 
 
 class _Run:
-    def __init__(
-        self,
-        options: JobOptions,
-        job: Preflight,
-        open_pool: OpenPool,
-        destination: Destination,
-        lock: Lock,
-        start: Resumption,
-        reporter: Reporter,
-    ) -> None:
-        self._options, self._job, self._reporter = options, job, reporter
-        self._open_pool, self._destination = open_pool, destination
-        self._plan, self._layout, self._gaps, self._notes = start.plan, start.layout, start.gaps, start.notes
-        self._stewards = stewards = job.chain.stewards(start.plan.decisions)
-        self._sink = Sink(
-            destination, lock, start, options.run.max_rejected, self._note_published, lambda: stewards.decisions
-        )
+    def __init__(self, job: Preflight, open_pool: OpenPool, start: Resumption, lock: Lock, reporter: Reporter) -> None:
+        self._job, self._open_pool, self._start, self._reporter = job, open_pool, start, reporter
+        self._stewards = job.chain.stewards(start.plan.decisions)
+        self._sink = Sink(start, lock, job.options.run.max_rejected, self._stewards, reporter)
         self._rows_left = start.rows_left
-        self._is_counted = all(file.rows is not None for file in self._layout.files.values())
-        self._patience = Patience(options.run)
+        self._is_counted = all(file.rows is not None for file in start.layout.files.values())
+        self._patience = Patience(job.options.run)
         self._scheduler: Scheduler | None = None
         self._activity = "planning"
 
@@ -118,32 +101,29 @@ class _Run:
         return result
 
     async def _work(self, started: float, limit: int | None) -> Result:
+        layout, gaps = self._start.layout, self._start.gaps
         if limit is not None:
-            self._gaps = await asyncio.to_thread(gaps_before, limit, self._gaps, self._layout, self._job.reader)
-            self._rows_left = sum(map(self._layout.rows, self._gaps))
+            gaps = await asyncio.to_thread(self._start.gaps_before, limit, self._job.reader)
+            self._rows_left = sum(map(layout.rows, gaps))
         await self._sink.begin()
-        if self._gaps:
-            await self._score()
-            await asyncio.to_thread(check_unchanged, self._layout, self._gaps)
+        if gaps:
+            await self._score(gaps)
+            await asyncio.to_thread(check_unchanged, layout, gaps)
         await self._sink.finish(whole=limit is None)
         self._activity, self._rows_left, self._is_counted = "finished", 0, True
         return await asyncio.to_thread(self._result, started)
 
-    async def _score(self) -> None:
-        options, job, log, show = self._options, self._job, self._reporter.log, self._reporter.show
-        assignment = Assignment(self._plan.job, self._plan.digest, self._destination, job.reader, job.chain.kept)
+    async def _score(self, gaps: list[Span]) -> None:
+        job, start, log, show = self._job, self._start, self._reporter.log, self._reporter.show
+        assignment = Assignment(start.plan.job, start.plan.digest, start.destination, job.reader, job.chain.kept)
         self._activity = "starting Ray"
-        sample = self._layout.files[self._gaps[0].start.file]
-        async with self._open_pool(options, job.chain, assignment, sample, show) as pool:
-            backlog = Backlog(self._layout, self._gaps)
+        sample = start.layout.files[gaps[0].start.file]
+        async with self._open_pool(job.options, job.chain, assignment, sample, show) as pool:
+            backlog = Backlog(start.layout, gaps)
             self._scheduler = Scheduler(backlog, pool, self._sink, self._patience, log, show, self._stewards)
             self._activity = "scoring"
             await self._scheduler.run()
             self._activity = "finishing"
-
-    def _note_published(self, staged: Staged) -> None:
-        self._reporter.note_published(staged)
-        self._stewards.count(staged.briefs)
 
     def _progress(self) -> Progress:
         sink, workers = self._sink, self._scheduler.workers if self._scheduler else 0
@@ -154,9 +134,9 @@ class _Run:
         return Progress(activity, *rows, workers, self._patience.computing_seconds)
 
     def _result(self, started: float) -> Result:
-        sink, reporter, output = self._sink, self._reporter, self._destination.output
+        sink, reporter, output = self._sink, self._reporter, self._start.destination.output
         report = self._stewards.report()
-        notes = [*self._notes, *report["notes"]]
+        notes = [*self._start.notes, *report["notes"]]
         if skipped := self._job.dataset.skipped:
             notes.append(f"Files skipped in the input, as they are of another kind: {skipped:,}")
         if reporter.batch_error and not sink.rows_rejected:

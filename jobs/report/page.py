@@ -10,10 +10,9 @@ import pyarrow as pa
 
 from ...pipeline.errors import JobError, SpecError
 from ...pipeline.output.folders import Output
-from ...pipeline.output.history import Entry, History, read_history
-from ...pipeline.output.parts import PART_NAME
+from ...pipeline.output.parts import PART_NAME, commonest_reasons
 from ...pipeline.output.plan import Plan
-from ...pipeline.output.rejected import commonest_reasons
+from ...pipeline.output.reporter import Entry, History, read_history
 from ...pipeline.output.status import Status, read_status
 from ...pipeline.storage.files import list_folder
 from ...pipeline.storage.locations import Location

@@ -14,7 +14,7 @@ import pyarrow as pa
 from pydantic import Field, ValidatorFunctionWrapHandler, model_validator
 
 from ..keys import FilePath, Names, Options
-from ..storage.lock import Lock
+from ..storage import Lock
 from . import destinations
 from .folders import Output
 from .parts import Part

@@ -2,23 +2,34 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
 from ..errors import SpecError
-from ..storage.files import delete, list_folder, make_folder, move, new_file_in, put, read, sync
-from ..storage.locations import Location
-from ..storage.lock import FileLock, Lease, Lock
+from ..storage import (
+    FileLock,
+    Lease,
+    Location,
+    Lock,
+    delete,
+    list_folder,
+    make_folder,
+    move,
+    new_file_in,
+    put,
+    read,
+    sync,
+)
 
 FORMAT_VERSION = 2
 """Of the plan, the status and the parts' footers. docs/guarantees.md describes them."""
 READABLE_VERSIONS = (1, 2)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Output:
     """The folder of parts, and the folder that holds everything else."""
 
@@ -26,6 +37,15 @@ class Output:
     job: Location
     table: Location
     """What users read as one table: `folder`, or the folder above it of which it is a Hive partition."""
+
+    def __post_init__(self) -> None:
+        self.success = self.folder / "_SUCCESS"
+        self.plan = self.job / "plan.json"
+        self.rejected = self.job / "rejected"
+        self.staging = self.job / "staging"
+        self.cancel_request = self.job / "cancel"
+        self.discarded = self.job / "discarded"
+        """Names the parts that no longer count, from before the first of them is deleted until after the last."""
 
     @classmethod
     def at(cls, uri: str) -> Self:
@@ -70,31 +90,6 @@ class Output:
         is_barred = Path(self.table.path).exists() and not os.access(beside.parent.path, os.W_OK)
         return inside if is_barred or Path(inside.path).exists() else beside
 
-    @property
-    def success(self) -> Location:
-        return self.folder / "_SUCCESS"
-
-    @property
-    def plan(self) -> Location:
-        return self.job / "plan.json"
-
-    @property
-    def discarded(self) -> Location:
-        """Names the parts that no longer count, from before the first of them is deleted until after the last."""
-        return self.job / "discarded"
-
-    @property
-    def rejected(self) -> Location:
-        return self.job / "rejected"
-
-    @property
-    def staging(self) -> Location:
-        return self.job / "staging"
-
-    @property
-    def cancel_request(self) -> Location:
-        return self.job / "cancel"
-
     def rejected_file(self, part_name: str) -> Location:
         """Within the table it must not match `**/*.parquet`."""
         is_inside = self.job.path.startswith((self.table / "_job/").path)
@@ -118,6 +113,12 @@ class Output:
         with suppress(ValueError):
             record = json.loads(read(self.job / name) or "")
             return record if record.pop("version", None) in READABLE_VERSIONS else None
+
+    def read_discarded(self) -> set[str]:
+        return set((read(self.discarded) or b"").decode().split())
+
+    def save_discarded(self, lock: Lock, names: Iterable[str]) -> None:
+        lock.write(self.discarded, "\n".join(sorted(names)).encode())
 
     def lock(self) -> Lock:
         return (FileLock if self.folder.is_local else Lease)(self.job / "lock", self.staging, self.folder)

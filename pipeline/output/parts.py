@@ -1,19 +1,24 @@
-"""Parts: what is committed of one shard, how it is named, and what a worker says of it."""
+"""Parts: what is committed of one shard, how it is named, what a worker says of it, and its rejected rows."""
 
 import json
 import re
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from ..rows import Findings
 from ..sources import Position, Span
 from ..steps import Briefs
-from ..storage.locations import Location
-from .folders import FORMAT_VERSION, READABLE_VERSIONS
+from ..storage import Location, list_folder
+from .folders import FORMAT_VERSION, READABLE_VERSIONS, Output
 
 PART_NAME = re.compile(r"part-\d{9}-\d{13}(-[0-9a-f]{8}|)\.parquet")
+SHOWN_REASONS = 5
+COUNTED_REASONS = 1000  # reasons may quote their rows, so there can be as many as there are rows
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,3 +78,23 @@ class Staged:
     """Its task's, with what the steps wrote in them."""
     tracebacks: dict[str, str] = field(default_factory=dict)
     """What to show of the errors that users' code raised, by their type and place."""
+
+
+def rejected_names(output: Output) -> set[str]:
+    """Those of the parts that they belong to."""
+    names = (info.base_name.replace(".pq", ".parquet") for info in list_folder(output.rejected))
+    return set(filter(PART_NAME.fullmatch, names))
+
+
+def commonest_reasons(output: Output) -> dict[str, int]:
+    counts = Counter[str]()
+    for name in sorted(rejected_names(output)):
+        for batch in batches_of(output.rejected_file(name), ["_error"]):
+            counts.update(batch.column(0).to_pylist())
+            counts = Counter(dict(counts.most_common(COUNTED_REASONS)))
+    return dict(counts.most_common(SHOWN_REASONS))
+
+
+def batches_of(file: Location, columns: list[str], rows: int = 1 << 16) -> Iterator[pa.RecordBatch]:
+    with file.fs.open_input_file(file.path) as source:
+        yield from pq.ParquetFile(source).iter_batches(rows, columns=columns)

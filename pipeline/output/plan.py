@@ -4,7 +4,6 @@ import base64
 import hashlib
 import json
 import secrets
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -12,8 +11,7 @@ import pyarrow as pa
 
 from ..errors import SpecError
 from ..steps import Decisions
-from ..storage.files import read
-from ..storage.lock import Lock
+from ..storage import Lock, read
 from .folders import FORMAT_VERSION, READABLE_VERSIONS, Output
 from .stamps import Stamp
 
@@ -45,14 +43,13 @@ class Plan:
 
     @classmethod
     def load(cls, output: Output) -> Self | None:
-        file = output.plan
-        if (text := read(file)) is None:
+        if (text := read(output.plan)) is None:
             return None
         try:
             record = json.loads(text)
             if (version := record["version"]) not in READABLE_VERSIONS:
                 raise SpecError(
-                    f"{file} has format version {version}, and this batchinfer reads up to version "
+                    f"{output.plan} has format version {version}, and this batchinfer reads up to version "
                     f"{FORMAT_VERSION}. {START_AFRESH}"
                 )
             files = [Stamp(*stamp) for stamp in record["files"]]
@@ -61,15 +58,7 @@ class Plan:
             decisions = dict(record.get("decisions", chosen))
             return cls(record["fingerprint"], files, _decode(record["kept"]), schema, record["job"], decisions, version)
         except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise SpecError(f"{file} is damaged ({error!r}). {START_AFRESH}") from error
-
-
-def read_discarded(output: Output) -> set[str]:
-    return set((read(output.discarded) or b"").decode().split())
-
-
-def save_discarded(output: Output, lock: Lock, names: Iterable[str]) -> None:
-    lock.write(output.discarded, "\n".join(sorted(names)).encode())
+            raise SpecError(f"{output.plan} is damaged ({error!r}). {START_AFRESH}") from error
 
 
 def _encode(schema: pa.Schema) -> str:

@@ -14,14 +14,12 @@ import pyarrow as pa
 from ..errors import SpecError, UnreadableFileError
 from ..rows import Rows
 from ..rows.arrays import evenly, take
-from ..sources import PLACES, Layout, Reader, ShardRows
+from ..sources import PLACES, Reader, ShardRows
 from ..steps import BoundChain, until_settled
 from ..steps.step import BoundStep
 from ..steps.tolerance import Difference, compare
 from ..steps.tolerance.difference import differs
-from .folders import Output
-from .parts import Part
-from .rejected import batches_of
+from .parts import Part, batches_of
 from .resume import Resumption, corrected
 
 ROWS, ROWS_AT_ONCE = 48, 4
@@ -33,7 +31,7 @@ Sample = tuple[Rows, pa.RecordBatch]
 """A few input rows, and what is stored for them."""
 
 
-def recheck(output: Output, start: Resumption, chain: BoundChain, reader: Reader) -> list[str]:
+def recheck(start: Resumption, chain: BoundChain, reader: Reader) -> list[str]:
     """Raises SpecError if the results differ. Gives notes on those that could not be checked.
 
     Each step is given the stored results of the ones before it, so that no rounding is magnified on the way.
@@ -41,13 +39,13 @@ def recheck(output: Output, start: Resumption, chain: BoundChain, reader: Reader
     """
     steps = list(takewhile(lambda step: step.writes is not None and not step.needs_gpu, chain.steps))
     later = chain.steps[len(steps) :]
-    samples = _draw(output, start, reader, [name for step in steps for name in step.writes or ()]) if steps else []
+    samples = _draw(start, reader, [name for step in steps for name in step.writes or ()]) if steps else []
     given = samples
     for step in steps if samples else ():
         if mismatch := _mismatch(chain.alone(step, given[0][0].columns.schema), step, given):
             may_be_replaced = any(each.writes is None for each in later)
             if not (may_be_replaced and _is_reproduced(chain, step, samples)):
-                raise corrected(output, f"\n  scored again, {mismatch}")
+                raise corrected(start.destination.output, f"\n  scored again, {mismatch}")
         made = list(step.writes or ())
         given = [(rows.extended(Rows.numbered(stored.select(made))), stored) for rows, stored in given]
     unchecked = [name for step in (later if samples else chain.steps) for name in step.writes or ()]
@@ -56,7 +54,7 @@ def recheck(output: Output, start: Resumption, chain: BoundChain, reader: Reader
     return [f"Stored by an earlier batchinfer, and not checked against this one's results: {', '.join(unchecked)}"]
 
 
-def _draw(output: Output, start: Resumption, reader: Reader, columns: list[str]) -> list[Sample]:
+def _draw(start: Resumption, reader: Reader, columns: list[str]) -> list[Sample]:
     """From across the parts, and shuffled, so that running out of time leaves them spread."""
     layout, shuffle = start.layout, random.Random(0).shuffle
     parts = [part for part in start.done if part.rows_written and all(n in layout.files for n in part.span.files)]
@@ -64,16 +62,14 @@ def _draw(output: Output, start: Resumption, reader: Reader, columns: list[str])
     shuffle(parts := [parts[at] for at in evenly(len(parts), ROWS // ROWS_AT_ONCE)])
     samples = []
     for part in _in_time(parts):
-        samples += _from_part(output, part, layout, reader, columns, ROWS // len(parts))
+        samples += _from_part(start, part, reader, columns, ROWS // len(parts))
     shuffle(samples)
     return samples
 
 
-def _from_part(
-    output: Output, part: Part, layout: Layout, reader: Reader, columns: list[str], count: int
-) -> Iterator[Sample]:
+def _from_part(start: Resumption, part: Part, reader: Reader, columns: list[str], count: int) -> Iterator[Sample]:
     """In format 1, a part has one row for each of its span that was not rejected."""
-    shard = ShardRows.of(reader, list(layout.pieces(part.span)))
+    output, shard = start.destination.output, ShardRows.of(reader, list(start.layout.pieces(part.span)))
     try:
         if not (rows := shard.take(HEAD_ROWS)):
             return

@@ -11,10 +11,10 @@ from ..sources import Dataset, InputFile, Layout, Position, Reader, Span, partit
 from ..steps import Watch
 from .destination import Destination
 from .folders import FORMAT_VERSION, Output
-from .parts import Part
-from .plan import START_AFRESH, Plan, read_discarded
-from .rejected import rejected_names
+from .parts import Part, rejected_names
+from .plan import START_AFRESH, Plan
 from .stamps import Stamp, find_renamed, renumber, with_samples
+from .status import Status
 from .writer import describe_change, widens_to
 
 CORRECTED = "corrected: "
@@ -22,6 +22,7 @@ CORRECTED = "corrected: "
 
 @dataclass(frozen=True)
 class Resumption:
+    destination: Destination
     plan: Plan
     layout: Layout
     gaps: list[Span]
@@ -43,12 +44,23 @@ class Resumption:
     def rows_left(self) -> int:
         return sum(map(self.layout.rows, self.gaps))
 
+    def gaps_before(self, limit: int, reader: Reader) -> list[Span]:
+        """Those among the first `limit` rows of the input."""
+        for number, file in sorted(self.layout.files.items()):
+            rows = sum(map(len, reader.read(file, 0, limit + 1))) if file.rows is None else file.rows
+            if rows >= limit:
+                end = Position(number, limit) if rows > limit else Position(number + 1)
+                return [Span(start, min(stop, end)) for start, stop in self.gaps if start < end]
+            limit -= rows
+        return self.gaps
+
 
 def start_afresh(destination: Destination, plan: Plan, files: Sequence[InputFile]) -> Resumption:
     output, parts, numbered = destination.output, destination.committed(), dict(enumerate(files))
-    stale = sorted({*parts, *rejected_names(output), *read_discarded(output)})
+    stale = sorted({*parts, *rejected_names(output), *output.read_discarded()})
     plan, gaps = replace(plan, files=with_samples(plan.files, numbered)), [Span(Position(0), Position(len(files)))]
-    return Resumption(plan, Layout(numbered), gaps, [], stale, _edition(output, stale), is_overwrite=bool(parts))
+    edition = _edition(output, stale)
+    return Resumption(destination, plan, Layout(numbered), gaps, [], stale, edition, is_overwrite=bool(parts))
 
 
 def resume(
@@ -59,11 +71,10 @@ def resume(
     watches: Mapping[str, Watch],
     *,
     allow_missing: bool,
-    retry_rejected: bool,
 ) -> Resumption:
     """`fresh` is the plan that the job would have on an empty output, and `used` the columns that it reads or keeps."""
     output, files = destination.output, dataset.files
-    if (discarded := read_discarded(output)).issuperset(destination.names()):
+    if (discarded := output.read_discarded()).issuperset(destination.names()):
         return start_afresh(destination, fresh, files)
     recorded = Plan.load(output)
     parts = {name: part for name, part in destination.committed().items() if name not in discarded}
@@ -81,7 +92,7 @@ def resume(
     new = [file for n, file in present.items() if n >= len(recorded.files)]
     _check_gone(output, recorded, [stamps[n] for n in sorted(gone)], new, allow_missing=allow_missing)
 
-    rejections = rejected_names(output)
+    rejections, retry_rejected = rejected_names(output), Status.load(output).exit_code == 3
     done: list[Part] = []
     for part in filter(None, parts.values()):
         overlaps = done and part.span.start < done[-1].span.stop  # only two drivers at once can cause it
@@ -102,7 +113,8 @@ def resume(
     is_format_1 = recorded.version == 1
     stamps = with_samples(stamps, present if is_format_1 else arrivals)
     plan = replace(recorded, fingerprint=fresh.fingerprint, files=stamps, version=FORMAT_VERSION)
-    start = Resumption(plan, Layout(present), list(_gaps(done, present)), done, stale, _edition(output, stale), notes)
+    gaps = list(_gaps(done, present))
+    start = Resumption(destination, plan, Layout(present), gaps, done, stale, _edition(output, stale), notes)
     return replace(start, is_recorded=plan == recorded, was_format_1=is_format_1)
 
 
@@ -195,17 +207,6 @@ def _check_gone(
             "from the input. If it was renamed or compacted, its rows would be scored twice. "
             f"Set input.allow_missing to keep its scores. Or: {START_AFRESH}"
         )
-
-
-def gaps_before(limit: int, gaps: list[Span], layout: Layout, reader: Reader) -> list[Span]:
-    """The gaps among the first `limit` rows of the input."""
-    for number, file in sorted(layout.files.items()):
-        rows = sum(map(len, reader.read(file, 0, limit + 1))) if file.rows is None else file.rows
-        if rows >= limit:
-            end = Position(number, limit) if rows > limit else Position(number + 1)
-            return [Span(start, min(stop, end)) for start, stop in gaps if start < end]
-        limit -= rows
-    return gaps
 
 
 def _gaps(done: list[Part], present: dict[int, InputFile]) -> Iterator[Span]:

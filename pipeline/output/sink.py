@@ -17,12 +17,11 @@ import pyarrow as pa
 
 from ..errors import JobError
 from ..sources import Position
-from ..steps import Decisions
-from ..storage.files import delete, make_folder, sync
-from ..storage.lock import Lock
-from .destination import Destination
+from ..steps import Stewards
+from ..storage import Lock, delete, make_folder, sync
 from .parts import Part, Staged
-from .plan import Plan, save_discarded
+from .plan import Plan
+from .reporter import Reporter
 from .resume import Resumption
 
 PUBLISHING_THREADS = 32
@@ -33,19 +32,12 @@ HOPELESS_DEATHS = 4
 
 class Sink:
     def __init__(
-        self,
-        destination: Destination,
-        lock: Lock,
-        start: Resumption,
-        max_rejected: int | str,
-        on_published: Callable[[Staged], None],
-        decisions: Callable[[], Decisions],
+        self, start: Resumption, lock: Lock, max_rejected: int | str, stewards: Stewards, reporter: Reporter
     ) -> None:
-        self._on_published, self._decisions = on_published, decisions
-        self._destination, self._output = destination, destination.output
+        self._start, self._destination, self._output = start, start.destination, start.destination.output
         self._lock, self._max_rejected = lock, max_rejected
+        self._stewards, self._reporter = stewards, reporter
         self._plan, self._stale = start.plan, start.stale
-        self._edition, self._is_overwrite = start.edition, start.is_overwrite
         self._changes_parts = bool(start.gaps or start.stale)
         self._recorded = start.plan if start.is_recorded and not self._changes_parts else None
         self._recording = asyncio.Lock()
@@ -75,15 +67,15 @@ class Sink:
 
     async def begin(self) -> None:
         """An overwrite only goes on record: the old scores stay until there is a new one to put in their place."""
-        if self._is_overwrite:
-            await self._in_thread(save_discarded, self._output, self._lock, self._stale)
+        if self._start.is_overwrite:
+            await self._in_thread(self._output.save_discarded, self._lock, self._stale)
         else:
             await self._record_plan()
 
     async def _record_plan(self) -> None:
         """Delete what is stale and save the plan, unless that is done."""
         async with self._recording:
-            if (decisions := self._decisions()) != self._plan.decisions:
+            if (decisions := self._stewards.decisions) != self._plan.decisions:
                 self._plan = replace(self._plan, decisions=decisions)
             if (plan := self._plan) is not self._recorded:
                 await self._in_thread(self._record, plan)
@@ -124,14 +116,15 @@ class Sink:
         held, self._held = self._held, []
         await self._record_plan()
         for staged in held:
-            part, is_stand_in = replace(staged.part, edition=self._edition), self.schema is None
+            part, is_stand_in = replace(staged.part, edition=self._start.edition), self.schema is None
             async with self._recording if is_stand_in else nullcontext():
                 await self._in_thread(self._commit, part, staged)
                 if is_stand_in:
                     self._stand_ins.append(part)
             self._count(part)
             self._loose_ends ^= set(part.span)
-            self._on_published(staged)
+            self._reporter.note_published(staged)
+            self._stewards.count(staged.briefs)
 
     def _allowance(self, rows: int) -> Fraction:
         """How many of so many rows may be rejected."""
@@ -167,7 +160,7 @@ class Sink:
         output, lock = self._output, self._lock
         make_folder(output.folder)
         if self._stale:
-            save_discarded(output, lock, self._stale)
+            output.save_discarded(lock, self._stale)
         if self._changes_parts:
             self._remove_success()
         if self._stale:  # under the new plan, an old part would pass for a current one
@@ -181,7 +174,7 @@ class Sink:
             self._stand_ins = []
         plan.save(output, lock)
         if self._stale:
-            save_discarded(output, lock, [])
+            output.save_discarded(lock, [])
 
     def _commit(self, part: Part, staged: Staged) -> None:
         if staged.rejected_file:

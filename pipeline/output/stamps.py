@@ -10,8 +10,7 @@ from typing import NamedTuple
 
 from ..errors import JobError
 from ..sources import InputFile, Layout, Span
-from ..storage.files import REMOTE_THREADS
-from ..storage.locations import digest_ends, is_passing, is_same_time
+from ..storage import REMOTE_THREADS, digest_ends, is_passing, is_same_time
 
 MOST_SAMPLES = 32
 """Of the files that one run meets for the first time."""
@@ -50,7 +49,7 @@ def stamps_of(files: Sequence[InputFile]) -> list[Stamp]:
 def with_samples(stamps: list[Stamp], files: dict[int, InputFile]) -> list[Stamp]:
     """`files` has those to choose among, by their number."""
     numbers = list(files)[:: -(-len(files) // MOST_SAMPLES) or 1]
-    samples = dict(zip(numbers, _samples([files[number] for number in numbers]), strict=True))
+    samples = _samples({number: files[number] for number in numbers})
     return [stamp._replace(sample=samples[n]) if n in samples else stamp for n, stamp in enumerate(stamps)]
 
 
@@ -94,7 +93,7 @@ def find_renamed(gone: list[Stamp], new: list[InputFile]) -> tuple[Stamp, InputF
     for file in new:
         near = by_signs[file.size, file.mtime_ns // 10**9]
         twins = [old for old in near if is_same_time(old.mtime_ns, file.mtime_ns)]
-        samples = ["", *_samples([file])] if twins and file.size else []
+        samples = ["", _sample(file)] if twins and file.size else []
         if old := next((old for old in twins if old.sample in samples), None):
             return old, file
     return None
@@ -118,7 +117,7 @@ def check_unchanged(layout: Layout, scored: list[Span]) -> None:
 def _has_moved(namesakes: list[tuple[Stamp, Stamp, InputFile]]) -> bool:
     """Whether the files that have left their places are those which now have their names elsewhere."""
     sampled = {at: file for at, (old, new, file) in enumerate(namesakes) if old.sample and old.size == new.size}
-    samples = dict(zip(sampled, _samples(list(sampled.values())), strict=True))
+    samples = _samples(sampled)
     differing = {at for at, sample in samples.items() if sample != namesakes[at][0].sample}
     if any(namesakes[at][0].is_as(namesakes[at][1]) for at in differing):
         return False  # sizes and times mean nothing here
@@ -131,14 +130,15 @@ def _has_moved(namesakes: list[tuple[Stamp, Stamp, InputFile]]) -> bool:
     return 2 * len(changed) <= len(namesakes) and not may_remain
 
 
-def _samples(files: list[InputFile]) -> list[str]:
-    def sample(file: InputFile) -> str:
-        try:
-            return digest_ends(file.location, file.size)
-        except OSError as error:
-            if is_passing(error):
-                raise
-            return ""  # an image that cannot be read is only a rejected row
-
+def _samples(files: dict[int, InputFile]) -> dict[int, str]:
     with ThreadPoolExecutor(MOST_SAMPLES) as threads:
-        return list(threads.map(sample, files))
+        return dict(zip(files, threads.map(_sample, files.values()), strict=True))
+
+
+def _sample(file: InputFile) -> str:
+    try:
+        return digest_ends(file.location, file.size)
+    except OSError as error:
+        if is_passing(error):
+            raise
+        return ""  # an image that cannot be read is only a rejected row

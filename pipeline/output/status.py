@@ -4,7 +4,6 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, Self
 
 from ..errors import SpecError
-from ..storage.files import read
 from .folders import Output
 
 State = Literal["not started", "running", "done", "partial", "failed", "cancelled", "died"]
@@ -93,7 +92,7 @@ def read_status(output_path: str) -> Status:
         was_held, status = lock.is_held(), Status.load(output)
         if was_held or lock.is_held():
             return status if status.state == "running" else Status("running")
-        if status.state == "done" and (read(output.discarded) or not output.success.info().is_file):
+        if status.state == "done" and (output.read_discarded() or not output.success.info().is_file):
             return Status("partial" if output.folder.info().type else "not started")
     except OSError as error:
         raise SpecError(f"Cannot read {output.job}: {error}") from error
@@ -102,8 +101,7 @@ def read_status(output_path: str) -> Status:
 
 def request_cancel(output_path: str) -> bool:
     """Ask the running job to stop, without waiting for it. False if none is running."""
-    running = read_status(output_path).state == "running"
-    if running:
+    if running := read_status(output_path).state == "running":
         output = Output.at(output_path)
         output.write(output.cancel_request, b"")
     return running

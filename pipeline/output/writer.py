@@ -8,8 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ..errors import JobError
-from ..storage.files import delete, sync
-from ..storage.locations import Location
+from ..storage import Location, delete, sync
 from .parts import Part
 
 FOOTER_KEY = b"batchinfer"
@@ -119,12 +118,9 @@ def _with_small_dictionaries(table: pa.Table) -> pa.Table:
 
 
 def _unite(tables: list[pa.Table], schema: pa.Schema | None) -> pa.Table:
-    found = next((table.schema for table in tables if table.schema != schema), schema)
+    is_even = all(table.schema == tables[0].schema for table in tables)
     try:
-        if all(table.schema == found for table in tables):
-            table = pa.concat_tables(tables)
-        else:
-            table = pa.concat_tables(tables, promote_options="permissive")
+        table = pa.concat_tables(tables, promote_options="none" if is_even else "permissive")
         if schema is None or table.schema == schema:
             return table
         if widens_to(table.schema, schema):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from ..sources import InputFile
-from ..storage.locations import Location
+from ..storage import Location
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,6 @@
-"""Files on disks, in object stores and on the hub: reading, changing, locking and caching them.
+"""Files on disks, in object stores and on the hub: reading, changing, locking and caching them."""
 
-It exports nothing, so that each process loads only the clients that it uses.
-"""
+from .digests import digest
+from .files import REMOTE_THREADS, delete, list_folder, make_folder, move, new_file_in, put, read, sync
+from .locations import Location, digest_ends, is_passing, is_same_time
+from .lock import FileLock, Lease, Lock

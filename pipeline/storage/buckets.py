@@ -173,15 +173,9 @@ def _next_asking() -> datetime:
 
 
 def _patience() -> dict[str, Any]:
-    return {
-        "client_options": {
-            "allow_http": True,
-            "connect_timeout": CONNECT_TIME,
-            "read_timeout": SILENCE,
-            "timeout": timedelta(days=1),
-        },
-        "retry_config": {"max_retries": ATTEMPTS - 1, "retry_timeout": SILENCE},
-    }
+    times = {"connect_timeout": CONNECT_TIME, "read_timeout": SILENCE, "timeout": timedelta(days=1)}
+    retries = {"max_retries": ATTEMPTS - 1, "retry_timeout": SILENCE}
+    return {"client_options": {"allow_http": True, **times}, "retry_config": retries}
 
 
 @lru_cache(maxsize=32)

@@ -1,6 +1,7 @@
-"""Short digests, for fingerprints."""
+"""Short digests, for fingerprints and for places in what we keep between jobs."""
 
 import hashlib
+import os
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -15,3 +16,8 @@ def digest_files(paths: Iterable[Path]) -> str:
 
 def digest(content: str | bytes) -> str:
     return hashlib.sha256(content.encode() if isinstance(content, str) else content).hexdigest()[:32]
+
+
+def cache_for(key: str) -> Path:
+    """The place in our own cache for whatever has this key. Nothing may be there yet."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "batchinfer", digest(key)[:24])

@@ -17,8 +17,7 @@ from typing import TYPE_CHECKING, Self
 import pyarrow.fs as pafs
 
 from ..errors import SpecError
-from .cache import cache_for
-from .digests import digest
+from .digests import cache_for, digest
 from .hub import fetch_from_hub
 
 if TYPE_CHECKING:
@@ -44,8 +43,7 @@ class Location:
     @classmethod
     def parse(cls, uri: str | os.PathLike[str]) -> Self:
         """Every character of a path is literal: `%20`, `?` and `#` are parts of a name."""
-        uri = os.fspath(uri)
-        scheme, separator, path = uri.partition("://")
+        scheme, separator, path = os.fspath(uri).partition("://")
         if not separator or "/" in scheme:
             return cls("", utf8_path(os.path.abspath(uri)))  # noqa: PTH100 (Path.resolve would follow links)
         if scheme == "file":
@@ -194,8 +192,7 @@ def digest_ends(location: Location, size: int) -> str:
 
 def fetch(uri: str) -> Path:
     """A local copy of a file. Files that lie side by side at the source do so here too."""
-    path = fetch_if_present(uri)
-    if path is None:
+    if (path := fetch_if_present(uri)) is None:
         raise SpecError(f"There is no file at {uri}.")
     return path
 

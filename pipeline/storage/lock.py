@@ -106,12 +106,10 @@ class FileLock(Lock):
 
     def is_held(self) -> bool:
         try:
-            with Path(self._file.path).open("rb") as file:
+            with suppress(FileNotFoundError), Path(self._file.path).open("rb") as file:
                 _flock(file, "LOCK_SH")
         except BlockingIOError:
             return True
-        except FileNotFoundError:
-            pass
         return False
 
 

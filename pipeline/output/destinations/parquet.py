@@ -10,9 +10,7 @@ import pyarrow.parquet as pq
 
 from ...errors import SpecError
 from ...rows.names import listed
-from ...storage.files import REMOTE_THREADS, delete, list_folder, sync
-from ...storage.locations import Location, is_passing
-from ...storage.lock import Lock
+from ...storage import REMOTE_THREADS, Location, Lock, delete, is_passing, list_folder, sync
 from ..destination import Destination
 from ..parts import PART_NAME, Part
 from ..writer import FOOTER_KEY, ParquetWriter

@@ -17,9 +17,7 @@ from typing import Any, NamedTuple
 
 from ...errors import SpecError
 from ...rows.names import listed
-from ...storage.digests import digest
-from ...storage.files import REMOTE_THREADS
-from ...storage.locations import Location
+from ...storage import REMOTE_THREADS, Location, digest
 from ..watch import OwnFiles, Watch
 
 MAX_ENTRIES = 10_000  # of a folder, which is followed level by level while its entries are no more than this
@@ -45,7 +43,7 @@ class StepFiles(Watch):
         self._folder, self._inputs = folder, own.inputs
         self._ours = [_real(own.output), _real(own.state)]
         self._beside = [_real(Location.parse(folder)), self._ours[0].parent]
-        everyones = [_real(Location.parse(path)) for path in (tempfile.gettempdir(), _expanded("~"))]
+        everyones = [_real(Location.parse(path)) for path in (tempfile.gettempdir(), os.path.expanduser("~"))]  # noqa: PTH111
         self._landmarks = [*self._beside, *everyones]
         self._ignored = list(map(self._name, ignore))
         names = set(map(self._name, _texts([_held_by(target), arguments], set())))
@@ -79,7 +77,7 @@ class StepFiles(Watch):
         text = text.removeprefix("file://")
         if "://" in text:
             return text.rstrip("/")
-        path = Path(os.path.normpath(_expanded(text)))
+        path = Path(os.path.normpath(os.path.expanduser(text)))  # noqa: PTH111 (Path's raises for an unknown user)
         return str(path.relative_to(self._folder) if path.is_relative_to(self._folder) else path)
 
     def _digests(self, name: str) -> dict[str, str]:
@@ -108,9 +106,7 @@ class StepFiles(Watch):
     def _files_at(self, place: Location) -> dict[str, _File]:
         """By their paths below it. Where a job or its output lies, much else comes and goes."""
         real = _real(place)
-        if any(_holds(ours, real) for ours in self._ours) or (
-            real.is_local and real.path.startswith(("/proc", "/sys"))
-        ):
+        if any(_holds(ours, real) for ours in self._ours) or real.path.startswith(("/proc", "/sys")):
             return {}
         if file := _file(place):
             return {"": file}
@@ -133,8 +129,8 @@ class StepFiles(Watch):
 def _texts(value: Any, seen: set[int]) -> Iterator[str]:
     """Those that could be paths."""
     if isinstance(value, str | os.PathLike):
-        text = os.fsdecode(value)
-        yield from [text] if text and "\0" not in text else ()
+        if (text := os.fsdecode(value)) and "\0" not in text:
+            yield text
     elif not isinstance(value, int | float | bytes | None) and id(value) not in seen:
         seen.add(id(value))
         if isinstance(value, Mapping):
@@ -202,7 +198,3 @@ def _holds(folder: Location, other: Location) -> bool:
 
 def _real(location: Location) -> Location:
     return Location("", os.path.realpath(location.path)) if location.is_local else location
-
-
-def _expanded(path: str) -> str:
-    return os.path.expanduser(path)  # noqa: PTH111 (Path.expanduser raises for an unknown user)

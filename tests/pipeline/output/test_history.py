@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from batchinfer.pipeline.output import history
+from batchinfer.pipeline.output import reporter
 from batchinfer.pipeline.output.folders import Output
-from batchinfer.pipeline.output.history import Entry, History, read_history
+from batchinfer.pipeline.output.reporter import Entry, History, read_history
 
 from ..harness import job, submit, write_files
 
@@ -25,7 +25,7 @@ def test_a_run_leaves_its_history_and_one_that_scores_nothing_keeps_it(tmp_path)
 def test_a_long_history_stays_small_and_loses_no_rows(shards):
     record, now = History(), 0
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(history, "MAX_ENTRIES", 12)
+        patch.setattr(reporter, "MAX_ENTRIES", 12)
         for worker, pause in shards:
             record.add(Entry(worker, now := now + pause, 10, 1, {"model": 2}))
     assert len(record.entries) <= 12 and record.entries == sorted(record.entries, key=lambda entry: entry.finished)

@@ -17,7 +17,7 @@ from batchinfer.jobs import Job
 from batchinfer.jobs.report.page import write_report
 from batchinfer.pipeline.errors import SpecError
 from batchinfer.pipeline.output.folders import Output
-from batchinfer.pipeline.output.history import read_history
+from batchinfer.pipeline.output.reporter import read_history
 from batchinfer.pipeline.output.status import read_status
 from batchinfer.pipeline.preflight import preflight, survey
 from batchinfer.pipeline.sources import Dataset
@@ -83,7 +83,7 @@ def test_format_1_opens_and_resumes(old, name, scored, rejected):
     output, options, before = str(old / name), options_of(old, name), files_of(old / name)
     assert read_status(output).state == ("partial" if scored else "done")
     assert read_history(Output.at(output)).entries and "mean" in Path(write_report(output, None).path).read_text()
-    assert survey(options, preflight(options), options.output.destination(), overwrite=False).was_format_1
+    assert survey(preflight(options), options.output.destination(), overwrite=False).was_format_1
     result = submit(options)
     assert (result.rows_scored, result.complete, sum(result.reasons.values())) == (scored, True, rejected)
     assert before.items() <= files_of(old / name).items()
@@ -92,7 +92,7 @@ def test_format_1_opens_and_resumes(old, name, scored, rejected):
     assert table["y"].to_pylist() == [2 * float(x) for x in table["x"].to_pylist()]
     plan = json.loads((old / f"{name}.job" / "plan.json").read_text())
     assert plan["version"] == 2 and all(Path(stamp[3]).is_file() for stamp in plan["files"])
-    assert not survey(options, preflight(options), options.output.destination(), overwrite=False).was_format_1
+    assert not survey(preflight(options), options.output.destination(), overwrite=False).was_format_1
 
 
 def test_format_1_takes_on_the_files_of_its_steps(old, monkeypatch):
