@@ -7,7 +7,7 @@ import numpy as np
 
 from ...editing import GraphBuilder, Op, Replacement, blaming, infer, rewrite
 from ...ir import ABSENT, FLOAT, Graph, Node, Value
-from ...operators import all_float32, operator_of, shape_of
+from ...operators import all_float32, operator_of, shape_of, trusted
 from ...operators.networks.normalization import stored_statistics
 
 
@@ -59,7 +59,24 @@ def fold_batch_normalization(node: Node, y: Value) -> Replacement:
     return Op("Conv", conv.inputs[0], *folded, **conv.attributes)
 
 
-LOWER = (expand_attention, fold_batch_normalization)
+@rewrite(Op("Log", "p"))
+def take_log_within_softmax(p: Value) -> Replacement:
+    """Log(Softmax(x)), perhaps rearranged in between -> LogSoftmax(x). A tiny probability would be flushed to 0."""
+    return _logarithm(p)
+
+
+def _logarithm(p: Value) -> Op | None:
+    if (node := p.made_by("Softmax")) and operator_of(node):
+        x, axis = node.inputs[0], node.attributes.get("axis", -1 if node.opset >= 13 else 1)
+        if node.opset >= 13:
+            return Op("LogSoftmax", x, axis=axis)
+        return Op("Reshape", Op("LogSoftmax", Op("Flatten", x, axis=axis)), Op("Shape", x), allowzero=1)
+    if (node := p.producer) and trusted(node).rearranges and len(node.outputs) == 1:
+        return (inner := _logarithm(node.inputs[0])) and Op(node.op, inner, *node.inputs[1:], **node.attributes)
+    return None
+
+
+LOWER = (expand_attention, fold_batch_normalization, take_log_within_softmax)
 
 
 def expand_composites(graph: Graph, leaving: Collection[str] = ()) -> None:
