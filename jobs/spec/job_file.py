@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
-from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
@@ -68,7 +67,6 @@ class _Document:
 
     def __init__(self, name: str) -> None:
         self._yaml = YAML(typ="safe", pure=True)
-        self._yaml.max_depth = MAX_DEPTH
         self._name = name
         self._places: dict[Key, str] = {(): name}
         self._override: str | None = None
@@ -81,8 +79,8 @@ class _Document:
         try:
             node = self._yaml.compose(text)
             return node and self._value(node, key, typed)
-        except MaxDepthExceededError as error:
-            raise self._error(error.problem_mark, _TOO_DEEP) from error
+        except RecursionError as error:
+            raise SpecError(f"{self._override or self._name}: {_TOO_DEEP}") from error
         except MarkedYAMLError as error:
             context = f" ({error.context}, from line {error.context_mark.line + 1})" if error.context_mark else ""
             hint = "".join(hint for sign, hint in _HINTS.items() if sign in str(error.problem))
