@@ -4,5 +4,3 @@ Only `parse_job` is exported, since the other modules load libraries that a job 
 """
 
 from .parsing import parse_job
-
-__all__ = ["parse_job"]

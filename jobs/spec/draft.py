@@ -1,13 +1,12 @@
 """`batchinfer init`: a commented job file that fits a model and its data."""
 
-from functools import partial
-
 import pyarrow as pa
 
 from ...pipeline.errors import SpecError
 from ...pipeline.sources import InputOptions, Layout, draw_from, open_dataset, spread_pieces
-from ...pipeline.steps.feeds import commented, flow_list, quoted
-from ...pipeline.steps.model import sketch_model
+from ...pipeline.steps.feeds import Sketch, commented, feed_kinds, flow_list, quoted
+from ...pipeline.steps.model import load_model
+from ...pipeline.storage.hub import pin
 
 SAMPLE_ROWS = 64
 
@@ -16,14 +15,23 @@ class Draft:
     """A job file's lines, and the guesses in them that only the user can confirm."""
 
     def __init__(self, model: str, data: str) -> None:
-        sketch = sketch_model(model, partial(_first_rows, data))
+        pinned = pin([model])[model]
+        graph = load_model(pinned)
+        sketch = Sketch(pinned, graph, _first_rows(data, [value.name for value in graph.inputs]))
+        for kind in reversed(feed_kinds()):
+            kind.draft(sketch)
+        sketch.add("outputs:", "output column: tensor")
+        for value in graph.outputs:
+            _add_output(sketch, value.name)
         keep = flow_list(sketch.rows.column_names[:1])
         self.guesses = sketch.guesses
         self.lines = [
             "# Relative paths start at this file. `batchinfer check` tries the job and writes nothing.",
             commented(f"input: {quoted(data)}", "a file, folder or glob, or a list of them"),
             "model:",
+            f"  path: {quoted(model)}",
             *sketch.lines,
+            commented("  # tolerance: 1e-3", "accept this error for speed; default: none"),
             "output:",
             commented("  path: scores", "a folder of Parquet files, in the order of the input"),
             commented(f"  # keep: {keep}", "default: all but the images and tensors scored"),
@@ -41,3 +49,19 @@ def _first_rows(data: str, input_names: list[str]) -> pa.Table:
     reader = dataset.reader()
     sample = draw_from(reader, spread_pieces(Layout(dict(enumerate(dataset.files))), SAMPLE_ROWS), SAMPLE_ROWS)
     return pa.Table.from_batches([sample.columns])
+
+
+def _add_output(sketch: Sketch, tensor: str) -> None:
+    def applied(operations: str) -> str:
+        return f"{{tensor: {quoted(tensor)}, apply: {operations}}}"
+
+    apply, why = sketch.embeddings.get(tensor, ([], ""))
+    name = "embedding" if apply else tensor
+    while name in sketch.rows.column_names:
+        name = f"predicted_{name}"
+    sketch.add(f"  {quoted(name)}: {applied(flow_list(apply)) if apply else quoted(tensor)}", why)
+    if tensor in sketch.unpooled:
+        guess = f"{tensor} has a vector for each token; pool it?"
+        sketch.guess(f"  # embedding: {applied('[mean_pool, normalize]')}", guess)
+    elif tensor == "logits" and not apply:
+        sketch.add(f"  # top: {applied('[softmax, {top_k: 5}], labels: config.json')}")

@@ -1,31 +1,15 @@
-"""What every kind of feed hands to the model, and which rows share a call."""
+"""All that feeds one model, and which rows share a call."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
-Selection = slice | np.ndarray
-Tensors = dict[str, np.ndarray | pa.Array]
-
-# Enough to hide the cost of a call, few enough to stay in cache. Not a power of two, which would put
-# all of a row's stacked features in the same cache set.
-MAX_CALL_ROWS = 4112
-
-
-@dataclass
-class Loaded:
-    """A batch's values for some of the model's inputs."""
-
-    take: Callable[[Selection], Tensors]
-    capacity: float | np.ndarray = MAX_CALL_ROWS
-    """How many rows fit in a call; or for each row, how many of its size do."""
-    shapes: np.ndarray | None = None
-    """Where shapes differ, each row's. Only equal ones can share a call."""
-    lengths: np.ndarray | None = None
-    """Likewise, unless the call is padded."""
+from ....runtime import Graph
+from ..step import Types
+from .feed import Feed, FeedSetup, Loaded, Notes, Selection, Tensors
 
 
 @dataclass
@@ -54,20 +38,85 @@ class Call:
         return Call(self.loaded, self.positions[few], self.fixed)
 
 
-def plan_calls(
-    count: int, good: np.ndarray | None, loaded: Sequence[Loaded], most: int, *, pads: bool
-) -> Iterator[Selection]:
+@dataclass
+class Feeds:
+    by_kind: dict[str, list[Feed]]
+    unread: frozenset[str] = frozenset()
+    """Inputs that no output depends on. Their columns must be there, but are not looked at."""
+    is_bound: bool = False
+
+    @classmethod
+    def claimed(cls, setups: Sequence[FeedSetup], graph: Graph, batch_size: int | None) -> "Feeds":
+        left, by_kind = list(graph.inputs), {setup.key: [] for setup in setups}
+        for setup in reversed(setups):
+            others = {name for other in setups if other is not setup for name in other.named()}
+            by_kind[setup.key] = setup.claim([value for value in left if value.name not in others], batch_size)
+            taken = {name for feed in by_kind[setup.key] for name in feed.inputs}
+            left = [value for value in left if value in graph.inputs and value.name not in taken]
+        return cls(by_kind)
+
+    def pruned(self, graph: Graph) -> "Feeds":
+        """Takes out of the finished graph the inputs of each feed that it never reads."""
+        read = {value.name for node in graph.nodes for value in node.inputs}
+        idle = [feed for feed in self.feeds if read.isdisjoint(feed.inputs)]
+        if len(idle) == len(self.feeds):  # the rows must still be counted
+            return self
+        unread = frozenset(name for feed in idle for name in feed.inputs)
+        graph.inputs = [value for value in graph.inputs if value.name not in unread]
+        return replace(self, unread=unread)
+
+    def bind(self, schema: pa.Schema) -> "Feeds":
+        by_kind = {key: [feed.bind(schema) for feed in feeds] for key, feeds in self.by_kind.items()}
+        return Feeds(by_kind, self.unread, is_bound=True)
+
+    @cached_property
+    def feeds(self) -> list[Feed]:
+        return [feed for feeds in self.by_kind.values() for feed in feeds]
+
+    @cached_property
+    def _loaded(self) -> list[Feed]:
+        return [feed for feed in self.feeds if self.unread.isdisjoint(feed.inputs)]
+
+    @cached_property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys(name for feed in self._loaded for name in feed.columns))
+
+    @cached_property
+    def at_once(self) -> int | None:
+        return min((feed.at_once for feed in self._loaded if feed.at_once), default=None)
+
+    def reads(self, schema: pa.Schema) -> Types:
+        """Text is parsed only if all that load it agree on the type."""
+        read = {}
+        for feed in self._loaded:
+            read |= {name: to if read.get(name, to) == to else None for name, to in feed.reads(schema).items()}
+        idle = {name for feed in self.feeds if not self.unread.isdisjoint(feed.inputs) for name in feed.reads(schema)}
+        return {name: read.get(name) for name in schema.names if name in read or name in idle}
+
+    def calls(self, batch: pa.RecordBatch, notes: Notes, *, most: int, fixed: int | None, pads: bool) -> list[Call]:
+        loaded = [feed.load(batch, notes) for feed in self._loaded]
+        if fixed:
+            loaded = [replace(each, capacity=fixed) for each in loaded]
+        return [Call(loaded, rows, fixed) for rows in _plan(len(batch), notes, loaded, most, pads)]
+
+    def trial(self) -> list[Call]:
+        """Of no use unless every feed can make up a row."""
+        pairs = zip(*(feed.trial() for feed in self._loaded), strict=False)
+        return [Call([Loaded(lambda rows, each=each: each) for each in tensors], slice(0, 1)) for tensors in pairs]
+
+
+def _plan(count: int, notes: Notes, loaded: Sequence[Loaded], most: int, pads: bool) -> Iterator[Selection]:
     """Rows of like size go together, largest first. Where nothing sets rows apart, calls are slices."""
     capacity = np.asarray(most)
     for each in loaded:
         capacity = np.minimum(capacity, each.capacity)
     shapes = [each.shapes for each in loaded if each.shapes is not None]
     shapes += [each.lengths for each in loaded if each.lengths is not None and not pads]
-    if good is None and not shapes and not capacity.ndim:
+    if not (notes.errors or shapes or capacity.ndim):
         step = max(1, int(capacity))
         yield from (slice(start, min(start + step, count)) for start in range(0, count, step))
         return
-    rows = np.arange(count) if good is None else good
+    rows = notes.good_rows(count) if notes.errors else np.arange(count)
     capacity = np.broadcast_to(capacity, count)
     keys = np.hstack([np.empty((count, 0), np.int64), *shapes])
     rows = rows[np.lexsort([capacity[rows], *keys[rows].T])]

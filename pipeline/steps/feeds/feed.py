@@ -1,27 +1,73 @@
 """What a feed is. A new kind is a module or a folder in this one, with a subclass of FeedSetup.
 
-FeedSetup(options, model) -> claim(inputs) -> Feed -> bind(schema) -> Feed -> load(batch) -> Loaded
+FeedSetup(options, graph) -> claim(inputs) -> Feed -> bind(schema) -> Feed -> load(batch) -> Loaded
 (on the driver)                               (sent to the workers)
 """
 
 import pkgutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from importlib import import_module
 from typing import Any, ClassVar, Generic, TypeVar
 
+import numpy as np
 import pyarrow as pa
 
 from ....runtime import Graph, Value
+from ...rows.findings import Findings, Kind
 from ..step import Types
-from .calls import Loaded, Tensors
-from .notes import Notes
 from .pooling import Pooler
 from .sketch import Sketch
 
 Keys = TypeVar("Keys")
+Selection = slice | np.ndarray
+Tensors = dict[str, np.ndarray | pa.Array]
+
+# Enough to hide the cost of a call, few enough to stay in cache. Not a power of two, which would put
+# all of a row's stacked features in the same cache set.
+MAX_CALL_ROWS = 4112
+
+
+@dataclass
+class Loaded:
+    """A batch's values for some of the model's inputs."""
+
+    take: Callable[[Selection], Tensors]
+    capacity: float | np.ndarray = MAX_CALL_ROWS
+    """How many rows fit in a call; or for each row, how many of its size do."""
+    shapes: np.ndarray | None = None
+    """Where shapes differ, each row's. Only equal ones can share a call."""
+    lengths: np.ndarray | None = None
+    """Likewise, unless the call is padded."""
+
+
+@dataclass
+class Notes:
+    """Rejections and findings for some rows."""
+
+    copies: np.ndarray | None = None
+    """How many input rows each row stands for, if repeats have been merged."""
+    decimal: Any = None
+    """As in Rows. Numbers are still text in a list, and in a column that is taken as two types."""
+    errors: dict[int, str] = field(default_factory=dict)
+    findings: Findings = field(default_factory=Findings)
+
+    def reject(self, rows: np.ndarray, reason: str) -> None:
+        for row in rows.tolist():
+            self.errors.setdefault(row, reason)
+
+    def count(self, column: str, kind: Kind, rows: np.ndarray | list[int]) -> None:
+        if len(rows):
+            self.findings.rows[column, kind] += len(rows) if self.copies is None else int(self.copies[rows].sum())
+
+    def reject_nulls(self, column: str, rows: np.ndarray) -> None:
+        self.count(column, "nulls", rows)
+        self.reject(rows, f"{column!r} is null, and the model has no way to take a missing value there")
+
+    def good_rows(self, count: int) -> np.ndarray:
+        return np.delete(np.arange(count), list(self.errors))
 
 
 @dataclass(kw_only=True)
@@ -59,14 +105,6 @@ class Feed:
 
 
 @dataclass
-class Model:
-    path: str
-    graph: Graph
-    folder: str
-    """The job's."""
-
-
-@dataclass
 class Output:
     """A tensor on its way to a column."""
 
@@ -89,15 +127,18 @@ class FeedSetup(Generic[Keys]):
     """That key's type and pydantic Field."""
     rank: ClassVar[int] = 2
     """Higher ranks claim their inputs first, so a kind that takes what is left has a low one."""
-    named: Sequence[str] = ()
-    """The inputs that the job gives it by name."""
     pooler: Pooler | None = None
     """For outputs that pool over what it pads."""
 
-    def __init__(self, options: Keys, model: Model) -> None:
-        self.options, self.model = options, model
-        self.corrections: dict[str, str] = {}
-        """Why this job's results differ from those that version 0.1 gave, by a short name."""
+    def __init__(self, options: Keys, graph: Graph, path: str, folder: str) -> None:
+        """The path is the model's, and the folder the job's."""
+        self.options, self.graph, self.path, self.folder = options, graph, path, folder
+        self.facts: dict[str, str] = {}
+        """All that changes results. A key that starts with `corrected: ` says why version 0.1 gave others."""
+
+    def named(self) -> Sequence[str]:
+        """The inputs that the job gives it by name."""
+        return ()
 
     def default_outputs(self) -> dict[str, Any]:
         """As under `model.outputs`, for a job that names none."""
@@ -111,8 +152,8 @@ class FeedSetup(Generic[Keys]):
         """May add to the graph before `apply` does."""
 
     def fingerprint(self, feeds: Sequence[Feed]) -> dict[str, str]:
-        """Everything that changes results, given its own feeds, bound if they can be."""
-        raise NotImplementedError
+        """It is given its own feeds, bound if they can be."""
+        return self.facts
 
     def explain(self) -> list[str]:
         """Beyond what its feeds say."""

@@ -14,13 +14,16 @@ WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "of
 WORDS |= {f"{sign}.{name}": float(sign + name) for sign in ("", "+", "-") for name in ("inf", "nan")}
 
 
-def fix_constants(graph: Graph, constants: Mapping[str, Any]) -> None:
+def fix_constants(graph: Graph, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns them with unquoted words as numbers, unless the input takes text."""
+    constants = {name: each if graph.value(name).dtype == object else _as_numbers(each) for name, each in given.items()}
     fixed = [value for value in graph.inputs if value.name in constants]
     graph.inputs = [value for value in graph.inputs if value not in fixed]
     if fixed and not graph.inputs:
         raise SpecError("model.constants gives every input of the model, so the rows would feed nothing.")
     for value in fixed:
         graph.replace(value, _filled(graph, value, _as_array(value, constants[value.name])))
+    return constants
 
 
 def _as_array(value: Value, given: Any) -> np.ndarray:
@@ -54,10 +57,6 @@ def _filled(graph: Graph, value: Value, array: np.ndarray) -> Value:
         return build.op("Gather", build.op("Shape", other), [axis])
 
     return build.op("Expand", array, build.op("Concat", *map(size_of, value.shape), axis=0))
-
-
-def typed_constants(graph: Graph, constants: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: each if graph.value(name).dtype == object else _as_numbers(each) for name, each in constants.items()}
 
 
 def _as_numbers(value: Any) -> Any:

@@ -7,18 +7,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ....runtime import (
-    Dim,
-    Graph,
-    GraphBuilder,
-    ModelError,
-    Node,
-    Value,
-    floats_behind,
-    is_discrete,
-    is_shaped_by_data,
-    sizes,
-)
+from .... import runtime
+from ....runtime import Dim, Graph, GraphBuilder, ModelError, Node, Value, sizes
 from ...errors import SpecError
 from ...rows.arrays import from_numpy
 from ...rows.names import not_found
@@ -102,8 +92,8 @@ class OutputBuilder:
         shown = [*values, source] if "argmax" in options.apply else values
         names = [builder.output(name, each).outputs[-1].name for each in shown]
         column.tensors, column.watched = names[: len(values)], names[-1 if "argmax" in options.apply else 0]
-        column.is_discrete = is_discrete(values[0])
-        _lay_out(column, values, self.inputs_vary or is_shaped_by_data(value))
+        column.is_discrete = runtime.is_discrete(values[0])
+        _lay_out(column, values, self.inputs_vary or runtime.is_shaped_by_data(value))
         steps = [options.tensor, *begun.done, *map(_spelled, rest)]
         steps += [f"{len(classes)} labels"] if classes else []
         column.description = f"{name}: {column.type or 'a type that the first row will tell'} from {', '.join(steps)}"
@@ -112,7 +102,7 @@ class OutputBuilder:
     def add_measured(self, column: OutputColumn, options: OutputColumnOptions, value: Value) -> list[OutputColumn]:
         """What a tolerance applies to: the column, or the floats before its discrete step."""
         smooth: list[Operation] = [each for each in options.apply if each != "argmax" and not isinstance(each, TopK)]
-        sources = floats_behind(value)
+        sources = runtime.floats_behind(value)
         if sources == [value] and not column.is_discrete:
             return [column]
         options = OutputColumnOptions(tensor=options.tensor, apply=smooth if sources == [value] else [])
@@ -123,7 +113,7 @@ class OutputBuilder:
             return True
         first, *rest = sizes(value) or [0]
         # Where inference has lost track of the rows, it is likely that they are still first. Each call checks it.
-        return first is None and (self.is_batched or None not in rest) and not is_shaped_by_data(value)
+        return first is None and (self.is_batched or None not in rest) and not runtime.is_shaped_by_data(value)
 
     def _apply(self, builder: GraphBuilder, operation: Operation, x: Value) -> list[Value]:
         if operation in POOLING and x.rank not in (3, None):
@@ -132,7 +122,7 @@ class OutputBuilder:
             raise SpecError(f"{operation} of {x}, one value a row, is always the same. Did you mean sigmoid?")
         match operation:
             case "mean_pool" | "cls_pool" | "max_pool" | "last_pool":
-                pooler = next((setup.pooler for setup in self.setups if setup.pooler), None) or Pooler.on(self.graph)
+                pooler = next((setup.pooler for setup in self.setups if setup.pooler), None) or Pooler(self.graph)
                 return [pooler.pool(x, MODES[operation])]
             case "embed":
                 raise SpecError("embed must be the first operation on the token vectors that a text model gives.")

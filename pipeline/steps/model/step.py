@@ -1,27 +1,29 @@
 """A model as a step of a job, on the driver: its graph, extended by what the job file asks for."""
 
 import json
+import posixpath
 import reprlib
 from collections.abc import Mapping, Sequence
 from copy import copy
+from pathlib import Path
 from typing import Any, Self
 
 import pyarrow as pa
 
-from ....runtime import PRECISIONS, Graph, ModelError, Target, fix_traced_batch, prepare, sizes
+from ....runtime import PRECISIONS, Graph, ModelError, Target, fix_traced_batch, load_graph, prepare, sizes
 from ...errors import SpecError
 from ...rows.names import not_found
 from ...storage.digests import digest, digest_files
-from ...storage.hub import pin
-from ..feeds import MAX_CALL_ROWS, Feeds, FeedSetup, Model, feed_kinds
+from ...storage.hub import is_cached, pin
+from ...storage.locations import fetch
+from ..feeds import MAX_CALL_ROWS, Feeds, FeedSetup, feed_kinds
 from ..step import BoundStep, StepOptions, Types
 from ..steward import Steward
 from ..tolerance.precisions import precisions_within
 from ..tolerance.tuner import Tabulator, Tuner
 from ..user_code import import_plugin
 from .batching import batching, quantize_by_row
-from .constants import fix_constants, typed_constants
-from .loading import load_model
+from .constants import fix_constants
 from .options import ModelKeys, OutputColumnOptions
 from .output_setup import OutputBuilder, default_outputs, find_tensor
 from .proof import Prover, rounding_of
@@ -43,12 +45,11 @@ class ModelStep(BoundStep):
         self._plugins = {module: import_plugin(module, folder) for module in options.plugins}
         self.graph = graph = load_model(options.path)
         given = ((kind, getattr(options, kind.key)) for kind in feed_kinds())
-        self._setups = [kind(keys, Model(options.path, graph, folder)) for kind, keys in given if keys is not None]
+        self._setups = [kind(keys, graph, options.path, folder) for kind, keys in given if keys is not None]
         _check_input_names(graph, self._setups, options.constants)
         fixed = (sizes(graph.value(name)) or [None] for name in options.constants)
         has_state = any(first and None in rest for first, *rest in fixed)  # a recurrent one, whose rows are not first
-        self._constants = typed_constants(graph, options.constants)
-        fix_constants(graph, self._constants)
+        self._constants = fix_constants(graph, options.constants)
 
         chosen = options.outputs or default_outputs(graph, self._setups)
         graph.outputs, classes = map(list, zip(*(find_tensor(graph, c.tensor) for c in chosen.values()), strict=True))
@@ -96,10 +97,8 @@ class ModelStep(BoundStep):
 
     def fingerprint(self) -> dict[str, str]:
         parts = {"model": digest_files(self.graph.files), "device": self.options.device}
-        corrections = dict(self.graph.corrections)
         for setup in self._setups:
             parts |= setup.fingerprint(self.feeds.by_kind[setup.key])
-            corrections |= setup.corrections
         if self.options.tolerance:
             parts["tolerance"] = repr(self.options.tolerance)
         if self._constants:
@@ -109,7 +108,7 @@ class ModelStep(BoundStep):
         parts["outputs"] = json.dumps(chosen or {column.name: {} for column in self.outputs})
         if labels := {column.name: column.labels.to_pylist() for column in self.outputs if column.labels is not None}:
             parts["labels"] = digest(json.dumps(labels))
-        return parts | {f"corrected: {name}": reason for name, reason in corrections.items()}
+        return parts | {f"corrected: {name}": reason for name, reason in self.graph.corrections.items()}
 
     def explain(self) -> list[str]:
         lines = [f"input {line}" for feed in self.feeds.feeds for line in feed.description]
@@ -141,9 +140,20 @@ class ModelStep(BoundStep):
         )
 
 
+def load_model(uri: str) -> Graph:
+    def fetch_beside(name: str) -> Path:
+        return fetch(posixpath.join(posixpath.dirname(uri), name))
+
+    path = fetch(uri)
+    try:  # a cache has no plain files beside the model
+        return load_graph(path, name=uri, fetch=fetch_beside if "://" in uri or is_cached(path) else None)
+    except ModelError as error:
+        raise SpecError(str(error)) from error
+
+
 def _check_input_names(graph: Graph, setups: Sequence[FeedSetup], constants: Mapping[str, Any]) -> None:
     names, keys = [value.name for value in graph.inputs], {}
-    for key, given in [*((setup.key, setup.named) for setup in setups), ("constants", constants)]:
+    for key, given in [*((setup.key, setup.named()) for setup in setups), ("constants", constants)]:
         for name in given:
             if name not in names:
                 raise SpecError(f"{not_found('The model has no input', name, names)} Correct model.{key}.")

@@ -10,7 +10,7 @@ from .....runtime import Value, sizes
 from ....errors import SpecError
 from ....rows.arrays import is_list, is_text
 from ....rows.names import not_found
-from ..sketch import Sketch, flow_list, quoted
+from .. import Sketch, flow_list, quoted
 from .nested import can_fit, shape_of
 
 NOT_A_FEATURE = re.compile(r"(.*_)?id|index|label|target|class|y|unnamed.*|", re.IGNORECASE)

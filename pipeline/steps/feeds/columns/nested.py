@@ -1,12 +1,12 @@
 """List and tensor columns as one run of values, and a shape for each row."""
 
-from dataclasses import dataclass
 from math import prod
 
 import numpy as np
 import pyarrow as pa
 
-from ....rows.arrays import decoded, is_list, null_rows, offsets_of, to_numpy, value_type
+from ....rows.arrays import decoded, is_list, list_lengths, null_rows, offsets_of, value_type
+from .. import Notes
 
 Shape = tuple[int | None, ...]
 """Of one row. None stands for a length that may vary."""
@@ -32,10 +32,10 @@ def can_fit(given: Shape, wanted: Shape) -> bool:
     if len(given) != 1:
         axes = _paired_axes(given, wanted)
         return axes is not None and all(None in (given[a], wanted[b]) or given[a] == wanted[b] for a, b in axes)
-    return wanted.count(None) <= 1 and (given[0] is None or bool(fit(np.array([given]), given, wanted)[1][0]))
+    return wanted.count(None) <= 1 and (given[0] is None or bool(_fit(np.array([given]), given, wanted)[1][0]))
 
 
-def fit(shapes: np.ndarray, given: Shape, wanted: Shape) -> tuple[np.ndarray, np.ndarray]:
+def _fit(shapes: np.ndarray, given: Shape, wanted: Shape) -> tuple[np.ndarray, np.ndarray]:
     """Each row's shape as the model takes it, and whether it fits.
 
     A flat list is folded to any shape. Other rows only gain or lose axes of length 1: nothing is transposed.
@@ -60,45 +60,27 @@ def _paired_axes(given: Shape, wanted: Shape) -> list[tuple[int, int]] | None:
     return list(zip(sources, targets, strict=True)) if len(sources) == len(targets) else None
 
 
-@dataclass
-class Flat:
-    leaves: pa.Array
-    starts: np.ndarray
-    """Where each row begins in `leaves`, and where the last ends."""
-    shapes: np.ndarray
-    nulls: np.ndarray
-    uneven: np.ndarray
-    """Rows whose inner lists differ in length."""
-
-    def rows_of(self, positions: np.ndarray) -> np.ndarray:
-        return _rows_of(self.starts, positions)
-
-
-def flatten(column: pa.Array) -> Flat:
-    count, axes, nulls, uneven = len(column), [], [], []
+def flatten(name: str, column: pa.Array, wanted: Shape, notes: Notes) -> tuple[pa.Array, np.ndarray, np.ndarray]:
+    """The innermost values, where each row starts in them and the last ends, and each row's shape."""
+    count, given, axes, nulls, uneven = len(column), shape_of(column.type)[0], [], [], []
     starts = np.arange(count + 1)
     while is_list(column.type):
         tensor_shape = column.type.shape if isinstance(column.type, pa.FixedShapeTensorType) else None
         column = decoded(column)
-        lengths = _lengths(column)
+        lengths = list_lengths(column)
         per_row = np.append(lengths, 0)[starts[:-1]]
-        nulls.append(_rows_of(starts, null_rows(column)))
-        uneven.append(_rows_of(starts, np.flatnonzero(lengths != np.repeat(per_row, np.diff(starts)))))
+        nulls.append(rows_of(starts, null_rows(column)))
+        uneven.append(rows_of(starts, np.flatnonzero(lengths != np.repeat(per_row, np.diff(starts)))))
         axes += [np.full(count, size) for size in tensor_shape] if tensor_shape else [per_row]
         starts, column = offsets_of(lengths)[starts], column.flatten()
-    return Flat(column, starts, np.stack(axes, axis=1), np.unique(np.concatenate(nulls)), np.concatenate(uneven))
+    notes.reject_nulls(name, np.unique(np.concatenate(nulls)))
+    notes.reject(np.concatenate(uneven), f"{name!r} holds lists of unequal length")
+    found = np.stack(axes, axis=1)
+    shapes, fits = _fit(found, given, wanted)
+    for row in np.flatnonzero(~fits | (np.diff(starts) == 0)).tolist():
+        notes.errors.setdefault(row, f"{name!r} has shape {found[row].tolist()}, but the model takes {show(wanted)}")
+    return column, starts, shapes
 
 
-def _lengths(lists: pa.Array) -> np.ndarray:
-    if isinstance(lists, pa.FixedSizeListArray):
-        lengths = np.full(len(lists), lists.type.list_size)
-    elif isinstance(lists, pa.ListViewArray | pa.LargeListViewArray):
-        lengths = to_numpy(lists.sizes).astype(np.int64)
-    else:
-        lengths = np.diff(to_numpy(lists.offsets)).astype(np.int64)
-    lengths[null_rows(lists)] = 0
-    return lengths
-
-
-def _rows_of(starts: np.ndarray, positions: np.ndarray) -> np.ndarray:
+def rows_of(starts: np.ndarray, positions: np.ndarray) -> np.ndarray:
     return np.unique(np.searchsorted(starts, positions, side="right") - 1)

@@ -1,5 +1,3 @@
 """Image files as pixels, prepared as the model was trained."""
 
 from .setup import ImageSetup
-
-__all__ = ["ImageSetup"]

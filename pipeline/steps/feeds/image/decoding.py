@@ -1,33 +1,30 @@
-"""An image file's bytes as an upright picture with 8-bit samples.
+"""An image file's bytes as the upright, 8-bit pixels that a model takes.
 
 Pillow's readers are called directly. `Image.open` would need HEIC registered, and its limit on pixels raised, for the
 whole process.
 """
 
 import io
+import re
 import struct
 import warnings
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
-from typing import NamedTuple, cast
+from typing import cast
 
 import numpy as np
-from PIL import Image
-from PIL.AvifImagePlugin import AvifImageFile
-from PIL.BmpImagePlugin import BmpImageFile
+from PIL import AvifImagePlugin, BmpImagePlugin, GifImagePlugin, Image, JpegImagePlugin, PngImagePlugin, WebPImagePlugin
 from PIL.ExifTags import Base as Tag
-from PIL.GifImagePlugin import GifImageFile
 from PIL.ImageFile import ImageFile
-from PIL.JpegImagePlugin import JpegImageFile
-from PIL.PngImagePlugin import PngImageFile
 from PIL.TiffImagePlugin import PREFIXES, ImageFileDirectory_v2, TiffImageFile
-from PIL.WebPImagePlugin import WebPImageFile
 
 from ....errors import SpecError
+from .preprocessor import Transform
 
 MAX_PIXELS = 250_000_000
+MAX_PREPARED_PIXELS = 64_000_000
 MAX_SIDE = 100_000
 CODEC_BYTES_PER_PIXEL = 12
 """The most that a codec needs beside the picture: WebP's three copies, or a progressive JPEG's coefficients."""
@@ -35,6 +32,13 @@ MAX_TIFF_DIRECTORIES = 64
 
 DAMAGE = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, LookupError, TypeError, ArithmeticError)
 DAMAGE += (struct.error, zlib.error, Image.DecompressionBombError)
+READERS = {
+    b"\xff\xd8\xff": JpegImagePlugin.JpegImageFile,  # also of an MPO: the rest are previews, depth maps or a second eye
+    b"\x89PNG\r\n\x1a\n": PngImagePlugin.PngImageFile,
+    b"RIFF....WEBP": WebPImagePlugin.WebPImageFile,
+    b"GIF8": GifImagePlugin.GifImageFile,
+    b"BM": BmpImagePlugin.BmpImageFile,
+}
 TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -50,33 +54,41 @@ class BadImageError(Exception):
     """This row's image cannot be used, however often it is tried."""
 
 
-class Picture(NamedTuple):
-    image: Image.Image
-    """In the mode `L` if that was asked for or it has no colour, else `RGB`."""
-    has_more_frames: bool
+def prepare(data: bytes, transform: Transform) -> tuple[np.ndarray, bool]:
+    """[height, width, channels], and whether the file has more frames."""
+    image, has_more_frames = decode(data, transform)
+    if transform.resize:
+        image = image.resize(transform.resized(*image.size), Image.Resampling[transform.resample.upper()])
+    if transform.crop:
+        height, width = transform.crop
+        margins = image.width - width, image.height - height
+        left, top = (margin // 2 if transform.crop_rounds_down else round(margin / 2) for margin in margins)
+        image = image.crop((left, top, left + width, top + height))
+    pixels = np.atleast_3d(np.asarray(image if transform.grey or image.mode == "RGB" else image.convert("RGB")))
+    return pixels[..., ::-1] if transform.bgr else pixels, has_more_frames
 
 
-def decode(data: bytes, grey: bool, on_white: bool, check: Callable[[int, int], object]) -> Picture:
-    """`check` sees the width and height before any memory is spent on them."""
+def decode(data: bytes, transform: Transform) -> tuple[Image.Image, bool]:
+    """As `L` if that is asked for or it has no colour, else `RGB`. Sizes are checked before memory is spent on them."""
     width, height = _canvas(data)
-    check_size(width, height)
+    _check_size(width, height)
     with _blaming_the_file(width * height):
         file = _open(data)
-    check_size(*file.size)
-    check(*file.size)
+    _check_size(*file.size)
+    _check_size(*transform.resized(*file.size), MAX_PREPARED_PIXELS, "its size for the model")
     with _blaming_the_file(file.width * file.height):
         _load(file, data)
         image = _eight_bit(file)
-        if on_white and image.has_transparency_data:
+        if transform.on_white and image.has_transparency_data:
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-        mode = "L" if grey or image.mode in ("1", "L", "LA") else "RGB"
+        mode = "L" if transform.grey or image.mode in ("1", "L", "LA") else "RGB"
         image = image if image.mode == mode else image.convert(mode)
         with suppress(*DAMAGE):  # EXIF that cannot be read gives no orientation
             image = image.transpose(TURNS[file.getexif()[Tag.Orientation]])
-        return Picture(image, _has_more_frames(file, data))
+        return image, _has_more_frames(file, data)
 
 
-def check_size(width: int, height: int, most: int = MAX_PIXELS, what: str = "its size") -> None:
+def _check_size(width: int, height: int, most: int = MAX_PIXELS, what: str = "its size") -> None:
     if width * height > most or max(width, height) > MAX_SIDE:
         raise BadImageError(
             f"{what}, {width:,} x {height:,}, is over the limit of {most:,} pixels and {MAX_SIDE:,} a side"
@@ -121,21 +133,14 @@ def _open(data: bytes) -> ImageFile:
 
 
 def _reader(data: bytes) -> Callable[[io.BytesIO], ImageFile]:
-    if data.startswith(b"\xff\xd8\xff"):
-        return JpegImageFile  # also of an MPO, whose other pictures are previews, depth maps or a second eye's view
-    if data.startswith(b"\x89PNG\r\n\x1a\n"):
-        return PngImageFile
-    if data.startswith(b"RIFF") and data[8:12] == b"WEBP":
-        return WebPImageFile
-    if data.startswith(b"GIF8"):
-        return GifImageFile
-    if data.startswith(b"BM"):
-        return BmpImageFile
+    for start, reader in READERS.items():
+        if re.match(start, data, re.DOTALL):
+            return reader
     if data.startswith(tuple(PREFIXES)):
         return _Tiff
     brands = data[8 : min(int.from_bytes(data[:4]), 256)] if data[4:8] == b"ftyp" else b""
     if b"avif" in brands or b"avis" in brands:
-        return AvifImageFile
+        return AvifImagePlugin.AvifImageFile
     if any(brand in brands for brand in (b"hei", b"hev", b"mif1", b"msf1")):
         try:
             from pillow_heif import HeifImageFile
@@ -181,9 +186,9 @@ def _eight_bit(file: ImageFile) -> Image.Image:
 def _has_more_frames(file: ImageFile, data: bytes) -> bool:
     if isinstance(file, _Tiff):
         return file.has_more_pages
-    if isinstance(file, GifImageFile):  # it finds out by seeking, which would drop the pixels
+    if file.format == "GIF":  # it finds out by seeking, which would drop the pixels
         try:
-            return GifImageFile(io.BytesIO(data)).is_animated
+            return GifImagePlugin.GifImageFile(io.BytesIO(data)).is_animated
         except DAMAGE:
             return True
     return getattr(file, "is_animated", False)
@@ -205,7 +210,7 @@ class _Tiff(TiffImageFile):
         tags = self.tag_v2
         if set(tags.get(Tag.SampleFormat, [1])) != {1} or tags.get(Tag.BitsPerSample, [1])[0] > 16:
             raise BadImageError("its signed, floating-point or 32-bit samples have no agreed range")
-        check_size(tags.get(Tag.TileWidth, 1), tags.get(Tag.TileLength, 1), what="the size of its tiles")
+        _check_size(tags.get(Tag.TileWidth, 1), tags.get(Tag.TileLength, 1), what="the size of its tiles")
         self.bits = tags.get(Tag.BitsPerSample, [1])[0]
         self.zero_is_white = self.bits > 8 and tags.get(Tag.PhotometricInterpretation) == 0
         if self.bits > 8 and not tags.get(Tag.PhotometricInterpretation):

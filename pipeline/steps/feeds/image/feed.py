@@ -1,8 +1,8 @@
 """Image files as uint8 pixels, [rows, height, width, channels]."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,62 +12,10 @@ from ....rows.arrays import decoded, is_bytes, is_text
 from ....rows.names import require
 from ....sources.formats.images import MAX_IMAGE_BYTES, without_path
 from ....storage.locations import Location, read_objects
-from ..calls import Loaded, Selection, Tensors
-from ..feed import Feed
-from ..notes import Notes
+from .. import Feed, Loaded, Notes, Selection, Tensors
+from .preprocessor import Transform
 
-if TYPE_CHECKING:
-    from PIL.Image import Image
-
-MAX_PREPARED_PIXELS = 64_000_000
 CALL_PIXELS = 16 * 224 * 224
-
-
-@dataclass(frozen=True)
-class Transform:
-    """A pixel is `(value * scale - mean) / std` of the resized and cropped image. Sizes are height, width."""
-
-    resize: int | tuple[int, int] | None = None
-    """One number is the shorter side."""
-    crop: tuple[int, int] | None = None
-    resample: str = "bilinear"
-    scale: float = 1 / 255
-    mean: tuple[float, ...] = (0.0,)
-    std: tuple[float, ...] = (1.0,)
-    crop_rounds_down: bool = False
-    """As Hugging Face's does, where the margin is odd. torchvision's rounds to even."""
-    on_white: bool = False
-    """Whether transparency shows a white ground, or is dropped."""
-    grey: bool = False
-    bgr: bool = field(default=False, repr=False)
-
-    def __str__(self) -> str:
-        """As stored fingerprints have it."""
-        return f"{self!r}, BGR" if self.bgr else repr(self)
-
-    @property
-    def size(self) -> tuple[int, int] | None:
-        return self.crop or (None if isinstance(self.resize, int) else self.resize)
-
-    def pixels(self, image: "Image") -> np.ndarray:
-        from PIL.Image import Resampling
-
-        if self.resize:
-            image = image.resize(self.resized(*image.size), Resampling[self.resample.upper()])
-        if self.crop:
-            height, width = self.crop
-            margins = image.width - width, image.height - height
-            left, top = (margin // 2 if self.crop_rounds_down else round(margin / 2) for margin in margins)
-            image = image.crop((left, top, left + width, top + height))
-        pixels = np.atleast_3d(np.asarray(image if self.grey or image.mode == "RGB" else image.convert("RGB")))
-        return pixels[..., ::-1] if self.bgr else pixels
-
-    def resized(self, width: int, height: int) -> tuple[int, int]:
-        """Width and height. Without a resize, those of what the model gets."""
-        if isinstance(self.resize, int):
-            return self.resize * width // min(width, height), self.resize * height // min(width, height)
-        height, width = self.resize or self.crop or (height, width)
-        return width, height
 
 
 @dataclass
@@ -86,28 +34,20 @@ class ImageFeed(Feed):
         return self
 
     def load(self, batch: pa.RecordBatch, notes: Notes) -> Loaded:
-        from .decoding import BadImageError, check_size, decode  # only jobs with images load Pillow
-
-        def check(width: int, height: int) -> None:
-            check_size(*transform.resized(width, height), MAX_PREPARED_PIXELS, "its size for the model")
-
-        def prepare(row: int, data: bytes) -> None:
-            image, has_more_frames = decode(data, transform.grey, transform.on_white, check)
-            images[row] = transform.pixels(image)
-            shapes[row] = images[row].shape[:2]
-            if has_more_frames:
-                notes.count(name, "frames", np.array([row]))
+        from .decoding import BadImageError, prepare  # only jobs with images load Pillow
 
         [name], transform, images, shapes = self.columns, self.transform, {}, np.ones((len(batch), 2), np.int64)
         for row, content in enumerate(self._contents(decoded(batch.column(name)).to_pylist())):
             if content is None:
-                notes.count(name, "nulls", np.array([row]))
+                notes.count(name, "nulls", [row])
                 notes.errors.setdefault(row, f"the image in {name!r} is null")
             elif isinstance(content, str):
                 notes.errors.setdefault(row, f"cannot read the image in {name!r}: {content}")
             else:
                 try:
-                    prepare(row, content)
+                    images[row], has_more_frames = prepare(content, transform)
+                    shapes[row] = images[row].shape[:2]
+                    notes.count(name, "frames", [row] * has_more_frames)
                 except BadImageError as error:
                     notes.errors.setdefault(row, f"cannot decode the image in {name!r}: {error}")
 

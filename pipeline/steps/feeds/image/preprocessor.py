@@ -1,13 +1,13 @@
 """How a model's own files say that images are prepared, read as transformers' PIL-based processors read them."""
 
 import re
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from ....errors import SpecError
 from ....storage.configs import read_config
 from ....storage.model_files import config_beside, find_beside
-from .feed import Transform
 
 UNFIT = (SpecError, ValueError, TypeError, LookupError, ArithmeticError, AttributeError)
 """What reading a file that cannot be followed raises."""
@@ -23,6 +23,7 @@ OPENAI = {
     "image_std": [0.26862954, 0.26130258, 0.27577711],
 }
 MOBILENET = CROPPED | {"size": 256, "resample": 2}
+TIMM = {"mean": IMAGENET["image_mean"], "std": IMAGENET["image_std"], "interpolation": "bicubic"}
 
 # What a config leaves out depends on the class that reads it.
 DEFAULTS: dict[str, dict[str, Any]] = {
@@ -64,6 +65,40 @@ BORROWERS = {
 FILES = {"processor_config.json": "image_processor", "preprocessor_config.json": None, "config.json": "pretrained_cfg"}
 
 
+@dataclass(frozen=True)
+class Transform:
+    """A pixel is `(value * scale - mean) / std` of the resized and cropped image. Sizes are height, width."""
+
+    resize: int | tuple[int, int] | None = None
+    """One number is the shorter side."""
+    crop: tuple[int, int] | None = None
+    resample: str = "bilinear"
+    scale: float = 1 / 255
+    mean: tuple[float, ...] = (0.0,)
+    std: tuple[float, ...] = (1.0,)
+    crop_rounds_down: bool = False
+    """As Hugging Face's does, where the margin is odd. torchvision's rounds to even."""
+    on_white: bool = False
+    """Whether transparency shows a white ground, or is dropped."""
+    grey: bool = False
+    bgr: bool = field(default=False, repr=False)
+
+    def __str__(self) -> str:
+        """As stored fingerprints have it."""
+        return f"{self!r}, BGR" if self.bgr else repr(self)
+
+    @property
+    def size(self) -> tuple[int, int] | None:
+        return self.crop or (None if isinstance(self.resize, int) else self.resize)
+
+    def resized(self, width: int, height: int) -> tuple[int, int]:
+        """Width and height. Without a resize, those of what the model gets."""
+        if isinstance(self.resize, int):
+            return self.resize * width // min(width, height), self.resize * height // min(width, height)
+        height, width = self.resize or self.crop or (height, width)
+        return width, height
+
+
 def find_preprocessor(model_path: str) -> Path | None:
     for name, key in FILES.items():
         if (path := find_beside(name, model_path)) and (not key or read_config(path).get(key) is not None):
@@ -73,7 +108,7 @@ def find_preprocessor(model_path: str) -> Path | None:
 
 def read_transform(config: dict[str, Any], model_path: str) -> Transform:
     if "pretrained_cfg" in config:
-        return _timm_transform(**config["pretrained_cfg"])
+        return _timm_transform(TIMM | config["pretrained_cfg"])
     config = dict(config.get("image_processor") or config)
     family = _named_family(config) or _model_family(config, model_path) or _likely_family(config)
     defaults = _defaults(family)
@@ -170,27 +205,15 @@ def _geometry(family: str, config: dict[str, Any]) -> tuple[int | tuple[int, int
             return size, crop
 
 
-def _timm_transform(
-    input_size: list[int],
-    mean: Any = IMAGENET["image_mean"],
-    std: Any = IMAGENET["image_std"],
-    interpolation: str = "bicubic",
-    crop_pct: float | None = None,
-    crop_mode: str | None = None,
-    **_: Any,
-) -> Transform:
+def _timm_transform(config: dict[str, Any]) -> Transform:
     """timm's transform for evaluation, which is made of torchvision's."""
-    _channels, height, width = input_size
-    wider = int(height / (crop_pct or 0.875)), int(width / (crop_pct or 0.875))
-    if crop_mode != "squash" and (crop_mode == "border" or height != width):
-        raise ValueError(f"crop_mode {crop_mode or 'center'} is not supported for a size of {[height, width]}")
-    return Transform(
-        resize=wider if crop_mode == "squash" else wider[0],
-        crop=(height, width),
-        resample=_filter(interpolation),
-        mean=_per_channel(mean),
-        std=_per_channel(std),
-    )
+    _channels, height, width = config["input_size"]
+    share, mode = config.get("crop_pct") or 0.875, config.get("crop_mode") or "center"
+    if mode != "squash" and (mode == "border" or height != width):
+        raise ValueError(f"crop_mode {mode} is not supported for a size of {[height, width]}")
+    resize = (int(height / share), int(width / share)) if mode == "squash" else int(height / share)
+    mean, std = _per_channel(config["mean"]), _per_channel(config["std"])
+    return Transform(resize, (height, width), _filter(config["interpolation"]), mean=mean, std=std)
 
 
 def _filter(resample: Any) -> str:

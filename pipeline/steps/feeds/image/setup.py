@@ -6,26 +6,46 @@ from collections.abc import Sequence, Set
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Annotated, Literal
 
 import numpy as np
 import pyarrow as pa
-from pydantic import Field
+from pydantic import Field, PositiveFloat, PositiveInt
 
 from .....runtime import Graph, GraphBuilder, Value, sizes
 from ....errors import SpecError
+from ....keys import IsPath, OneOrMore, Options
 from ....rows.arrays import is_text
 from ....rows.names import listed
 from ....storage.configs import read_config
 from ....storage.locations import fetch
 from ....storage.model_files import find_beside
-from ..feed import Feed, FeedSetup
-from ..sketch import Sketch, quoted
-from .feed import ImageFeed, Transform, holds_files
-from .options import ImageOptions
-from .preprocessor import UNFIT, find_preprocessor, read_at_face_value, read_transform
+from .. import Feed, FeedSetup, Sketch, quoted
+from .feed import ImageFeed, holds_files
+from .preprocessor import UNFIT, Transform, find_preprocessor, read_at_face_value, read_transform
 
-FLOAT32 = 1  # ONNX's number for the type
 IMAGE_NAME = re.compile(r".*\.(jpe?g|png|webp|gif|tiff?|bmp|avif|hei[cf]|hif)", re.IGNORECASE)
+
+
+class ImageOptions(Options):
+    """How a column of images becomes pixels."""
+
+    column: str = "image"
+    """The column that holds each image's bytes or path."""
+    preprocessor: Annotated[str | None, IsPath] = None
+    """A Hugging Face file that gives the defaults of the keys below. Default: the model's own."""
+    ignore_preprocessor: bool = False
+    """Whether to do without that file."""
+    resize: PositiveInt | tuple[PositiveInt, PositiveInt] | None = None
+    """The shorter side, or `[height, width]`. Default, without `crop`: the size that the model takes."""
+    crop: PositiveInt | tuple[PositiveInt, PositiveInt] | None = None
+    """The side, or `[height, width]`, of the centre that is kept. Default: the size that the model takes."""
+    resample: Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"] | None = None
+    """The filter for resizing. Default: `bilinear`."""
+    mean: Annotated[list[float], OneOrMore] | None = None
+    """Subtracted from each channel, once the pixels are scaled to 0..1."""
+    std: Annotated[list[PositiveFloat], OneOrMore] | None = None
+    """What each channel is then divided by."""
 
 
 class ImageSetup(FeedSetup[ImageOptions]):
@@ -33,7 +53,7 @@ class ImageSetup(FeedSetup[ImageOptions]):
     option = ImageOptions | None, Field(None, description="Feed the model decoded images.")
 
     def claim(self, free: Sequence[Value], batch_size: int | None) -> list[Feed]:
-        graph, column = self.model.graph, self.options.column
+        graph, column = self.graph, self.options.column
         candidates = [value for value in free if value.rank == 4] or [value for value in free if value.rank == 3]
         if len(candidates) != 1:
             raise SpecError(
@@ -43,17 +63,12 @@ class ImageSetup(FeedSetup[ImageOptions]):
         [target] = candidates
         shape = list(sizes(target) or ())
         axes = "NHW" if len(shape) == 3 else "NHWC" if shape[3] in (1, 3) and shape[1] not in (1, 3) else "NCHW"
-        self._transform, followed = self._prepare_for(target, dict(zip(axes, shape, strict=True)))
-        description = _describe(self._transform) + (f" (following {followed.name})" if followed else "")
-        feed = ImageFeed(
-            self._transform,
-            self.model.folder,
-            inputs=[_put_in_front(graph, target, axes, self._transform).name],
-            columns=[column],
-            description=[f"{target.name}: {axes} from the images in {column!r}, {description}"],
-            varies=not self._transform.size,
-        )
-        return [feed]
+        transform, followed = self._prepare_for(target, dict(zip(axes, shape, strict=True)))
+        self.facts["image"] = f"{json.dumps([column])}, {transform}"
+        description = _describe(transform) + (f" (following {followed.name})" if followed else "")
+        inputs, varies = [_put_in_front(graph, target, axes, transform).name], not transform.size
+        lines = [f"{target.name}: {axes} from the images in {column!r}, {description}"]
+        return [ImageFeed(transform, self.folder, inputs=inputs, columns=[column], description=lines, varies=varies)]
 
     def _prepare_for(self, target: Value, size: dict[str, int | None]) -> tuple[Transform, Path | None]:
         """With the file that gave what the job does not state. If format 1 gave the same pixels, in its words."""
@@ -69,11 +84,11 @@ class ImageSetup(FeedSetup[ImageOptions]):
             return _fitted(replace(defaults, **stated, grey=channels == 1), target, size["H"], size["W"])
 
         named = fetch(options.preprocessor) if options.preprocessor and not options.ignore_preprocessor else None
-        path = None if options.ignore_preprocessor else named or find_preprocessor(self.model.path)
+        path = None if options.ignore_preprocessor else named or find_preprocessor(self.path)
         if path is None:
             return settle(Transform()), None
         try:
-            transform = settle(read_transform(read_config(path), self.model.path))
+            transform = settle(read_transform(read_config(path), self.path))
         except UNFIT as error:
             if not named and stated.keys() >= {"resize", "resample", "mean", "std"}:
                 return settle(Transform()), None
@@ -83,15 +98,12 @@ class ImageSetup(FeedSetup[ImageOptions]):
                 "model was trained with."
             ) from error
         with suppress(*UNFIT):  # format 1 had no such job
-            read = named or (None if stated else find_beside("preprocessor_config.json", self.model.path))
+            read = named or (None if stated else find_beside("preprocessor_config.json", self.path))
             former = settle(read_at_face_value(read_config(read)) if read else Transform())
             if _effect(former, stated.keys()) == _effect(transform, stated.keys()):
                 return former, path
-            self.corrections["image preparation"] = f"images are now prepared as {path.name} says"
+            self.facts["corrected: image preparation"] = f"images are now prepared as {path.name} says"
         return transform, path
-
-    def fingerprint(self, feeds: Sequence[Feed]) -> dict[str, str]:
-        return {"image": f"{json.dumps([self.options.column])}, {self._transform}"}
 
     @classmethod
     def advice(cls, name: str, row_shape: Sequence[int | None]) -> str | None:
@@ -153,7 +165,7 @@ def _put_in_front(graph: Graph, target: Value, axes: str, transform: Transform) 
     shape = declared["N"], height, width, 1 if transform.grey else 3
     value = pixels = builder.input(f"{target.name}_uint8", np.uint8, shape)
     if target.dtype != np.uint8:
-        value = builder.op("Cast", value, to=FLOAT32)
+        value = builder.op("Cast", value, to=1)  # to float32
         value = builder.op("Mul", value, np.float32(np.divide(transform.scale, transform.std)))
         value = builder.op("Add", value, np.float32(-np.divide(transform.mean, transform.std)))
     if target.dtype not in (np.uint8, np.float32):

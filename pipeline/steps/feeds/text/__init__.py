@@ -1,5 +1,3 @@
 """Text as tokens, with what transformers and sentence-transformers do before and after the graph."""
 
 from .setup import TextSetup
-
-__all__ = ["TextSetup"]

@@ -1,7 +1,8 @@
 """Text as token ids."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,44 @@ import pyarrow as pa
 from ....errors import SpecError
 from ....rows.arrays import decoded, is_text, null_rows
 from ....rows.names import require
-from ..calls import Loaded, Selection, Tensors
-from ..feed import Feed
-from ..notes import Notes, good_rows
-from .tokenizer import Tokenizer
+from .. import Feed, Loaded, Notes, Selection, Tensors
 
 CALL_TOKENS = 2048
+
+
+class Tokenizer:
+    """One face for `tokenizers` before and since 1.0. It never pads, and cuts only as asked, whatever the file says."""
+
+    def __init__(self, tokenizer_json: str, splits_special_tokens: bool = False) -> None:
+        import tokenizers
+
+        self._library: Any = tokenizers
+        self._splits = splits_special_tokens
+        self._is_compiled = hasattr(tokenizers, "CompiledTokenizer")
+        self._tokenizer = self._library.Tokenizer.from_str(tokenizer_json)
+        if self._is_compiled:
+            self._library.set_max_threads(1)  # the other cores have actors of their own
+            self._tokenizer = self._tokenizer.compile()
+        else:
+            self._tokenizer.no_padding()
+            self._tokenizer.encode_special_tokens = splits_special_tokens
+
+    def encode(self, texts: list[str | tuple[str, str]], limit: int, side: str = "right") -> list[Any]:
+        """Each encoding has a length and `ids`, and can be `joined`."""
+        try:
+            if self._is_compiled:
+                cut, splits = self._library.Truncation(limit, direction=side), self._splits
+                return self._tokenizer.encode_batch(texts, padding=None, truncation=cut, encode_special_tokens=splits)
+            self._tokenizer.enable_truncation(limit, direction=side)
+            return self._tokenizer.encode_batch_fast(texts)
+        except Exception as error:  # the library has no class of its own, as for a word with no token
+            raise ValueError(str(error)) from error
+
+    def joined(self, encodings: list[Any], field: str) -> np.ndarray:
+        """The `ids` or `type_ids` of all, end to end."""
+        if self._is_compiled:
+            return np.concatenate([np.from_dlpack(getattr(each, f"{field}_dlpack")) for each in encodings])
+        return np.fromiter(chain.from_iterable(getattr(each, field) for each in encodings), np.int64)
 
 
 @dataclass
@@ -44,12 +77,11 @@ class TextFeed(Feed):
 
     tokenizer_json: str
     max_length: int
-    roles: dict[str, tuple[str, np.dtype]]
-    """By role (`ids`, `mask`, `types`, `positions`), the name and type of each input that the graph has."""
-    fixed_length: int | None
     padding: Padding
     has_mask: bool
     """Whether the model itself reads one, as it must for texts to be padded at will. Pooling may add its own."""
+    roles: dict[str, tuple[str, np.dtype]] = field(default_factory=dict)
+    """By role (`ids`, `mask`, `types`, `positions`), the name and type of each input that the graph has."""
     prefix: str = ""
     prefix_tokens: int = 0
     lowercase: bool = False
@@ -76,7 +108,7 @@ class TextFeed(Feed):
         for name, column in zip(self.columns, columns, strict=True):
             notes.count(name, "nulls", null_rows(column))
             notes.reject(null_rows(column), f"the text in {name!r} is null")
-        rows = good_rows(len(batch), notes.errors)
+        rows = notes.good_rows(len(batch))
         cells = [column.to_pylist() for column in columns]
         if self.prefix:
             cells[0] = [self.prefix + (text or "") for text in cells[0]]
@@ -85,7 +117,7 @@ class TextFeed(Feed):
         encodings = self._encode(texts, self.max_length + 1)
         too_long = {row: texts[row] for row, encoding in encodings.items() if len(encoding) > self.max_length}
         encodings |= self._encode(too_long, self.max_length)
-        notes.count(self.columns[0], "truncated", np.array(list(too_long), np.int64))
+        notes.count(self.columns[0], "truncated", list(too_long))
         lengths = np.zeros(len(batch), np.int64)
         lengths[rows] = [len(encoding) for encoding in encodings.values()]
         notes.reject(np.flatnonzero(lengths == 0), f"the text in {self.columns[0]!r} gives no tokens")
@@ -93,13 +125,13 @@ class TextFeed(Feed):
         def take(chosen: Selection) -> Tensors:
             return self._tensors([encodings[row] for row in np.arange(len(batch))[chosen].tolist()])
 
-        if self.fixed_length:
-            return Loaded(take, CALL_TOKENS / self.fixed_length)
+        if not self.varies:
+            return Loaded(take, CALL_TOKENS / self.padding.least)
         widths = self.padding.widths(lengths)
         return Loaded(take, CALL_TOKENS / np.maximum(widths, 1), lengths=widths[:, None])
 
     def trial(self) -> list[Tensors]:
-        if not self.has_mask or self.fixed_length:
+        if not (self.has_mask and self.varies):
             return []
         texts = [f"{self.prefix}a b c", "a b c"][: len(self.columns)]
         encodings = list(self._encode({0: texts}, max((self.max_length + self.prefix_tokens) // 2, 4)).values())

@@ -2,7 +2,7 @@
 
 import json
 import posixpath
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -15,7 +15,7 @@ from ....storage.digests import digest
 from ....storage.hub import is_in_doubt
 from ....storage.locations import fetch, fetch_if_present
 from ....storage.model_files import config_beside, find_beside, locate_beside
-from ..pooling import MODES, Pooler
+from .. import MODES, POOLING, Output, Pooler
 from .options import TextOptions
 
 OLD_CONFIGS = ("roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet")
@@ -32,6 +32,7 @@ ACTIVATIONS = {"ReLU": "Relu", "LeakyReLU": "LeakyRelu", "ELU": "Elu", "GELU": "
 ACTIVATIONS |= {name: name for name in ("Identity", "Tanh", "Sigmoid", "Softplus")}
 FLOATS = {"F64": "<f8", "F32": "<f4", "F16": "<f2"}
 TOKENS, SENTENCE = "token_embeddings", "sentence_embedding"
+SKIPPED_PROMPT = "the prompt's tokens are left out of the pooling, as its config.json says"
 WAY_OUT = "Export the whole model to ONNX, or set model.text.modules to false to do without them."
 
 
@@ -94,8 +95,9 @@ class Module:
 class SentenceModel:
     """For a model that is not of that library, it is empty and does nothing."""
 
-    def __init__(self, options: TextOptions, model_path: str, graph: Graph) -> None:
-        self._options = options
+    def __init__(self, options: TextOptions, model_path: str, graph: Graph, facts: dict[str, str]) -> None:
+        """What it adds to the graph goes into `facts`, the fingerprint."""
+        self._options, self._facts = options, facts
         places = model_path, options.tokenizer
         listing = locate_beside("modules.json", model_path)
         names = (f"sentence_{name}_config.json" for name in ("bert", *(OLD_CONFIGS if listing else ())))
@@ -115,85 +117,73 @@ class SentenceModel:
         vectors.sort(key=lambda each: each.name not in (TOKENS, "last_hidden_state"))
         self.tokens = vectors[0].name if vectors else None
         """The output that the modules read."""
-        self.is_in_graph = any(each.name == SENTENCE for each in graph.outputs)
-        self.corrections: dict[str, str] = {}
-        self.fingerprint: dict[str, str] = {}
-        """Of what has been added to the graph."""
+        self._is_in_graph = any(each.name == SENTENCE for each in graph.outputs)
+        self._kinds = [module.kind for module in self.modules]
+        self._pooling = next((module for module in self.modules if module.kind == "Pooling"), None)
+        self._is_layered = bool(self.width) or self._kinds not in ([], ["Pooling"], ["Pooling", "Normalize"])
 
     @property
     def default_apply(self) -> list[str]:
         """What makes the model's embedding of its tokens. In the job's own words, if those say it all."""
-        if not (self.modules and self.tokens) or self.is_in_graph:
+        if not (self.modules and self.tokens) or self._is_in_graph:
             return []
         names = [name for name, mode in MODES.items() if self._pooling and self._pooling.modes == [mode]]
         if self._is_layered or not names:
             return ["embed"]
         return [*names, "normalize"] if self.modules[1:] else names
 
-    @property
-    def _pooling(self) -> Module | None:
-        return next((module for module in self.modules if module.kind == "Pooling"), None)
-
-    @property
-    def _is_layered(self) -> bool:
-        """Whether there is more to it than pooling and normalizing."""
-        kinds = [each.kind for each in self.modules]
-        return bool(self.width) or kinds != ["Pooling", "Normalize"][: len(kinds)]
-
-    @property
-    def skips_prompt(self) -> bool:
-        return bool(self.prefix and self._pooling and not self._pooling.config.get("include_prompt", True))
-
     def explain(self) -> list[str]:
         lines = [f"the model's modules.json: {self._described()}"] if self.modules else []
         offered = ", ".join(f"{name} {text!r}" for name, text in self.prompts.items() if text)
         return lines + [f"the model's prompts, for model.text.prefix: {offered}"] * bool(offered and not self.prefix)
 
-    def pool(self, pooler: Pooler, x: Value, operation: str, prompt_tokens: int) -> tuple[Value, str]:
+    def begin_output(self, output: Output, pooler: Pooler, prompt_tokens: int) -> None:
+        """A graph that has the modules in it knows nothing of the prompt or of `truncate_dim`."""
+        is_pooled = output.tensor == self.tokens and bool(output.apply) and output.apply[0] in POOLING
+        if output.tensor != SENTENCE and not is_pooled:
+            return
+        skips_prompt = self.prefix and self._pooling and not self._pooling.config.get("include_prompt", True)
+        if skips_prompt and output.tensor == SENTENCE:
+            raise SpecError(
+                f"The model leaves its prompt out of the pooling, which the graph's {SENTENCE} cannot do. "
+                f"Write {{tensor: {self.tokens or TOKENS}, apply: embed}}."
+            )
+        if skips_prompt:
+            self._facts["corrected: pooling"] = SKIPPED_PROMPT
+        if output.tensor != SENTENCE:
+            output.value, done = self._pool(pooler, output.value, output.apply[0], prompt_tokens if skips_prompt else 0)
+            output.done.append(done)
+        if self.width and self.width < ((sizes(output.value) or [None])[-1] or np.inf):
+            key = "truncate_dim" if self._options.truncate_dim else "corrected: truncate_dim"
+            self._facts[key] = f"an embedding keeps its first {self.width} values"
+            output.value = pooler.build.op("Slice", output.value, [0], [self.width], [1])
+
+    def _pool(self, pooler: Pooler, x: Value, operation: str, skipped: int) -> tuple[Value, str]:
         """The operation on the transformer's tokens, and what that came to. A job's pooling replaces the model's."""
         mode = MODES.get(operation)
-        if self.skips_prompt:
-            pooler = replace(pooler, skipped=prompt_tokens)
-            self.corrections["pooling"] = "the prompt's tokens are left out of the pooling, as its config.json says"
         if mode and not self._is_layered:
-            return pooler.pool(x, mode), operation
+            return pooler.pool(x, mode, skipped), operation
         if mode and not self.modules:
-            return self.truncated(pooler.build, pooler.pool(x, mode)), f"{operation}, {self._described()}"
+            return pooler.pool(x, mode), f"{operation}, {self._described()}"
         self._check_modules()
         features = {TOKENS: x}
         for module in self.modules:
             with reading(f"the {module.kind} module in {module.folder}"):
                 if module.kind == "Pooling":
-                    parts = [pooler.pool(features[TOKENS], each) for each in ([mode] if mode else module.modes)]
+                    parts = [pooler.pool(features[TOKENS], way, skipped) for way in ([mode] if mode else module.modes)]
                     x = features[SENTENCE] = pooler.build.op("Concat", *parts, axis=1) if parts[1:] else parts[0]
                 else:
                     name = module.config.get("module_input_name", SENTENCE)
                     x = module.run(pooler.build, features[name])
                     features[module.config.get("module_output_name") or name] = x
         parts = [(each.config, [digest(w.tobytes()) for w in each.weights.values()]) for each in self.modules]
-        self.fingerprint["modules"] = digest(json.dumps([self._described(), parts], sort_keys=True))
+        self._facts["modules"] = digest(json.dumps([self._described(), parts], sort_keys=True))
         if mode:
-            self.corrections["modules"] = "the modules that modules.json puts after the pooling are applied"
-        return self.truncated(pooler.build, x), self._described(mode)
-
-    def from_graph(self, build: GraphBuilder, x: Value) -> Value:
-        """A graph that has the modules in it knows nothing of the prompt or of `truncate_dim`."""
-        if self.skips_prompt:
-            raise SpecError(
-                f"The model leaves its prompt out of the pooling, which the graph's {SENTENCE} cannot do. "
-                f"Write {{tensor: {self.tokens or TOKENS}, apply: embed}}."
-            )
-        return self.truncated(build, x)
-
-    def truncated(self, build: GraphBuilder, x: Value) -> Value:
-        if not self.width or self.width >= ((sizes(x) or [None])[-1] or np.inf):
-            return x
-        facts = self.fingerprint if self._options.truncate_dim else self.corrections
-        facts["truncate_dim"] = f"an embedding keeps its first {self.width} values"
-        return build.op("Slice", x, [0], [self.width], [1])
+            self._facts["corrected: modules"] = "the modules that modules.json puts after the pooling are applied"
+        return x, self._described(mode)
 
     def _check_modules(self) -> None:
-        if not (kinds := [module.kind for module in self.modules]):
+        if not (kinds := self._kinds):
             raise SpecError("embed needs a modules.json that states the pooling. Name one, such as mean_pool.")
         if unknown := [kind for kind in kinds if kind not in ("Pooling", "Dense", "LayerNorm", "Normalize")]:
             raise SpecError(f"modules.json has modules that are not supported: {', '.join(unknown)}. {WAY_OUT}")

@@ -1,70 +1,134 @@
-"""Text as a kind of feed: tokens before the graph, and padding and pooling after it."""
+"""Text as a kind of feed: a model's tokenizer, inputs, padding and length limit."""
 
-from collections.abc import Sequence
+import json
+import re
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from pydantic import Field
 
-from .....runtime import GraphBuilder, Value
+from .....runtime import Graph, GraphBuilder, Value, ops_behind, sizes
 from ....errors import SpecError
 from ....rows.arrays import is_text
-from ....storage.model_files import find_beside
-from ..feed import Feed, FeedSetup, Model, Output
-from ..pooling import POOLING, Pooler, find_input
-from ..sketch import Sketch, flow_list, quoted
+from ....rows.names import listed
+from ....storage.configs import read_config, read_text, reading
+from ....storage.digests import digest
+from ....storage.locations import fetch
+from ....storage.model_files import config_beside, find_beside
+from .. import MASKS, POOLING, Feed, FeedSetup, Output, Pooler, Sketch, find_input, flow_list, quoted
+from .feed import Padding, TextFeed, Tokenizer
 from .options import TextOptions
-from .sentence_model import SENTENCE, SentenceModel
-from .settings import ROLES, read_settings
+from .sentence_model import SentenceModel
+from .tokenizer_files import Json, TokenizerFiles
+
+ROLES = {
+    "ids": ("input_ids", "input_word_ids", "token_ids", "ids"),
+    "mask": MASKS,
+    "types": ("token_type_ids", "segment_ids", "input_type_ids"),
+    "positions": ("position_ids",),
+}
+COUNT_FROM_PADDING = (
+    "roberta", "robertaprelayernorm", "xlmroberta", "xlmrobertaxl", "camembert", "mpnet", "longformer", "luke",
+    "data2vectext", "ibert", "xmod", "esm", "lilt", "layoutlmv3", "markuplm", "altclip", "clap", "claptextmodel",
+)  # fmt: skip
+CALL_KEYS = {"max_length": "model_max_length", "padding_side": "padding_side", "padding": "", "pad_to_multiple_of": ""}
+"""Of `processing_kwargs`, with the key of the tokenizer that each sets, if any."""
+CALL_DEFAULTS = [("truncation", True), ("truncation", "longest_first"), ("add_special_tokens", True)]
+DEFAULT_LENGTH = 512
+NO_LIMIT = 10**6
+"""`tokenizer_config.json` says 1e30 where it knows of no limit."""
 
 
 class TextSetup(FeedSetup[TextOptions]):
     key, rank = "text", 1
     option = TextOptions | None, Field(None, description="Feed the model tokenized text.")
 
-    def __init__(self, options: TextOptions, model: Model) -> None:
-        super().__init__(options, model)
-        self._sentence = SentenceModel(options, model.path, model.graph)
-        self.corrections = self._sentence.corrections
+    def __init__(self, options: TextOptions, graph: Graph, path: str, folder: str) -> None:
+        super().__init__(options, graph, path, folder)
+        self._sentence = SentenceModel(options, path, graph, self.facts)
 
     def default_outputs(self) -> dict[str, Any]:
         if not self._sentence.default_apply:
             return {}
-        self.corrections["default output"] = "a job with no outputs writes the embedding that modules.json defines"
+        reason = "a job with no outputs writes the embedding that modules.json defines"
+        self.facts["corrected: default output"] = reason
         return {"embedding": {"tensor": self._sentence.tokens, "apply": "embed"}}
 
     def claim(self, free: Sequence[Value], batch_size: int | None) -> list[Feed]:
-        graph = self.model.graph
-        text, self._settings = read_settings(self.options, self.model, free, self._sentence)
-        if text.padding.is_required and "mask" not in text.roles:  # the graph needs none, but pooling does
-            shape = graph.value(text.roles["ids"][0]).shape or ()
-            text.roles["mask"] = GraphBuilder(graph).input("attention_mask", np.int64, shape).name, np.dtype(np.int64)
-        text.inputs = [name for name, _ in text.roles.values()]
-        source = " paired with ".join(map(repr, text.columns))
-        text.description.insert(0, f"{', '.join(text.inputs)}: the tokens of {source}")
-        mask = text.roles["mask"][0] if "mask" in text.roles else None
-        self._text, self.pooler = text, Pooler.on(graph, mask, pads_left=text.padding.side == "left")
+        inputs = _find_inputs(self.graph, free)
+        text = self._text = self._read_feed(inputs)
+        if text.padding.is_required and not text.has_mask:  # the graph needs none, but pooling does
+            inputs["mask"] = GraphBuilder(self.graph).input("attention_mask", np.int64, inputs["ids"].shape or ())
+        text.roles = {role: (value.name, np.dtype(value.dtype)) for role, value in inputs.items()}
+        text.inputs, source = [value.name for value in inputs.values()], " paired with ".join(map(repr, text.columns))
+        lines = (f"{inputs['ids'].name}: {line}" for line in text.description)
+        text.description = [f"{', '.join(text.inputs)}: the tokens of {source}", *lines]
+        self.pooler = Pooler(self.graph, inputs.get("mask"), pads_left=text.padding.side == "left")
         return [text]
+
+    def _read_feed(self, inputs: dict[str, Value]) -> TextFeed:
+        options, sentence, length = self.options, self._sentence, _length(inputs["ids"])
+        path = fetch(options.tokenizer) if options.tokenizer else find_beside("tokenizer.json", self.path)
+        if path is None:
+            raise SpecError(f"There is no tokenizer.json beside {self.path}. Set model.text.tokenizer in the job file.")
+        saved = read_text(path)
+        tokenizer = _load_tokenizer(saved, path)
+        config = config_beside("config.json", self.path, options.tokenizer)
+        with reading(f"the config files of {path}"):
+            overrides = _overrides(sentence.config, options)
+            files = TokenizerFiles(json.loads(saved), overrides, config, options.tokenizer, self.path)
+            # The id that pads where no result can show it.
+            pad_ids = [config.get("pad_token_id"), files.ids.get("<pad>"), files.ids.get("[PAD]"), 0]
+            pad_id = next(each for each in pad_ids if isinstance(each, int) and each >= 0)
+            amended = list(dict.fromkeys(files.amend()))
+            padding_position = _padding_position(config, files) if "positions" in inputs else None
+            # A tokenizer that the job names brings its own settings, but the length is the model's to say.
+            own = options.tokenizer and find_beside("tokenizer_config.json", self.path)
+            its_config = read_config(own) if own else files.config
+            limits = _stated_limit(options, sentence.config, overrides, its_config, config)
+            limits += _hard_limits(self.graph, inputs, padding_position)
+            max_length, origin = min(limits, default=(DEFAULT_LENGTH, "the default; set model.text.max_length"))
+            text = TextFeed(
+                inputs=[],
+                columns=[options.column, options.pair] if options.pair else [options.column],
+                description=[f"at most {max_length} tokens ({origin})"],
+                wanted=pa.string(),
+                varies=not length,
+                tokenizer_json=json.dumps(files.spec) if amended else saved,
+                max_length=max_length,
+                padding=_padding(options, files, inputs, max_length, pad_id),
+                has_mask="mask" in inputs,
+                prefix=sentence.prefix,
+                lowercase=bool(sentence.config.get("do_lower_case")),
+                splits_special_tokens=bool(files.config.get("split_special_tokens")),
+                truncation_side=options.truncation_side or files.side("truncation"),
+                has_types="token_type_ids" in (files.config.get("model_input_names") or ["token_type_ids"]),
+                padding_position=padding_position,
+            )
+        _measure_ends(text, _load_tokenizer(text.tokenizer_json, path) if amended else tokenizer, files, origin)
+        self.facts["tokenizer"] = digest(f"{saved}{text.lowercase}{pad_id}")
+        self.facts["text"] = f"{json.dumps(text.columns)}, up to {max_length} tokens"
+        if amended:
+            self.facts["tokenizer settings"] = digest(text.tokenizer_json)
+        for name, line in _departures(text, amended, pad_id, "types" in inputs):
+            text.description.append(line)
+            is_the_jobs = getattr(options, name.replace(" ", "_"), None) is not None
+            self.facts[name if is_the_jobs else f"corrected: {name}"] = line
+        return text
 
     def begin_output(self, output: Output) -> None:
         """The padding is ours, and so must not be written. A sentence model has a say in its own outputs."""
         assert self.pooler
-        pooler, sentence, pools = self.pooler, self._sentence, [each in POOLING for each in output.apply]
-        if pooler.mask and output.has_rows and not any(pools) and self._has_tokens(output.value, pooler.mask):
-            output.value, output.mask = pooler.build.op("Unpad", output.value, pooler.mask), pooler.mask.name
-        if output.tensor == SENTENCE:
-            output.value = sentence.from_graph(pooler.build, output.value)
-        elif output.tensor == sentence.tokens and any(pools[:1]):
-            output.value, done = sentence.pool(pooler, output.value, output.apply[0], self._text.prefix_tokens)
-            output.done.append(done)
-
-    def _has_tokens(self, x: Value, mask: Value) -> bool:
-        shape, (_, length, *_) = x.shape or (), mask.shape or (None, None)
-        return len(shape) > (2 if self._text.padding.is_required else 1) and shape[1:2] == (length,)
-
-    def fingerprint(self, feeds: Sequence[Feed]) -> dict[str, str]:
-        return self._settings | self._sentence.fingerprint
+        mask, shape = self.pooler.mask, output.value.shape or ()
+        if mask and output.has_rows and not any(each in POOLING for each in output.apply):
+            least_rank = 3 if self._text.padding.is_required else 2
+            if len(shape) >= least_rank and shape[1:2] == (mask.shape or (None, None))[1:2]:
+                output.value, output.mask = self.pooler.build.op("Unpad", output.value, mask), mask.name
+        self._sentence.begin_output(output, self.pooler, self._text.prefix_tokens)
 
     def explain(self) -> list[str]:
         return self._sentence.explain()
@@ -79,23 +143,163 @@ class TextSetup(FeedSetup[TextOptions]):
         if find_input(ROLES["ids"], sketch.free) is None:
             return
         sketch.free = [value for value in sketch.free if not any(find_input(role, [value]) for role in ROLES.values())]
-        rows, model = sketch.rows, Model(sketch.path, sketch.graph, "")
+        rows, graph = sketch.rows, sketch.graph
         if not (texts := [field.name for field in rows.schema if is_text(field.type)]):
             raise SpecError(f"The model reads text, but no column holds any: {flow_list(rows.column_names)}.")
         column = max(texts, key=lambda name: sum(len(text or "") for text in rows[name].to_pylist()))
         sketch.add("text:")
         sketch.add(f"  column: {quoted(column)}", "the column with the most text; `pair:` adds a second")
-        if not find_beside("tokenizer.json", model.path):
+        if not find_beside("tokenizer.json", sketch.path):
             sketch.guess("  tokenizer: tokenizer.json", "no tokenizer.json lies beside the model; give its path")
         sketch.add("  # max_length: 256", "default: the model's own limit")
-        options = TextOptions(column=column)
-        sentence = SentenceModel(options, model.path, model.graph)
+        setup = cls(TextOptions(column=column), graph, sketch.path, "")
+        sentence = setup._sentence
         with suppress(SpecError):  # a model that is cached in part would pass for whole when offline
-            read_settings(options, model, model.graph.inputs, sentence)
+            setup._read_feed(_find_inputs(graph, graph.inputs))
         for name, prompt in sentence.prompts.items():
             if prompt:
                 is_default = ", the default" * (prompt == sentence.prefix)
                 sketch.add(f"  # prefix: {quoted(prompt)}", f"the model's prompt for {name}{is_default}")
         if sentence.tokens and sentence.default_apply:
             sketch.embeddings[sentence.tokens] = sentence.default_apply, "as modules.json says"
-        sketch.unpooled += [value.name for value in model.graph.outputs if value.rank == 3 and not sentence.modules]
+        sketch.unpooled += [value.name for value in graph.outputs if value.rank == 3 and not sentence.modules]
+
+
+def _find_inputs(graph: Graph, free: Sequence[Value]) -> dict[str, Value]:
+    inputs = {role: value for role, names in ROLES.items() if (value := find_input(names, free)) is not None}
+    others = [value for value in free if value not in inputs.values()]
+    ids = inputs.setdefault("ids", others[0]) if len(others) == 1 else inputs.get("ids")
+    if ids is None or ids.dtype is None or ids.dtype.kind not in "iu" or len(sizes(ids) or "NL") != 2:
+        raise SpecError(
+            "model.text needs an input of token ids, such as input_ids, with the shape [batch, length]. "
+            f"The model's inputs are: {listed(value.name for value in graph.inputs)}."
+        )
+    return {role: value for role, value in inputs.items() if role != "positions" or value.rank in (2, None)}
+
+
+def _length(ids: Value) -> int | None:
+    return (sizes(ids) or (None, None))[1]
+
+
+def _load_tokenizer(tokenizer_json: str, path: Path) -> Tokenizer:
+    try:
+        return Tokenizer(tokenizer_json)
+    except Exception as error:
+        raise SpecError(f"{path} is not a tokenizer.json that can be used: {error}") from error
+
+
+def _overrides(sentence: Json, options: TextOptions) -> Json:
+    """What sentence-transformers tells the tokenizer, as keys of tokenizer_config.json."""
+    processing = sentence.get("processing_kwargs") or {}
+    call = (processing.get("common") or {}) | (processing.get("text") or {})
+    unknown = [key for key in call if key not in CALL_KEYS and (key, call[key]) not in CALL_DEFAULTS]
+    unknown += ["a chat template"] * ("message" in (sentence.get("modality_config") or {}))
+    if unknown and options.modules:
+        raise SpecError(
+            f"sentence_bert_config.json prepares texts with {unknown[0]}, which is not supported. "
+            "Prepare them in a Python step, and set model.text.modules to false."
+        )
+    overrides = sentence.get("processor_kwargs") or sentence.get("tokenizer_args") or {}
+    return overrides | {name: call[key] for key, name in CALL_KEYS.items() if name and call.get(key)}
+
+
+def _padding_position(config: Json, files: TokenizerFiles) -> int | None:
+    kind = re.sub("[-_]", "", config.get("model_type") or files.family)
+    if kind not in COUNT_FROM_PADDING:
+        return None
+    return 1 if kind == "mpnet" or config.get("pad_token_id") is None else int(config["pad_token_id"])
+
+
+def _padding(options: TextOptions, files: TokenizerFiles, inputs: dict[str, Value], limit: int, pad_id: int) -> Padding:
+    """A model that has a mask and takes any length scores a text as if alone, so the files' padding is a leftover."""
+    saved = files.spec.get("padding") or {}
+    least, multiple = _length(inputs["ids"]) or 0, 1
+    if not least and "mask" not in inputs:
+        strategy = saved.get("strategy")
+        fixed = strategy["Fixed"] if isinstance(strategy, dict) else 0
+        least = limit if "siglip" in files.family else min(fixed, limit)
+        multiple = saved.get("pad_to_multiple_of") or 1
+    if not least and multiple == 1:
+        return Padding(pad_id)
+    pad_id = next(each for each in (files.id_of("pad_token"), saved.get("pad_id"), pad_id) if each is not None)
+    return Padding(pad_id, saved.get("pad_type_id", 0), options.padding_side or files.side("padding"), least, multiple)
+
+
+def _measure_ends(text: TextFeed, tokenizer: Tokenizer, files: TokenizerFiles, origin: str) -> None:
+    """Counts the prefix's tokens as sentence-transformers does, and checks that there is room for a text."""
+    prefix = text.prefix.lower() if text.lowercase else text.prefix
+    empty, start, whole = tokenizer.encode(["", prefix, (prefix, "") if text.columns[1:] else prefix], NO_LIMIT)
+    special = {*empty.ids, *(files.ids.get(token["content"]) for token in files.special_tokens)}
+    text.prefix_tokens = len(start) - bool(special.intersection(start.ids[-1:]))
+    if text.max_length <= len(whole):
+        raise SpecError(
+            f"A limit of {text.max_length} tokens ({origin}) leaves no room beside {len(whole)} "
+            f"special tokens{' and tokens of the prefix' * bool(prefix)}."
+        )
+
+
+def _departures(text: TextFeed, amended: list[str], plain_pad_id: int, reads_types: bool) -> Iterator[tuple[str, str]]:
+    """Each way in which the tokens differ from those of tokenizer.json alone, cut and padded on the right."""
+    padding = text.padding
+    if amended or text.splits_special_tokens:
+        keys = [*amended, *["split_special_tokens"] * text.splits_special_tokens]
+        yield "tokenizer config", f"the tokenizer's config files are obeyed: {', '.join(keys)}"
+    if text.prefix:
+        yield "prefix", f"each text starts with {text.prefix!r}"
+    if text.truncation_side == "left":
+        yield "truncation side", "a long text keeps its last tokens"
+    if padding.side == "left":
+        yield "padding side", "texts are padded on the left"
+    if padding.is_required and text.varies:
+        multiple = f" and a multiple of {padding.multiple}" * (padding.multiple > 1)
+        yield "padding", f"texts are padded to at least {padding.least or 1} tokens{multiple}, as the graph has no mask"
+    if padding.id != plain_pad_id or (padding.type_id and reads_types):
+        yield "padding token", f"texts are padded with token {padding.id}, of type {padding.type_id}"
+    if not text.has_types and reads_types and text.columns[1:]:
+        yield "token types", "every token is of type 0, as model_input_names has no token_type_ids"
+    if text.padding_position is not None:
+        yield "positions", f"positions count from {text.padding_position + 1}"
+
+
+def _stated_limit(
+    options: TextOptions, sentence: Json, overrides: Json, tokenizer: Json, model: Json
+) -> list[tuple[int, str]]:
+    """Not the one in tokenizer.json, which is often left over from training."""
+    if options.max_length:
+        return [(options.max_length, "model.text.max_length")]
+
+    def stated(config: Json, key: str, name: str) -> list[tuple[int, str]]:
+        limit = config.get(key)
+        return [(limit, f"{key} in {name}")] if isinstance(limit, int) and 0 < limit < NO_LIMIT else []
+
+    return (
+        stated(overrides, "model_max_length", "sentence_bert_config.json")
+        or stated(sentence, "max_seq_length", "sentence_bert_config.json")
+        or [
+            *stated(tokenizer, "model_max_length", "tokenizer_config.json"),
+            *stated(model, "max_position_embeddings", "config.json"),
+            *stated(model, "n_positions", "config.json"),
+        ]
+    )
+
+
+def _hard_limits(graph: Graph, inputs: dict[str, Value], padding_position: int | None) -> Iterator[tuple[int, str]]:
+    """The length of the input, or of a table that is looked up or sliced by position."""
+    if length := _length(inputs["ids"]):
+        yield length, "the length of the model's input"
+        return
+    origin, tables = "the positions that the model has", []
+    for node in graph.nodes:
+        table = node.input(0).constant
+        if table is None or table.ndim < 2 or all(value.constant is not None for value in node.inputs):
+            continue
+        if node.op == "Gather" and table.ndim == 2 and not node.attributes.get("axis"):
+            if (node.inputs[1].made_by("Cast") or node).inputs[-1] is inputs.get("positions"):
+                yield len(table) - (0 if padding_position is None else padding_position + 1), origin
+            tables.append((table.shape, ops_behind(node.inputs[1])))
+        elif node.op == "Slice":
+            yield from ((table.shape[axis], origin) for axis in node.ints("axes", 3) or [0] if table.shape[axis] > 2)
+    for (rows, width), ops in tables:
+        # Tables narrower than the vocabulary's hold relative positions, and those of two rows hold token types.
+        if ops & {"Range", "CumSum"} and width == max(shape for shape, _ in tables)[1] and rows > 2:
+            yield rows - 2 if "CumSum" in ops else rows, origin  # RoBERTa and MPNet count positions from 2

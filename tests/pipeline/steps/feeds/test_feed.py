@@ -15,8 +15,7 @@ from pydantic import Field
 from ...keys import FilePath, Options
 from ...storage.configs import read_text
 from ...storage.locations import fetch
-from .calls import Loaded
-from .feed import Feed, FeedSetup
+from . import Feed, FeedSetup, Loaded
 
 
 class LetterOptions(Options):

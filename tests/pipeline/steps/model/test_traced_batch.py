@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import torch
 from scipy.special import softmax
 
 X = np.random.default_rng(0).standard_normal((11, 6), np.float32)
@@ -64,18 +63,19 @@ def test_other_graphs_keep_their_batch_open(bench, body, expected):
     assert "fixed batch size" not in bench.explain(ROWS)
 
 
-class Recurrent(torch.nn.Module):
-    def __init__(self, rows):
-        super().__init__()
-        self.layer, self.start = torch.nn.GRU(2, 5, batch_first=True), torch.ones(1, rows, 5)
-
-    def forward(self, x):
-        return self.layer(x.view(-1, 3, 2), self.start)[0][:, -1]
-
-
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("rows", [1, 4])
 def test_a_recurrent_state_that_torch_traced(bench, rows):
+    torch = pytest.importorskip("torch")
+
+    class Recurrent(torch.nn.Module):
+        def __init__(self, rows):
+            super().__init__()
+            self.layer, self.start = torch.nn.GRU(2, 5, batch_first=True), torch.ones(1, rows, 5)
+
+        def forward(self, x):
+            return self.layer(x.view(-1, 3, 2), self.start)[0][:, -1]
+
     torch.manual_seed(0)
     network, names = Recurrent(rows), {"input_names": ["x"], "dynamic_axes": {"x": {0: "n"}}}
     torch.onnx.export(network, (torch.zeros(rows, 6),), bench.folder / "model.onnx", dynamo=False, **names)

@@ -5,7 +5,6 @@ import onnx
 import pandas as pd
 import pyarrow as pa
 import pytest
-from catboost import CatBoostClassifier
 from skl2onnx import to_onnx
 from skl2onnx.common.data_types import StringTensorType
 from sklearn import impute, linear_model, multiclass, neighbors, preprocessing, svm
@@ -162,7 +161,8 @@ def test_classifiers(bench, classifier, y):
 )
 def test_catboost(bench, y, options, corrections):
     quiet = {"thread_count": 1, "verbose": False, "allow_writing_files": False}
-    classifier, path = CatBoostClassifier(iterations=8, depth=2, **quiet, **options).fit(X, y), bench.folder / "it.onnx"
+    classifier = pytest.importorskip("catboost").CatBoostClassifier(iterations=8, depth=2, **quiet, **options).fit(X, y)
+    path = bench.folder / "it.onnx"
     classifier.save_model(path, format="onnx")
     labels, probabilities = results(bench, onnx.load(path), lists(ROWS))
     np.testing.assert_allclose(probabilities, classifier.predict_proba(ROWS), atol=1e-5)

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from batchinfer.pipeline.steps.feeds.notes import Notes
+from batchinfer.pipeline.steps.feeds import Notes
 
 TYPES = {"float": pa.float32(), "double": pa.float64(), "int64": pa.int64(), "bool": pa.bool_(), "string": pa.string()}
 VALUES = {

@@ -3,15 +3,16 @@ import struct
 import subprocess
 import sys
 import zlib
+from collections import namedtuple
 from contextlib import suppress
 
 import numpy as np
-import pillow_heif
 import pytest
 from PIL import Image
 
 from batchinfer.pipeline.errors import SpecError
 from batchinfer.pipeline.steps.feeds.image.decoding import BadImageError, decode
+from batchinfer.pipeline.steps.feeds.image.preprocessor import Transform
 
 RANDOM = np.random.default_rng(0)
 PHOTO = Image.fromarray(RANDOM.integers(0, 256, (3, 4, 3), np.uint8)).resize((64, 48), Image.Resampling.BICUBIC)
@@ -22,7 +23,7 @@ FORMATS = ["JPEG", "PNG", "WEBP", "GIF", "TIFF", "BMP", "AVIF", "HEIC"]
 def saved(image, format, **options):
     file = io.BytesIO()
     if format == "HEIC":
-        heif = pillow_heif.from_pillow(image)
+        heif = pytest.importorskip("pillow_heif").from_pillow(image)
         for other in options.pop("append_images", []):
             heif.add_from_pillow(other)
         heif.save(file, **options)
@@ -31,8 +32,11 @@ def saved(image, format, **options):
     return file.getvalue()
 
 
+Picture = namedtuple("Picture", ["image", "has_more_frames"])
+
+
 def read(data):
-    return decode(data, False, False, lambda width, height: None)
+    return Picture(*decode(data, Transform(resize=(8, 8))))
 
 
 def seen(data):
@@ -212,13 +216,14 @@ def test_a_blank_png_is_whole(mode):
 
 
 SHORT_OF_MEMORY = """
-import resource, sys, psutil, pillow_heif
+import resource, sys, psutil
 from pathlib import Path
 from batchinfer.pipeline.steps.feeds.image.decoding import decode
+from batchinfer.pipeline.steps.feeds.image.preprocessor import Transform
 resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + (200 << 20),) * 2)
 for name in sys.argv[1:]:
     try:
-        print(decode(Path(name).read_bytes(), False, False, lambda width, height: None).image.size)
+        print(decode(Path(name).read_bytes(), Transform(resize=(8, 8)))[0].size)
     except Exception as error:
         print(type(error).__name__, error)
 """

@@ -6,10 +6,11 @@ import json
 import numpy as np
 import pytest
 from PIL import Image
-from transformers.models.auto.image_processing_auto import IMAGE_PROCESSOR_MAPPING_NAMES, AutoImageProcessor
 
 from batchinfer.pipeline.errors import SpecError
 from batchinfer.pipeline.steps.feeds.image.preprocessor import BORROWERS, DEFAULTS
+
+auto = pytest.importorskip("transformers.models.auto.image_processing_auto")
 
 PHOTO = Image.fromarray(np.random.default_rng(0).integers(0, 256, (30, 43, 3), np.uint8))
 CLIP = {"image_processor_type": "CLIPImageProcessor", "size": 11, "crop_size": 8}
@@ -35,7 +36,9 @@ def ours(bench, photo=PHOTO, **keys):
 
 
 def theirs(bench, photo=PHOTO, **overrides):
-    return np.ravel(AutoImageProcessor.from_pretrained(bench.folder, backend="pil")(photo, **overrides).pixel_values)
+    return np.ravel(
+        auto.AutoImageProcessor.from_pretrained(bench.folder, backend="pil")(photo, **overrides).pixel_values
+    )
 
 
 def fingerprint(bench, **keys):
@@ -114,7 +117,7 @@ def test_the_file_and_class_are_those_that_transformers_picks(bench, beside, fil
 
 def test_model_types_borrow_the_classes_that_transformers_gives_them():
     borrowed = {kind: f"{family}ImageProcessorPil" for family, kinds in BORROWERS.items() for kind in kinds}
-    assert borrowed == {kind: IMAGE_PROCESSOR_MAPPING_NAMES[kind]["pil"] for kind in borrowed}
+    assert borrowed == {kind: auto.IMAGE_PROCESSOR_MAPPING_NAMES[kind]["pil"] for kind in borrowed}
 
 
 @pytest.mark.parametrize(
@@ -145,7 +148,7 @@ def test_timms_settings_are_followed(bench, beside, mode, size, box):
     [
         ({OWN: {"image_processor_type": "DonutImageProcessor"}}, "Donut"),
         ({OWN: {"size": 8}, "config.json": {"model_type": "detr"}}, "detr"),
-        ({OWN: {"auto_map": {"AutoImageProcessor": "mine.Processor"}}}, "code of the model's own"),
+        ({OWN: {"auto_map": {"auto.AutoImageProcessor": "mine.Processor"}}}, "code of the model's own"),
         ({OWN: VIT | {"do_pad": True, "pad_size": 12}}, "do_pad"),
         ({OWN: VIT | {"size": {"shortest_edge": 8, "longest_edge": 9}}}, "longest_edge"),
         ({OWN: VIT | {"image_std": 0}}, "image_std"),

@@ -8,14 +8,15 @@ from string import ascii_letters
 import numpy as np
 import pytest
 import tokenizers
-import torch
-import transformers
 from huggingface_hub import hf_hub_download
-from sentence_transformers import SentenceTransformer
-from sentence_transformers.sentence_transformer import modules as st
 
 from batchinfer.jobs import Job, SpecError
 from batchinfer.jobs.spec.draft import Draft
+
+torch = pytest.importorskip("torch")
+transformers = pytest.importorskip("transformers")
+SentenceTransformer = pytest.importorskip("sentence_transformers").SentenceTransformer
+st = pytest.importorskip("sentence_transformers.sentence_transformer.modules")
 
 TEXTS = ["a", "", "Café au Lait, 中文!", " ab  cd", "x<new>y <mask> z</s>b [MASK]c", "ab c " * 20, "b a d"]
 LETTERS = [*ascii_letters, *"é,!中文<>/[]"]
