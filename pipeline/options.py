@@ -1,7 +1,7 @@
 """The keys of a whole job."""
 
 from .keys import Options
-from .output.destination import OutputOptions
+from .output.destinations import OutputOptions
 from .schedule.options import RunOptions
 from .sources import InputOptions
 from .steps.step import StepOptions

@@ -7,7 +7,7 @@ import pyarrow as pa
 from .errors import SpecError
 from .keys import Options
 from .options import JobOptions
-from .output.destination import Destination, OutputOptions
+from .output.destinations import Destination, OutputOptions
 from .output.folders import Output
 from .output.plan import Plan
 from .output.recheck import recheck

@@ -14,7 +14,7 @@ from pydantic import Field, ValidationError
 from ...pipeline.errors import SpecError
 from ...pipeline.keys import Options
 from ...pipeline.options import JobOptions
-from ...pipeline.output.destination import OutputOptions
+from ...pipeline.output.destinations import OutputOptions
 from ...pipeline.schedule.options import RunOptions
 from ...pipeline.sources import InputOptions
 from ...pipeline.steps.kinds import step_kinds

@@ -9,7 +9,7 @@ from ..errors import SpecError
 from ..rows.names import listed
 from ..sources import Dataset, InputFile, Layout, Position, Reader, Span, partition_of
 from ..steps import Watch
-from .destination import Destination
+from .destinations import Destination
 from .folders import FORMAT_VERSION, Output
 from .parts import Part, rejected_names
 from .plan import START_AFRESH, Plan

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from ..output.destination import Destination
+from ..output.destinations import Destination
 from ..output.folders import Output
 from ..output.parts import Part, Staged
 from ..output.writer import ParquetWriter

@@ -11,9 +11,9 @@ import pyarrow.parquet as pq
 from ...errors import SpecError
 from ...rows.names import listed
 from ...storage import REMOTE_THREADS, Location, Lock, delete, is_passing, list_folder, sync
-from ..destination import Destination
 from ..parts import PART_NAME, Part
 from ..writer import FOOTER_KEY, ParquetWriter
+from .destination import Destination
 
 
 class ParquetFolder(Destination):

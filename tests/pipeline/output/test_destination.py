@@ -11,7 +11,7 @@ import pytest
 
 from batchinfer.jobs import Job
 from batchinfer.pipeline.errors import SpecError
-from batchinfer.pipeline.output.destination import Destination, OutputOptions
+from batchinfer.pipeline.output.destinations import Destination, OutputOptions
 from batchinfer.pipeline.output.parts import Part
 from batchinfer.pipeline.output.status import read_status
 from batchinfer.pipeline.output.writer import PartWriter

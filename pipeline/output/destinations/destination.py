@@ -1,24 +1,21 @@
-"""What a destination is. A new kind is a module in `destinations/` with a subclass of Destination.
+"""What a destination is. A new kind is a module in this folder with a subclass of Destination.
 
 It only keeps parts. The plan, resuming, rejected rows, the lock, the status and `_SUCCESS` are the same for all.
 """
 
-import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from importlib import import_module
 from typing import Any, ClassVar
 
 import pyarrow as pa
 from pydantic import Field, ValidatorFunctionWrapHandler, model_validator
 
-from ..keys import FilePath, Names, Options
-from ..storage import Lock
-from . import destinations
-from .folders import Output
-from .parts import Part
-from .writer import PartWriter
+from ...keys import FilePath, Names, Options
+from ...storage import Lock
+from ..folders import Output
+from ..parts import Part
+from ..writer import PartWriter
 
 
 class OutputOptions(Options):
@@ -85,7 +82,5 @@ class Destination(ABC):
 
 
 def _kind_for(keys: Mapping[str, Any]) -> type[Destination]:
-    for module in pkgutil.iter_modules(destinations.__path__):
-        import_module(f".{module.name}", destinations.__name__)
     claimants = (kind for kind in Destination.__subclasses__() if kind.claims(keys))
     return max(claimants, key=lambda kind: len(kind.Keys.model_fields))
