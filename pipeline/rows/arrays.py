@@ -12,6 +12,7 @@ import pyarrow as pa
 NO_ROWS = np.empty(0, np.int64)
 PLAIN_OF_VIEW = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 """Polars writes its text and categories as views, which Arrow can neither filter, parse nor merge with others."""
+_FLOATS = {pa.HalfFloatArray: np.float16, pa.FloatArray: np.float32, pa.DoubleArray: np.float64}
 _TEXT_IDS = {pa.string().id, pa.large_string().id, pa.string_view().id}
 
 
@@ -136,14 +137,17 @@ def row_bytes(batch: pa.RecordBatch) -> float:
 
 def has_infinity(values: pa.Array) -> bool:
     """At any depth. It may also see one that a null or a slice hides."""
+    if dtype := _FLOATS.get(type(values)):
+        count = values.offset + len(values)
+        return bool(count and np.count_nonzero(np.isinf(np.frombuffer(values.buffers()[1], dtype, count))))
     if isinstance(values, pa.StructArray):
         return any(map(has_infinity, values.flatten()))
-    if isinstance(values, pa.ListArray):
-        return has_infinity(values.values)
-    return isinstance(values, pa.FloatingPointArray) and bool(np.isinf(to_numpy(values)).any())
+    return isinstance(values, pa.ListArray) and has_infinity(values.values)
 
 
 def one_batch(table: pa.Table) -> pa.RecordBatch:
+    if len(batches := table.to_batches()) == 1:
+        return batches[0]
     filled = (
         [chunk for chunk in column.chunks if len(chunk)] or [pa.nulls(0, column.type)] for column in table.columns
     )

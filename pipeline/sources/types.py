@@ -41,6 +41,8 @@ def without_views(type: pa.DataType) -> pa.DataType:
 
 def map_type(type: pa.DataType, change: Callable[[pa.DataType], pa.DataType]) -> pa.DataType:
     """Apply `change` to a type and to the types in its lists, structs and maps, innermost first."""
+    if not type.num_fields and not isinstance(type, pa.DictionaryType):
+        return change(type)
 
     def changed(field: pa.Field) -> pa.Field:
         return field.with_type(map_type(field.type, change))

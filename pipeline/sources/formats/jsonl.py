@@ -64,9 +64,9 @@ class JsonLines(TextFormat):
             options = pajson.ParseOptions(pa.schema(needed), unexpected_field_behavior="ignore")
 
         def parse(block: bytes) -> Chunk:
-            batch = _arrow(block, options)
+            batch = _arrow(block, lines := count_lines(block), options)
             chunk = _parse_lines(block, needed, request) if batch is None else Chunk(batch)
-            return chunk._replace(blank_rows=max(count_lines(block) - chunk.batch.num_rows, 0))
+            return chunk._replace(blank_rows=max(lines - chunk.batch.num_rows, 0))
 
         with self.open(file) as stream:
             yield from parse_blocks(stream, lambda: read_block(stream, block_bytes(len(known))), parse, WHITESPACE)
@@ -76,19 +76,19 @@ def _lines(block: bytes) -> list[bytes]:
     return [line for line in block.splitlines() if line.strip()]
 
 
-def _arrow(block: bytes, options: pajson.ParseOptions | None = None) -> pa.RecordBatch | None:
+def _arrow(block: bytes, lines: int, options: pajson.ParseOptions | None = None) -> pa.RecordBatch | None:
     """The block's rows, if Arrow can read them, they are one to a line, and no number has overflowed."""
     with suppress(pa.ArrowInvalid):
         reading = pajson.ReadOptions(use_threads=False, block_size=len(block) + 1)
         batch = one_batch(pajson.read_json(pa.BufferReader(block), reading, options))
         overflows = any(map(has_infinity, batch.columns)) and LARGE_NUMBER.search(block)
-        if not overflows and (batch.num_rows == count_lines(block) or batch.num_rows == len(_lines(block))):
+        if not overflows and (batch.num_rows == lines or batch.num_rows == len(_lines(block))):
             return batch
     return None
 
 
 def _infer(head: bytes, lines: list[bytes]) -> dict[str, pa.DataType]:
-    batch = None if _is_sparse(head, len(lines)) else _arrow(head)
+    batch = None if _is_sparse(head, len(lines)) else _arrow(head, count_lines(head))
     # Arrow rounds an integer that is too long, or that has fractions for neighbours.
     if batch is not None and not ("double" in str(batch.schema.types) and LONG_INTEGER.search(head)):
         return {field.name: _limited(map_type(field.type, _as_parsed)) for field in batch.schema}
@@ -120,7 +120,7 @@ def _is_sparse(text: bytes, rows: int) -> bool:
 def _limited(type: pa.DataType) -> pa.DataType:
     """Text for what is nested more deeply than Arrow's and Parquet's readers accept."""
     level = [type]
-    for _ in range(MAX_DEPTH):
+    for _ in range(MAX_DEPTH if type.num_fields else 1):
         level = [parent.field(index).type for parent in level for index in range(parent.num_fields)]
     return pa.string() if level else type
 

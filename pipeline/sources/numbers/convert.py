@@ -4,11 +4,12 @@ import reprlib
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute
 from pyarrow import types
 
-from ...rows.arrays import decoded, has_infinity, is_text, strings
+from ...rows.arrays import decoded, has_infinity, is_text, null_rows, strings, to_numpy
 from ..types import CATEGORIES, TEXT, is_number
 from .marks import IN_DOUBT, MISSING, STOPS, DecimalMarkError, Mark, grouped_pattern
 
@@ -77,11 +78,11 @@ def _parse(text: pa.Array, type: pa.DataType, decimal: Mark) -> tuple[pa.Array, 
         swapped = pa.py_buffer(data.to_pybytes().translate(SWAP_MARKS))
         text = pa.Array.from_buffers(text.type, len(text), [validity, offsets, swapped], offset=text.offset)
     with suppress(pa.ArrowInvalid):
-        return text.cast(type), []
+        return _cast(text, type), []
     text = pc.utf8_trim_whitespace(text)
     text = pc.if_else(pc.is_in(text, strings(MISSING)), pa.nulls(1, text.type)[0], text)
     with suppress(pa.ArrowInvalid):
-        return text.cast(type), []
+        return _cast(text, type), []
     distinct = text.dictionary_encode()
     spellings = distinct.dictionary
     if is_number(type):
@@ -116,9 +117,19 @@ def _plain_numbers(text: pa.Array, decimal: Mark) -> pa.Array:
     return pc.if_else(is_grouped, pc.replace_substring_regex(text, r"[^\d.+-]", ""), text)
 
 
+def _cast(values: pa.Array, type: pa.DataType) -> pa.Array:
+    """Arrow lets a decimal wrap round if its text has too many digits, so it is held against the nearest float."""
+    result = values if values.type == type else values.cast(type)
+    if types.is_decimal(type) and is_text(values.type):
+        exact, rough = result.cast(pa.float64()), values.cast(pa.float64())
+        if not np.delete(np.isclose(to_numpy(exact), to_numpy(rough), rtol=1e-9, atol=0), null_rows(result)).all():
+            raise pa.ArrowInvalid("a decimal has too many digits")
+    return result
+
+
 def _cast_each(values: pa.Array, type: pa.DataType) -> pa.Array:
     try:
-        return values if values.type == type else values.cast(type)
+        return _cast(values, type)
     except pa.ArrowInvalid:
         if len(values) <= 1:
             return pa.nulls(len(values), type)

@@ -2,6 +2,7 @@ import csv
 import gzip
 import io
 import json
+import reprlib
 
 import pyarrow as pa
 import pytest
@@ -90,6 +91,8 @@ def test_a_feature_that_is_whole_for_a_million_rows(tmp_path, keep):
             {"9007199254740993": 9007199254740993, "12.0": 12, "(7)": -7, "": None},
             ["0.5", "9223372036854775808"],
         ),
+        (pa.int64(), {"0" * 50 + "7.0": 7}, ["9" * 400, str(2**128 + 5), "34028236692093846347e19"]),
+        (pa.decimal128(10, 2), {"1.50": 1.5, "0": 0, "": None}, ["9" * 400, str(2**128 + 5)]),
         (pa.uint8(), {"255": 255}, ["256", "-1", "(1)"]),
         (pa.bool_(), {"TRUE": True, "0": False}, ["maybe"]),
     ],
@@ -99,7 +102,7 @@ def test_a_value_that_does_not_fit_is_an_error_in_its_row(tmp_path, type, good, 
     path = write(tmp_path / "a.csv", "id,x\n" + "".join(f"a,{text}\n" for text in [*good, *bad]))
     rows = read(path, {"x": type}, keep)
     assert values(rows, "x")[: len(good)] == list(good.values())
-    shown = ["the value" if keep else repr(text) for text in bad]
+    shown = ["the value" if keep else reprlib.repr(text) for text in bad]
     assert rows.rejected == {len(good) + at: f"column 'x': {it} does not fit {type}" for at, it in enumerate(shown)}
 
 
