@@ -125,7 +125,9 @@ class _Document:
         parent[key[-1]] = value
         return value
 
-    def _value(self, node: Node, key: Key, typed: bool) -> Any:
+    def _value(self, node: Node, key: Key, typed: bool, label: Node | None = None) -> Any:
+        if label:
+            self._places[key] = self._line(label.start_mark)
         self._values += 1
         if self._values > MAX_VALUES:
             raise self._error(node.start_mark, f"over {MAX_VALUES:,} values, aliases expanded, which is the limit.")
@@ -134,9 +136,10 @@ class _Document:
         if not str(node.tag).startswith(_TAG) or "python/" in str(node.tag):
             raise self._error(node.start_mark, f"a job file cannot have the tag {node.tag}.")
         if isinstance(node, MappingNode):
-            return self._mapping(node, key, typed or (key[:1] == ("steps",) and _is_python_step(node)))
+            is_python_step = key[:1] == ("steps",) and any(name.value == "python" for name, _ in node.value)
+            return self._mapping(node, key, typed or is_python_step)
         if isinstance(node, SequenceNode):
-            return [self._item(item, item, (*key, i), typed) for i, item in enumerate(node.value)]
+            return [self._value(item, (*key, i), typed, item) for i, item in enumerate(node.value)]
         if typed or node.tag == f"{_TAG}null":
             return self._yaml.constructor.construct_object(node)
         return node.value if getattr(node, "style", None) else Unquoted(node.value)
@@ -149,7 +152,7 @@ class _Document:
             if name.value in values:
                 first = self.place((*key, name.value))
                 raise self._error(name.start_mark, f"duplicate key {name.value!r} (also at {first}). Keep one.")
-            values[name.value] = self._item(name, value, (*key, name.value), typed)
+            values[name.value] = self._value(value, (*key, name.value), typed, name)
         merged = values.pop("<<", [])
         for defaults in merged if isinstance(merged, list) else [merged]:
             if not isinstance(defaults, dict):
@@ -157,16 +160,8 @@ class _Document:
             values = defaults | values
         return values
 
-    def _item(self, label: Node, node: Node, key: Key, typed: bool) -> Any:
-        self._places[key] = self._line(label.start_mark)
-        return self._value(node, key, typed)
-
     def _line(self, mark: Any) -> str:
         return self._override or f"{self._name}, line {mark.line + 1}"
 
     def _error(self, mark: Any, message: str) -> SpecError:
         return SpecError(f"{self._line(mark)}: {message}")
-
-
-def _is_python_step(node: MappingNode) -> bool:
-    return any(name.value == "python" for name, _ in node.value)

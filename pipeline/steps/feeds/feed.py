@@ -5,7 +5,6 @@ FeedSetup(options, graph) -> claim(inputs) -> Feed -> bind(schema) -> Feed -> lo
 """
 
 import pkgutil
-import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -172,6 +171,6 @@ class FeedSetup(Generic[Keys]):
 @cache
 def feed_kinds() -> list[type[FeedSetup]]:
     """By rank, lowest first."""
-    for module in pkgutil.iter_modules(sys.modules[str(__package__)].__path__):
+    for module in pkgutil.iter_modules(import_module(str(__package__)).__path__):
         import_module(f"..{module.name}", __name__)
     return sorted(FeedSetup.__subclasses__(), key=lambda kind: (kind.rank, kind.key))

@@ -14,6 +14,9 @@ class TopK(Options):
     top_k: PositiveInt
     """How many to keep."""
 
+    def __str__(self) -> str:
+        return f"top_k {self.top_k}"
+
 
 Operation = (
     Literal["mean_pool", "cls_pool", "max_pool", "last_pool", "embed", "normalize", "softmax", "sigmoid", "argmax"]

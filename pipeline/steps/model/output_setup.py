@@ -1,7 +1,6 @@
 """Finds each output's tensor, appends what `apply` asks for, and decides the column's layout."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from ...rows.arrays import from_numpy
 from ...rows.names import not_found
 from ...storage.configs import read_json, read_text
 from ...storage.locations import fetch
-from ..feeds import MODES, POOLING, FeedSetup, Output, Pooler
+from ..feeds import MODES, POOLING, Feed, FeedSetup, Output, Pooler
 from .options import Operation, OutputColumnOptions, TopK
 from .outputs import OutputColumn
 
@@ -54,16 +53,16 @@ def find_tensor(graph: Graph, name: str) -> tuple[Value, list[Any] | None]:
     return value, None
 
 
-@dataclass
 class OutputBuilder:
-    graph: Graph
-    row_counts: set[Any]
-    """The sizes that an axis of rows may have."""
-    is_batched: bool
-    """Whether every input has an axis of rows first."""
-    inputs_vary: bool
-    """Whether the shapes of the inputs differ from row to row."""
-    setups: Sequence[FeedSetup]
+    def __init__(
+        self, graph: Graph, setups: Sequence[FeedSetup], feeds: Sequence[Feed], batch_size: int | None, has_state: bool
+    ) -> None:
+        self._build, self._setups = GraphBuilder(graph), setups
+        self._pooler = next((setup.pooler for setup in setups if setup.pooler), None) or Pooler(graph)
+        firsts = [value.shape[0] for value in graph.inputs if value.shape]
+        self._row_counts = {batch_size or 1, *(size for size in firsts if not isinstance(size, int))}
+        self._is_batched = not has_state and all(feed.is_batched for feed in feeds)
+        self._inputs_vary = any(feed.varies for feed in feeds)
 
     def add(self, name: str, options: OutputColumnOptions, value: Value, classes: list[Any] | None) -> OutputColumn:
         try:
@@ -72,36 +71,36 @@ class OutputBuilder:
             raise SpecError(f"model.outputs.{name}: {error}") from error
 
     def _add(self, name: str, options: OutputColumnOptions, value: Value, classes: list[Any] | None) -> OutputColumn:
-        builder, begun = GraphBuilder(self.graph), Output(options.tensor, options.apply, value, self._has_rows(value))
-        for setup in self.setups:
+        begun = Output(options.tensor, options.apply, value, self._has_rows(value))
+        for setup in self._setups:
             setup.begin_output(begun)
         first_axis = "tokens" if begun.mask else "rows" if begun.has_rows else "other"
         column, rest = OutputColumn(name, [], first_axis=first_axis, mask=begun.mask), options.apply[len(begun.done) :]
         values, source = [begun.value], begun.value
         for operation in rest:
-            if len(values) > 1 or not _takes(operation, values[0]):
-                raise SpecError(
-                    f"{_spelled(operation)} needs a tensor of floats, and nothing can follow argmax or top_k."
-                )
-            source = values[0] if operation in POOLING else _flat(builder, values[0], operation)
-            values = self._apply(builder, operation, source)
+            # A quantized model's scores are bytes, which keep their order and nothing else.
+            ranks_bytes = _only_ranks(operation) and values[0].dtype in (np.uint8, np.int8)
+            if len(values) > 1 or not (values[0].dtype is None or _is_float(values[0]) or ranks_bytes):
+                raise SpecError(f"{operation} needs a tensor of floats, and nothing can follow argmax or top_k.")
+            source = values[0] if operation in POOLING else _flat(self._build, values[0], operation)
+            values = self._apply(operation, source)
         classes = _read_labels(options.labels) if options.labels else classes
         if classes is not None:
             width = _last_size(source) if options.apply or _is_float(source) else None
             column.labels = _checked_labels(classes, values, width)
         shown = [*values, source] if "argmax" in options.apply else values
-        names = [builder.output(name, each).outputs[-1].name for each in shown]
+        names = [self._build.output(name, each).outputs[-1].name for each in shown]
         column.tensors, column.watched = names[: len(values)], names[-1 if "argmax" in options.apply else 0]
         column.is_discrete = runtime.is_discrete(values[0])
-        _lay_out(column, values, self.inputs_vary or runtime.is_shaped_by_data(value))
-        steps = [options.tensor, *begun.done, *map(_spelled, rest)]
+        _lay_out(column, values, self._inputs_vary or runtime.is_shaped_by_data(value))
+        steps = [options.tensor, *begun.done, *map(str, rest)]
         steps += [f"{len(classes)} labels"] if classes else []
         column.description = f"{name}: {column.type or 'a type that the first row will tell'} from {', '.join(steps)}"
         return column
 
     def add_measured(self, column: OutputColumn, options: OutputColumnOptions, value: Value) -> list[OutputColumn]:
         """What a tolerance applies to: the column, or the floats before its discrete step."""
-        smooth: list[Operation] = [each for each in options.apply if each != "argmax" and not isinstance(each, TopK)]
+        smooth: list[Operation] = [each for each in options.apply if not _only_ranks(each)]
         sources = runtime.floats_behind(value)
         if sources == [value] and not column.is_discrete:
             return [column]
@@ -109,39 +108,36 @@ class OutputBuilder:
         return [self.add(column.name, options, source, None) for source in sources]
 
     def _has_rows(self, value: Value) -> bool:
-        if value.shape is None or (value.shape and value.shape[0] in self.row_counts):
+        if value.shape is None or (value.shape and value.shape[0] in self._row_counts):
             return True
         first, *rest = sizes(value) or [0]
         # Where inference has lost track of the rows, it is likely that they are still first. Each call checks it.
-        return first is None and (self.is_batched or None not in rest) and not runtime.is_shaped_by_data(value)
+        return first is None and (self._is_batched or None not in rest) and not runtime.is_shaped_by_data(value)
 
-    def _apply(self, builder: GraphBuilder, operation: Operation, x: Value) -> list[Value]:
+    def _apply(self, operation: Operation, x: Value) -> list[Value]:
         if operation in POOLING and x.rank not in (3, None):
             raise SpecError(f"{operation} needs a tensor of [batch, tokens, features], not {x}.")
         if operation in ("softmax", "argmax") and _last_size(x) == 1:
             raise SpecError(f"{operation} of {x}, one value a row, is always the same. Did you mean sigmoid?")
         match operation:
             case "mean_pool" | "cls_pool" | "max_pool" | "last_pool":
-                pooler = next((setup.pooler for setup in self.setups if setup.pooler), None) or Pooler(self.graph)
-                return [pooler.pool(x, MODES[operation])]
+                return [self._pooler.pool(x, MODES[operation])]
             case "embed":
                 raise SpecError("embed must be the first operation on the token vectors that a text model gives.")
             case "normalize":
-                return [builder.op("LpNormalization", x, axis=-1, p=2)]
+                return [self._build.op("LpNormalization", x, axis=-1, p=2)]
             case "softmax":
-                return [builder.op("Softmax", x, axis=-1)]
+                return [self._build.op("Softmax", x, axis=-1)]
             case "sigmoid":
-                return [builder.op("Sigmoid", x)]
+                return [self._build.op("Sigmoid", x)]
             case "argmax":
-                return [builder.op("ArgMax", x, axis=-1, keepdims=0)]
+                return [self._build.op("ArgMax", x, axis=-1, keepdims=0)]
             case TopK(top_k=k):
-                return builder.ops("TopK", x, [min(k, _last_size(x) or k)], outputs=2, axis=-1)
+                return self._build.ops("TopK", x, [min(k, _last_size(x) or k)], outputs=2, axis=-1)
 
 
-def _takes(operation: Operation, x: Value) -> bool:
-    """A quantized model's scores are bytes, which keep their order and nothing else."""
-    only_ranks = operation == "argmax" or isinstance(operation, TopK)
-    return x.dtype is None or x.dtype.kind == "f" or (only_ranks and x.dtype in (np.uint8, np.int8))
+def _only_ranks(operation: Operation) -> bool:
+    return operation == "argmax" or isinstance(operation, TopK)
 
 
 def _flat(builder: GraphBuilder, x: Value, operation: Operation) -> Value:
@@ -151,7 +147,7 @@ def _flat(builder: GraphBuilder, x: Value, operation: Operation) -> Value:
         return x
     if len(shape) == 4 and shape[2:] == (1, 1):
         return builder.op("Flatten", x)
-    raise SpecError(f"{_spelled(operation)} needs a tensor of [batch, values] or [batch, tokens, values], not {x}.")
+    raise SpecError(f"{operation} needs a tensor of [batch, values] or [batch, tokens, values], not {x}.")
 
 
 def _lay_out(column: OutputColumn, values: list[Value], varies: bool) -> None:
@@ -200,7 +196,3 @@ def _is_float(value: Value) -> bool:
 
 def _last_size(value: Value) -> int | None:
     return (sizes(value) or [None])[-1]
-
-
-def _spelled(operation: Operation) -> str:
-    return f"top_k {operation.top_k}" if isinstance(operation, TopK) else operation

@@ -61,8 +61,7 @@ class OutputColumn:
         return np.count_nonzero(call.tensors[self.mask], axis=1)
 
     def cells(self, tensors: list[np.ndarray]) -> pa.Array:
-        first = tensors[0]
-        shape = first.shape
+        first, shape = tensors[0], tensors[0].shape
         if len(tensors) == 2:
             values = pa.StructArray.from_arrays([self._classes(tensors[1]), from_numpy(first)], ["label", "score"])
         elif self.labels is None or first.dtype.kind != "f":

@@ -67,12 +67,8 @@ class ModelStep(BoundStep):
         self.leeway = self._rounding + 2 * (options.tolerance or 0)  # a tolerance is held on samples only
 
     def _add_outputs(self, chosen: Mapping[str, OutputColumnOptions], classes: list[Any], has_state: bool) -> None:
-        graph, feeds = self.graph, self.feeds.feeds
-        firsts = [value.shape[0] for value in graph.inputs if value.shape]
-        row_counts = {self.batch_size or 1, *(size for size in firsts if not isinstance(size, int))}
-        is_batched = not has_state and all(feed.is_batched for feed in feeds)
-        builder = OutputBuilder(graph, row_counts, is_batched, any(feed.varies for feed in feeds), self._setups)
-        values, graph.outputs = graph.outputs, []
+        builder = OutputBuilder(self.graph, self._setups, self.feeds.feeds, self.batch_size, has_state)
+        values, self.graph.outputs = self.graph.outputs, []
         self.outputs = list(map(builder.add, chosen, chosen.values(), values, classes))
         if odd := [column.name for column in self.outputs if column.first_axis == "other"]:
             self.one_row_because = self.one_row_because or f"the first axis of {odd[0]!r} is not the batch"

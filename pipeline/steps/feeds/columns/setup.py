@@ -54,7 +54,6 @@ class ColumnsSetup(FeedSetup[dict[str, list[str]]]):
             is_named=bool(names),
             is_declared=value.shape is not None,
             is_only_input=len(self.graph.inputs) == 1,
-            advice=_advice(port),
             inputs=[port.name],
             columns=names or [port.name],
             description=[f"{port.name}: from {listed(names or [port.name])}"],
@@ -96,13 +95,6 @@ def _make_room_for_missing(value: Value, port: Port, features: list[Feature]) ->
             feature.missing = None
 
 
-def _advice(port: Port) -> str:
-    if not port.batched:
-        return f"If it is the same for every row, give it in the job file: `constants: {{{port.name}: VALUE}}`."
-    plain = f"List its columns in the job file, in the order of training: `inputs: {{{port.name}: [a, b, ...]}}`."
-    return next(filter(None, (kind.advice(port.name, port.row_shape) for kind in reversed(feed_kinds()))), plain)
-
-
 @dataclass
 class OpenPort(Feed):
     """An input that is yet to be given its columns. It needs no graph, so an actor can do that."""
@@ -115,8 +107,6 @@ class OpenPort(Feed):
     is_declared: bool
     """Whether the model gives the input's shape. If not, the columns do."""
     is_only_input: bool
-    advice: str
-    """For when no column is found."""
 
     def bind(self, schema: pa.Schema) -> Feed:
         key = f"model.inputs.{self.port.name}"
@@ -138,14 +128,20 @@ class OpenPort(Feed):
         name, wanted = self.port.name, self.port.row_shape
         if column := namesake(name, schema.names):
             return column
-        if self.is_only_input:
-            tensors = [each.name for each in schema if is_list(each.type) and can_fit(shape_of(each.type)[0], wanted)]
-            if len(tensors) == 1:
-                return tensors[0]
+        tensors = [each.name for each in schema if is_list(each.type) and can_fit(shape_of(each.type)[0], wanted)]
+        if self.is_only_input and len(tensors) == 1:
+            return tensors[0]
         raise SpecError(
             f"The model's input {name!r} takes {show(wanted)} a row, and the data has no column of that name "
-            f"(it has: {listed(schema.names)}). {self.advice}"
+            f"(it has: {listed(schema.names)}). {self._advice()}"
         )
+
+    def _advice(self) -> str:
+        name = self.port.name
+        if not self.port.batched:
+            return f"If it is the same for every row, give it in the job file: `constants: {{{name}: VALUE}}`."
+        plain = f"List its columns in the job file, in the order of training: `inputs: {{{name}: [a, b, ...]}}`."
+        return next(filter(None, (kind.advice(name, self.port.row_shape) for kind in reversed(feed_kinds()))), plain)
 
     def _check_type(self, column: str, type_: pa.DataType) -> None:
         kinds = AS_STRINGS if self.port.dtype.kind == "O" else AS_NUMBERS

@@ -165,17 +165,9 @@ def _transform(family: str, config: dict[str, Any]) -> Transform:
         std = tuple(each * (each if normalizes else 1) for each in _per_channel(config["image_std"]))
     if not all(std):
         raise ValueError("image_std is 0")
-    transform = Transform(
-        resize=resize,
-        crop=crop,
-        resample=_filter(config["resample"]),
-        scale=float(config["rescale_factor"]) if config["do_rescale"] else 1.0,
-        mean=mean,
-        std=std,
-        crop_rounds_down=True,
-        on_white=bool(config.get("do_convert_rgb")),
-        bgr=bool(config.get("do_flip_channel_order")),
-    )
+    scale = float(config["rescale_factor"]) if config["do_rescale"] else 1.0
+    colours = {"on_white": bool(config.get("do_convert_rgb")), "bgr": bool(config.get("do_flip_channel_order"))}
+    transform = Transform(resize, crop, _filter(config["resample"]), scale, mean, std, crop_rounds_down=True, **colours)
     padded = _size(config["pad_size"], square=True) if config.get("pad_size") else transform.size
     if config.get("do_pad") and (not padded or padded != transform.size):
         raise ValueError("padding (do_pad) is not supported")
@@ -185,8 +177,7 @@ def _transform(family: str, config: dict[str, Any]) -> Transform:
 def _geometry(family: str, config: dict[str, Any]) -> tuple[int | tuple[int, int] | None, tuple[int, int] | None]:
     """What images are resized to, and then cropped to."""
     crop = _size(config["crop_size"], square=True) if config.get("do_center_crop") else None
-    if isinstance(crop, int):
-        crop = crop, crop
+    crop = (crop, crop) if isinstance(crop, int) else crop
     match family, _size(config["size"], config["default_to_square"]) if config["do_resize"] else None:
         case "ConvNext", int(side) if side < 384:
             if crop not in (None, (side, side)):

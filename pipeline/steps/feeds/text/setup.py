@@ -71,7 +71,7 @@ class TextSetup(FeedSetup[TextOptions]):
         return [text]
 
     def _read_feed(self, inputs: dict[str, Value]) -> TextFeed:
-        options, sentence, length = self.options, self._sentence, _length(inputs["ids"])
+        options, sentence, length = self.options, self._sentence, (sizes(inputs["ids"]) or (None, None))[1]
         path = fetch(options.tokenizer) if options.tokenizer else find_beside("tokenizer.json", self.path)
         if path is None:
             raise SpecError(f"There is no tokenizer.json beside {self.path}. Set model.text.tokenizer in the job file.")
@@ -86,11 +86,11 @@ class TextSetup(FeedSetup[TextOptions]):
             pad_id = next(each for each in pad_ids if isinstance(each, int) and each >= 0)
             amended = list(dict.fromkeys(files.amend()))
             padding_position = _padding_position(config, files) if "positions" in inputs else None
-            # A tokenizer that the job names brings its own settings, but the length is the model's to say.
-            own = options.tokenizer and find_beside("tokenizer_config.json", self.path)
-            its_config = read_config(own) if own else files.config
-            limits = _stated_limit(options, sentence.config, overrides, its_config, config)
-            limits += _hard_limits(self.graph, inputs, padding_position)
+            limits = self._stated_limits(overrides, files.config, config)
+            if length:
+                limits.append((length, "the length of the model's input"))
+            else:
+                limits += _table_limits(self.graph, inputs.get("positions"), padding_position)
             max_length, origin = min(limits, default=(DEFAULT_LENGTH, "the default; set model.text.max_length"))
             text = TextFeed(
                 inputs=[],
@@ -100,7 +100,7 @@ class TextSetup(FeedSetup[TextOptions]):
                 varies=not length,
                 tokenizer_json=json.dumps(files.spec) if amended else saved,
                 max_length=max_length,
-                padding=_padding(options, files, inputs, max_length, pad_id),
+                padding=_padding(options, files, length or 0, "mask" in inputs, max_length, pad_id),
                 has_mask="mask" in inputs,
                 prefix=sentence.prefix,
                 lowercase=bool(sentence.config.get("do_lower_case")),
@@ -119,6 +119,18 @@ class TextSetup(FeedSetup[TextOptions]):
             is_the_jobs = getattr(options, name.replace(" ", "_"), None) is not None
             self.facts[name if is_the_jobs else f"corrected: {name}"] = line
         return text
+
+    def _stated_limits(self, overrides: Json, tokenizer: Json, model: Json) -> list[tuple[int, str]]:
+        """Not the one in tokenizer.json, which is often left over from training."""
+        if self.options.max_length:
+            return [(self.options.max_length, "model.text.max_length")]
+        # A tokenizer that the job names brings its own settings, but the length is the model's to say.
+        if own := self.options.tokenizer and find_beside("tokenizer_config.json", self.path):
+            tokenizer = read_config(own)
+        limits = _limits_in("tokenizer_config.json", tokenizer, "model_max_length")
+        limits += _limits_in("config.json", model, "max_position_embeddings", "n_positions")
+        name, sentence = "sentence_bert_config.json", self._sentence.config
+        return _limits_in(name, overrides, "model_max_length") or _limits_in(name, sentence, "max_seq_length") or limits
 
     def begin_output(self, output: Output) -> None:
         """The padding is ours, and so must not be written. A sentence model has a say in its own outputs."""
@@ -177,10 +189,6 @@ def _find_inputs(graph: Graph, free: Sequence[Value]) -> dict[str, Value]:
     return {role: value for role, value in inputs.items() if role != "positions" or value.rank in (2, None)}
 
 
-def _length(ids: Value) -> int | None:
-    return (sizes(ids) or (None, None))[1]
-
-
 def _load_tokenizer(tokenizer_json: str, path: Path) -> Tokenizer:
     try:
         return Tokenizer(tokenizer_json)
@@ -210,11 +218,12 @@ def _padding_position(config: Json, files: TokenizerFiles) -> int | None:
     return 1 if kind == "mpnet" or config.get("pad_token_id") is None else int(config["pad_token_id"])
 
 
-def _padding(options: TextOptions, files: TokenizerFiles, inputs: dict[str, Value], limit: int, pad_id: int) -> Padding:
+def _padding(
+    options: TextOptions, files: TokenizerFiles, least: int, has_mask: bool, limit: int, pad_id: int
+) -> Padding:
     """A model that has a mask and takes any length scores a text as if alone, so the files' padding is a leftover."""
-    saved = files.spec.get("padding") or {}
-    least, multiple = _length(inputs["ids"]) or 0, 1
-    if not least and "mask" not in inputs:
+    saved, multiple = files.spec.get("padding") or {}, 1
+    if not (least or has_mask):
         strategy = saved.get("strategy")
         fixed = strategy["Fixed"] if isinstance(strategy, dict) else 0
         least = limit if "siglip" in files.family else min(fixed, limit)
@@ -261,40 +270,20 @@ def _departures(text: TextFeed, amended: list[str], plain_pad_id: int, reads_typ
         yield "positions", f"positions count from {text.padding_position + 1}"
 
 
-def _stated_limit(
-    options: TextOptions, sentence: Json, overrides: Json, tokenizer: Json, model: Json
-) -> list[tuple[int, str]]:
-    """Not the one in tokenizer.json, which is often left over from training."""
-    if options.max_length:
-        return [(options.max_length, "model.text.max_length")]
-
-    def stated(config: Json, key: str, name: str) -> list[tuple[int, str]]:
-        limit = config.get(key)
-        return [(limit, f"{key} in {name}")] if isinstance(limit, int) and 0 < limit < NO_LIMIT else []
-
-    return (
-        stated(overrides, "model_max_length", "sentence_bert_config.json")
-        or stated(sentence, "max_seq_length", "sentence_bert_config.json")
-        or [
-            *stated(tokenizer, "model_max_length", "tokenizer_config.json"),
-            *stated(model, "max_position_embeddings", "config.json"),
-            *stated(model, "n_positions", "config.json"),
-        ]
-    )
+def _limits_in(name: str, config: Json, *keys: str) -> list[tuple[int, str]]:
+    stated = (key for key in keys if isinstance(config.get(key), int) and 0 < config[key] < NO_LIMIT)
+    return [(config[key], f"{key} in {name}") for key in stated]
 
 
-def _hard_limits(graph: Graph, inputs: dict[str, Value], padding_position: int | None) -> Iterator[tuple[int, str]]:
-    """The length of the input, or of a table that is looked up or sliced by position."""
-    if length := _length(inputs["ids"]):
-        yield length, "the length of the model's input"
-        return
+def _table_limits(graph: Graph, positions: Value | None, padding_position: int | None) -> Iterator[tuple[int, str]]:
+    """The length of each table that is looked up or sliced by position."""
     origin, tables = "the positions that the model has", []
     for node in graph.nodes:
         table = node.input(0).constant
         if table is None or table.ndim < 2 or all(value.constant is not None for value in node.inputs):
             continue
         if node.op == "Gather" and table.ndim == 2 and not node.attributes.get("axis"):
-            if (node.inputs[1].made_by("Cast") or node).inputs[-1] is inputs.get("positions"):
+            if (node.inputs[1].made_by("Cast") or node).inputs[-1] is positions:
                 yield len(table) - (0 if padding_position is None else padding_position + 1), origin
             tables.append((table.shape, ops_behind(node.inputs[1])))
         elif node.op == "Slice":

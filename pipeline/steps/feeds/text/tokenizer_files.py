@@ -90,13 +90,11 @@ class TokenizerFiles:
     def _stated(self, key: str) -> bool | None:
         return self.config.get(key) if self.family in READ_BY[key] else None
 
-    def _parts(self, stage: str) -> list[Json]:
-        def flat(part: Json | None) -> list[Json]:
-            if part and part["type"] == "Sequence":
-                return [each for inner in part[LISTS[stage]] for each in flat(inner)]
-            return [part] if part else []
-
-        return flat(self.spec.get(stage))
+    def _parts(self, stage: str, within: Json | None = None) -> list[Json]:
+        part = within or self.spec.get(stage)
+        if part and part["type"] == "Sequence":
+            return [each for inner in part[LISTS[stage]] for each in self._parts(stage, inner)]
+        return [part] if part else []
 
     def _find(self, stage: str, kind: str) -> Json | None:
         return next((part for part in self._parts(stage) if part["type"] == kind), None)
@@ -115,7 +113,6 @@ class TokenizerFiles:
             special = {token["content"] for token in self.special_tokens}
             new = sorted(numbers.keys() - known.keys(), key=numbers.__getitem__)
             listed = [_token(text, is_special=text in special) for text in new]
-
         free_ids = count(max(self.ids.values(), default=-1) + 1)
 
         def add(token: Json) -> None:
@@ -134,17 +131,15 @@ class TokenizerFiles:
                 yield "special tokens"
 
     def _refuse_conflicts(self) -> None:
-        language = self._stated("src_lang")
-        if language and json.dumps(language) not in json.dumps(self.spec.get("post_processor")):
-            key = "src_lang"
-        elif self.config.get("fix_mistral_regex") and "p{Lu}" not in json.dumps(self.spec.get("pre_tokenizer")):
-            key = "fix_mistral_regex"
-        else:
-            return
-        raise SpecError(
-            f"tokenizer.json does not do what {key} in tokenizer_config.json says. "
-            "Load the tokenizer with transformers and save it again."
-        )
+        for key, stated, stage, sign in [
+            ("src_lang", self._stated("src_lang"), "post_processor", json.dumps(self._stated("src_lang"))),
+            ("fix_mistral_regex", self.config.get("fix_mistral_regex"), "pre_tokenizer", "p{Lu}"),
+        ]:
+            if stated and sign not in json.dumps(self.spec.get(stage)):
+                raise SpecError(
+                    f"tokenizer.json does not do what {key} in tokenizer_config.json says. "
+                    "Load the tokenizer with transformers and save it again."
+                )
 
     def _normalize(self) -> Iterator[str]:
         if bert := self._find("normalizer", "BertNormalizer"):
@@ -198,18 +193,13 @@ class TokenizerFiles:
             yield "tokenizer_class"
 
     def _add_ends(self) -> Iterator[str]:
-        template = self._find("post_processor", "TemplateProcessing")
         others = {part["type"] for part in self._parts("post_processor")} - {"TemplateProcessing", "ByteLevel"}
         if self.family not in READ_BY["add_bos_token"] or others:
             return
-        single = template["single"] if template else [{}]
-        ends, changed = {}, []
-        for end, piece in (("bos", single[0]), ("eos", single[-1])):
-            ends[end] = (
-                template["special_tokens"][piece["SpecialToken"]["id"]]["ids"]
-                if template and "SpecialToken" in piece
-                else []
-            )
+        template, ends, changed = self._find("post_processor", "TemplateProcessing") or {"single": [{}]}, {}, []
+        for end, place in (("bos", 0), ("eos", -1)):
+            token = template["single"][place].get("SpecialToken")
+            ends[end] = template["special_tokens"][token["id"]]["ids"] if token else []
             if (stated := self.config.get(f"add_{end}_token")) not in (None, bool(ends[end])):
                 if (number := self.id_of(f"{end}_token")) is None and stated:
                     raise SpecError(f"tokenizer_config.json sets add_{end}_token, but names no known {end}_token.")
