@@ -17,9 +17,8 @@ from ...pipeline.options import JobOptions
 from ...pipeline.output.destinations import OutputOptions
 from ...pipeline.schedule.options import RunOptions
 from ...pipeline.sources import InputOptions
-from ...pipeline.steps.kinds import step_kinds
+from ...pipeline.steps import StepOptions, step_kinds
 from ...pipeline.steps.model import ModelOptions
-from ...pipeline.steps.step import StepOptions
 
 Key = tuple[str | int, ...]
 Section = TypeVar("Section", bound=Options)

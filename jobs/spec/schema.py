@@ -6,7 +6,7 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
 from ...pipeline.keys import IsPath, OneOrMore
-from ...pipeline.steps.kinds import step_kinds
+from ...pipeline.steps import step_kinds
 from .parsing import JobFields
 
 TEXT = {"type": "string"}

@@ -11,8 +11,7 @@ from ....runtime import Dim, Graph, GraphBuilder, ModelError, Node, Value, sizes
 from ...errors import SpecError
 from ...rows.arrays import from_numpy
 from ...rows.names import not_found
-from ...storage.configs import read_json, read_text
-from ...storage.locations import fetch
+from ...storage import fetch, read_json, read_text
 from ..feeds import MODES, POOLING, Feed, FeedSetup, Output, Pooler
 from .options import Operation, OutputColumnOptions, TopK
 from .outputs import OutputColumn

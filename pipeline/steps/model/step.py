@@ -13,14 +13,11 @@ import pyarrow as pa
 from ....runtime import PRECISIONS, Graph, ModelError, Target, fix_traced_batch, load_graph, prepare, sizes
 from ...errors import SpecError
 from ...rows.names import not_found
-from ...storage.digests import digest, digest_files
-from ...storage.hub import is_cached, pin
-from ...storage.locations import fetch
+from ...storage import digest, digest_files, fetch, is_cached, pin
 from ..feeds import MAX_CALL_ROWS, Feeds, FeedSetup, feed_kinds
 from ..step import BoundStep, StepOptions, Types
 from ..steward import Steward
-from ..tolerance.precisions import precisions_within
-from ..tolerance.tuner import Tabulator, Tuner
+from ..tolerance import Tabulator, Tuner, precisions_within
 from ..user_code import import_plugin
 from .batching import batching, quantize_by_row
 from .constants import fix_constants

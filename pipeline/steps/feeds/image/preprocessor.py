@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ....errors import SpecError
-from ....storage.configs import read_config
-from ....storage.model_files import config_beside, find_beside
+from ....storage import config_beside, find_beside, read_config
 
 UNFIT = (SpecError, ValueError, TypeError, LookupError, ArithmeticError, AttributeError)
 """What reading a file that cannot be followed raises."""

@@ -17,9 +17,7 @@ from ....errors import SpecError
 from ....keys import IsPath, OneOrMore, Options
 from ....rows.arrays import is_text
 from ....rows.names import listed
-from ....storage.configs import read_config
-from ....storage.locations import fetch
-from ....storage.model_files import find_beside
+from ....storage import fetch, find_beside, read_config
 from .. import Feed, FeedSetup, Sketch, quoted
 from .feed import ImageFeed, holds_files
 from .preprocessor import UNFIT, Transform, find_preprocessor, read_at_face_value, read_transform

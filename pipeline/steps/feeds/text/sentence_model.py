@@ -10,10 +10,7 @@ import numpy as np
 
 from .....runtime import Graph, GraphBuilder, Value, sizes
 from ....errors import SpecError
-from ....storage.configs import read_config, read_json, reading
-from ....storage.digests import digest
-from ....storage.hub import is_in_doubt
-from ....storage.locations import fetch, fetch_if_present
+from ....storage import digest, fetch, fetch_if_present, is_in_doubt, read_config, read_json, reading
 from ....storage.model_files import config_beside, find_beside, locate_beside
 from .. import MODES, POOLING, Output, Pooler
 from .options import TextOptions

@@ -15,10 +15,7 @@ from .....runtime import Graph, GraphBuilder, Value, ops_behind, sizes
 from ....errors import SpecError
 from ....rows.arrays import is_text
 from ....rows.names import listed
-from ....storage.configs import read_config, read_text, reading
-from ....storage.digests import digest
-from ....storage.locations import fetch
-from ....storage.model_files import config_beside, find_beside
+from ....storage import config_beside, digest, fetch, find_beside, read_config, read_text, reading
 from .. import MASKS, POOLING, Feed, FeedSetup, Output, Pooler, Sketch, find_input, flow_list, quoted
 from .feed import Padding, TextFeed, Tokenizer
 from .options import TextOptions
