@@ -4,7 +4,7 @@ from time import perf_counter
 from typing import Any
 
 from ....runtime import Engine, ModelError, PreparedModel
-from ..feeds.calls import Tensors
+from ..feeds.feed import Tensors
 from ..tolerance.precisions import Precisions, widened
 
 Results = dict[str, Any]

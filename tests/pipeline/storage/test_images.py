@@ -13,11 +13,12 @@ from batchinfer.pipeline.errors import JobError
 from batchinfer.pipeline.options import JobOptions
 from batchinfer.pipeline.schedule import scheduler
 from batchinfer.pipeline.sources.formats.images import without_path
+from batchinfer.pipeline.steps.model.step import ModelOptions
 from batchinfer.pipeline.storage import buckets
 from batchinfer.pipeline.storage.locations import Location, read_objects
 
-from .harness import LocalPool, parts, rejected_rows, rows, submit
-from .s3 import CUT, put
+from ..harness import LocalPool, parts, rejected_rows, rows, submit
+from ..s3 import CUT, put
 
 SHADES = range(40)
 MODEL = """<ir_version: 10, opset_import: ["" : 21]>
@@ -35,7 +36,7 @@ def job(request, s3_bucket, tmp_path):
     onnx.save(onnx.parser.parse_model(MODEL), tmp_path / "model.onnx")
     return JobOptions(
         input={"path": str(tmp_path / "in.parquet") if request.param == "column" else f"{s3_bucket}/secret"},
-        steps=[{"path": str(tmp_path / "model.onnx"), "image": {}}],
+        steps=[ModelOptions(path=str(tmp_path / "model.onnx"), image={})],
         output={"path": str(tmp_path / "out"), "keep": ["_row"]},
         run={"max_rejected": 5},
         folder=str(tmp_path),
