@@ -72,7 +72,7 @@ class Job:
         if limit is not None and limit < 1:
             raise SpecError(f"The limit must be 1 row or more, not {limit}.")
         flags = {"overwrite": overwrite, "limit": limit, "on_progress": on_progress}
-        return unless_rejected(await run_job(self.options, ray_pool, **flags))
+        return unless_rejected(await run_job(self.options, ray_pool, self.options.output.destination(), **flags))
 
     def submit(self, *, overwrite: bool = False, limit: int | None = None) -> JobHandle:
         """Start the job in a process that outlives this one. A job that is refused raises here."""

@@ -9,6 +9,7 @@ from functools import partial
 
 from .errors import JobCancelledError, JobError, SpecError
 from .options import JobOptions
+from .output.destinations import Destination
 from .output.parts import commonest_reasons
 from .output.reporter import Reporter
 from .output.resume import Resumption
@@ -34,13 +35,14 @@ OpenPool = Callable[
 async def run_job(
     options: JobOptions,
     open_pool: OpenPool,
+    destination: Destination,
     *,
     overwrite: bool = False,
     limit: int | None = None,
     on_progress: Callable[[Progress], None] | None = None,
 ) -> Result:
     """Cancelling the task stops the job cleanly. `on_progress` is first called once the job has been accepted."""
-    started, destination = time.monotonic(), options.output.destination()
+    started = time.monotonic()
     with ThreadPoolExecutor(1) as thread:  # keeps the writes of status in order, and before the lock's release
         try:
             await asyncio.to_thread(destination.check)

@@ -98,11 +98,12 @@ def _score(scorer: Scorer, briefs: Briefs, source: Source, most: int, seconds: f
     def attempt() -> Sample:
         sample, deadline = Sample(source()), time.monotonic() + seconds
         while sample.rows < most and (batch := sample.source.take(min(sample.rows + 1, most - sample.rows))):
-            for given, scored in scorer.isolating(batch, partial(scorer.score, briefs=briefs)):
-                sample.rows += len(given)
-                sample.parts.append(scored)
-                if time.monotonic() > deadline:
-                    return sample
+            with sample.source.naming_files(batch):
+                for given, scored in scorer.isolating(batch, partial(scorer.score, briefs=briefs)):
+                    sample.rows += len(given)
+                    sample.parts.append(scored)
+                    if time.monotonic() > deadline:
+                        return sample
         return sample
 
     return until_settled(attempt)

@@ -58,7 +58,7 @@ def _step(keys):
 
 def submit(options, pool=None, **flags):
     """`pool` is a LocalPool, which is the default, or `ray_pool`."""
-    return asyncio.run(run.run_job(options, pool or LocalPool(), **flags))
+    return asyncio.run(run.run_job(options, pool or LocalPool(), options.output.destination(), **flags))
 
 
 def parts(folder):
