@@ -58,6 +58,7 @@ class Patience:
         overdue_at = busy_at = waiting_at = time.monotonic()
         while True:
             await asyncio.sleep(pause)
+            asked_at = time.monotonic()  # an answer that is slow to come tells nothing of the time since
             used_before, used, now = used, await _cpu_seconds(worker, used), time.monotonic()
             # The total falls when a child ends and its time is not passed on.
             if abs(used - used_before) > BUSY_SHARE * pause:
@@ -66,7 +67,7 @@ class Patience:
                 self._computing.pop(call, None)
             if abs(used - used_when_busy) > BUSY_SHARE * hang:
                 used_when_busy, busy_at = used, now
-            if now - max(busy_at, waiting_at) > hang:
+            if asked_at - max(busy_at, waiting_at) > hang:
                 if not await worker.waits_for_io():
                     return WorkerDiedError(f"the worker hung for over {hang:g} s (run.hang_seconds)")
                 if now - busy_at > IO_PATIENCE * hang:

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -48,6 +49,23 @@ def test_a_busy_worker_outlasts_hang_seconds():
         return "scored"
 
     assert asyncio.run(patience.wait(work(), Overdue(0.5), 0)) == "scored"
+
+
+def test_an_answer_that_is_slow_to_come_is_not_taken_for_idleness(monkeypatch):
+    clock = [0.0]
+    monkeypatch.setattr("batchinfer.pipeline.schedule.patience.time", SimpleNamespace(monotonic=lambda: clock[0]))
+
+    class FarAway(Overdue):
+        async def cpu_seconds(self):
+            used, clock[0] = max(0, clock[0] - 1), clock[0] + 1  # it is busy from the second look on
+            return used
+
+    async def work():
+        while clock[0] < 5:
+            await asyncio.sleep(0.01)
+        return "scored"
+
+    assert asyncio.run(Patience(RunOptions(hang_seconds=0.02)).wait(work(), FarAway(1), 0)) == "scored"
 
 
 def test_a_worker_waits_for_io_only_outside_its_steps(tmp_path):
