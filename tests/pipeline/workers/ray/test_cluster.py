@@ -36,6 +36,13 @@ def cluster():
             cluster.shutdown()
 
 
+@pytest.fixture(autouse=True)
+def only_the_head_stays(cluster):
+    yield
+    for node in list(cluster.worker_nodes):
+        cluster.remove_node(node)
+
+
 @pytest.fixture
 def address(cluster):
     return {"address": cluster.address}
@@ -53,12 +60,11 @@ def test_actors_follow_nodes_that_join_and_leave(cluster, address, tmp_path, mon
         return lambda: running.done() or len(list(tmp_path.glob("*.pid"))) >= actors
 
     with ThreadPoolExecutor() as thread:
-        running = thread.submit(
-            submit, job(tmp_path, located, folder=str(tmp_path), run=address | {"workers": 2}), ray_pool
-        )
+        run = address | {"workers": 2, "hang_seconds": 600}  # a worker that waits at the gate must not be replaced
+        running = thread.submit(submit, job(tmp_path, located, folder=str(tmp_path), run=run), ray_pool)
         try:
             wait_for(waiting(1))
-            assert any(actor["State"] == "PENDING_CREATION" for actor in ray._private.state.actors().values())
+            wait_for(lambda: "PENDING_CREATION" in {each["State"] for each in ray._private.state.actors().values()})
             leaving = cluster.add_node(num_cpus=1)
             wait_for(waiting(2))
             cluster.remove_node(leaving, allow_graceful=False)
@@ -72,7 +78,6 @@ def test_actors_follow_nodes_that_join_and_leave(cluster, address, tmp_path, mon
     assert {row["node"] for row in rows(parts(tmp_path))} == {cluster.head_node.node_id, staying.node_id}
     assert "process died" not in (tmp_path / "out.job" / "log").read_text(), "no row is to blame for a lost node"
     assert not ray.is_initialized()
-    cluster.remove_node(staying)
 
 
 def thinks_aloud(batch, seconds):
@@ -82,7 +87,7 @@ def thinks_aloud(batch, seconds):
 
 def test_a_node_tells_of_prints_and_of_work_and_no_more_is_asked_of_it_than_is_free(cluster, tmp_path, capsys):
     ids = write_files(tmp_path, [1])
-    node = cluster.add_node(num_cpus=1)
+    cluster.add_node(num_cpus=1)
     ray.init(cluster.address, log_to_driver=False)
     try:
         occupant = ray.remote(num_cpus=1)(type("Occupant", (), {"ready": lambda self: True})).remote()
@@ -92,11 +97,12 @@ def test_a_node_tells_of_prints_and_of_work_and_no_more_is_asked_of_it_than_is_f
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(backlog.Backlog, "useful_workers", lambda self: 10)
             submit(job(tmp_path, thinks_aloud, seconds=4, run={"hang_seconds": 1}), ray_pool)
+        log = (tmp_path / "out.job" / "log").read_text()
+        assert "hung" not in log
         ours = [each for key, each in ray._private.state.actors().items() if key not in actors_before]
-        assert sorted(each["ActorClassName"] for each in ours) == ["LookoutActor", "ScoringActor"]
+        assert sorted(each["ActorClassName"] for each in ours) == ["LookoutActor", "ScoringActor"], log
     finally:
         ray.shutdown()
-        cluster.remove_node(node)
     assert_finished(tmp_path, ids)
     assert capsys.readouterr().err.count("thinking about 0\n") == 1
 
@@ -184,10 +190,9 @@ def test_cuda_without_a_gpu_is_refused(cluster, address, tmp_path):
     options = job(tmp_path, write_model(tmp_path / "model.onnx") | {"device": "cuda"}, run=address)
     with pytest.raises(SpecError, match="Ray sees none"):
         submit(options, ray_pool)
-    pretender = cluster.add_node(num_cpus=1, num_gpus=1)
+    cluster.add_node(num_cpus=1, num_gpus=1)
     with pytest.raises(SpecError, match="'cuda' needs a GPU"):
         submit(options, ray_pool)
-    cluster.remove_node(pretender)
     assert not parts(tmp_path)
 
 
