@@ -4,8 +4,3 @@ from .backlog import Backlog
 from .patience import Patience
 from .pool import PASSING, SLOTS, Chunk, Pool, Task, WorkerDiedError, WorkerLostError
 from .scheduler import Scheduler
-
-__all__ = [
-    "PASSING", "SLOTS", "Backlog", "Chunk", "Patience", "Pool", "Scheduler", "Task", "WorkerDiedError",
-    "WorkerLostError",
-]  # fmt: skip

@@ -127,9 +127,6 @@ class Backlog:
         self.add(shard._replace(chunk=chunk), Span(shard.span.start, stop))
         self.add_rest(shard._replace(failures=0), stop)
 
-    def add_again(self, shard: Shard, span: Span) -> None:
-        self.add(Shard(span, chunk=shard.chunk, again=True), span)
-
     def add_failed(self, shard: Shard, cause: Exception) -> None:
         """After trouble that no row is to blame for. Its chunk may have gone with a node, so it is read again."""
         if shard.failures + 1 >= MAX_FAILURES:

@@ -5,35 +5,26 @@ import time
 from collections.abc import Callable, Coroutine, Iterator
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import Protocol
-
-import pyarrow as pa
+from typing import TYPE_CHECKING
 
 from ..errors import JobError
 from ..output.parts import Staged
 from ..sources import spread_pieces
 from ..steps import Briefs, Stakes, Stewards
-from ..steps.failures import unseen_tracebacks
+from ..steps.failures import MAX_TRACEBACKS
 from .backlog import FIRST_SECONDS, SHARD_SECONDS, Backlog, Shard
-from .crew import Crew
-from .lanes import Lanes
+from .crew import Crew, Ration
 from .patience import Patience
 from .pool import PASSING, SLOTS, Pool, Task, Worker, WorkerDiedError
-from .ration import Ration
+
+if TYPE_CHECKING:
+    from ..output.sink import Sink
 
 TICK_SECONDS = 0.25
 ASKING_SECONDS = 0.005
 RETRY_SECONDS = 0.25  # doubled for each further failure
 STRAGGLER_SECONDS = 5.0
-
-
-class Publisher(Protocol):
-    @property
-    def schema(self) -> pa.Schema | None: ...
-
-    async def publish(self, staged: Staged) -> bool:
-        """False if it was staged before the schema was fixed, and with another."""
-        ...
+SKIP_PATIENCE = 100  # times as long as a local disk would take
 
 
 @dataclass(eq=False)
@@ -52,7 +43,7 @@ class Scheduler:
         self,
         backlog: Backlog,
         pool: Pool,
-        sink: Publisher,
+        sink: "Sink",
         patience: Patience,
         log: Callable[[str], None],
         show: Callable[[str], None],
@@ -64,7 +55,7 @@ class Scheduler:
         self._stewards, self._rows_left, self._has_asked = stewards, backlog.rows, False
         self._ration = Ration(show, backlog.describe)
         self._crew = Crew(pool, self._ration, self._ask, log)
-        self._lanes = Lanes(backlog, pool, patience.hang_seconds, self._retry_reading)
+        self._lane_of_file, self._busy_lanes = dict[int, int](), set[int]()
         self._flights: dict[_Flight, None] = {}  # an ordered set
         self._waiting, self._asking = 0, asyncio.Lock()  # for the stewards' verdict
         self._tasks: set[asyncio.Task] = set()
@@ -82,11 +73,12 @@ class Scheduler:
         return self._crew.most
 
     async def run(self) -> None:
-        backlog, crew, lanes = self._backlog, self._crew, self._lanes
+        backlog = self._backlog
         try:
-            while backlog or self._flights or lanes.busy:
-                for work in chain(crew.hire(backlog.useful_workers()), self._dispatch(), lanes.read_ahead(crew.wanted)):
-                    self._spawn(work)
+            while backlog or self._flights or self._busy_lanes:
+                for work in chain(self._crew.hire(backlog.useful_workers()), self._dispatch(), self._read_ahead()):
+                    self._tasks.add(task := asyncio.create_task(work))
+                    task.add_done_callback(self._on_done)
                 self._wake.clear()
                 tick = asyncio.get_running_loop().call_later(TICK_SECONDS, self._wake.set)
                 await self._wake.wait()
@@ -97,11 +89,6 @@ class Scheduler:
             for task in self._tasks:
                 task.cancel()
             await asyncio.gather(*self._tasks, return_exceptions=True)
-
-    def _spawn(self, work: Coroutine) -> None:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._on_done)
 
     def _on_done(self, task: asyncio.Task) -> None:
         self._tasks.discard(task)
@@ -178,8 +165,10 @@ class Scheduler:
         except (*PASSING, JobError) as error:
             outcome = error
             self._stewards.take_back(briefs, died=isinstance(error, WorkerDiedError | MemoryError))
-        for text in unseen_tracebacks(outcome, self._shown):
-            self._show(text)
+        for key, text in getattr(outcome, "tracebacks", {}).items():
+            if key not in self._shown and len(self._shown) < MAX_TRACEBACKS:
+                self._shown.add(key)
+                self._show(text)
         if isinstance(outcome, JobError):
             raise outcome
         self._crew.release(worker, slots, outcome)
@@ -191,9 +180,10 @@ class Scheduler:
         # Until the questions are answered the rate stays unknown, which keeps the shards short.
         if staged.part.rows_read and not shard.verdict and not self.activity:
             self._backlog.measure(staged.part.rows_read, sum(staged.seconds.values()), staged.least_seconds)
-        self._backlog.add_rest(shard, staged.part.span.stop)
+        span = staged.part.span
+        self._backlog.add_rest(shard, span.stop)
         if not (await self._verdict(staged.briefs) and await self._sink.publish(staged)):
-            self._backlog.add_again(shard, staged.part.span)
+            self._backlog.add(Shard(span, chunk=shard.chunk, again=True), span)
 
     async def _verdict(self, briefs: Briefs) -> bool:
         """It may depend on another shard. Of those that wait, only the first keeps asking."""
@@ -215,7 +205,22 @@ class Scheduler:
             await asyncio.sleep(RETRY_SECONDS * 2**shard.failures)
             self._backlog.add_failed(shard, cause)
 
-    async def _retry_reading(self, shard: Shard, cause: Exception) -> None:
-        if isinstance(cause, MemoryError):
-            self._ration.shrink(cause, len(self._crew) - 1)
-        await self._retry(shard, OSError(f"reading ahead failed: {cause}"))
+    def _read_ahead(self) -> Iterator[Coroutine]:
+        """Once the workers have nearly used up what has been read. A lane reads one chunk at a time."""
+        for shard in list(self._backlog.unread) if self._backlog.chunks_ready <= 1 else ():
+            next_lane = len(self._lane_of_file) % max(1, self._crew.wanted)
+            if (lane := self._lane_of_file.setdefault(shard.span.start.file, next_lane)) not in self._busy_lanes:
+                self._busy_lanes.add(lane)
+                self._backlog.take_unread(shard)
+                yield self._read(lane, shard)
+
+    async def _read(self, lane: int, shard: Shard) -> None:
+        layout = self._backlog.layout
+        timeout = self._patience.hang_seconds + SKIP_PATIENCE * layout.skip_seconds(shard.span.start)
+        try:
+            self._backlog.add_chunk(shard, await self._pool.stream(lane, next(layout.pieces(shard.span)), timeout))
+        except PASSING as error:
+            if isinstance(error, MemoryError):
+                self._ration.shrink(error, len(self._crew) - 1)
+            await self._retry(shard, OSError(f"reading ahead failed: {error}"))
+        self._busy_lanes.remove(lane)

@@ -61,14 +61,6 @@ def users_traceback(error: BaseException, hidden: dict[str, str] | None = None) 
     return {f"{type(error).__name__} {[(frame.filename, frame.lineno) for frame in frames]}": "".join(lines)}
 
 
-def unseen_tracebacks(outcome: object, seen: set[str]) -> Iterator[str]:
-    """Of those that came with a worker's result or error. Their keys are added to `seen`."""
-    for key, text in getattr(outcome, "tracebacks", {}).items():
-        if key not in seen and len(seen) < MAX_TRACEBACKS:
-            seen.add(key)
-            yield text
-
-
 def place_of(error: BaseException) -> str:
     """For the end of a message: the last line of the user's own code that the error came through, if any."""
     frames = [frame for frame in _users_frames(_unwrapped(error)) if Path(frame.filename).suffix == ".py"]

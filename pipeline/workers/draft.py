@@ -11,7 +11,6 @@ import numpy as np
 import pyarrow as pa
 
 from ..output.destinations import Destination
-from ..output.folders import Output
 from ..output.parts import Part, Staged
 from ..output.writer import ParquetWriter
 from ..rows.arrays import from_numpy, strings, take
@@ -33,16 +32,12 @@ class Assignment:
     reader: Reader
     kept: list[str]
 
-    @property
-    def output(self) -> Output:
-        return self.destination.output
-
 
 class Draft:
     def __init__(self, assignment: Assignment, task: Task, shard: ShardRows) -> None:
         self._assignment, self._task, self._shard = assignment, task, shard
         self._written = assignment.destination.writer(task.schema)
-        self._rejected = ParquetWriter(assignment.output.new_staging_file())
+        self._rejected = ParquetWriter(assignment.destination.output.new_staging_file())
         self._findings = Findings()
         self._first_error: str | None = None
         self._batch_error: str | None = None

@@ -15,7 +15,7 @@ from ....runtime import plugged_in
 from ...errors import SpecError
 from ...storage.digests import digest
 from ..failures import place_of
-from .modules import Module, Place, as_loaded, is_installed, on_disk, reached_from
+from .modules import Module, as_loaded, is_installed, on_disk, reached_from
 
 _loading: ContextVar[tuple["UserCode", ExitStack]] = ContextVar("loading")
 _changing_path = threading.Lock()
@@ -85,7 +85,7 @@ def _import(module: str, folder: str) -> ModuleType:
     # It may also import what an earlier job's import has run, and that may be installed.
     packages = {each.__name__.partition(".")[0] for modules in list(_registering.values()) for each in modules}
 
-    def locate(name: str, search: list[str]) -> Place | None:
+    def locate(name: str, search: list[str]) -> Module | None:
         return (as_loaded if name.partition(".")[0] in packages else on_disk)(name, search)
 
     reached = (sys.modules[name] for name in reached_from([module], _own_paths(folder), locate) if name in sys.modules)

@@ -9,33 +9,31 @@ from importlib.util import resolve_name
 from pathlib import Path
 from typing import NamedTuple
 
-Place = tuple[str | None, list[str]]
-"""A module's file, and the folders of its submodules."""
-
 
 class Module(NamedTuple):
     path: str | None
     """None if it has no source, as with a package that has no `__init__.py`."""
     folders: list[str]
+    """Those of its submodules."""
     source: bytes = b""
 
 
-def on_disk(name: str, search: list[str]) -> Place | None:
+def on_disk(name: str, search: list[str]) -> Module | None:
     spec = PathFinder.find_spec(name.rpartition(".")[2], search)
-    return spec and (spec.origin, list(spec.submodule_search_locations or []))
+    return spec and Module(spec.origin, list(spec.submodule_search_locations or []))
 
 
-def as_loaded(name: str, search: list[str]) -> Place | None:
+def as_loaded(name: str, search: list[str]) -> Module | None:
     """Where this process has it from, or else would find it."""
     if loaded := getattr(sys.modules.get(name), "__dict__", None):
-        return loaded.get("__file__"), list(loaded.get("__path__") or [])
+        return Module(loaded.get("__file__"), list(loaded.get("__path__") or []))
     return on_disk(name, search)
 
 
 def reached_from(
     roots: Iterable[str],
     paths: list[str],
-    locate: Callable[[str, list[str]], Place | None] = on_disk,
+    locate: Callable[[str, list[str]], Module | None] = on_disk,
     also: Callable[[str, ast.AST, str], Iterable[str]] = lambda name, code, package: (),
 ) -> dict[str, Module]:
     """The roots, all that they import, and the packages around those. It ends wherever `locate` finds nothing.
@@ -47,13 +45,15 @@ def reached_from(
         parts, search = waiting.pop().split("."), paths
         for name in (".".join(parts[:depth]) for depth in range(1, len(parts) + 1)):
             if name not in modules:
-                if not (place := locate(name, search)):
+                if not (found := locate(name, search)):
                     break
-                modules[name] = module = _read(*place)
-                package = name if module.folders else name.rpartition(".")[0]
-                with suppress(SyntaxError):  # it matters only if the module is run
-                    code = module.path and ast.parse(module.source)
-                    waiting += [*_imports(code, package), *also(name, code, package)] if code else ()
+                path, folders, _ = found
+                modules[name] = Module(None, folders)
+                if path and path.endswith(".py") and Path(path).is_file():
+                    modules[name] = Module(path, folders, Path(path).read_bytes())
+                    with suppress(SyntaxError):  # it matters only if the module is run
+                        code, package = ast.parse(modules[name].source), name if folders else name.rpartition(".")[0]
+                        waiting += [*_imports(code, package), *also(name, code, package)]
             search = modules[name].folders
     return modules
 
@@ -66,12 +66,6 @@ def _imports(code: ast.AST, package: str) -> Iterator[str]:
             with suppress(ImportError):
                 base = resolve_name("." * node.level + (node.module or ""), package)
                 yield from (f"{base}.{alias.name}" for alias in node.names)
-
-
-def _read(path: str | None, folders: list[str]) -> Module:
-    if path and path.endswith(".py") and Path(path).is_file():
-        return Module(path, folders, Path(path).read_bytes())
-    return Module(None, folders)
 
 
 def is_installed(path: str) -> bool:

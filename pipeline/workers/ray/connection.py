@@ -45,7 +45,7 @@ class Connection:
     closing: ExitStack = field(default_factory=ExitStack)
     jobs: int = 0
     census: Census = field(default_factory=lambda: Census(0.0, {}, {}))
-    is_leaving: bool = False
+    leaving: threading.Thread = field(default_factory=threading.Thread)
     _unanswered_since: float | None = None
     _errands: SimpleQueue = field(default_factory=SimpleQueue)
 
@@ -59,7 +59,7 @@ class Connection:
         def serve_until_closed() -> None:
             """And no longer: a call that came after `ray.shutdown` would start a stock Ray."""
             while (errand := self._errands.get()) and not closed.is_set():
-                _run(*errand)
+                errand()
                 del errand  # it may hold a model's weights
 
         self.census, closed = _take_census(), threading.Event()
@@ -70,9 +70,27 @@ class Connection:
         self.closing.callback(self._errands.put, None)
         self.closing.callback(closed.set)
 
+    def leave(self) -> None:
+        """A head that is silent, and not plainly dead, would keep `ray.shutdown` waiting for good."""
+        patience = LEAVING_SECONDS + (SILENCE_SECONDS if self.is_alive else 0)
+        self.leaving = threading.Thread(target=self.closing.close, name="batchinfer-leaving", daemon=True)
+        self.leaving.start()
+        self.leaving.join(patience)
+        if self.leaving.is_alive():
+            atexit.unregister(ray.shutdown)
+
     def call(self, function: Callable[..., Any], *arguments: Any) -> Future:
         """After the calls that were asked for before it."""
-        self._errands.put((future := Future(), function, arguments))
+
+        def errand() -> None:
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(function(*arguments))
+                except Exception as error:
+                    future.set_exception(error)
+
+        future = Future()
+        self._errands.put(errand)
         return future
 
     def ask(self, function: Callable[..., Any], *arguments: Any) -> asyncio.Future:
@@ -104,44 +122,19 @@ def connect(options: RunOptions, *, use_gpus: bool) -> Iterator[Connection]:
     """Use the caller's Ray if there is one, and leave it running. Else join the given cluster, or start our own."""
     global _connection
     note_ray(is_used=True)
-    if _connection.is_leaving:
+    if _connection.leaving.is_alive():
         raise JobError("Ray's client in this process still waits for a head that was lost. Restart Python.")
-    with ExitStack() as stack:
-        if not _connection.jobs:
-            _connection = Connection() if ray.is_initialized() else _open(options, use_gpus)
-        stack.callback(_leave, _connection)
-        _connection.jobs += 1
+    if not _connection.jobs:
+        _connection = Connection() if ray.is_initialized() else _open(options, use_gpus)
+    _connection.jobs += 1
+    try:
         if _connection.jobs == 1:
             _connection.watch()
         yield _connection
-
-
-def _leave(connection: Connection) -> None:
-    """A head that is silent, and not plainly dead, would keep `ray.shutdown` waiting for good."""
-
-    def close() -> None:
-        try:
-            connection.closing.close()
-        finally:
-            connection.is_leaving = False
-
-    connection.jobs -= 1
-    if connection.jobs:
-        return
-    connection.is_leaving, patience = True, LEAVING_SECONDS + (SILENCE_SECONDS if connection.is_alive else 0)
-    thread = threading.Thread(target=close, name="batchinfer-leaving", daemon=True)
-    thread.start()
-    thread.join(patience)
-    if connection.is_leaving:
-        atexit.unregister(ray.shutdown)
-
-
-def _run(future: Future, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
-    if future.set_running_or_notify_cancel():
-        try:
-            future.set_result(function(*arguments))
-        except Exception as error:
-            future.set_exception(error)
+    finally:
+        _connection.jobs -= 1
+        if not _connection.jobs:
+            _connection.leave()
 
 
 def _take_census() -> Census:

@@ -18,10 +18,9 @@ from ...steps import BoundChain
 from ..draft import Assignment
 from .actors import ScoringActor, StreamingActor
 from .connection import CENSUS_SECONDS, Connection
-from .lookout import Lookout
 from .node import versions
 from .shipping import Shipment
-from .worker import RayWorker
+from .worker import Lookout, RayWorker
 
 LOADING_PATIENCE = 9  # times run.hang_seconds, before a worker that is loading is overdue
 LAST_LOOK_SECONDS = 10.0
@@ -43,8 +42,8 @@ class RayPool:
         self._connection, self._options, self._assignment = connection, options, assignment
         self._chain, self._early, self._resource = chain, early, "GPU" if chain.needs_gpu else "CPU"
         self._sample = (sample.location, sample.size, sample.mtime_ns)
-        self._nonce = (assignment.output.new_staging_file(), secrets.token_bytes(16))
-        assignment.output.write(*self._nonce)
+        self._nonce = (assignment.destination.output.new_staging_file(), secrets.token_bytes(16))
+        assignment.destination.output.write(*self._nonce)
         self._versions = {} if connection.is_embedded else versions()
         scoring = ray.remote(num_cpus=1, num_gpus=int(chain.needs_gpu), scheduling_strategy="SPREAD")
         self._scoring_actor: Any = scoring(ScoringActor)
@@ -55,7 +54,6 @@ class RayPool:
         self._lookouts: dict[str, Lookout] = {}
         self._show, self._has_said_full = show, False
         self._relays: list[asyncio.Task] = []
-        self._ended = asyncio.Event()
         if chain.needs_gpu and not self._capacity():
             raise SpecError("device: cuda needs a GPU, and Ray sees none. Use a machine that has one, or device: cpu.")
 
@@ -68,7 +66,7 @@ class RayPool:
         if wanted:
             return wanted
         placed = sum(worker.placed_at + REPORTED_SECONDS < census.asked_at for worker in self._alive)
-        room = placed + int(census.free.get(self._resource, 0))
+        room = min(placed + int(census.free.get(self._resource, 0)), self._capacity())
         if not (room or self._alive or self._lookouts or self._has_said_full):
             self._has_said_full = True
             self._show(
@@ -118,10 +116,11 @@ class RayPool:
         return Chunk(span, rows, batches)
 
     async def aclose(self) -> None:
-        self._ended.set()
         try:
-            if self._relays and (self._connection.is_alive or self._connection.is_embedded):
-                await asyncio.wait(self._relays, timeout=LAST_LOOK_SECONDS)
+            last_looks = [asyncio.create_task(each.show_prints()) for each in self._lookouts.values()]
+            self._relays += last_looks
+            if last_looks and (self._connection.is_alive or self._connection.is_embedded):
+                await asyncio.wait(last_looks, timeout=LAST_LOOK_SECONDS)
         finally:
             for task in [*self._shared.values(), *self._relays]:
                 task.cancel()
@@ -146,7 +145,7 @@ class RayPool:
             raise WorkerLostError("the worker's node was lost")
         if node not in self._lookouts:
             self._lookouts[node] = Lookout(self._connection, node, self._show if self._chain.runs_users_code else None)
-            self._relays.append(asyncio.create_task(self._lookouts[node].relay(self._ended)))
+            self._relays.append(asyncio.create_task(self._lookouts[node].relay()))
         return self._lookouts[node]
 
     def _capacity(self) -> int:

@@ -12,8 +12,7 @@ import sys
 from contextlib import suppress
 from itertools import takewhile
 
-
-def main() -> None:
+if __name__ == "__main__":
     sys.path.append(sys.argv[2])
     import psutil
 
@@ -26,7 +25,3 @@ def main() -> None:
             if os.getsid(pid) in sessions:
                 os.kill(pid, signal.SIGKILL)
     shutil.rmtree(sys.argv[1], ignore_errors=True)
-
-
-if __name__ == "__main__":
-    main()

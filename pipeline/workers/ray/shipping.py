@@ -17,7 +17,7 @@ from typing import Any, Self
 
 from ray.cloudpickle.cloudpickle import Pickler
 
-from ...steps.user_code import Module, Place, as_loaded, is_installed, reached_from
+from ...steps.user_code import Module, as_loaded, is_installed, reached_from
 
 NEVER_SENT = ("batchinfer", "__main__", "__mp_main__")
 
@@ -85,16 +85,16 @@ def _modules_named_by(value: Any) -> Iterator[str]:
         yield str(value.__module__ if isinstance(value, type | FunctionType) else type(value).__module__)
 
 
-def _if_users(folder: str, name: str, search: list[str]) -> Place | None:
-    """Its place, unless a package manager has installed it."""
-    place = None if name in NEVER_SENT else as_loaded(name, search)
-    if not (place and (path := place[0])):
-        return place
-    if not path.endswith(".py") or is_installed(path) or not Path(path).is_file():
+def _if_users(folder: str, name: str, search: list[str]) -> Module | None:
+    """The module, unless a package manager has installed it."""
+    module = None if name in NEVER_SENT else as_loaded(name, search)
+    if not (module and module.path):
+        return module
+    if not module.path.endswith(".py") or is_installed(module.path) or not Path(module.path).is_file():
         return None
-    root = Path(path).parents[bool(place[1])]
+    root = Path(module.path).parents[bool(module.folders)]
     is_from_pip = "." not in name and root != Path(folder) and any(root.glob("*.dist-info"))  # as with --target
-    return None if is_from_pip else place
+    return None if is_from_pip else module
 
 
 def _imported_by_calls(name: str, code: ast.AST, package: str) -> Iterator[str]:

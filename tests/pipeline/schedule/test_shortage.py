@@ -9,9 +9,7 @@ import pyarrow as pa
 import pytest
 
 from batchinfer.pipeline.errors import JobError
-from batchinfer.pipeline.schedule import backlog
-from batchinfer.pipeline.schedule import ration as shortage
-from batchinfer.pipeline.schedule.ration import Ration
+from batchinfer.pipeline.schedule import backlog, crew
 from batchinfer.pipeline.shortage import is_out_of_memory
 from batchinfer.runtime import Engine
 
@@ -124,8 +122,8 @@ def test_steps_that_cannot_be_loaded_even_once_fail_the_job(tmp_path, pool):
 
 
 def test_a_ration_grows_back_and_waits_longer_each_time_that_was_too_soon(monkeypatch):
-    ration, clock = Ration(print, str), [0.0]
-    monkeypatch.setattr(shortage, "time", type("Clock", (), {"monotonic": lambda: clock[0]}))
+    ration, clock = crew.Ration(print, str), [0.0]
+    monkeypatch.setattr(crew, "time", type("Clock", (), {"monotonic": lambda: clock[0]}))
 
     def after(seconds):
         clock[0] += seconds
