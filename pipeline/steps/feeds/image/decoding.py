@@ -1,12 +1,13 @@
 """An image file's bytes as the upright, 8-bit pixels that a model takes.
 
 Pillow's readers are called directly. `Image.open` would need HEIC registered, and its limit on pixels raised, for the
-whole process.
+whole life of the process.
 """
 
 import io
 import re
 import struct
+import threading
 import warnings
 import zlib
 from collections.abc import Callable, Iterator
@@ -48,6 +49,7 @@ TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+_LIFTING = threading.RLock()
 
 
 class BadImageError(Exception):
@@ -128,6 +130,15 @@ def _open(data: bytes) -> ImageFile:
     reader = _reader(data)
     try:
         return reader(io.BytesIO(data))
+    except Image.DecompressionBombError:
+        if reader not in (JpegImagePlugin.JpegImageFile, _Tiff):
+            raise
+        with _LIFTING:  # Pillow 13.1 applies its limit to these headers, so it is lifted while this one is read
+            limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+            try:
+                return _open(data)
+            finally:
+                Image.MAX_IMAGE_PIXELS = limit
     except DAMAGE:  # some readers give up on junk in the EXIF block, which they skip under another name
         return reader(io.BytesIO(data.replace(b"Exif", b"Junk", 1)))
 
@@ -223,7 +234,7 @@ class _Tiff(TiffImageFile):
             depth = ";16L" if tags.prefix == b"II" else ";16B"
             for number, tile in enumerate(self.tile):
                 band, *layout = cast(tuple, tile.args)
-                self.tile[number] = tile._replace(args=(band + depth, *layout))
+                self.tile[number] = tile._replace(args=(band[0] + depth, *layout))
 
     def load_prepare(self) -> None:
         ImageFile.load_prepare(self)  # without Pillow's limit on pixels

@@ -277,4 +277,6 @@ def test_a_lack_of_memory_is_not_blamed_on_the_file(tmp_path):
     ids=["200-megapixel-photo", "scan", "panorama"],
 )
 def test_large_pictures_that_people_make_are_read(format, size):
+    limit = Image.MAX_IMAGE_PIXELS
     assert read(saved(Image.new("L", size), format, compression="packbits")).image.size == size
+    assert limit == Image.MAX_IMAGE_PIXELS
