@@ -1,17 +1,9 @@
 """Files to rows: `open_dataset` on the driver, then a `Reader` wherever rows are read."""
 
-from .dataset import Dataset, open_dataset
-from .formats import InputFile, Request
-from .options import InputOptions
-from .partitions import partition_of
+from .dataset import Dataset, InputOptions, open_dataset
+from .formats import InputFile, Request, partition_of
 from .reader import PLACES, RENAMED, RESERVED, Reader
 from .shards.reading import ShardRows, Streamer, share_of
 from .shards.sampling import draw_from, draw_from_table, sample_of, spread_pieces
 from .shards.spans import Layout, Piece, Position, Span
 from .types import CATEGORIES
-
-__all__ = [
-    "CATEGORIES", "PLACES", "RENAMED", "RESERVED", "Dataset", "InputFile", "InputOptions", "Layout", "Piece",
-    "Position", "Reader", "Request", "ShardRows", "Span", "Streamer", "draw_from", "draw_from_table", "open_dataset",
-    "partition_of", "sample_of", "share_of", "spread_pieces",
-]  # fmt: skip

@@ -4,20 +4,37 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby
 from operator import itemgetter
+from typing import Literal
 
 import pyarrow as pa
+from pydantic import Field
 
 from ..errors import JobError, SpecError
-from .drift import Drift
-from .files import Listing, list_input
-from .formats import Format, Hints, InputFile, Request
-from .options import InputOptions
-from .partitions import partition_of, partition_types
+from ..keys import FilePaths, Options
+from .drift import partition_types, unify
+from .formats import FORMATS, Format, FormatOptions, Hints, InputFile, Request, partition_of
+from .listing import Listing, list_input
 from .reader import PLACES, RENAMED, Reader
 from .types import map_type, parse_type, without_views
 
 REMOTE_PROBES = 32
 """How many files of an object store are looked at together."""
+
+
+class FileOptions(Options):
+    path: FilePaths
+    """A file, folder or glob, or a list of them; local, `s3://` or `gs://`."""
+    format: Literal[*FORMATS] | None = None  # pyright: ignore[reportInvalidTypeForm]
+    """Default: told by the files' names."""
+
+
+class InputOptions(FormatOptions, FileOptions):
+    """The rows to score."""
+
+    types: dict[str, str] = Field(default_factory=dict)
+    """Column name to Arrow type, such as `int64`. Default: the columns of a CSV file are kept as text."""
+    allow_missing: bool = False
+    """Keep the scores of files that have gone since an earlier run, instead of refusing to go on."""
 
 
 def open_dataset(options: InputOptions, wanted: Mapping[str, pa.DataType | None], exclude: Sequence[str]) -> "Dataset":
@@ -63,8 +80,7 @@ class Dataset:
         self.files = format.reconcile([file for _, files in runs for file in files])
         self._groups = [(_without_views(schema), files) for schema, files in runs]
         """Runs of files with one schema."""
-        self._drift = Drift(hints.declared)
-        self.schema = self._unify()
+        self.schema, self._problems = self._unify()
 
     def schema_of(self, file: InputFile) -> pa.Schema:
         return next(schema for schema, files in self._groups if any(each.location == file.location for each in files))
@@ -76,7 +92,7 @@ class Dataset:
         for column in (name for name in request.columns if name not in PLACES.names):
             if column not in present:
                 raise SpecError(f"The input has no column {column!r} (it has: {', '.join(map(repr, names))}).")
-            if problem := self._drift.problems.get(RENAMED.get(column, column)):
+            if problem := self._problems.get(RENAMED.get(column, column)):
                 raise SpecError(problem)
         self._check_present([column for column in request.features if column not in RENAMED])
         reader = Reader(self._format, self.schema, request, self._declared)
@@ -94,13 +110,12 @@ class Dataset:
                             f"{', '.join(map(repr, schema.names))}). Add it, or leave the file out of input.path."
                         )
 
-    def _unify(self) -> pa.Schema:
+    def _unify(self) -> tuple[pa.Schema, dict[str, str]]:
         # Writers give a table of no rows arbitrary types, so such files count only if there are no others.
-        filled = [(schema, file) for schema, files in self._groups if (file := _first_with_rows(files))]
-        for schema, file in filled or [(schema, files[0]) for schema, files in self._groups]:
-            self._drift.add(schema, file.location)
-        fields = dict(self._drift.fields)
-        for column, type in partition_types(file.name for file in self.files).items():
+        filled = [(schema, next((f for f in files if f.estimated_rows), None)) for schema, files in self._groups]
+        schemas = [(schema, file.location) for schema, file in filled if file]
+        fields, problems = unify(schemas or [(s, files[0].location) for s, files in self._groups], self._declared)
+        for column, type in partition_types(self.files).items():
             fields[column] = fields.get(column, pa.field(column, type)).with_nullable(True)
         if not fields:
             raise SpecError(f"The input has no columns: {self.files[0].location} is empty.")
@@ -109,15 +124,9 @@ class Dataset:
                 raise SpecError(f"input.types names {column!r}, but the input has: {', '.join(map(repr, fields))}.")
             fields[column] = pa.field(column, type)
         ours = {theirs: name for name, theirs in RENAMED.items()}
-        return pa.schema(
-            field.with_name(ours.get(name, name)).with_type(map_type(field.type, self._format.settle))
-            for name, field in fields.items()
-        )
+        named = (field.with_name(ours.get(name, name)) for name, field in fields.items())
+        return pa.schema(field.with_type(map_type(field.type, self._format.settle)) for field in named), problems
 
 
 def _without_views(schema: pa.Schema) -> pa.Schema:
     return pa.schema(field.with_type(without_views(field.type)) for field in schema)
-
-
-def _first_with_rows(files: list[InputFile]) -> InputFile | None:
-    return next((file for file in files if file.estimated_rows), None)

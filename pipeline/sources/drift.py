@@ -1,62 +1,62 @@
 """One schema for files whose schemas differ."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping, Sequence
 
 import pyarrow as pa
 from pyarrow import types
 
 from ..errors import SpecError
 from ..storage.locations import Location
+from .formats import InputFile, partition_of
 
 
-class Drift:
-    """The columns of the files so far. The types of those in `declared` are not compared."""
-
-    def __init__(self, declared: Mapping[str, pa.DataType]) -> None:
-        self.fields: dict[str, pa.Field] = {}
-        self.problems: dict[str, str] = {}
-        """Why a column cannot be read. That matters only if a job asks for it."""
-        self._declared = declared
-        self._origins: dict[str, Location] = {}
-
-    def add(self, schema: pa.Schema, file: Location) -> None:
-        is_first, seen = not self.fields, set()
+def unify(
+    schemas: Iterable[tuple[pa.Schema, Location]], declared: Mapping[str, pa.DataType]
+) -> tuple[dict[str, pa.Field], dict[str, str]]:
+    """The columns of all the files, and why some cannot be read, which matters only if a job asks for them."""
+    fields, origins, problems = {}, {}, {}
+    for schema, file in schemas:
+        is_first, seen = not fields, set()
         for field in schema:
             name = field.name
             if name in seen:
-                self.problems[name] = f"{file} has two columns named {name!r}. Rename one, or set output.keep."
+                problems[name] = f"{file} has two columns named {name!r}. Rename one, or set output.keep."
             seen.add(name)
-            if name in self._declared:
-                _check_cast(field, self._declared[name], file)
-            if name not in self.fields:
-                self.fields[name] = field if is_first else field.with_nullable(True)
-                self._origins[name] = file
-            elif not field.equals(self.fields[name]) and name not in self._declared:
-                self._widen(self.fields[name], field, file)
-        for name in self.fields.keys() - seen:
-            self.fields[name] = self.fields[name].with_nullable(True)
+            if name in declared:
+                _check_cast(field, declared[name], file)
+            if (known := fields.get(name)) is None:
+                fields[name], origins[name] = field if is_first else field.with_nullable(True), file
+            elif field.equals(known) or name in declared:
+                continue
+            elif (wider := widen(known.type, field.type)) is None:
+                problems.setdefault(
+                    name,
+                    f"The column {name!r} is {known.type} in {origins[name]} but {field.type} in {file}, "
+                    "and no type holds both. Choose one in input.types, or leave the column out with output.keep.",
+                )
+            else:
+                fields[name] = pa.field(name, wider, nullable=known.nullable or field.nullable)
+                if wider != known.type:
+                    origins[name] = file
+        for name in fields.keys() - seen:
+            fields[name] = fields[name].with_nullable(True)
+    return fields, problems
 
-    def _widen(self, known: pa.Field, field: pa.Field, file: Location) -> None:
-        name, wider = field.name, widen(known.type, field.type)
-        if wider is None:
-            self.problems.setdefault(
-                name,
-                f"The column {name!r} is {known.type} in {self._origins[name]} but {field.type} in {file}, "
-                "and no type holds both. Choose one in input.types, or leave the column out with output.keep.",
-            )
-            return
-        if wider != known.type:
-            self._origins[name] = file
-        self.fields[name] = pa.field(name, wider, nullable=known.nullable or field.nullable)
+
+def partition_types(files: Sequence[InputFile]) -> dict[str, pa.DataType]:
+    """Integers where every value is spelled as one, so that `month=01` stays `01`."""
+    pairs = dict.fromkeys(pair for file in files for pair in partition_of(file.name).items())
+    texts = {key for key, value in pairs if value is not None and not re.fullmatch(r"0|-?[1-9][0-9]{0,17}", value)}
+    return {key: pa.string() if key in texts else pa.int64() for key, _ in pairs}
 
 
 def _check_cast(field: pa.Field, type: pa.DataType, file: Location) -> None:
     try:
         pa.nulls(0, field.type).cast(type)
     except pa.ArrowException as error:
-        raise SpecError(
-            f"input.types cannot make {type} of {field.name!r}, which is {field.type} in {file}."
-        ) from error
+        problem = f"input.types cannot make {type} of {field.name!r}, which is {field.type} in {file}."
+        raise SpecError(problem) from error
 
 
 def widen(a: pa.DataType, b: pa.DataType) -> pa.DataType | None:

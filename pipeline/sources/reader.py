@@ -7,9 +7,8 @@ import pyarrow as pa
 
 from ..rows import Findings, Rows
 from ..rows.arrays import from_numpy, is_text, strings
-from .formats import Format, InputFile, Request
+from .formats import Format, InputFile, Request, partition_of
 from .numbers.marks import DecimalMarkError
-from .partitions import partition_of
 from .types import without_views
 
 PLACES = pa.schema({"_file": pa.string(), "_row": pa.int64()})
@@ -82,7 +81,7 @@ class Reader:
             try:
                 return convert_column(column, values, type, rows.decimal, errors, may_quote=column in self.request.kept)
             except DecimalMarkError as error:
-                raise error.within(file.location) from None
+                raise DecimalMarkError(f"{file.location}: {error}") from None
 
         columns = [typed(column, type) for column, type in self._types.items()]
         for field in self._places:

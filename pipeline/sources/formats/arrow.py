@@ -15,7 +15,8 @@ class Arrow(Format):
 
     def probe(self, file: InputFile, hints: Hints) -> tuple[pa.Schema, InputFile]:
         with file.open(memory_map=True) as handle:
-            if not _has_footer(handle):
+            if handle.read(6) != b"ARROW1":  # a stream, which has no footer
+                handle.seek(0)
                 stream = pa.ipc.open_stream(handle)
                 rows = next((batch.num_rows for batch in stream if batch.num_rows), 0)
                 bytes_per_row = handle.tell() / max(rows, 1)
@@ -37,12 +38,6 @@ class Arrow(Format):
                     piece = batch.slice(at, step)
                     piece.validate(full=True)  # IPC buffers are used as they are, damaged offsets included
                     yield Chunk(piece)
-
-
-def _has_footer(handle: pa.NativeFile) -> bool:
-    magic = handle.read(6)
-    handle.seek(0)
-    return magic == b"ARROW1"
 
 
 def _only(fields: list[int]) -> pa.ipc.IpcReadOptions:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Any, ClassVar, Literal, NamedTuple
+from urllib.parse import unquote
 
 import pyarrow as pa
 
@@ -198,6 +199,14 @@ class Format(ABC):
 def format_of(path: str) -> type[Format] | None:
     rest, dot, last = path.lower().rpartition(".")
     return _BY_SUFFIX.get(dot + last) or _BY_SUFFIX.get(rest[rest.rfind(".") :] + dot + last)
+
+
+def partition_of(name: str) -> dict[str, str | None]:
+    """From Hive's folders, which are named `column=value`."""
+    if "=" not in name:
+        return {}
+    pairs = (folder.split("=", 1) for folder in name.split("/")[:-1] if "=" in folder[1:])
+    return {unquote(key): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value) for key, value in pairs}
 
 
 def batch_bytes(columns: int) -> int:

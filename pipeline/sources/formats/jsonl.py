@@ -14,9 +14,8 @@ from pyarrow import types
 
 from ...errors import SpecError
 from ...rows.arrays import has_infinity, one_batch
-from ..partitions import partition_of
 from ..types import map_type
-from .format import Chunk, Hints, InputFile, Request
+from .format import Chunk, Hints, InputFile, Request, partition_of
 from .text import NOT_UTF8, WHITESPACE, TextFormat, block_bytes, count_lines, parse_blocks, read_block
 
 HEAD_BYTES = 1 << 20

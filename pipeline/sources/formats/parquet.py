@@ -49,12 +49,13 @@ class Parquet(Format):
             metadata = pq.read_metadata(handle)
             starts = _group_starts(metadata)[:-1]
             groups = [group for group, row in enumerate(starts) if row >= start and (stop is None or row < stop)]
+            largest_bytes = max((metadata.row_group(group).total_byte_size for group in groups), default=0)
             parquet = pq.ParquetFile(
                 handle,
                 metadata=metadata,
                 read_dictionary=_repetitive_categories(metadata, groups, request),
                 # Prefetching holds whole row groups, and saves an object store a request for every page.
-                pre_buffer=not file.location.is_local and _largest_group_bytes(file) < PREFETCH_BYTES,
+                pre_buffer=not file.location.is_local and largest_bytes < PREFETCH_BYTES,
                 buffer_size=batch_bytes(len(request.columns)) // max(len(request.columns), 16),
                 coerce_int96_timestamp_unit=file.layout.unit,
                 page_checksum_verification=True,
@@ -125,12 +126,6 @@ def _check_years(handle: pa.NativeFile, metadata: pq.FileMetaData, group: int, c
                     f"its column {name!r} has times outside the years 1678 to 2261. "
                     "Give it a type such as timestamp[us] or list<timestamp[us]> in input.types, or do not keep it."
                 ) from None
-
-
-def _largest_group_bytes(file: InputFile) -> float:
-    starts = file.seek_rows or (0,)
-    ends = (*starts[1:], file.estimated_rows)
-    return file.bytes_per_row * max(end - start for start, end in zip(starts, ends, strict=True))
 
 
 def _first_batch_rows(file: InputFile, request: Request, fields: list[pa.Field]) -> int:

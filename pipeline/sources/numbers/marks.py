@@ -27,9 +27,6 @@ IN_DOUBT = (
 class DecimalMarkError(SpecError):
     """The whole file is in doubt, so no one row is to blame."""
 
-    def within(self, files: object) -> "DecimalMarkError":
-        return DecimalMarkError(f"{files}: {self}")
-
 
 def grouped_pattern(decimal: str) -> str:
     """A number with marks between its thousands."""

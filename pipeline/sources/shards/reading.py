@@ -62,7 +62,7 @@ class ShardRows:
             yield
         except DecimalMarkError as error:
             files = {self.place_of(row)[0].file.location: None for row in rows.origin.tolist()}
-            raise error.within(listed(map(str, files))) from None
+            raise DecimalMarkError(f"{listed(map(str, files))}: {error}") from None
 
     def findings(self, count: int) -> Findings:
         """What the reader found along with the first so many rows."""

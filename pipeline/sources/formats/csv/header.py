@@ -64,8 +64,12 @@ def _filled(rows: Iterator[list[str]]) -> Iterator[list[str]]:
 def find_header(lines: list[bytes], options: FormatOptions, delimiters: str, hints: Hints) -> tuple[Sample, int]:
     """The sample that the file's delimiter gives, and which of its rows is the header: -1 for none."""
     wanted = tuple(name for name in hints.wanted if name.strip("*"))
+    if options.delimiter is not None:
+        delimiters = "\t" if options.delimiter in ("\\t", "tab") else options.delimiter
+        if len(delimiters.encode()) != 1 or delimiters in '"\r\n\0':
+            raise Ambiguous(f"cannot be split at {delimiters!r}. Set input.delimiter to one ASCII character.")
     samples = []
-    for delimiter in delimiters if options.delimiter is None else _checked(options.delimiter):
+    for delimiter in delimiters:
         sample = Sample(lines, delimiter, options)
         if not sample.rows:
             return sample, -1
@@ -79,13 +83,6 @@ def find_header(lines: list[bytes], options: FormatOptions, delimiters: str, hin
     # A lone column of numbers feeds a model's lone input under any name.
     is_lone = len(wanted) == 1 == max(sample.width for sample in samples) and hints.taken_as(is_number, wanted)
     return _match_wanted(samples, wanted) if wanted and not is_lone else _match_shape(samples)
-
-
-def _checked(given: str) -> str:
-    delimiter = "\t" if given in ("\\t", "tab") else given
-    if len(delimiter.encode()) != 1 or delimiter in '"\r\n\0':
-        raise Ambiguous(f"cannot be split at {delimiter!r}. Set input.delimiter to one ASCII character.")
-    return delimiter
 
 
 def _match_names(samples: list[Sample], names: list[str]) -> tuple[Sample, int]:

@@ -3,7 +3,7 @@ import pytest
 from batchinfer.pipeline.errors import SpecError, UnreadableFileError
 from batchinfer.pipeline.storage.locations import Location
 
-from ..inputs import dataset, read, values, write
+from .inputs import dataset, read, values, write
 
 DATA = ["a.csv", "b/c.csv", "b/d/e.csv", "f[1].csv", "spark.csv/part-0.csv"]
 STRAYS = ["README.md", "_SUCCESS", ".a.csv.crc", "_temporary/x.csv", ".hidden/x.csv"]
