@@ -55,7 +55,8 @@ class JsonLines(TextFormat):
             return
         partition = partition_of(file.name)
         known = {name: map_type(type, _as_parsed) for name, type in request.known.items() if name not in partition}
-        needed = {name: known[name] for name in request.columns if name in known} or dict([next(iter(known.items()))])
+        # In the file's order, as Arrow looks a key up only if it is not the one that the schema has next.
+        needed = {name: known[name] for name in known if name in request.columns} or dict([next(iter(known.items()))])
         # Arrow ignores unknown keys at every depth or at none, and inside a needed column they are data.
         if request.keeps_all or any("struct<" in str(type) for type in needed.values()):
             options = pajson.ParseOptions(pa.schema(known), unexpected_field_behavior="error")
