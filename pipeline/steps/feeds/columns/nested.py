@@ -83,4 +83,4 @@ def flatten(name: str, column: pa.Array, wanted: Shape, notes: Notes) -> tuple[p
 
 
 def rows_of(starts: np.ndarray, positions: np.ndarray) -> np.ndarray:
-    return np.unique(np.searchsorted(starts, positions, side="right") - 1)
+    return np.unique(np.searchsorted(starts, positions, side="right") - 1) if len(positions) else positions
