@@ -52,12 +52,10 @@ class Findings:
         return Findings(self.rows + other.rows, examples)
 
     def lines(self) -> list[str]:
-        return [self._line(column, kind, rows) for (column, kind), rows in sorted(self.rows.items())]
-
-    def _line(self, column: str, kind: Kind, rows: int) -> str:
-        subject = "the input" if kind == "blank" else repr(column)
-        line = f"{subject}: {count(rows, 'row')} {WORDING[kind]}"
-        if kind != "unseen":
-            return line
-        examples = (example for example, _ in self.examples.most_common() if example.column == column)
-        return f"{line}: " + ", ".join(f"{each.value!r} (nearest known: {each.nearest!r})" for each in examples)
+        lines = []
+        for (column, kind), rows in sorted(self.rows.items()):
+            line = f"{'the input' if kind == 'blank' else repr(column)}: {count(rows, 'row')} {WORDING[kind]}"
+            examples = (example for example, _ in self.examples.most_common() if example.column == column)
+            shown = ", ".join(f"{each.value!r} (nearest known: {each.nearest!r})" for each in examples)
+            lines.append(f"{line}: {shown}" if kind == "unseen" else line)
+        return lines

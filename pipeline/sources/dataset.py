@@ -48,21 +48,18 @@ def open_dataset(options: InputOptions, wanted: Mapping[str, pa.DataType | None]
 
 
 def _probe_all(format: Format, files: list[InputFile], hints: Hints) -> Iterator[tuple[pa.Schema, InputFile]]:
-    def probe(some: list[InputFile]) -> Iterator[tuple[pa.Schema, InputFile]]:
-        for file in some:
-            with file.blamed():
-                probed = format.probe(file, hints)
-            yield probed
+    def probe(file: InputFile) -> tuple[pa.Schema, InputFile]:
+        with file.blamed():
+            return format.probe(file, hints)
 
-    (first,) = probe(files[:1])
-    yield first
+    yield (first := probe(files[0]))
     hints = hints._replace(seen=first[0].names)
     if all(file.location.is_local for file in files):
-        yield from probe(files[1:])
+        yield from (probe(file) for file in files[1:])
         return
     step = len(files) // (REMOTE_PROBES * 32) + 1
     with ThreadPoolExecutor(REMOTE_PROBES) as pool:
-        for probed in pool.map(list, (probe(files[at : at + step]) for at in range(1, len(files), step))):
+        for probed in pool.map(lambda at: [probe(file) for file in files[at : at + step]], range(1, len(files), step)):
             yield from probed
 
 

@@ -76,20 +76,15 @@ def widen(a: pa.DataType, b: pa.DataType) -> pa.DataType | None:
             fields[field.name] = widen(fields.get(field.name, field.type), field.type)
         return None if any(type is None for type in fields.values()) else pa.struct(fields)
     if all(isinstance(type, pa.ListType | pa.LargeListType | pa.FixedSizeListType) for type in (a, b)):
-        return _widen_lists(a, b)
+        if (item := widen(a.value_type, b.value_type)) is None:
+            return None
+        if types.is_large_list(a) or types.is_large_list(b):
+            return pa.large_list(item)
+        sizes = {getattr(type, "list_size", -1) for type in (a, b)}
+        return pa.list_(item, sizes.pop() if len(sizes) == 1 else -1)
     if any(map(types.is_decimal, (a, b))) and any(map(types.is_floating, (a, b))):
         return None  # Arrow would merge these, and round without a word
     try:
         return pa.unify_schemas([pa.schema({"": a}), pa.schema({"": b})], promote_options="permissive").types[0]
     except pa.ArrowException:
         return None
-
-
-def _widen_lists(a: pa.DataType, b: pa.DataType) -> pa.DataType | None:
-    item = widen(a.value_type, b.value_type)
-    if item is None:
-        return None
-    if types.is_large_list(a) or types.is_large_list(b):
-        return pa.large_list(item)
-    sizes = {getattr(type, "list_size", -1) for type in (a, b)}
-    return pa.list_(item, sizes.pop() if len(sizes) == 1 else -1)

@@ -74,16 +74,22 @@ class Reader:
                 values = values.cast(plain)
             if values.type == type:
                 return values
-            if not (column in self.request.numbers or is_text(values.type) or column in self._declared):
-                return _widened(column, values, type)
-            from .numbers.convert import convert_column
+            if column in self.request.numbers or is_text(values.type) or column in self._declared:
+                from .numbers.convert import convert_column
 
-            try:
                 return convert_column(column, values, type, rows.decimal, errors, may_quote=column in self.request.kept)
-            except DecimalMarkError as error:
-                raise DecimalMarkError(f"{file.location}: {error}") from None
+            try:
+                return values.cast(type)
+            except pa.ArrowException:  # its message quotes the value
+                raise ValueError(
+                    f"its column {column!r} is {values.type}, and does not fit the {type} that other files need. "
+                    "Choose a type in input.types."
+                ) from None
 
-        columns = [typed(column, type) for column, type in self._types.items()]
+        try:
+            columns = [typed(column, type) for column, type in self._types.items()]
+        except DecimalMarkError as error:
+            raise DecimalMarkError(f"{file.location}: {error}") from None
         for field in self._places:
             columns.append(from_numpy(rows.origin) if field.name == "_row" else _repeated(file.name, len(rows)))
         batch = pa.RecordBatch.from_arrays(columns, schema=self.schema) if columns else rows.columns.select([])
@@ -105,13 +111,3 @@ def _stored(column: str) -> str:
 
 def _repeated(text: str, count: int) -> pa.Array:
     return pa.repeat(strings([text])[0], count)
-
-
-def _widened(column: str, values: pa.Array, type: pa.DataType) -> pa.Array:
-    try:
-        return values.cast(type)
-    except pa.ArrowException:  # its message quotes the value
-        raise ValueError(
-            f"its column {column!r} is {values.type}, and does not fit the {type} that other files need. "
-            "Choose a type in input.types."
-        ) from None

@@ -31,8 +31,14 @@ class Arrow(Format):
         return schema, file.counted(rows, file.size, tuple(batch_at) or (0,), batch_at)
 
     def read(self, file: InputFile, request: Request, start: int, stop: int | None) -> Iterator[Chunk]:
+        open_reader = pa.ipc.open_stream if file.rows is None else pa.ipc.open_file
         with file.open(memory_map=True) as handle:
-            for batch in _batches(handle, file, request, start):
+            fields = [at for at, name in enumerate(open_reader(handle).schema.names) if name in request.columns]
+            handle.seek(0)
+            batches = reader = open_reader(handle, options=_only(fields))
+            if file.rows is not None:
+                batches = map(reader.get_batch, range(file.layout[start], reader.num_record_batches))
+            for batch in batches:
                 step = request.batch_rows(row_bytes(batch))
                 for at in range(0, batch.num_rows, step):
                     piece = batch.slice(at, step)
@@ -42,13 +48,3 @@ class Arrow(Format):
 
 def _only(fields: list[int]) -> pa.ipc.IpcReadOptions:
     return pa.ipc.IpcReadOptions(use_threads=False, included_fields=fields)
-
-
-def _batches(handle: pa.NativeFile, file: InputFile, request: Request, start: int) -> Iterator[pa.RecordBatch]:
-    open_reader = pa.ipc.open_stream if file.rows is None else pa.ipc.open_file
-    names = open_reader(handle).schema.names
-    handle.seek(0)
-    reader = open_reader(handle, options=_only([index for index, name in enumerate(names) if name in request.columns]))
-    if isinstance(reader, pa.ipc.RecordBatchStreamReader):
-        return iter(reader)
-    return map(reader.get_batch, range(file.layout[start], reader.num_record_batches))

@@ -138,11 +138,8 @@ def _as_parsed(type: pa.DataType) -> pa.DataType:
     return type if types.is_nested(type) or types.is_boolean(type) or types.is_null(type) else pa.string()
 
 
-def _float_or_text(text: str) -> float | str:
-    return text if math.isinf(number := float(text)) else number
-
-
-DECODER = json.JSONDecoder(parse_float=_float_or_text)
+DECODER = json.JSONDecoder(parse_float=lambda text: text if math.isinf(number := float(text)) else number)
+"""A number that would overflow stays text."""
 
 
 def _record(line: bytes) -> dict[str, Any]:

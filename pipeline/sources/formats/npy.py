@@ -20,10 +20,6 @@ class Layout(NamedTuple):
     fortran_order: bool
     names: list[str]
 
-    @property
-    def row_bytes(self) -> int:
-        return math.prod(self.shape[1:]) * self.dtype.itemsize
-
 
 class Npy(Format):
     name = "npy"
@@ -35,11 +31,12 @@ class Npy(Format):
             read_header = np.lib.format.read_array_header_1_0 if is_old else np.lib.format.read_array_header_2_0
             shape, fortran_order, dtype = read_header(handle)
             layout = Layout(handle.tell(), dtype, shape, fortran_order, self._names(file, hints, dtype, shape))
+        row_bytes = math.prod(shape[1:]) * dtype.itemsize
         if dtype.hasobject:
             raise SpecError(f"{file.location} holds pickled Python objects. Save it with a numeric or string dtype.")
-        if not shape or not layout.row_bytes:
+        if not shape or not row_bytes:
             raise SpecError(f"{file.location} has the shape {shape}, which is not rows of values.")
-        if min(shape) < 0 or file.size != layout.offset + shape[0] * layout.row_bytes:
+        if min(shape) < 0 or file.size != layout.offset + shape[0] * row_bytes:
             raise ValueError(f"its size is not that of one array of {dtype} with the shape {shape}")
         schema = _to_batch(np.empty((0, *shape[1:]), dtype), layout.names).schema
         return schema, file.counted(shape[0], file.size, None, layout)
@@ -56,7 +53,7 @@ class Npy(Format):
     def read(self, file: InputFile, request: Request, start: int, stop: int | None) -> Iterator[Chunk]:
         layout: Layout = file.layout
         stop = layout.shape[0] if stop is None else stop
-        step = request.batch_rows(layout.row_bytes)
+        step = request.batch_rows(file.bytes_per_row)
         with file.open() as handle:
             for row in range(start, stop, step):
                 yield Chunk(_to_batch(_read_rows(handle, layout, row, min(step, stop - row)), layout.names))
@@ -65,8 +62,8 @@ class Npy(Format):
 def _read_rows(handle: pa.NativeFile, layout: Layout, start: int, rows: int) -> np.ndarray:
     shape, item_bytes = (rows, *layout.shape[1:]), layout.dtype.itemsize
     if not layout.fortran_order:
-        handle.seek(layout.offset + start * layout.row_bytes)
-        return np.frombuffer(handle.read_buffer(rows * layout.row_bytes), layout.dtype).reshape(shape)
+        handle.seek(layout.offset + start * math.prod(shape[1:]) * item_bytes)
+        return np.frombuffer(handle.read_buffer(math.prod(shape) * item_bytes), layout.dtype).reshape(shape)
     firsts = range(start, math.prod(layout.shape), layout.shape[0])
     data = b"".join(handle.read_at(rows * item_bytes, layout.offset + first * item_bytes) for first in firsts)
     return np.frombuffer(data, layout.dtype).reshape(shape, order="F")

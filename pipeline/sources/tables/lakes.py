@@ -2,9 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
+from itertools import islice, product
 
 from ...errors import SpecError
 from ...storage.locations import Location, is_passing
@@ -35,7 +34,11 @@ def refuse_lakes(found: Found, corrections: dict[str, str]) -> list[Location]:
     unknown = sorted((each for each in folders if each.is_local or found.searched.isdisjoint(_above(each))), key=str)
     with ThreadPoolExecutor(REMOTE_THREADS) as threads:
         looked_at = (map if all(each.is_local for each in unknown) else threads.map)(_kind_of, unknown)
-        tables = [*zip(unknown, looked_at, strict=True), *_tables_among(found.listed if files else [])]
+        tables = list(zip(unknown, looked_at, strict=True))
+    for (kind, (log, proof)), file in product(LOGS.items(), found.listed if files else []):
+        path, is_in_log, name = file.path.rpartition(f"/{log}/")
+        if is_in_log and proof.fullmatch(name):
+            tables.append((Location(file.scheme, path), kind))
     for folder, kind in tables:
         if kind and folder in folders:
             raise SpecError(
@@ -49,14 +52,6 @@ def _above(folder: Location) -> list[Location]:
     """It and the folders that it is in, up to its bucket or the disk's root."""
     parent = folder.parent
     return [folder, *(_above(parent) if parent.path and parent != folder else ())]
-
-
-def _tables_among(files: list[Location]) -> Iterator[tuple[Location, str]]:
-    for kind, (log, proof) in LOGS.items():
-        for file in files:
-            folder, is_in_log, name = file.path.rpartition(f"/{log}/")
-            if is_in_log and proof.fullmatch(name):
-                yield Location(file.scheme, folder), kind
 
 
 def _kind_of(folder: Location) -> str | None:

@@ -38,12 +38,13 @@ class Csv(TextFormat):
         return list(reconciled(files))
 
     def corrections(self, files: Sequence[InputFile], request: Request) -> dict[str, str]:
-        found = {}
-        if any(file.layout.was_misread for file in files):
+        found, layouts = {}, [file.layout for file in files]
+        # Format 1 went by the first rows, and may have taken a thousands mark for a point.
+        if any(each.has_numbers and each.is_comma_late and (each.doubt or not each.is_whole) for each in layouts):
             found["decimal comma"] = "one that later rows or other files show now makes 2.155 read as 2155"
-        if not self.options.escape and any(file.layout.escape == "backslash" for file in files):
+        if not self.options.escape and any(each.escape == "backslash" for each in layouts):
             found["backslash escapes"] = 'in a quoted field, \\" is now read as a quote'
-        had_units = any(file.layout.units and file.layout.units.isdisjoint(request.features) for file in files)
+        had_units = any(each.units and each.units.isdisjoint(request.features) for each in layouts)
         if had_units or any(file.layout.totals and self._are_totals(file, file.layout.totals) for file in files):
             found["totals and units"] = "a row of totals or of units is now rejected"
         return found | super().corrections(files, request)

@@ -43,11 +43,6 @@ class CsvLayout(NamedTuple):
     is_comma_late: bool = False
     """Whether the first rows alone would not show a decimal comma."""
 
-    @property
-    def was_misread(self) -> bool:
-        """Whether format 1, which went by the first rows, may have taken a thousands mark for a point."""
-        return self.has_numbers and self.is_comma_late and (self.doubt is not None or not self.is_whole)
-
 
 def find_layout(head: Head, options: FormatOptions, delimiters: str, hints: Hints) -> CsvLayout:
     lines, is_whole = head.data.splitlines(keepends=True), head.share == 1

@@ -6,6 +6,8 @@ import pytest
 
 from batchinfer.pipeline.errors import SpecError
 from batchinfer.pipeline.sources import Request
+from batchinfer.pipeline.sources.formats import FormatOptions
+from batchinfer.pipeline.sources.formats.jsonl import JsonLines
 
 from ..inputs import dataset, read, values, write
 
@@ -125,3 +127,11 @@ def test_files_drift_as_in_any_format(tmp_path):
     write(tmp_path / "k=2" / "b.ndjson", lines({"y": 2, "x": 1.5}))
     write(tmp_path / "k=2" / "c.jsonl", "")
     assert read(tmp_path).columns.to_pydict() == {"x": [1, 1.5], "y": [None, 2], "k": [1, 2]}
+
+
+def test_keys_are_parsed_in_the_files_order_which_arrow_finds_fastest(tmp_path):
+    names = [f"f{number}" for number in range(20)]
+    data = dataset(write(tmp_path / "a.jsonl", json.dumps(dict.fromkeys(names, 1))))
+    request = data.reader(Request(names[::-1])).request
+    [chunk] = JsonLines(FormatOptions()).read(data.files[0], request, 0, None)
+    assert chunk.batch.schema.names == names
