@@ -68,7 +68,7 @@ class Layout:
     def first_row(self, span: Span) -> Position:
         """The span's start, moved past any files with no rows. Those ride with a neighbour, and make no empty part."""
         if span.start.row and self.files[span.start.file].estimated_rows:
-            return span.start
+            return min(span.start, span.stop)
         number = bisect_right(self._offsets, self._offsets[span.start.file]) - 1
         return min(max(span.start, Position(number)), span.stop)
 
