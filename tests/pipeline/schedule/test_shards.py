@@ -55,6 +55,7 @@ def test_a_cut_lies_inside_its_span_and_divides_a_large_one(files, one, other, r
     if span.start < span.stop:
         cut = layout.cut(span, rows)
         assert span.start < cut <= span.stop
+        assert span.start < layout.unit_stop(span) <= span.stop
         assert cut < span.stop or layout.rows(span) < 2 * rows
 
 
