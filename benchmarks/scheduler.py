@@ -73,7 +73,7 @@ def main() -> None:
     layout, whole = Layout(dict.fromkeys(range(FILES), file)), Span(Position(0), Position(FILES))
     simulation, backlog = Simulation(layout, whole, args.actors), Backlog(layout, [whole])
     backlog.measure(SHARD_ROWS, SHARD_SECONDS)
-    patience, stewards = Patience(RunOptions()), Stewards({}, numbered=False)
+    patience, stewards = Patience(RunOptions()), Stewards([])
     scheduler = Scheduler(backlog, simulation, simulation, patience, lambda message: None, print, stewards)
 
     started, cpu_before = time.perf_counter(), time.process_time()

@@ -17,7 +17,7 @@ from ..rows.arrays import evenly, take
 from ..sources import PLACES, Reader, ShardRows
 from ..steps import BoundChain, until_settled
 from ..steps.step import BoundStep
-from ..steps.tolerance import Difference, compare
+from ..steps.tolerance import Difference
 from ..steps.tolerance.difference import differs
 from .parts import Part, batches_of
 from .resume import Resumption, corrected
@@ -116,7 +116,7 @@ def _mismatch(chain: BoundChain, step: BoundStep, samples: list[Sample], *, stri
             if differs(stored, found, step.leeway):
                 again = (scored(rows.take(made.origin)).columns[name] for rows, _, made in results)
                 if strict or not differs(pa.concat_arrays(list(again)), found, step.leeway):
-                    return f"{name} {(compare(stored, found) or Difference.total(len(found))).describe(0)}"
+                    return f"{name} {Difference.of(stored, found).describe(0)}"
         return None
 
     return until_settled(attempt)

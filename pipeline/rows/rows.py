@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from .arrays import evenly, one_batch, take
+from .arrays import one_batch, take
 from .findings import Findings
 
 NOTHING = Findings()
@@ -60,10 +60,6 @@ class Rows:
 
     def take(self, positions: np.ndarray) -> Self:
         return replace(self, columns=take(self.columns, positions), origin=self.origin[positions])
-
-    def spaced(self, count: int) -> Self:
-        """At most so many, evenly, and numbered afresh."""
-        return self.numbered(take(self.columns, evenly(len(self), count)), decimal=self.decimal)
 
     def select(self, names: Iterable[str]) -> Self:
         """Those of the columns that it has."""

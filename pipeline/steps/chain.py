@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import dropwhile
 from typing import TypeVar
@@ -16,7 +16,7 @@ from ..rows.names import expand, listed, matches, unmatched
 from ..sources import PLACES, RESERVED
 from .scorer import NO_COLUMNS, PreparedChain
 from .step import BoundStep, StepOptions, Types
-from .steward import Decisions, Stewards
+from .steward import Decisions, Stewards, of_step
 from .user_code import UserCode
 from .watch import OwnFiles, Watch
 
@@ -36,12 +36,7 @@ class Chain:
     @property
     def wanted(self) -> Types:
         """The columns and patterns that must come from the input, with the types that the steps take."""
-        wanted, made = {}, set()
-        for step in (each.bind(None) for each in self.steps):
-            if step.writes is None:
-                break
-            wanted |= {name: type_ for name, type_ in step.wanted.items() if name not in made}
-            made |= step.writes.keys()
+        wanted = dict(_from_input([step.bind(None) for step in self.steps], lambda step: step.wanted))
         return dict.fromkeys(name for name in self.keep or [] if name not in PLACES.names) | wanted
 
     def bind(self, schema: pa.Schema) -> "BoundChain":
@@ -61,6 +56,8 @@ class BoundChain:
     ) -> None:
         self.steps, self._input, self._drop, self._code = steps, schema, drop, code
         self._is_open = any(step.writes is None for step in steps)
+        self.needs_gpu = any(step.needs_gpu for step in steps)
+        self.runs_users_code = any(step.runs_users_code for step in steps)
         self.kept = unmatched(self._choose_kept(keep), drop)
         self._made = self._made_columns()
         known = [*schema.names, *self._made]
@@ -69,7 +66,9 @@ class BoundChain:
             expand(drop, known, "output.drop")
             if not unmatched([*self.kept, *self._made], drop):
                 raise SpecError(NO_COLUMNS)
-        uses = self._uses()
+        uses = defaultdict[str, set[pa.DataType | None]](set)  # the types that each is taken as; None for as it is
+        for name, type_ in _from_input(steps, lambda step: step.reads(schema)):
+            uses[name].add(type_)
         self.required = list(uses)
         """The input's columns that every file must have."""
         needed = set(schema.names if self._is_open else (*self.kept, *uses)).union(self.kept)
@@ -82,18 +81,9 @@ class BoundChain:
             if type_ is not None and not others and name not in as_they_are and is_text(schema.field(name).type)
         }
         """Those of text that it may as well parse, since nothing needs the text."""
-
-    def _uses(self) -> dict[str, set[pa.DataType | None]]:
-        """For each input column that a step is known to read: the types that it is taken as, or None for as it is."""
-        uses, made = defaultdict(set), set()
-        for step in self.steps:
-            if step.writes is None:
-                break
-            for name, type_ in step.reads(self._input).items():
-                if name not in made:
-                    uses[name].add(type_)
-            made |= step.writes.keys()
-        return uses
+        late = dropwhile(lambda step: step.writes is not None, steps)
+        self.parses_late = any(type_ and not is_text(type_) for step in late for type_ in step.wanted.values())
+        """Whether a step takes numbers after one whose columns only scoring can tell."""
 
     def _choose_kept(self, keep: Sequence[str] | None) -> list[str]:
         if keep is None:
@@ -113,20 +103,6 @@ class BoundChain:
                     )
                 made[name], taken[name] = type_, "an earlier step's output"
         return made
-
-    @property
-    def needs_gpu(self) -> bool:
-        return any(step.needs_gpu for step in self.steps)
-
-    @property
-    def runs_users_code(self) -> bool:
-        return any(step.runs_users_code for step in self.steps)
-
-    @property
-    def parses_late(self) -> bool:
-        """Whether a step takes numbers after one whose columns only scoring can tell."""
-        late = dropwhile(lambda step: step.writes is not None, self.steps)
-        return any(type_ and not is_text(type_) for step in late for type_ in step.wanted.values())
 
     @property
     def schema(self) -> pa.Schema | None:
@@ -155,16 +131,9 @@ class BoundChain:
         }
 
     def explain(self) -> list[str]:
-        lines = [
-            f"step {number}: {line}" if len(self.steps) > 1 else line
-            for number, step in enumerate(self.steps, 1)
-            for line in step.explain()
-        ]
-        return [
-            *lines,
-            f"kept: {listed(self.kept) or 'nothing'}",
-            *[f"dropped: {listed(self._drop)}"] * bool(self._drop),
-        ]
+        lines = [line for place, step in enumerate(self.steps) for line in of_step(place, self.steps, step.explain())]
+        dropped = [f"dropped: {listed(self._drop)}"] if self._drop else []
+        return [*lines, f"kept: {listed(self.kept) or 'nothing'}", *dropped]
 
     def alone(self, step: BoundStep, schema: pa.Schema) -> "BoundChain":
         """One of its steps, which is given these columns and keeps none."""
@@ -172,14 +141,23 @@ class BoundChain:
 
     def stewards(self, decided: Decisions, *, thorough: bool = False) -> Stewards:
         steps = enumerate(self.steps)
-        by_place = {place: step.stewards(decided.get(str(place), {}), thorough=thorough) for place, step in steps}
-        return Stewards(by_place, numbered=len(self.steps) > 1)
+        return Stewards([step.stewards(decided.get(str(place), {}), thorough=thorough) for place, step in steps])
 
     def prepare(self, target: Target | None = None, *, thorough: bool = False) -> PreparedChain:
         with self._code.in_force():
             steps = [step.prepare(target or Target.host(), thorough=thorough) for step in self.steps]
         writes = [step.writes or {} for step in self.steps]
         return PreparedChain(steps, writes, self.kept, self._drop, self._unseen, self._code)
+
+
+def _from_input(steps: list[BoundStep], asks: Callable[[BoundStep], Types]) -> Iterator[tuple[str, pa.DataType | None]]:
+    """What the steps ask for and no earlier one makes, up to the first whose columns only scoring can tell."""
+    made = set()
+    for step in steps:
+        if step.writes is None:
+            return
+        yield from ((name, type_) for name, type_ in asks(step).items() if name not in made)
+        made |= step.writes.keys()
 
 
 def _is_bulky(type_: pa.DataType) -> bool:

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from ..errors import SpecError
@@ -94,56 +93,52 @@ class Scorer:
 
     def answer(self, questions: Questions, draw: Draw) -> dict[tuple[int, str], Any]:
         def given_to(place: int, rows: Rows) -> Rows:
-            rows = self._through(place, {}, rows)[0]
-            return self._hand_to(place, rows)[1] if len(rows) else rows
+            return self._hand_to(place, self._through(place, {}, rows)[0])[1]
 
         def draw_for(place: int, count: int) -> Rows:
-            pieces = self.isolating(draw(count), partial(given_to, place))
-            sample = Rows.concat([rows for _, rows in pieces])
-            return sample.spaced(len(sample))
+            return Rows.concat([rows for _, rows in self.isolating(draw(count), partial(given_to, place))])
 
         with self._chain.code.in_force():
-            return {key: ask(self._runners[key[0]], partial(draw_for, key[0])) for key, ask in questions.items()}
+            return {key: each.ask(self._runners[key[0]], partial(draw_for, key[0])) for key, each in questions.items()}
 
     def _through(self, stop: int, briefs: Briefs, rows: Rows) -> tuple[Rows, list[str]]:
         """The rows after so many steps, and the names of the columns that those made."""
-        rows, names, chain = rows.good(), {}, self._chain
-        for place, (step, writes) in enumerate(zip(chain.steps[:stop], chain.writes, strict=False)):
-            rows, given = self._hand_to(place, rows) if len(rows) else (rows, rows)
+        rows, names, chain = rows.good(), [], self._chain
+        for place, writes in enumerate(chain.writes[:stop]):
+            rows, given = self._hand_to(place, rows)
             made = self._runners[place](given, briefs.get(place, {})) if len(given) else _no_rows(writes)
-            # A step may hand back the columns that it was given. That does not make them outputs.
             schema = rows.columns.schema
-            names |= {
-                new: None for new in made.columns.schema.names if new in writes or schema.get_field_index(new) < 0
-            }
-            if step.repeats_rows or place + 1 == len(chain.steps):  # where carrying a column costs most
-                later = [name for each in chain.steps[place + 1 :] for name in each.reads(schema)]
-                rows = rows.select(self._written(list(names), later))
+            # A step may hand back the columns that it was given. That does not make them outputs.
+            names += [name for name in made.columns.schema.names if name in writes or schema.get_field_index(name) < 0]
+            if place + 1 == len(chain.steps):  # here and below, carrying a column costs most
+                rows = rows.select(self._written(names))
+            elif chain.steps[place].repeats_rows:
+                needed = set(self._written(names)).union(*(step.reads(schema) for step in chain.steps[place + 1 :]))
+                rows = rows.select(name for name in schema.names if name in needed)  # in the order that they had
             rows = rows.extended(made)
-        return rows, list(names)
+        return rows, names
 
-    def _written(self, made: list[str], also: Sequence[str] = ()) -> list[str]:
+    def _written(self, made: list[str]) -> list[str]:
         undropped = unmatched(made, self._chain.drop) if self._chain.drop else made
-        return list(dict.fromkeys([*self._chain.kept, *undropped, *also]))
+        return list(dict.fromkeys([*self._chain.kept, *undropped]))
 
     def _hand_to(self, place: int, rows: Rows) -> tuple[Rows, Rows]:
         """The rows whose text parses as the step needs it, and the same rows as it is to see them."""
         hidden = [name for name in self._places if rows.columns.schema.get_field_index(name) >= 0]
         given = Rows.numbered(rows.columns.drop_columns(hidden) if hidden else rows.columns, decimal=rows.decimal)
-        texts = self._texts_to_parse(place, given.columns.schema)
-        if not (
-            texts := texts and {name: to for name, to in texts.items() if len(rows) > FEW_ROWS or to != CATEGORIES}
-        ):
+        texts = self._texts_to_parse(place, given.columns.schema) if len(rows) else {}
+        if texts and len(rows) <= FEW_ROWS:
+            texts = {name: to for name, to in texts.items() if to != CATEGORIES}
+        if not texts:
             return rows, given
         from ..sources.numbers.convert import convert_column
 
         errors, kept = {}, self._chain.kept
-        columns = [
-            convert_column(name, decoded(given.columns[name]), to, rows.decimal, errors, may_quote=name in kept)
+        columns = {
+            name: convert_column(name, decoded(given.columns[name]), to, rows.decimal, errors, may_quote=name in kept)
             for name, to in texts.items()
-        ]
-        parsed = replace(rows, columns=given.columns)
-        parsed = parsed.extended(Rows(pa.RecordBatch.from_arrays(columns, list(texts)), given.origin, errors))
+        }
+        parsed = replace(rows, columns=given.columns).extended(Rows(pa.record_batch(columns), given.origin, errors))
         return replace(rows, rejected=parsed.rejected).good(), Rows.numbered(parsed.columns, decimal=rows.decimal)
 
     def _texts_to_parse(self, place: int, schema: pa.Schema) -> dict[str, Any]:
@@ -158,5 +153,4 @@ def _needs_parsing(now: pa.DataType, to: pa.DataType) -> bool:
 
 
 def _no_rows(writes: Types) -> Rows:
-    columns = [pa.nulls(0, type_) for type_ in writes.values()]
-    return Rows(pa.RecordBatch.from_arrays(columns, list(writes)), np.arange(0))
+    return Rows.numbered(pa.record_batch({name: pa.nulls(0, type_) for name, type_ in writes.items()}))

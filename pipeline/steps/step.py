@@ -4,7 +4,10 @@ StepOptions -> load() -> Step -> bind(schema) -> BoundStep -> prepare(target) ->
 (on the driver)                                                                  (sent to the workers)
 """
 
+import pkgutil
 from collections.abc import Mapping
+from importlib import import_module
+from pathlib import Path
 from types import MappingProxyType
 from typing import Any, ClassVar, Protocol
 
@@ -29,10 +32,8 @@ class UserCodeError(RowError):
 
 
 class Runner(Protocol):
-    @property
-    def model_seconds(self) -> float:
-        """So far, in an engine."""
-        return 0.0
+    model_seconds: float = 0.0
+    """So far, in an engine."""
 
     def parses(self, schema: pa.Schema) -> Types:
         """The types in which it takes those of these columns that are text."""
@@ -103,3 +104,10 @@ class StepOptions(Options):
     def load(self, folder: str) -> Step:
         """`folder` is the job's. Raises SpecError, and compiles nothing."""
         raise NotImplementedError
+
+
+def step_kinds() -> list[type[StepOptions]]:
+    """One that takes any further keys comes first, since those may be the keys of another."""
+    for module in pkgutil.iter_modules([str(Path(__file__).parent)]):
+        import_module(f"..{module.name}", __name__)
+    return sorted(StepOptions.__subclasses__(), key=lambda kind: (kind.model_config.get("extra") != "allow", kind.key))

@@ -1,9 +1,8 @@
 """Decisions that all of a job's workers must share. The scheduler carries them, and knows nothing of what they are."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 from ..rows import Rows
 
@@ -28,8 +27,7 @@ def until_settled(attempt: Callable[[], T]) -> T:
             continue
 
 
-@dataclass(frozen=True)
-class Stakes:
+class Stakes(NamedTuple):
     """The job that a decision is for."""
 
     rows: int
@@ -37,48 +35,39 @@ class Stakes:
     workers: int = 1
 
 
-class Question(Protocol):
+class Question(NamedTuple):
     """Something that takes a runner and a sample to find out. It pickles."""
 
     activity: str
     sample_rows: int
     most_seconds: float
-
-    def __call__(self, runner: Any, draw: Draw) -> Any:
-        """`draw` gives rows as the runner's step would get them."""
-        ...
+    ask: Callable[[Any, Draw], Any]
+    """Is given the runner, and draws rows as its step would get them."""
 
 
 Questions = Mapping[tuple[int, str], Question]
 
 
-class Steward(Protocol):
+class Steward:
     """Keeps one decision on the driver. A brief goes out with each shard; the runner obeys it and writes in it."""
 
-    found_fault: bool = False
+    found_fault = False
     """Whether a dry run should fail."""
 
     def decision(self) -> Any:
         """As JSON, for the plan. None until there is something that a resume must keep to."""
-        ...
 
     def question(self, stakes: Stakes) -> Question | None:
-        return None
+        """For the first worker. The others score meanwhile."""
 
     def learn(self, answer: Any) -> None:
-        return None
+        """Is not called if that worker dies."""
 
     def brief(self, seconds: float, *, again: bool) -> Any:
         """For about so much work. `again` if those rows have been scored once, and were refused."""
-        ...
 
-    def take_back(self, brief: Any) -> None:
-        """After every attempt. If that failed, the brief is as it went out."""
-        return None
-
-    def note_death(self, brief: Any) -> None:
-        """Before `take_back`, if the worker died, hung or ran out of memory."""
-        return None
+    def take_back(self, brief: Any, *, died: bool) -> None:
+        """After every attempt. If that failed, the brief is as it went out. To hang or lack memory is to die."""
 
     def verdict(self, brief: Any) -> bool | None:
         """Whether what was scored under it may be published. None to be asked again, after a while."""
@@ -86,19 +75,18 @@ class Steward(Protocol):
 
     def count(self, brief: Any) -> None:
         """What was scored under it has been published."""
-        return None
 
     def report(self) -> dict[str, list[str]]:
         """Lines for the user, by section."""
-        ...
+        return {}
 
 
 class Stewards:
     """Those of all the steps."""
 
-    def __init__(self, by_place: Mapping[int, Mapping[str, Steward]], *, numbered: bool) -> None:
-        self._all = {(place, name): each for place, own in by_place.items() for name, each in own.items()}
-        self._by_place, self._numbered = by_place, numbered
+    def __init__(self, by_step: Sequence[Mapping[str, Steward]]) -> None:
+        self._by_step = by_step
+        self._all = {(place, name): each for place, own in enumerate(by_step) for name, each in own.items()}
 
     @property
     def found_fault(self) -> bool:
@@ -120,14 +108,12 @@ class Stewards:
             self._all[key].learn(answer)
 
     def brief(self, seconds: float, *, again: bool = False) -> Briefs:
-        steps = self._by_place.items()
+        steps = enumerate(self._by_step)
         return {at: {name: each.brief(seconds, again=again) for name, each in own.items()} for at, own in steps}
 
     def take_back(self, briefs: Briefs, *, died: bool = False) -> None:
         for steward, brief in self._with(briefs):
-            if died:
-                steward.note_death(brief)
-            steward.take_back(brief)
+            steward.take_back(brief, died=died)
 
     def verdict(self, briefs: Briefs) -> bool | None:
         verdicts = {steward.verdict(brief) for steward, brief in self._with(briefs)}
@@ -141,8 +127,12 @@ class Stewards:
         sections = defaultdict(list)
         for (place, _), steward in self._all.items():
             for section, lines in steward.report().items():
-                sections[section] += [f"step {place + 1}: {line}" if self._numbered else line for line in lines]
+                sections[section] += of_step(place, self._by_step, lines)
         return sections
 
     def _with(self, briefs: Briefs) -> list[tuple[Steward, Any]]:
         return [(steward, briefs[place][name]) for (place, name), steward in self._all.items()]
+
+
+def of_step(place: int, steps: Sequence[Any], lines: list[str]) -> list[str]:
+    return [f"step {place + 1}: {line}" for line in lines] if len(steps) > 1 else lines

@@ -10,7 +10,7 @@ from sklearn.datasets import load_digits
 from batchinfer.jobs import Job
 from batchinfer.pipeline.keys import Options
 from batchinfer.pipeline.options import JobOptions
-from batchinfer.pipeline.steps.kinds import step_kinds
+from batchinfer.pipeline.steps import step_kinds
 
 from .conftest import ROOT, command
 

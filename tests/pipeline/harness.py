@@ -15,7 +15,7 @@ from batchinfer.pipeline import run
 from batchinfer.pipeline.options import JobOptions
 from batchinfer.pipeline.schedule import Chunk, WorkerDiedError
 from batchinfer.pipeline.sources import Streamer
-from batchinfer.pipeline.steps.kinds import step_kinds
+from batchinfer.pipeline.steps import step_kinds
 from batchinfer.pipeline.workers.loop import ShardScorer
 
 from . import sample_steps as steps

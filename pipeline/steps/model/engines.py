@@ -1,13 +1,7 @@
-"""One prepared model, run in whatever precisions are asked for, or with no rewrites."""
-
-from time import perf_counter
-from typing import Any
+"""One prepared model, as an engine in whatever precisions are asked for, or with no rewrites."""
 
 from ....runtime import Engine, ModelError, PreparedModel
-from ..feeds.feed import Tensors
-from ..tolerance.precisions import Precisions, widened
-
-Results = dict[str, Any]
+from ..tolerance import Precisions, widened
 
 
 class Engines:
@@ -17,41 +11,32 @@ class Engines:
         self._model, self._plain_model, self._threads = model, plain, threads
         self._plain: Engine | None = None
         self._layers = {step.name: step.variants for step in model.steps if len(step.variants) > 1}
-        self.float32 = self._narrow = Engine(model, threads)
+        self._float32 = self._narrow = Engine(model, threads)
         self._asked: Precisions = {}
-        self.seconds = 0.0
 
     def uniform(self, precision: str) -> Precisions:
         return self._nearest(dict.fromkeys(self._layers, precision))
 
-    def run(self, feeds: Tensors, precisions: Precisions) -> Results:
-        engine = self._engine(precisions) if set(precisions.values()) - {"float32"} else self.float32
-        return self._timed(engine, feeds)
+    def at(self, precisions: Precisions) -> Engine:
+        if not set(precisions.values()) - {"float32"}:
+            return self._float32
+        if precisions != self._asked:
+            if self._narrow is not self._float32:
+                self._narrow.close()
+            self._narrow, self._asked = Engine(self._model.at(self._nearest(precisions)), self._threads), precisions
+        return self._narrow
 
-    def run_plain(self, feeds: Tensors, *, timed: bool = True) -> Results:
+    def plain(self) -> Engine:
         if isinstance(self._plain_model, ModelError):
             raise self._plain_model
         self._plain = self._plain or Engine(self._plain_model, self._threads)
-        return self._timed(self._plain, feeds) if timed else self._plain.run(feeds)
+        return self._plain
 
     def close_plain(self) -> None:
         """It may hold a copy of the weights."""
         if self._plain:
             self._plain.close()
             self._plain = None
-
-    def _timed(self, engine: Engine, feeds: Tensors) -> Results:
-        start = perf_counter()
-        results = engine.run(feeds)
-        self.seconds += perf_counter() - start
-        return results
-
-    def _engine(self, precisions: Precisions) -> Engine:
-        if precisions != self._asked:
-            if self._narrow is not self.float32:
-                self._narrow.close()
-            self._narrow, self._asked = Engine(self._model.at(self._nearest(precisions)), self._threads), precisions
-        return self._narrow
 
     def _nearest(self, precisions: Precisions) -> Precisions:
         """A layer that lacks a precision, as on another type of CPU, takes the next wider one."""

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from typing import Any, Literal
 
@@ -13,14 +13,14 @@ import pyarrow as pa
 from ....runtime import Graph, Node, ops_behind
 from ....runtime.operators import traits_of
 from ...rows.arrays import evenly
-from ..feeds import Call
+from ..feeds import Call, Tensors
 from ..step import RowError
 from ..steward import ScoreAgain, Steward
-from ..tolerance import FINE, Difference, compare, differs
+from ..tolerance import FINE, Difference, differs
 
 Way = Literal["engine", "plain", "one by one"]
 """How a model is run: on our engine; else unrewritten, on ONNX Runtime or our references; else that, a row a call."""
-Score = Callable[..., list[pa.Array]]
+Score = Callable[[Call, Tensors], list[pa.Array]]
 
 ROWS_AT_ONCE, LEAST_ROWS, MOST_ROWS = 16, 3, 48
 SECONDS = 0.1
@@ -76,16 +76,16 @@ class Proof:
         """`found` is what the whole call gave. Raises ScoreAgain with the next way if that is wrong."""
         expected = self._expected(call, plain)
         for row in expected.keys() & not_finite:  # what becomes of a NaN that was fed is rarely specified
-            if not all(np.isfinite(x).all() for x in call.only([row]).tensors.values() if is_floats(x)):
+            if not all(np.isfinite(x).all() for x in call.only([row]).tensors.values() if _is_floats(x)):
                 del expected[row]
         for at, (name, column) in enumerate(found.items() if expected else ()):
             rows = [[column[row : row + 1], each[at], each[at]] for row, each in expected.items()]
             ours, exact, nudged = self._with_earlier(name, rows)
             if differs(ours, exact, self.rounding, nudged):
-                moved = (plain(call.only([row]), nudged=True)[at] for row in expected)
+                moved = ((_nudged(call.only([row]), plain) or each)[at] for row, each in expected.items())
                 ours, exact, nudged = self._with_earlier(name, [[*a[:2], b] for a, b in zip(rows, moved, strict=True)])
                 if differs(ours, exact, self.rounding, nudged):
-                    self._give_way(_describe(name, ours, exact, 0))
+                    self._give_way(f"{name}: {Difference.of(ours, exact).describe(0)}")
             self.compared[name] = [ours, exact, nudged]
 
     def _with_earlier(self, name: str, rows: list[list[pa.Array]]) -> list[pa.Array]:
@@ -94,16 +94,16 @@ class Proof:
 
     def check_failure(self, row: Call, error: Exception, plain: Score) -> None:
         with suppress(RowError):
-            plain(row)
+            plain(row, row.tensors)
             self._give_way(f"it fails on a row that the graph can score ({error})")
 
     def _expected(self, call: Call, plain: Score) -> dict[int, list[pa.Array]]:
         """For a few of its rows, from both ends and between."""
         expected, spread = {}, evenly(len(call), max(ROWS_AT_ONCE, self.most_rows // 3)).tolist()
         for row in takewhile(lambda _: self.is_due, dict.fromkeys([len(call) - 1, *spread[::4], *spread])):
-            started = time.perf_counter()
+            alone, started = call.only([row]), time.perf_counter()
             try:
-                expected[row] = plain(call.only([row]))
+                expected[row] = plain(alone, alone.tensors)
             except RowError as error:
                 self.obstacle = str(error)
                 break
@@ -118,12 +118,19 @@ class Proof:
         raise ScoreAgain
 
 
-def is_floats(tensor: Any) -> bool:
+def _is_floats(tensor: Any) -> bool:
     return isinstance(tensor, np.ndarray) and tensor.dtype.kind == "f"
 
 
-def _describe(name: str, found: pa.Array, expected: pa.Array, tolerance: float = np.inf) -> str:
-    return f"{name}: {(compare(found, expected) or Difference.total(len(found))).describe(tolerance)}"
+def _nudged(row: Call, plain: Score) -> list[pa.Array] | None:
+    """The results with the last bits of the row's floats changed. If that fails, it is no fault of the row's."""
+    tensors = dict(row.tensors)
+    for name, x in row.tensors.items():
+        if _is_floats(x):
+            steps = np.random.default_rng(0).choice([-2, 2], x.shape) * np.finfo(x.dtype).eps
+            tensors[name] = x * (1 + steps).astype(x.dtype)
+    with suppress(RowError):
+        return plain(row, tensors)
 
 
 class Prover(Steward):
@@ -133,9 +140,7 @@ class Prover(Steward):
     """
 
     def __init__(self, rounding: float, decision: Any, *, thorough: bool) -> None:
-        self._latest = (
-            Proof(decision["way"], rounding, mismatch=decision["mismatch"]) if decision else Proof("engine", rounding)
-        )
+        self._latest = replace(Proof("engine", rounding), **decision or {})
         self._latest.obstacle = "the graph draws random numbers" if rounding == np.inf else ""
         self._is_thorough, self._is_settled = thorough, bool(decision or self._latest.obstacle)
         self._out_since: float | None = None
@@ -151,15 +156,14 @@ class Prover(Steward):
         rows, seconds = THOROUGH if self._is_thorough else (MOST_ROWS, SECONDS)
         return Proof(self._latest.way, self._latest.rounding, rows, seconds)
 
-    def note_death(self, brief: Proof) -> None:
-        self._deaths += bool(brief.most_rows)
+    def take_back(self, brief: Proof, *, died: bool) -> None:
+        if not brief.most_rows:
+            return
+        self._out_since, self._deaths = None, self._deaths + died
         if self._deaths >= MAX_DEATHS and not self._is_settled:
             brief.obstacle = "the workers that tried it died, hung or ran out of memory"
-
-    def take_back(self, brief: Proof) -> None:
-        if brief.most_rows:
-            self._out_since = None
-        if (brief.rows_compared or brief.obstacle or brief.mismatch) and not self._latest.mismatch:
+        is_news = brief.rows_compared or brief.obstacle or brief.mismatch
+        if is_news and (not self._latest.mismatch or brief.way == "one by one"):
             self._latest, self._is_settled, self.found_fault = brief, True, bool(brief.mismatch)
 
     def verdict(self, brief: Proof) -> bool | None:
@@ -184,5 +188,5 @@ class Prover(Steward):
             )
         if proof.obstacle:
             notes.append(f"The engine is not proven against the unrewritten graph: {proof.obstacle}")
-        agreed = [_describe(name, found, expected) for name, (found, expected, _) in proof.compared.items()]
+        agreed = [f"{name}: {Difference.of(*each[:2]).describe()}" for name, each in proof.compared.items()]
         return {"ONNX Runtime": agreed if self._is_thorough and not proof.mismatch else [], "notes": notes}

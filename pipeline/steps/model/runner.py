@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -14,14 +15,15 @@ from ...errors import SpecError
 from ...rows import Rows
 from ...rows.arrays import from_numpy
 from ...shortage import is_out_of_memory
-from ..feeds import Call, Feeds, Notes
+from ..feeds import Call, Feeds, Notes, Tensors
 from ..step import PreparedStep, RowError, Runner, Types
-from ..tolerance import Difference, Guard, Precisions, compare
-from .engines import Engines, Results
+from ..tolerance import Difference, Guard, Precisions
+from .engines import Engines
 from .outputs import OutputColumn
-from .proof import Proof, is_floats
+from .proof import Proof
 from .repeats import score_once_each
 
+Results = dict[str, Any]
 BLAMED = (RunError, ValueError)
 """What a row can cause. Any other exception here is a bug of ours, or an outage."""
 
@@ -59,10 +61,6 @@ class ModelRunner(Runner):
         self.uniform = engines.uniform
         self._pads = step.may_pad and step.most_rows > 1 and self._ignores_padding()
 
-    @property
-    def model_seconds(self) -> float:
-        return self._engines.seconds
-
     def parses(self, schema: pa.Schema) -> Types:
         """The first schema that it is shown binds the feeds, if only scoring could tell it."""
         self._feeds = self._feeds if self._feeds.is_bound else self._feeds.bind(schema)
@@ -91,14 +89,14 @@ class ModelRunner(Runner):
 
     def measure(self, call: Call, precisions: Precisions) -> list[pa.Array]:
         with _blaming_a_row():
-            return _read(self._step.measured, call, self._engines.run(call.tensors, precisions))
+            return _read(self._step.measured, call, self._run(call, precisions))
 
     def labels(self, call: Call, precisions: Precisions) -> list[pa.Array]:
         discrete = [output for output in self._step.outputs if output.is_discrete]
-        return _read(discrete, call, self._engines.run(call.tensors, precisions))
+        return _read(discrete, call, self._run(call, precisions))
 
     def layer_seconds(self, call: Call) -> dict[str, float]:
-        return profile(self._engines.float32, call.tensors, runs=1)
+        return profile(self._engines.at({}), call.tensors, runs=1)
 
     def _calls(self, rows: Rows, notes: Notes, way: str) -> list[Call]:
         most, pads = 1 if way == "one by one" else self._step.most_rows, self._pads and way == "engine"
@@ -107,11 +105,10 @@ class ModelRunner(Runner):
     def _ignores_padding(self) -> bool:
         """A graph may take a mask and yet pool over every position. A row would then depend on its neighbours."""
         try:
-            trials = [_read(self._evidence, call, self._engines.run(call.tensors, {})) for call in self._feeds.trial()]
+            trials = [_read(self._evidence, call, self._run(call, {})) for call in self._feeds.trial()]
         except BLAMED:
             return False
-        differences = (compare(*pair) or Difference.total(1) for pair in zip(*trials, strict=True))
-        return bool(trials) and not any(each.rows_over(1e-4) for each in differences)
+        return bool(trials) and not any(Difference.of(*pair).rows_over(1e-4) for pair in zip(*trials, strict=True))
 
     def _score(self, proof: Proof, guard: Guard | None, rows: Rows, notes: Notes) -> Rows:
         calls, outputs = self._calls(rows, notes, proof.way), self._step.outputs
@@ -130,7 +127,7 @@ class ModelRunner(Runner):
         proof.rows += len(call)
         results = self._proven(call, proof) if proof.is_due else None
         if is_narrow or results is None:
-            results = self._run(call, proof.way, guard.choice.precisions if guard else {})
+            results = self._run(call, guard.choice.precisions if guard else {}, proof.way)
         for output in outputs:
             if len(broken := output.not_finite(results, call)):
                 notes.count(output.name, "not_finite", call.positions[broken])
@@ -139,18 +136,21 @@ class ModelRunner(Runner):
             guard.check(self, call.only(few), found)
         return _read(outputs, call, results)
 
-    def _run(self, call: Call, way: str, precisions: Precisions) -> Results:
-        return self._engines.run(call.tensors, precisions) if way == "engine" else self._engines.run_plain(call.tensors)
+    def _run(self, call: Call, precisions: Precisions, way: str = "engine") -> Results:
+        engine = self._engines.at(precisions) if way == "engine" else self._engines.plain()
+        tensors, start = call.tensors, perf_counter()
+        results = engine.run(tensors)
+        self.model_seconds += perf_counter() - start
+        return results
 
     def _proven(self, call: Call, proof: Proof) -> Results:
-        def plain(row: Call, nudged: bool = False) -> list[pa.Array]:
+        def plain(row: Call, tensors: Tensors) -> list[pa.Array]:
             with _blaming_a_row(ModelError):
-                tensors = {name: _nudged(x) for name, x in row.tensors.items()} if nudged else row.tensors
-                return _read(outputs, row, self._engines.run_plain(tensors, timed=False))
+                return _read(outputs, row, self._engines.plain().run(tensors))
 
         outputs = self._evidence
         try:
-            results = self._run(call, proof.way, {})
+            results = self._run(call, {}, proof.way)
         except RunError as error:
             if len(call) == 1 and not is_out_of_memory(error):  # else halving will come to that
                 proof.check_failure(call, error, plain)
@@ -162,14 +162,6 @@ class ModelRunner(Runner):
 
 def _read(outputs: list[OutputColumn], call: Call, results: Results) -> list[pa.Array]:
     return [output.read(results, call) for output in outputs]
-
-
-def _nudged(tensor: Any) -> Any:
-    """With the last bits of its floats changed."""
-    if not is_floats(tensor):
-        return tensor
-    steps = np.random.default_rng(0).choice([-2, 2], tensor.shape) * np.finfo(tensor.dtype).eps
-    return tensor * (1 + steps).astype(tensor.dtype)
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """How far results are apart, and the narrowest precisions that keep a model within its tolerance."""
 
 from .difference import FINE, Difference, compare, differs
-from .guard import Guard
 from .precisions import Precisions, precisions_within, widened
-from .tuner import Tabulator, Tuner
+from .tuner import Guard, Tabulator, Tuner

@@ -1,7 +1,6 @@
 """How far two columns of results are apart."""
 
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -27,8 +26,10 @@ class Difference:
     """Whether anything else differs, such as a label."""
 
     @classmethod
-    def total(cls, rows: int) -> Self:
-        return cls(np.full(rows, np.inf), np.zeros(rows), np.ones(rows, bool))
+    def of(cls, found: pa.Array, expected: pa.Array) -> "Difference":
+        """Total, if they cannot be compared."""
+        rows = len(found)
+        return compare(found, expected) or cls(np.full(rows, np.inf), np.zeros(rows), np.ones(rows, bool))
 
     @property
     def typical_norm(self) -> float:
@@ -51,6 +52,7 @@ class Difference:
         return f"within {worst:.1e} in {rows}" if worst else f"identical in {rows}"
 
 
+@np.errstate(all="ignore")
 def compare(found: pa.Array, expected: pa.Array) -> Difference | None:
     """None if the two hold different kinds of things. `expected` may give numbers as text, as a CSV file does."""
     rows = len(found)
@@ -64,9 +66,9 @@ def compare(found: pa.Array, expected: pa.Array) -> Difference | None:
             return None
         try:
             if pa.types.is_floating(values.type):
-                gaps, squares = _squares(_floats(values), _floats(reference))
-                distances += np.bincount(owners, gaps, rows)
-                norms += np.bincount(owners, squares, rows)
+                exact = _floats(reference)
+                distances += np.bincount(owners, _gaps(_floats(values), exact) ** 2, rows)
+                norms += np.bincount(owners, np.nan_to_num(exact**2, posinf=0), rows)
             elif not values.equals(reference := reference.cast(values.type)):
                 unequal[owners[[a != b for a, b in zip(values.to_pylist(), reference.to_pylist(), strict=True)]]] = True
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
@@ -90,9 +92,7 @@ def differs(found: pa.Array, expected: pa.Array, rounding: float, nudged: pa.Arr
         return bool(whole.unequal.sum() > 1 and unequal.mean() > TIES * (1 + is_coarse))
     sizes = np.abs(np.nan_to_num(exact, posinf=0, neginf=0))
     typical = np.quantile(sizes[sizes > 0], 0.5, method="lower") if sizes.any() else 0
-    gaps, unsteady = (
-        np.sqrt(_squares(each, exact)[0]) for each in (ours, moved if len(moved) == len(exact) else exact)
-    )
+    gaps, unsteady = _gaps(ours, exact), _gaps(moved if len(moved) == len(exact) else exact, exact)
     allowed = NOISE + rounding * (sizes + typical) + UNSTEADY * np.maximum(unsteady, np.median(unsteady))
     # A value or two may be near 0 by chance, and then say little of the rounding.
     return bool((gaps > allowed * (1 if len(gaps) > 2 else 100)).mean() > TIES * is_coarse)
@@ -113,11 +113,10 @@ def _floats(array: pa.Array) -> np.ndarray:
     return values
 
 
-def _squares(found: np.ndarray, expected: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each value, its squared distance from the one expected, and that one's square."""
-    with np.errstate(all="ignore"):
-        gaps = np.where((found == expected) | (np.isnan(found) & np.isnan(expected)), 0, (found - expected) ** 2)
-        return np.where(np.isnan(gaps), np.inf, gaps), np.nan_to_num(expected**2, posinf=0)
+@np.errstate(all="ignore")
+def _gaps(found: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    gaps = np.where((found == expected) | (np.isnan(found) & np.isnan(expected)), 0, np.abs(found - expected))
+    return np.where(np.isnan(gaps), np.inf, gaps)
 
 
 def _leaves(array: pa.Array, owners: np.ndarray, field: str = "") -> dict[str, tuple[pa.Array, np.ndarray]]:
@@ -126,9 +125,7 @@ def _leaves(array: pa.Array, owners: np.ndarray, field: str = "") -> dict[str, t
         return _leaves(array.storage, owners, field)
     if isinstance(array, pa.StructArray):
         children = zip(array.type.names, array.flatten(), strict=True)
-        return {
-            key: leaf for name, child in children for key, leaf in _leaves(child, owners, f"{field}.{name}").items()
-        }
+        return dict(leaf for name, child in children for leaf in _leaves(child, owners, f"{field}.{name}").items())
     if is_list(array.type) and not pa.types.is_map(array.type):
         return _leaves(array.flatten(), owners.repeat(list_lengths(array)), field)
     return {field: (array, owners)}

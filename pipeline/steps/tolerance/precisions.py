@@ -3,14 +3,15 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
 
 from ....runtime import PRECISIONS
 from ...rows import Rows
-from .difference import Difference, compare
+from ..feeds import Call
+from .difference import Difference
 
 Precisions = dict[str, str]
 """Of each layer that has a choice, by name. Any other runs in float32."""
@@ -31,30 +32,27 @@ def widened(precision: str) -> str:
 class Narrowable(Protocol):
     """A model's runner, as far as a tolerance needs it."""
 
-    @property
-    def model_seconds(self) -> float: ...
+    model_seconds: float
 
-    def calls(self, rows: Rows) -> Iterable[Any]:
-        """Each has a length, which is its number of rows."""
-        ...
+    def calls(self, rows: Rows) -> Iterable[Call]: ...
 
     def uniform(self, precision: str) -> Precisions: ...
 
-    def measure(self, call: Any, precisions: Precisions) -> list[pa.Array]:
+    def measure(self, call: Call, precisions: Precisions) -> list[pa.Array]:
         """What the tolerance applies to."""
         ...
 
-    def labels(self, call: Any, precisions: Precisions) -> list[pa.Array]:
+    def labels(self, call: Call, precisions: Precisions) -> list[pa.Array]:
         """The outputs that a small error either leaves alone or changes outright."""
         ...
 
-    def layer_seconds(self, call: Any) -> dict[str, float]: ...
+    def layer_seconds(self, call: Call) -> dict[str, float]: ...
 
 
 def row_errors(found: list[pa.Array], expected: list[pa.Array], typical_norms: list[float]) -> np.ndarray:
     """Each row's worst, over the outputs."""
     outputs = zip(found, expected, typical_norms, strict=True)
-    return np.max([(compare(a, b) or Difference.total(len(b))).errors(max(n, 1e-38)) for a, b, n in outputs], axis=0)
+    return np.max([Difference.of(a, b).errors(max(n, 1e-38)) for a, b, n in outputs], axis=0)
 
 
 @dataclass(frozen=True)
@@ -85,3 +83,7 @@ class Choice:
         if len(counts) <= 1:
             return next(iter(counts), "float32")
         return " + ".join(f"{counts[name]} {name}" for name in PRECISIONS[::-1] if counts[name]) + " layers"
+
+
+FLOAT32 = Choice({}, [], 0, 0.0)
+"""Until there is a choice, or where none would pay."""

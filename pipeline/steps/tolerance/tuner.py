@@ -1,23 +1,59 @@
-"""The driver's side of a tolerance: has a worker choose the precisions, keeps the choice, and sums up the checks."""
+"""Holds a job to its tolerance: has a worker choose the precisions, keeps the choice, and has each shard checked."""
 
 import random
 from collections import Counter
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from ....runtime import PRECISIONS
-from ...wording import count, rate
-from ..steward import Draw, Question, Stakes, Steward
-from .choosing import MIN_JOB_ROWS, Choosing, Trial, draw_sample
-from .difference import Difference, compare
-from .guard import Guard
-from .precisions import Choice, Narrowable, Precisions
+from ..feeds import Call
+from ..steward import Question, ScoreAgain, Stakes, Steward
+from .choosing import MIN_JOB_ROWS, Choosing
+from .precisions import FLOAT32, Choice, Narrowable, row_errors
 
-FLOAT32 = Choice({}, [], 0, 0.0)
-TABULATED_ROWS = 256  # however small the job, so that it is not judged on a few rows
+CHECKED_SHARE = 1 / 200
+MAX_CHECKED_AT_ONCE = 8
+
+
+@dataclass
+class Guard:
+    """The brief for one shard or table. It watches a narrow model by scoring a few of its rows in float32 too."""
+
+    tolerance: float
+    choice: Choice
+    credit: float
+    """How many rows are due to be checked."""
+    rows: int = 0
+    rows_checked: int = 0
+    worst: float = 0.0
+    excess: float = 0.0
+    """The error that made it widen the choice, if one did."""
+
+    def pick(self, rows: int, cost: int) -> np.ndarray:
+        """Those of a call to check. With a fixed batch size, one row costs as much as a whole batch."""
+        self.rows += rows
+        self.credit = min(self.credit + CHECKED_SHARE * rows / cost, MAX_CHECKED_AT_ONCE)
+        count = int(min(self.credit, rows)) if self.choice.is_narrow else 0
+        self.credit -= count
+        return np.sort(np.random.default_rng().choice(rows, count, replace=False)) if count else np.arange(0)
+
+    def check(self, model: Narrowable, call: Call, found: list[pa.Array]) -> None:
+        """`call` has the rows that were picked."""
+        expected = model.measure(call, {})
+
+        def worst_of(results: list[pa.Array]) -> float:
+            return float(row_errors(results, expected, self.choice.typical_norms).max())
+
+        if (error := worst_of(found)) <= self.tolerance:
+            self.rows_checked, self.worst = self.rows_checked + len(call), max(self.worst, error)
+            return
+        self.choice = self.choice.wider()
+        if self.choice.is_narrow and worst_of(model.measure(call, self.choice.precisions)) > self.tolerance:
+            self.choice = self.choice.wider()
+        self.rows, self.rows_checked, self.worst, self.excess, self.credit = 0, 0, 0.0, error, 1.0
+        raise ScoreAgain
 
 
 class Tuner(Steward):
@@ -29,14 +65,14 @@ class Tuner(Steward):
         self._worst = self._excess = 0.0
 
     def decision(self) -> Any:
-        return None if self._choice is FLOAT32 else asdict(self._choice)
+        return None if self._choice == FLOAT32 else asdict(self._choice)
 
     def question(self, stakes: Stakes) -> Question | None:
-        self._is_unanswered = self._choice is FLOAT32 and stakes.rows_left >= MIN_JOB_ROWS
-        return Choosing(self._tolerance, stakes) if self._is_unanswered else None
+        self._is_unanswered = self._choice == FLOAT32 and stakes.rows_left >= MIN_JOB_ROWS
+        return Choosing(self._tolerance, stakes).question() if self._is_unanswered else None
 
     def learn(self, answer: Any) -> None:
-        self._is_unanswered, self._choice = False, answer or FLOAT32
+        self._is_unanswered, self._choice = False, answer
         if self._choice.is_narrow:
             self._rows_checked, self._worst = answer.sample_rows, answer.sample_error
 
@@ -59,7 +95,7 @@ class Tuner(Steward):
     def _lines(self) -> list[str]:
         if self._is_unanswered:
             return ["float32: choosing a precision did not finish"]
-        if self._choice is FLOAT32:
+        if self._choice == FLOAT32:
             why = "narrowing cannot pay, as the job is short or the model has no large float32 products"
             return [f"float32: {why}"] if self._rows else []
         if not (self._choice.is_narrow or self._shards_redone):
@@ -82,41 +118,10 @@ class Tabulator(Tuner):
     _table: tuple[str, ...] = ()
 
     def question(self, stakes: Stakes) -> Question:
-        return _Tabulating(Choosing(self._tolerance, stakes))
+        return Choosing(self._tolerance, stakes).question(tabulated=True)
 
     def learn(self, answer: Any) -> None:
         self._choice, self._table = answer
 
     def _lines(self) -> list[str]:
         return list(self._table)
-
-
-class _Tabulating:
-    def __init__(self, choosing: Choosing) -> None:
-        self._choosing = choosing
-        self.activity, self.most_seconds = choosing.activity, choosing.most_seconds
-        self.sample_rows = max(choosing.sample_rows, TABULATED_ROWS)
-
-    def __call__(self, runner: Narrowable, draw: Draw) -> tuple[Choice, list[str]]:
-        trial = Trial(runner, draw_sample(runner, draw, TABULATED_ROWS)) if runner.uniform("float32") else None
-        if not (trial and trial.rows):
-            return FLOAT32, ["float32: no layer would gain from a narrower precision"]
-        chosen = self._choosing(runner, draw) if self._choosing.stakes.rows >= MIN_JOB_ROWS else None
-        exact = [runner.labels(call, {}) for call in trial.calls]
-        tried = [*map(runner.uniform, PRECISIONS), *([chosen.precisions] if chosen else [])]
-        lines = dict(_table_line(trial, precisions, exact) for precisions in tried)
-        used = chosen or "float32, as it is too short for choosing to pay"
-        terms = f"tolerance {self._choosing.tolerance:g}, tried on {count(trial.rows, 'row')}"
-        return chosen or FLOAT32, [*lines.values(), f"a run would use {used} ({terms})"]
-
-
-def _table_line(trial: Trial, precisions: Precisions, exact: list[list[pa.Array]]) -> tuple[str, str]:
-    model, start = trial.model, trial.model.model_seconds
-    choice, middle = trial.choice(precisions, trial.errors(precisions)), model.model_seconds
-    changed = 0
-    for call, expected in zip(trial.calls, exact, strict=True):
-        pairs = zip(model.labels(call, precisions), expected, strict=True)
-        changed += np.any([(compare(*pair) or Difference.total(len(call))).unequal for pair in pairs], axis=0).sum()
-    line = f"{choice}: {rate(trial.rows / min(middle - start, model.model_seconds - middle))} in the model"
-    labels = f", labels changed in {count(int(changed), 'row')}" if exact[0] else ""
-    return str(choice), line + (f", worst error {choice.sample_error:.1e}{labels}" if choice.is_narrow else "")

@@ -81,3 +81,11 @@ def test_mistakes_are_named(steps, drop, message):
 def test_a_python_step_may_have_an_argument_called_explode():
     step = {"python": lambda batch, explode: {"given": [explode] * len(batch)}, "explode": "id"}
     assert score(ROWS, step)["given"].to_pylist() == ["id"] * 3
+
+
+def test_a_step_after_an_explode_sees_the_columns_in_the_inputs_order():
+    def first(batch):
+        return {"first": batch.column(0)}
+
+    table = score({"a": [1], "b": [2], "items": [[7, 8]]}, {"explode": "items"}, first, keep=["b"])
+    assert table["first"].to_pylist() == [1, 1]
