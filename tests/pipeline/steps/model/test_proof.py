@@ -11,6 +11,7 @@ import pytest
 
 from batchinfer.jobs import Job
 from batchinfer.jobs.check import check_job
+from batchinfer.pipeline.steps.model.proof import Prover
 
 from ...harness import LocalPool, job, submit
 
@@ -101,6 +102,24 @@ def test_a_resume_keeps_to_the_unrewritten_graph(tmp_path):
     assert json.loads((tmp_path / "out.job" / "plan.json").read_text())["decisions"]["0"]["proof"]["way"] == "plain"
     assert "engine differs" in submit(options).notes[0]
     assert_sines(pq.read_table(tmp_path / "out"))
+
+
+def test_a_late_proof_that_finds_rows_mixed_is_obeyed():
+    prover = Prover(1e-3, None, thorough=False)
+    first, late = prover.brief(1, again=False), prover.brief(1, again=True)
+    for proof, way in [(first, "plain"), (late, "one by one")]:
+        proof.way, proof.mismatch, proof.rows = way, "y differs", 10
+        prover.take_back(proof, died=False)
+    assert (prover.verdict(first), prover.verdict(late)) == (False, True)
+
+
+def test_a_graph_that_fails_on_nudged_inputs_still_proves_the_engine(tmp_path):
+    body = """f = Floor(x) d = Sub(x, f) e = Mul(d, big) i = Cast<to = 7>(e) z = Gather(zero, i)
+        s = Sin(x) y = Add(s, z)"""
+    x = np.floor(np.abs(X)) + 1
+    result = submit(job(tmp_path, write(tmp_path, body, FAULTS["always"], x, big=1e9, zero=[0])), limit=100)
+    assert not result.rows_rejected and "engine differs" in result.notes[0]
+    np.testing.assert_allclose(pq.read_table(tmp_path / "out")["y"].to_pylist(), np.sin(x[:100]), atol=1e-6)
 
 
 def test_rows_that_never_reach_the_model_leave_the_proof_to_later_ones(tmp_path):
