@@ -278,7 +278,7 @@ def test_nulls_pass_through_a_new_operator(toy, stated):
 
 @stated_or_not
 def test_a_new_discrete_operator(toy, stated):
-    model = toy("float[n] x", "s = mine.Toy(x)  y = Identity(s)", np.trunc, discrete=stated)
+    model = toy("float[n] x", "s = mine.Toy(x)  y = Identity(s)", lambda x: np.trunc(x), discrete=stated)
     assert is_discrete(load_graph(model).outputs[0]) == stated
 
 

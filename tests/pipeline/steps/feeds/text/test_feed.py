@@ -138,7 +138,7 @@ def test_repeated_texts_are_scored_once(bench):
     texts = ["b", None, "a", "b", None, "hi", "a"]
     rows = pa.table({"t": pa.array(texts, pa.string_view())})
     scorer = bench.open(rows, text={"column": "t"}, outputs=POOLED)
-    engine, fed = scorer.runner._engines.float32, []
+    engine, fed = scorer.runner._engines.at({}), []
     engine.run = lambda feeds, run=engine.run: fed.extend(feeds["input_ids"]) or run(feeds)
     scored = scorer.score(rows)
     assert len(fed) == 3
