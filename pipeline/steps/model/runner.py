@@ -112,7 +112,8 @@ class ModelRunner(Runner):
 
     def _score(self, proof: Proof, guard: Guard | None, rows: Rows, notes: Notes) -> Rows:
         calls, outputs = self._calls(rows, notes, proof.way), self._step.outputs
-        pieces = [self._call(call, notes, proof, guard) for call in calls]
+        # A call keeps its tensors. Those of a copy are freed at once, so the next call reuses their memory.
+        pieces = [self._call(replace(call), notes, proof, guard) for call in calls]
         columns = pieces[0] if len(pieces) == 1 else [pa.concat_arrays(each) for each in zip(*pieces, strict=True)]
         columns = columns or [pa.nulls(0, output.type) for output in outputs]
         made = pa.RecordBatch.from_arrays(columns, [output.name for output in outputs])
