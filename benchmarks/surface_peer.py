@@ -35,7 +35,7 @@ class Peer:
         for batch in table.to_batches(self.batch_rows):
             if batch.field(1).name == "text":
                 rows = self.tokenizer.encode_batch(batch["text"].to_pylist())
-                ids = np.array([np.from_dlpack(row.ids_dlpack) for row in rows], np.int64)
+                ids = np.array([row.ids for row in rows], np.int64)
                 yield {"input_ids": ids, "attention_mask": np.ones_like(ids)}
             elif batch.field(1).name == "image":
                 from PIL import Image
