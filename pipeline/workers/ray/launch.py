@@ -3,7 +3,7 @@
 import asyncio
 import importlib
 from collections.abc import AsyncIterator, Callable
-from contextlib import aclosing, asynccontextmanager
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 
 from ....runtime import Target
 from ...options import JobOptions
@@ -12,6 +12,7 @@ from ...sources import InputFile
 from ...steps import BoundChain
 from ..blocking import entered_on
 from ..draft import Assignment
+from .forks import safe_to_fork
 
 
 @asynccontextmanager
@@ -24,10 +25,11 @@ async def ray_pool(
     from .pool import RayPool
 
     host = Target.host()
-    early = {host: asyncio.create_task(asyncio.to_thread(chain.prepare, host))}
-    early[host].add_done_callback(lambda task: task.cancelled() or task.exception())  # no worker may ever ask for it
-    async with (
-        entered_on(RAY_THREAD, connect(options.run, use_gpus=chain.needs_gpu)) as connection,
-        aclosing(RayPool(connection, options, chain, early, assignment, sample, show)) as pool,
-    ):
-        yield pool
+    async with AsyncExitStack() as stack:
+        with safe_to_fork():  # as starting Ray does
+            preparing = asyncio.create_task(asyncio.to_thread(chain.prepare, host))
+            preparing.add_done_callback(lambda task: task.cancelled() or task.exception())  # no worker may ask for it
+            connecting = entered_on(RAY_THREAD, connect(options.run, use_gpus=chain.needs_gpu))
+            connection = await stack.enter_async_context(connecting)
+        async with aclosing(RayPool(connection, options, chain, {host: preparing}, assignment, sample, show)) as pool:
+            yield pool
