@@ -9,20 +9,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from ..errors import SpecError
-from ..storage import (
-    FileLock,
-    Lease,
-    Location,
-    Lock,
-    delete,
-    list_folder,
-    make_folder,
-    move,
-    new_file_in,
-    put,
-    read,
-    sync,
-)
+from ..storage import FileLock, Lease, Location, Lock
+from ..storage.files import delete, list_folder, make_folder, move, new_file_in, put, read, sync
 
 FORMAT_VERSION = 2
 """Of the plan, the status and the parts' footers. docs/guarantees.md describes them."""

@@ -17,8 +17,7 @@ from ..rows.arrays import evenly, take
 from ..sources import PLACES, Reader, ShardRows
 from ..steps import BoundChain, until_settled
 from ..steps.step import BoundStep
-from ..steps.tolerance import Difference
-from ..steps.tolerance.difference import differs
+from ..steps.tolerance import Difference, differs
 from .parts import Part, batches_of
 from .resume import Resumption, corrected
 

@@ -40,20 +40,20 @@ class Call:
 
 @dataclass
 class Feeds:
-    by_kind: dict[str, list[Feed]]
+    feeds: list[Feed]
     unread: frozenset[str] = frozenset()
     """Inputs that no output depends on. Their columns must be there, but are not looked at."""
     is_bound: bool = False
 
     @classmethod
     def claimed(cls, setups: Sequence[FeedSetup], graph: Graph, batch_size: int | None) -> "Feeds":
-        left, by_kind = list(graph.inputs), {setup.key: [] for setup in setups}
+        left, feeds = list(graph.inputs), []
         for setup in reversed(setups):
             others = {name for other in setups if other is not setup for name in other.named()}
-            by_kind[setup.key] = setup.claim([value for value in left if value.name not in others], batch_size)
-            taken = {name for feed in by_kind[setup.key] for name in feed.inputs}
+            feeds = setup.claim([value for value in left if value.name not in others], batch_size) + feeds
+            taken = {name for feed in feeds for name in feed.inputs}
             left = [value for value in left if value in graph.inputs and value.name not in taken]
-        return cls(by_kind)
+        return cls(feeds)
 
     def pruned(self, graph: Graph) -> "Feeds":
         """Takes out of the finished graph the inputs of each feed that it never reads."""
@@ -66,12 +66,7 @@ class Feeds:
         return replace(self, unread=unread)
 
     def bind(self, schema: pa.Schema) -> "Feeds":
-        by_kind = {key: [feed.bind(schema) for feed in feeds] for key, feeds in self.by_kind.items()}
-        return Feeds(by_kind, self.unread, is_bound=True)
-
-    @cached_property
-    def feeds(self) -> list[Feed]:
-        return [feed for feeds in self.by_kind.values() for feed in feeds]
+        return replace(self, feeds=[feed.bind(schema) for feed in self.feeds], is_bound=True)
 
     @cached_property
     def _loaded(self) -> list[Feed]:

@@ -151,7 +151,7 @@ class FeedSetup(Generic[Keys]):
         """May add to the graph before `apply` does."""
 
     def fingerprint(self, feeds: Sequence[Feed]) -> dict[str, str]:
-        """It is given its own feeds, bound if they can be."""
+        """It is given all the model's feeds, bound if they can be."""
         return self.facts
 
     def explain(self) -> list[str]:

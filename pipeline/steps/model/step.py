@@ -91,7 +91,7 @@ class ModelStep(BoundStep):
     def fingerprint(self) -> dict[str, str]:
         parts = {"model": digest_files(self.graph.files), "device": self.options.device}
         for setup in self._setups:
-            parts |= setup.fingerprint(self.feeds.by_kind[setup.key])
+            parts |= setup.fingerprint(self.feeds.feeds)
         if self.options.tolerance:
             parts["tolerance"] = repr(self.options.tolerance)
         if self._constants:

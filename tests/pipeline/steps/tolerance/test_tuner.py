@@ -17,8 +17,8 @@ from batchinfer.pipeline.errors import SpecError
 from batchinfer.pipeline.preflight import preflight
 from batchinfer.pipeline.schedule import WorkerDiedError
 from batchinfer.pipeline.sources import Layout, draw_from, spread_pieces
-from batchinfer.pipeline.steps.tolerance import choosing, precisions
-from batchinfer.pipeline.steps.tolerance.precisions import row_errors
+from batchinfer.pipeline.steps.tolerance import choosing
+from batchinfer.pipeline.steps.tolerance.difference import row_errors
 from batchinfer.runtime import Target
 from batchinfer.runtime.backends.cpu.kernels.products.narrow import is_faster
 
@@ -201,4 +201,4 @@ def test_errors_are_relative_to_the_row_or_the_typical_norm_and_nan_must_match()
 
 
 def test_hopeless_precisions_are_not_prepared():
-    assert [len(precisions.precisions_within(each)) for each in (None, 1e-6, 1e-2, 0.02)] == [1, 1, 2, 3]
+    assert [len(choosing.precisions_within(each)) for each in (None, 1e-6, 1e-2, 0.02)] == [1, 1, 2, 3]
