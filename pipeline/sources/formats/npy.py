@@ -27,9 +27,11 @@ class Npy(Format):
 
     def probe(self, file: InputFile, hints: Hints) -> tuple[pa.Schema, InputFile]:
         with file.open() as handle:
-            is_old = np.lib.format.read_magic(handle) == (1, 0)
-            read_header = np.lib.format.read_array_header_1_0 if is_old else np.lib.format.read_array_header_2_0
+            major, _ = np.lib.format.read_magic(handle)
+            read_header = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
             shape, fortran_order, dtype = read_header(handle)
+            if major == 3 and dtype.names:  # its header is UTF-8, which NumPy's public readers take for Latin-1
+                dtype.names = tuple(name.encode("latin-1").decode() for name in dtype.names)
             layout = Layout(handle.tell(), dtype, shape, fortran_order, self._names(file, hints, dtype, shape))
         row_bytes = math.prod(shape[1:]) * dtype.itemsize
         if dtype.hasobject:

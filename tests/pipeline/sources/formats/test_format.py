@@ -227,6 +227,13 @@ def test_npy_columns_by_field_or_by_input_names(tmp_path):
     assert read(tmp_path, names=["a", "b"]).columns.to_pylist() == [{"a": 1, "b": 2.5}] * 2
 
 
+@pytest.mark.filterwarnings("ignore:Stored array in format 3.0")
+@pytest.mark.parametrize("names", [pytest.param(("é", "b"), id="latin-1"), pytest.param(("é", "重量"), id="utf-8")])
+def test_npy_fields_keep_their_names(tmp_path, names):
+    np.save(tmp_path / "a.npy", np.array([(1, 2)], [(name, "i4") for name in names]))
+    assert read(tmp_path).columns.to_pylist() == [{names[0]: 1, names[1]: 2}]
+
+
 def test_npy_pickles_are_never_loaded(tmp_path):
     np.save(tmp_path / "a.npy", np.array([{}]))
     with pytest.raises(SpecError, match="pickled"):
