@@ -26,7 +26,7 @@ def agrees_with(file: Path, scored: list[Rows], kept: Sequence[str], inputs: Seq
     positions = np.concatenate([part.origin for part in scored])
     if len(np.unique(positions)) < len(positions):  # after an explode, the file can only follow the output's rows
         positions = np.arange(len(positions))
-    pairs = _match_by_key(batches, key, ours[key]) if key else _match_by_position(batches, positions)
+    pairs = _match(batches, key, ours[key].to_pylist() if key else positions.tolist())
     if not pairs:
         raise SpecError(f"{path} has none of the input's first {count(len(positions), 'row')}. Raise --rows.")
     results = ours.drop_columns([name for name in kept if name in ours.column_names]).take(list(pairs))
@@ -52,22 +52,18 @@ def _is_key(column: pa.ChunkedArray) -> bool:
     return is_name and len(column.unique()) == len(column)
 
 
-def _match_by_key(batches: Iterator[pa.RecordBatch], key: str, ours: pa.ChunkedArray) -> dict[int, pa.RecordBatch]:
-    """Keys are compared as text, which is how a CSV file gives them."""
-    waiting, pairs = {str(value): row for row, value in enumerate(ours.to_pylist())}, {}
+def _match(batches: Iterator[pa.RecordBatch], key: str | None, ours: list) -> dict[int, pa.RecordBatch]:
+    """Their row for each of ours, by the key or else by its number. Keys are compared as text, as CSV gives them."""
+    waiting, pairs, first = {str(value): row for row, value in enumerate(ours)}, {}, 0
     for batch in batches:
-        for i, value in enumerate(map(str, batch[key].to_pylist())):
+        theirs = batch[key].to_pylist() if key else range(first, first + len(batch))
+        for i, value in enumerate(map(str, theirs)):
             if value in waiting:
                 pairs[waiting.pop(value)] = batch.take([i])
         if not waiting:
             break
+        first += len(batch)
     return pairs
-
-
-def _match_by_position(batches: Iterator[pa.RecordBatch], positions: np.ndarray) -> dict[int, pa.RecordBatch]:
-    rows = (batch[i : i + 1] for batch in batches for i in range(len(batch)))
-    first = [row for _, row in zip(range(positions.max(initial=-1) + 1), rows, strict=False)]
-    return {row: first[position] for row, position in enumerate(positions) if position < len(first)}
 
 
 def _closest(name: str, reference: pa.Array, columns: dict[str, pa.Array]) -> dict[str, Difference | None]:

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from ...pipeline.rows.arrays import evenly
 from ...pipeline.storage.locations import Location
 from . import charts
 from .charts import Html, tag
@@ -24,21 +25,18 @@ MOST_FIELDS = 12
 
 def sample_parts(parts: Sequence[Location], columns: Sequence[str]) -> tuple[pa.Table, bool]:
     """The sample, and whether it is the whole output."""
-    chosen, tables, bytes_left, is_whole = _spread(parts, SAMPLE_PARTS), [], SAMPLE_BYTES, len(parts) <= SAMPLE_PARTS
+    chosen = [parts[at] for at in evenly(len(parts), SAMPLE_PARTS)]
+    tables, bytes_left, is_whole = [], SAMPLE_BYTES, len(chosen) == len(parts)
     for done, part in enumerate(chosen):
         with part.fs.open_input_file(part.path) as source:
             file = pq.ParquetFile(source, pre_buffer=False, buffer_size=1 << 20)
-            groups = _spread(range(file.num_row_groups), SAMPLE_PLACES // len(chosen))
+            groups = evenly(file.num_row_groups, SAMPLE_PLACES // len(chosen)).tolist()
             allowance = bytes_left // (len(chosen) - done) // max(1, len(groups))
             batches = [batch for group in groups for batch in _first_rows(file, group, columns, allowance)]
             is_whole &= sum(map(len, batches)) == file.metadata.num_rows
         bytes_left -= sum(batch.nbytes for batch in batches)
         tables += [pa.Table.from_batches(batches).select(list(columns))] if batches else []
     return pa.concat_tables(tables, promote_options="permissive") if tables else pa.table({}), is_whole
-
-
-def _spread(items: Sequence, most: int) -> list:
-    return [items[at * len(items) // min(most, len(items))] for at in range(min(most, len(items)))]
 
 
 def _first_rows(file: pq.ParquetFile, group: int, columns: Sequence[str], allowance: int) -> Iterator[pa.RecordBatch]:

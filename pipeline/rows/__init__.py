@@ -2,5 +2,3 @@
 
 from .findings import Findings
 from .rows import Rows, table_of
-
-__all__ = ["Findings", "Rows", "table_of"]

@@ -116,10 +116,8 @@ def offsets_of(lengths: np.ndarray) -> np.ndarray:
 
 
 def binaries(values: Sequence[bytes]) -> pa.Array:
-    offsets = np.cumsum([0, *map(len, values)], dtype=np.int32)
-    return pa.Array.from_buffers(
-        pa.binary(), len(values), [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(values))]
-    )
+    offsets, data = np.cumsum([0, *map(len, values)], dtype=np.int32), b"".join(values)
+    return pa.Array.from_buffers(pa.binary(), len(values), [None, pa.py_buffer(offsets), pa.py_buffer(data)])
 
 
 def strings(values: Sequence[str]) -> pa.Array:

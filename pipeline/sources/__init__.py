@@ -3,7 +3,7 @@
 from .dataset import Dataset, InputOptions, open_dataset
 from .formats import InputFile, Request, partition_of
 from .reader import PLACES, RENAMED, RESERVED, Reader
-from .shards.reading import ShardRows, Streamer, share_of
+from .shards.reading import ShardRows, Streamer
 from .shards.sampling import draw_from, draw_from_table, sample_of, spread_pieces
 from .shards.spans import Layout, Piece, Position, Span
 from .types import CATEGORIES

@@ -11,14 +11,12 @@ from pydantic import Field
 
 from ..errors import JobError, SpecError
 from ..keys import FilePaths, Options
+from ..storage import REMOTE_THREADS
 from .drift import partition_types, unify
 from .formats import FORMATS, Format, FormatOptions, Hints, InputFile, Request, partition_of
 from .listing import Listing, list_input
 from .reader import PLACES, RENAMED, Reader
 from .types import map_type, parse_type, without_views
-
-REMOTE_PROBES = 32
-"""How many files of an object store are looked at together."""
 
 
 class FileOptions(Options):
@@ -57,8 +55,8 @@ def _probe_all(format: Format, files: list[InputFile], hints: Hints) -> Iterator
     if all(file.location.is_local for file in files):
         yield from (probe(file) for file in files[1:])
         return
-    step = len(files) // (REMOTE_PROBES * 32) + 1
-    with ThreadPoolExecutor(REMOTE_PROBES) as pool:
+    step = len(files) // (REMOTE_THREADS * 32) + 1
+    with ThreadPoolExecutor(REMOTE_THREADS) as pool:
         for probed in pool.map(lambda at: [probe(file) for file in files[at : at + step]], range(1, len(files), step)):
             yield from probed
 
@@ -83,12 +81,9 @@ class Dataset:
         return next(schema for schema, files in self._groups if any(each.location == file.location for each in files))
 
     def reader(self, request: Request | None = None) -> Reader:
-        """By default, of all the columns."""
-        names = self.schema.names
-        request, present = request or Request(names), set(names)
+        """Of columns that are in `schema` or `PLACES`. By default, of all in the schema."""
+        request = request or Request(self.schema.names)
         for column in (name for name in request.columns if name not in PLACES.names):
-            if column not in present:
-                raise SpecError(f"The input has no column {column!r} (it has: {', '.join(map(repr, names))}).")
             if problem := self._problems.get(RENAMED.get(column, column)):
                 raise SpecError(problem)
         self._check_present([column for column in request.features if column not in RENAMED])

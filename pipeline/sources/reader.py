@@ -1,6 +1,6 @@
 """The rows of any input file, as batches of one schema."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +20,7 @@ RENAMED = {f"_input{name}": name for name in RESERVED}
 
 class Reader:
     def __init__(self, format: Format, source: pa.Schema, request: Request, declared: Collection[str]) -> None:
-        self._format, self._declared = format, declared
+        self.format, self._declared = format, declared
         fields = {field.name: field for field in source}
         numbers = {name: type for name, type in request.numbers.items() if is_text(fields[name].type)}
         parsed = fields | {name: fields[name].with_type(type).with_nullable(True) for name, type in numbers.items()}
@@ -37,18 +37,15 @@ class Reader:
         )
         """Under the names that the files have."""
 
-    def fetch_ahead(self, files: Sequence[InputFile]) -> Iterable[InputFile]:
-        return self._format.fetch_ahead(files, self.request)
-
     def read(self, file: InputFile, start: int = 0, stop: int | None = None) -> Iterator[Rows]:
         """Those of the rows from `start` to before `stop` that the file has, under their numbers in it."""
         if file.rows is not None:
             stop = file.rows if stop is None else min(stop, file.rows)
         if stop is not None and start >= stop:
             return
-        row, mark = file.seek_row(start), self._format.decimal(file)
+        row, mark = file.seek_row(start), self.format.decimal(file)
         with file.blamed():
-            for batch, errors, blank_rows in self._format.read(file, self.request, row, stop):
+            for batch, errors, blank_rows in self.format.read(file, self.request, row, stop):
                 first, row = row, row + batch.num_rows
                 if row > max(first, start):
                     rejected = {first + position: reason for position, reason in errors.items()}

@@ -14,7 +14,7 @@ from ..output.parts import Staged
 from ..rows.rows import Rows
 from ..schedule import Task
 from ..shortage import RowTooLargeError, is_out_of_memory
-from ..sources import Piece, Position, ShardRows, Span, draw_from, share_of
+from ..sources import Piece, Position, ShardRows, Span, draw_from
 from ..steps import PreparedChain, Questions, until_settled
 from ..steps.failures import reason_for, users_traceback
 from ..storage.locations import read_objects
@@ -56,10 +56,7 @@ class ShardScorer:
             return until_settled(partial(self._attempt, task, chunk))
 
     def _attempt(self, task: Task, chunk: list[Rows] | None) -> Staged:
-        if chunk is None:
-            shard = ShardRows.of(self._assignment.reader, task.pieces)
-        else:
-            shard = ShardRows(task.pieces, (share_of(piece, chunk) for piece in task.pieces))
+        shard = ShardRows.of(self._assignment.reader, task.pieces, chunk)
         draft = Draft(self._assignment, task, shard)
         try:
             stop = self._score_rows(task, shard, draft)

@@ -30,8 +30,11 @@ class ShardRows:
         self._left_over: Rows | None = None
 
     @classmethod
-    def of(cls, reader: Reader, pieces: list[Piece]) -> Self:
-        files = reader.fetch_ahead([piece.file for piece in pieces])
+    def of(cls, reader: Reader, pieces: list[Piece], chunk: list[Rows] | None = None) -> Self:
+        """`chunk` is what a `Streamer` has read of the pieces' one file."""
+        if chunk is not None:
+            return cls(pieces, ((between(rows, p.start, p.stop) for rows in chunk) for p in pieces))
+        files = reader.format.fetch_ahead([piece.file for piece in pieces], reader.request)
         return cls(pieces, (reader.read(file, p.start, p.stop) for p, file in zip(pieces, files, strict=True)))
 
     def take(self, count: int) -> Rows | None:
@@ -107,7 +110,3 @@ class Streamer:
         self._place = Position(start.file, row)
         end = Position(start.file + 1) if piece.stop is None else Position(start.file, piece.stop)
         return Span(start, self._place if self._next else end), chunk
-
-
-def share_of(piece: Piece, chunk: list[Rows]) -> Iterator[Rows]:
-    return (between(rows, piece.start, piece.stop) for rows in chunk)

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import islice, product
 
 from ...errors import SpecError
-from ...storage.locations import Location, is_passing
+from ...storage import REMOTE_THREADS, Location, is_passing
 from .table import Found, table
 
 ICEBERG_METADATA = re.compile(
@@ -19,7 +19,6 @@ LOGS = {
 }
 """The folder that holds each kind's log, and the names in it that prove the kind."""
 FIRST_NAMES = 100
-REMOTE_THREADS = 32
 
 
 @table
