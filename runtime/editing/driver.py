@@ -97,9 +97,6 @@ class Rewrite:
     parameters: frozenset[str]
     duplicates: bool
 
-    def accepts(self, node: Node) -> bool:
-        return any(pattern.accepts(node) for pattern in self.patterns)
-
     def replacement(self, node: Node, graph: Graph) -> Replacement:
         outcome = None
         for pattern in self.patterns:
@@ -138,7 +135,7 @@ def apply(graph: Graph, *rewrites: Rewrite, forwards: bool = False) -> list[str]
 
     def rules_for(node: Node) -> list[Rewrite]:
         if (key := (node.domain, node.op, node.opset)) not in by_operator:
-            by_operator[key] = [rule for rule in active if rule.accepts(node)]
+            by_operator[key] = [rule for rule in active if any(pattern.accepts(node) for pattern in rule.patterns)]
         return by_operator[key]
 
     while True:

@@ -1,8 +1,7 @@
 """Resize, by nearest neighbour or linear interpolation."""
 
 import math
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,10 +23,10 @@ COORDINATES = {
 }
 UNUSED = ("cubic_coeff_a", "exclude_outside", "extrapolation_value")  # by the modes above
 OFF = {"antialias": 0, "keep_aspect_ratio_policy": "stretch"}
+ATTRIBUTES = ("mode", "nearest_mode", "coordinate_transformation_mode", *UNUSED, *OFF)
 
 
-@dataclass(frozen=True)
-class Samples:
+class Samples(NamedTuple):
     """Along one axis, result i is `x[low[i]] + weight[i] * (x[high[i]] - x[low[i]])`."""
 
     low: np.ndarray
@@ -77,15 +76,7 @@ def _resized(x: Value, roi: Any = None, scales: Any = None, sizes: Any = None, *
     return Value(x.dtype, _new_shape(shape_of(x), scales, sizes))
 
 
-@reference(
-    "Resize",
-    _resized,
-    since=11,
-    types=FLOATS,
-    when=_is_covered,
-    attributes=("mode", "nearest_mode", "coordinate_transformation_mode", *UNUSED, *OFF),
-    row_wise=True,
-)
+@reference("Resize", _resized, since=11, types=FLOATS, when=_is_covered, attributes=ATTRIBUTES, row_wise=True)
 def resize(x: np.ndarray, roi: Any = None, scales: Any = None, sizes: Any = None, **attributes: Any) -> np.ndarray:
     for axis, along in reversed(list(enumerate(samples(x.shape, scales, sizes, attributes)))):
         low = x if np.array_equal(along.low, range(x.shape[axis])) else np.take(x, along.low, axis)

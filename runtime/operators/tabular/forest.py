@@ -111,7 +111,8 @@ def build_forest(
     thresholds[np.isnan(splits.values) & (modes <= LT)] = limits.min
     missing_goes_right = splits.missing_is_true == right_is_true
     nan_keys = np.where(missing_goes_right, np.where(is_equality, thresholds, limits.max), limits.min)
-    columns, firsts = _number_rows(splits.features, nan_keys)
+    pairs = np.unique(nan_keys, return_inverse=True)[1] << 31 | splits.features  # each as one number, to sort
+    _, firsts, columns = np.unique(pairs, return_index=True, return_inverse=True)
     children = np.stack([splits.if_true, splits.if_false], axis=1)
     children[right_is_true] = children[right_is_true, ::-1]
 
@@ -128,16 +129,6 @@ def build_forest(
 def check_range(kind: str, numbers: np.ndarray, limit: Any) -> None:
     if len(wrong := numbers[(numbers < 0) | (numbers >= limit)]):
         raise ValueError(f"{kind} {wrong[0]} is out of range")
-
-
-def _number_rows(*columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A number for each row, which equal rows share, and the first row with each number."""
-    order = np.lexsort(columns)
-    is_first = np.ones(len(order), bool)
-    is_first[1:] = np.any([np.diff(column[order]) for column in columns], axis=0)
-    numbers = np.empty(len(order), np.int64)
-    numbers[order] = np.cumsum(is_first) - 1
-    return numbers, order[is_first]
 
 
 def _levels(children: np.ndarray) -> list[np.ndarray]:

@@ -29,34 +29,29 @@ def _takes(count: int | None) -> Callable[[Node], bool]:
     return lambda node: ABSENT not in node.inputs and count in (None, len(node.inputs))
 
 
-def _define(op: str, ufunc: np.ufunc, rule: Any = broadcasts, *, variadic: bool = False, **options: Any) -> None:
-    define = each_element(op, rule, when=_takes(None if variadic else ufunc.nin), **options)
-    define(lambda *xs: ufunc(*xs) if ufunc.nin == 1 else reduce(ufunc, xs))
+def _applying(ufunc: np.ufunc) -> Callable[..., np.ndarray]:
+    return lambda *xs: ufunc(*xs) if ufunc.nin == 1 else reduce(ufunc, xs)
 
 
-_define("Add", np.add, commutative=True, smooth=True, passes_nan=True)
-_define("Mul", np.multiply, commutative=True, smooth=True, passes_nan=True)
-_define("Sub", np.subtract, smooth=True, passes_nan=True)
-_define("Neg", np.negative, smooth=True, passes_nan=True)
-_define("Abs", np.abs, passes_nan=True)
-_define("Sign", np.sign, discrete=True)
-_define("Exp", np.exp, types=FLOATS, smooth=True, passes_nan=True)
-_define("Tanh", np.tanh, types=FLOATS, smooth=True)
-_define("Equal", np.equal, tests, types=ANY)
-for _op, _ufunc in {"Sum": np.add, "Min": np.minimum, "Max": np.maximum}.items():
-    _define(_op, _ufunc, variadic=True)
-for _op, _ufunc in {"Sqrt": np.sqrt, "Log": np.log}.items():
-    _define(_op, _ufunc, types=FLOATS, passes_nan=True)
-for _op, _ufunc in {"Sin": np.sin, "Cos": np.cos, "Reciprocal": np.reciprocal}.items():
-    _define(_op, _ufunc, types=FLOATS)
-for _op, _ufunc in {"Floor": np.floor, "Ceil": np.ceil, "Round": np.rint}.items():
-    _define(_op, _ufunc, types=FLOATS, discrete=True)
-for _op, _ufunc in {"Less": np.less, "LessOrEqual": np.less_equal, "IsNaN": np.isnan}.items():
-    _define(_op, _ufunc, tests)
-for _op, _ufunc in {"Greater": np.greater, "GreaterOrEqual": np.greater_equal}.items():
-    _define(_op, _ufunc, tests)
-for _op in ("And", "Or", "Xor", "Not"):
-    _define(_op, getattr(np, f"logical_{_op.lower()}"), tests)
+def _define(ufuncs: dict[str, np.ufunc], rule: Any = broadcasts, *, variadic: bool = False, **options: Any) -> None:
+    for op, ufunc in ufuncs.items():
+        each_element(op, rule, when=_takes(None if variadic else ufunc.nin), **options)(_applying(ufunc))
+
+
+_define({"Add": np.add, "Mul": np.multiply}, commutative=True, smooth=True, passes_nan=True)
+_define({"Sub": np.subtract, "Neg": np.negative}, smooth=True, passes_nan=True)
+_define({"Sum": np.add, "Min": np.minimum, "Max": np.maximum}, variadic=True)
+_define({"Abs": np.abs}, passes_nan=True)
+_define({"Sign": np.sign}, discrete=True)
+_define({"Exp": np.exp}, types=FLOATS, smooth=True, passes_nan=True)
+_define({"Tanh": np.tanh}, types=FLOATS, smooth=True)
+_define({"Sqrt": np.sqrt, "Log": np.log}, types=FLOATS, passes_nan=True)
+_define({"Sin": np.sin, "Cos": np.cos, "Reciprocal": np.reciprocal}, types=FLOATS)
+_define({"Floor": np.floor, "Ceil": np.ceil, "Round": np.rint}, types=FLOATS, discrete=True)
+_define({"Equal": np.equal}, tests, types=ANY)
+_define({"Less": np.less, "LessOrEqual": np.less_equal, "IsNaN": np.isnan}, tests)
+_define({"Greater": np.greater, "GreaterOrEqual": np.greater_equal}, tests)
+_define({"And": np.logical_and, "Or": np.logical_or, "Xor": np.logical_xor, "Not": np.logical_not}, tests)
 
 
 @each_element("Div", broadcasts, when=_takes(2), smooth=True, passes_nan=True)

@@ -6,19 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...ir import Node, Shape, Value
-from ..define import (
-    FLOATS,
-    INT64,
-    NUMBERS,
-    axes_of,
-    axis_of,
-    contents,
-    like_input,
-    operand,
-    reference,
-    shape_of,
-    with_size,
-)
+from ..define import FLOATS, INT64, axes_of, axis_of, contents, like_input, operand, reference, shape_of, with_size
 from ..traits import along_axis
 
 
@@ -41,8 +29,8 @@ def _reduced(x: Value, axes: Any = None, *, keepdims: int = 1, noop_with_empty_a
     return Value(x.dtype, _without(shape, reduced_axes(len(shape), axes, noop_with_empty_axes), keepdims))
 
 
-def _define_reduction(op: str, total: Callable[..., np.ndarray], types: frozenset[np.dtype] = NUMBERS) -> None:
-    @reference(op, _reduced, types=types, axes=reduction_axes, mixes=True)
+def _define_reduction(op: str, total: Callable[..., np.ndarray], **options: Any) -> None:
+    @reference(op, _reduced, axes=reduction_axes, mixes=True, **options)
     def reduction(x: np.ndarray, axes: Any = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0) -> np.ndarray:
         return total(x, axis=reduced_axes(x.ndim, axes, noop_with_empty_axes), keepdims=bool(keepdims))
 
@@ -55,11 +43,11 @@ def _extremes(dtype: np.dtype) -> tuple[Any, Any]:
 
 _define_reduction("ReduceSum", np.sum)
 _define_reduction("ReduceProd", np.prod)
-_define_reduction("ReduceMean", np.mean, FLOATS)
+_define_reduction("ReduceMean", np.mean, types=FLOATS)
 _define_reduction("ReduceMax", lambda x, **over: np.max(x, initial=_extremes(x.dtype)[0], **over))
 _define_reduction("ReduceMin", lambda x, **over: np.min(x, initial=_extremes(x.dtype)[1], **over))
 _define_reduction("ReduceL1", lambda x, **over: np.sum(np.abs(x), **over))
-_define_reduction("ReduceL2", lambda x, **over: np.sqrt(np.sum(x * x, **over)), FLOATS)
+_define_reduction("ReduceL2", lambda x, **over: np.sqrt(np.sum(x * x, **over)), types=FLOATS)
 _define_reduction("ReduceSumSquare", lambda x, **over: np.sum(x * x, **over))
 
 
