@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from ..errors import ModelError
-from ..ir import ABSENT, LONGEST_SIZE, ConstantBudget, Node, UnknownError, Value, equal, larger, quotient, smaller
+from ..ir import ABSENT, ConstantBudget, Node, UnknownError, Value, larger, smaller
+from ..ir.dims import LONGEST_SIZE, equal, quotient
 from ..operators import Operator, definitions, operator_of
 from ..operators.tensors.reshaping import sizes
 

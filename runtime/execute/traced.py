@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from operator import add, eq, floordiv, ge, gt, index, le, lt, mod, mul, sub
 from typing import Any
 
-from ..ir import Dim, Size, evaluate, may_be_negative
+from ..ir import Dim, Size, evaluate
+from ..ir.dims import may_be_negative
 
 Answers = dict[tuple[Dim, Callable[[int, int], bool]], bool]
 """How each of some sizes compared with 0."""

@@ -11,7 +11,8 @@ from ..compile.prepare import prepare
 from ..editing import infer
 from ..errors import ModelError, RunError
 from ..execute import Executor
-from ..ir import Dim, Graph, Node, Size, Value, is_multiple
+from ..ir import Dim, Graph, Node, Size, Value
+from ..ir.dims import is_multiple
 from ..operators import traits_of
 
 MOST_ROWS = 1024

@@ -1,27 +1,8 @@
-"""The graph and its sizes. The `onnx_*` modules spell them as ONNX's messages, and are slow to import."""
+"""The graph and its sizes. What only a few proofs about sizes need is in `dims`.
+
+The `onnx_*` modules spell them as ONNX's messages, and are slow to import.
+"""
 
 from .constants import ConstantBudget, LimitError
-from .dims import (
-    LONGEST_SIZE,
-    Dim,
-    Shape,
-    Size,
-    UnknownError,
-    broadcast,
-    count,
-    derived,
-    differ,
-    equal,
-    evaluate,
-    has_unknown,
-    head,
-    is_multiple,
-    larger,
-    may_be_negative,
-    mentions,
-    quotient,
-    show,
-    smaller,
-    symbols_of,
-)
+from .dims import Dim, Shape, Size, UnknownError, broadcast, count, derived, differ, evaluate, larger, show, smaller
 from .graph import ABSENT, CODES, DTYPES, FLOAT, FLOAT16, LATEST_OPSET, Graph, Node, Quantization, Value

@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from ...editing import GraphBuilder
-from ...ir import ABSENT, Size, Value, evaluate, symbols_of
+from ...ir import ABSENT, Size, Value, evaluate
+from ...ir.dims import symbols_of
 from ...operators.composite import cast
 from ...operators.define import F, shape_of
 from ...operators.networks.fixed_point import Multiplier, round_half_away

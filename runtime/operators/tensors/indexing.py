@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ...ir import Dim, Node, Size, UnknownError, Value, derived, differ, head, larger, may_be_negative, show, smaller
+from ...ir import Dim, Node, Size, UnknownError, Value, derived, differ, larger, show, smaller
+from ...ir.dims import head, may_be_negative
 from ..define import INT64, axes_of, axis_of, contents, operand, reference, shape_of, with_size
 from ..traits import along_axis
 
