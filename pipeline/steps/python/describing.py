@@ -1,23 +1,28 @@
 """A step and its arguments as text, for the fingerprint."""
 
+import dis
 import inspect
 import json
 import pickle
+from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from ...storage.digests import digest
+from ..user_code import modules_named_by
 
 
-def describe(value: Any) -> str:
-    """The same in every process for equal values, functions from a notebook included."""
+def describe(value: Any) -> tuple[str, set[str]]:
+    """The same in every process for equal values, functions from a notebook included; with the modules that it uses."""
     seen: dict[int, Any] = {}
+    modules: set[str] = set()
 
     def plain(value: Any) -> Any:
         if isinstance(value, str | int | float | None):
             return value
+        modules.update(modules_named_by(value))
         if isinstance(value, list | tuple | set | frozenset):
             items = [plain(each) for each in value]
             return items if isinstance(value, list | tuple) else sorted(items, key=repr)
@@ -28,19 +33,21 @@ def describe(value: Any) -> str:
             return {str(key): plain(each) for key, each in value.items()}
         return plain(_parts(value))
 
-    return json.dumps(plain(value), sort_keys=True)
+    return json.dumps(plain(value), sort_keys=True), modules
 
 
 def _parts(value: Any) -> Any:
     match value:
         case ModuleType():
             return value.__name__
-        case FunctionType() if value.__module__ == "__main__" or "<" in value.__qualname__:
+        case FunctionType() if _is_unimportable(value):
             variables = inspect.getclosurevars(value)
-            named = variables.globals if value.__module__ == "__main__" else {}
-            return value.__code__, value.__defaults__, value.__kwdefaults__, dict(variables.nonlocals), dict(named)
-        case type() if value.__module__ == "__main__" or "<" in value.__qualname__:
-            return {name: each for name, each in vars(value).items() if callable(each) or not name.startswith("_")}
+            names = [*variables.globals, *_globals_in(value.__code__)] if value.__module__ == "__main__" else []
+            named = {name: value.__globals__[name] for name in names if name in value.__globals__}
+            return value.__code__, value.__defaults__, value.__kwdefaults__, dict(variables.nonlocals), named
+        case type() if _is_unimportable(value):
+            own = {name: each for name, each in vars(value).items() if _is_method(each) or not name.startswith("_")}
+            return own | {f"base {at}": base for at, base in enumerate(value.__bases__) if base is not object}
         case FunctionType() | type():
             return f"{value.__module__}:{value.__qualname__}"
         case CodeType():
@@ -49,8 +56,30 @@ def _parts(value: Any) -> Any:
             return value.func, value.args, value.keywords
         case MethodType():
             return value.__func__, value.__self__
+        case staticmethod() | classmethod():
+            return value.__func__
+        case property():
+            return value.fget, value.fset
+        case cached_property():
+            return value.func
     if callable(value) and hasattr(value, "__dict__"):
         return type(value), vars(value)
     with suppress(Exception):
         return digest(pickle.dumps(value))
     return type(value)
+
+
+def _is_unimportable(value: FunctionType | type) -> bool:
+    return value.__module__ == "__main__" or "<" in value.__qualname__
+
+
+def _is_method(value: Any) -> bool:
+    return callable(value) or isinstance(value, classmethod | property | cached_property)
+
+
+def _globals_in(code: CodeType) -> Iterator[str]:
+    """Also those of its comprehensions and inner functions, which `inspect` leaves out."""
+    yield from (each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL")
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _globals_in(inner)

@@ -71,9 +71,9 @@ class PythonStep(BoundStep, PreparedStep):
 
     def fingerprint(self) -> dict[str, str]:
         """Digests alone, as an argument may be a secret."""
-        function = self.target.func if isinstance(self.target, partial) else self.target
-        sources = digest_sources(getattr(function, "__module__", None) or "__main__", self.folder)
-        return {"code": digest(sources + describe(self.target)), "arguments": digest(describe(self.arguments))}
+        (code, modules), (arguments, more_modules) = describe(self.target), describe(self.arguments)
+        sources = digest_sources(modules | more_modules, self.folder)
+        return {"code": digest(sources + code), "arguments": digest(arguments)}
 
     def watches(self, own: OwnFiles) -> dict[str, Watch]:
         return {"files": StepFiles(self.target, self.arguments, self.ignore_files, self.folder, own)}

@@ -3,7 +3,7 @@
 import importlib
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -66,15 +66,15 @@ def import_plugin(module: str, folder: str) -> str:
         # If the caller imported it, what it registered holds everywhere, and a second import would not replace that.
         if module not in sys.modules or _registering.get(sys.modules[module]):
             _forget_if_changed(module, folder)
-        code, loaded = digest(digest_sources(module, folder)), _import(module, folder)
+        code, loaded = digest(digest_sources([module], folder)), _import(module, folder)
     if _plugin_digests.setdefault(loaded, code) != code:
         raise SpecError(f"The plugin {module} has changed since this process imported it. Restart Python.")
     return code
 
 
-def digest_sources(module: str, folder: str) -> str:
-    """Covers the module and all that it imports, apart from installed packages."""
-    sources = {} if module == "__main__" else _sources(module, _own_paths(folder))
+def digest_sources(modules: Iterable[str], folder: str) -> str:
+    """Covers the modules and all that they import, apart from installed packages and the running script."""
+    sources = _sources(set(modules) - {"__main__"}, _own_paths(folder))
     return repr({name: digest(each.source) for name, each in sorted(sources.items())})
 
 
@@ -123,7 +123,7 @@ def _on_path(folder: str, *, first: bool = False) -> Iterator[None]:
 
 def _forget_if_changed(module: str, folder: str) -> None:
     """A notebook may edit it, or move on to another folder."""
-    previous, sources = _imported_from.get(module), _sources(module, [folder])
+    previous, sources = _imported_from.get(module), _sources([module], [folder])
     moved = any(getattr(sys.modules.get(name), "__file__", it.path) != it.path for name, it in sources.items())
     if moved or previous not in (None, sources):
         for name in {name.partition(".")[0] for name in sources} | {*sources, *(previous or ())}:
@@ -135,5 +135,5 @@ def _own_paths(folder: str) -> list[str]:
     return [folder, *(path for path in sys.path if not is_installed(path))]
 
 
-def _sources(module: str, paths: list[str]) -> dict[str, Module]:
-    return {name: each for name, each in reached_from([module], paths).items() if each.path}
+def _sources(modules: Iterable[str], paths: list[str]) -> dict[str, Module]:
+    return {name: each for name, each in reached_from(modules, paths).items() if each.path}

@@ -1,13 +1,15 @@
 """Follows import statements without running them, so those inside functions count too."""
 
 import ast
+import dis
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from importlib.machinery import PathFinder
 from importlib.util import resolve_name
 from pathlib import Path
-from typing import NamedTuple
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, NamedTuple
 
 
 class Module(NamedTuple):
@@ -66,6 +68,21 @@ def _imports(code: ast.AST, package: str) -> Iterator[str]:
             with suppress(ImportError):
                 base = resolve_name("." * node.level + (node.module or ""), package)
                 yield from (f"{base}.{alias.name}" for alias in node.names)
+
+
+def modules_named_by(value: Any) -> Iterator[str]:
+    """The one that an object comes from, or those that code imports as it runs."""
+    if isinstance(value, ModuleType):
+        yield value.__name__
+    elif isinstance(value, CodeType):
+        module = ""
+        for each in dis.get_instructions(value):
+            if each.opname == "IMPORT_NAME":
+                yield (module := each.argval)
+            elif each.opname == "IMPORT_FROM":
+                yield f"{module}.{each.argval}"
+    else:
+        yield str(value.__module__ if isinstance(value, type | FunctionType) else type(value).__module__)
 
 
 def is_installed(path: str) -> bool:

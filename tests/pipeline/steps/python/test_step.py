@@ -1,4 +1,6 @@
 import shutil
+import sys
+from types import ModuleType
 
 import numpy as np
 import onnx
@@ -121,6 +123,47 @@ def test_the_fingerprint_covers_what_a_function_closes_over(bench):
         return bench.bind(ROWS, {"python": lambda batch: {"w": weights}}).fingerprint
 
     assert fingerprint(np.arange(3)) == fingerprint(np.arange(3)) != fingerprint(np.ones(3))
+
+
+def fingerprint_of_cell(bench, source):
+    exec(source, cell := {"__name__": "__main__"})
+    return bench.bind(ROWS, {"python": cell["step"], **cell.get("arguments", {})}).fingerprint
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        pytest.param("def scale(x): return x * {}\ndef step(b): return [scale(x) for x in b]", id="in-a-comprehension"),
+        pytest.param("LIMIT = {}\ndef step(b): return sorted(b, key=lambda x: x > LIMIT)", id="in-a-lambda"),
+        pytest.param("class step:\n @staticmethod\n def scale(x): return x * {}", id="static-method"),
+        pytest.param("class step:\n @classmethod\n def _scale(cls, x): return x * {}", id="private-class-method"),
+        pytest.param("class step:\n @property\n def scale(self): return {}", id="property"),
+        pytest.param("import functools as f\nclass step:\n @f.cached_property\n def k(self): return {}", id="cached"),
+        pytest.param("class Base:\n def __call__(self, b): return {}\nclass step(Base): pass", id="inherited"),
+    ],
+)
+def test_the_fingerprint_covers_all_of_a_notebooks_code(bench, source):
+    before, again, edited = (fingerprint_of_cell(bench, source.format(number)) for number in (2, 2, 3))
+    assert before == again and differences(before, edited) == ["code"]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        pytest.param("import own_scaling\ndef step(b): return own_scaling.scale(b)", id="module"),
+        pytest.param("from own_scaling import scale\ndef step(b): return scale(b)", id="function"),
+        pytest.param("def step(b):\n from own_scaling import scale", id="imported-as-it-runs"),
+        pytest.param("import own_scaling\ndef step(b, f): pass\narguments = {'f': own_scaling.scale}", id="argument"),
+    ],
+)
+def test_the_fingerprint_covers_the_modules_that_a_notebooks_step_uses(bench, monkeypatch, source):
+    monkeypatch.setitem(sys.modules, "own_scaling", module := ModuleType("own_scaling"))
+    exec(code := "def scale(x): return 2 * x", vars(module))
+    (bench.folder / "own_scaling.py").write_text(code)
+    before = fingerprint_of_cell(bench, source)
+    assert before == fingerprint_of_cell(bench, source)
+    (bench.folder / "own_scaling.py").write_text(code.replace("2", "3"))
+    assert differences(before, fingerprint_of_cell(bench, source)) == ["code"]
 
 
 def test_the_fingerprint_covers_external_data_but_not_where_files_lie(bench):
