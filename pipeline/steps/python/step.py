@@ -2,8 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import pyarrow as pa
@@ -54,7 +53,7 @@ class PythonOptions(StepOptions):
 
 
 @dataclass
-class PythonStep(BoundStep, PreparedStep):
+class PythonStep(BoundStep, PreparedStep, Runner):
     name: str
     target: Callable[..., Any]
     arguments: dict[str, Any]
@@ -84,18 +83,10 @@ class PythonStep(BoundStep, PreparedStep):
     def prepare(self, target: Any, *, thorough: bool) -> Self:
         return self
 
-    def open(self, threads: int) -> "PythonRunner":
+    def open(self, threads: int) -> Self:
         """A class is instantiated once in each process that scores."""
         is_class = inspect.isclass(self.target)
-        return PythonRunner(
-            self.name, self.target(**self.arguments) if is_class else partial(self.target, **self.arguments)
-        )
-
-
-@dataclass
-class PythonRunner(Runner):
-    name: str
-    call: Callable[[pa.RecordBatch], Any]
+        return replace(self, target=self.target(**self.arguments), arguments={}) if is_class else self
 
     def __call__(self, rows: Rows, briefs: Mapping[str, Any]) -> Rows:
         batch, table = rows.columns, self._result(rows.columns)
@@ -114,7 +105,7 @@ class PythonRunner(Runner):
 
     def _result(self, batch: pa.RecordBatch) -> pa.Table:
         try:
-            result = self.call(batch)
+            result = self.target(batch, **self.arguments)
             if not isinstance(result, pa.RecordBatch | pa.Table | dict) and not hasattr(result, "__arrow_c_stream__"):
                 raise SpecError(f"The Python step {self.name} must return an Arrow batch, not {type(result).__name__}.")
             return pa.Table.from_batches([result]) if isinstance(result, pa.RecordBatch) else pa.table(result)
