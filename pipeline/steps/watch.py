@@ -24,3 +24,13 @@ class Watch(Protocol):
     def change(self, recorded: str) -> str | None:
         """What to tell the user, if it differs from that in a way that matters."""
         ...
+
+
+@dataclass
+class Digest:
+    """Any change matters. Unlike a part of the fingerprint, it is taken on trust where there is none on record."""
+
+    record: str
+
+    def change(self, recorded: str) -> str | None:
+        return f"was {recorded}, is {self.record}" if recorded else None

@@ -8,15 +8,24 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property, partial
 from types import CodeType, FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...storage.digests import digest
 from ..user_code import modules_named_by
 
 
-def describe(value: Any) -> tuple[str, set[str]]:
-    """The same in every process for equal values, functions from a notebook included; with the modules that it uses."""
+class Description(NamedTuple):
+    """The same in every process for equal values, functions from a notebook included."""
+
+    own: str
+    further: str
+    """The code that it reaches only in roundabout ways. Format 1 did not record this."""
+    modules: set[str]
+
+
+def describe(value: Any) -> Description:
     seen: dict[int, Any] = {}
+    further: list[Any] = []
     modules: set[str] = set()
 
     def plain(value: Any) -> Any:
@@ -31,9 +40,11 @@ def describe(value: Any) -> tuple[str, set[str]]:
         seen[id(value)] = value
         if isinstance(value, dict):
             return {str(key): plain(each) for key, each in value.items()}
+        further.extend(_further_parts(value))
         return plain(_parts(value))
 
-    return json.dumps(plain(value), sort_keys=True), modules
+    own = json.dumps(plain(value), sort_keys=True)
+    return Description(own, json.dumps(plain(further), sort_keys=True), modules)  # the list grows as it is read
 
 
 def _parts(value: Any) -> Any:
@@ -42,12 +53,10 @@ def _parts(value: Any) -> Any:
             return value.__name__
         case FunctionType() if _is_unimportable(value):
             variables = inspect.getclosurevars(value)
-            names = [*variables.globals, *_globals_in(value.__code__)] if value.__module__ == "__main__" else []
-            named = {name: value.__globals__[name] for name in names if name in value.__globals__}
-            return value.__code__, value.__defaults__, value.__kwdefaults__, dict(variables.nonlocals), named
+            named = variables.globals if value.__module__ == "__main__" else {}
+            return value.__code__, value.__defaults__, value.__kwdefaults__, dict(variables.nonlocals), dict(named)
         case type() if _is_unimportable(value):
-            own = {name: each for name, each in vars(value).items() if _is_method(each) or not name.startswith("_")}
-            return own | {f"base {at}": base for at, base in enumerate(value.__bases__) if base is not object}
+            return {name: each for name, each in vars(value).items() if callable(each) or not name.startswith("_")}
         case FunctionType() | type():
             return f"{value.__module__}:{value.__qualname__}"
         case CodeType():
@@ -56,12 +65,6 @@ def _parts(value: Any) -> Any:
             return value.func, value.args, value.keywords
         case MethodType():
             return value.__func__, value.__self__
-        case staticmethod() | classmethod():
-            return value.__func__
-        case property():
-            return value.fget, value.fset
-        case cached_property():
-            return value.func
     if callable(value) and hasattr(value, "__dict__"):
         return type(value), vars(value)
     with suppress(Exception):
@@ -69,12 +72,26 @@ def _parts(value: Any) -> Any:
     return type(value)
 
 
+def _further_parts(value: Any) -> list[Any]:
+    match value:
+        case FunctionType() if value.__module__ == "__main__":
+            return [value.__globals__.get(name) for name in _globals_in(value.__code__)]
+        case type() if _is_unimportable(value):
+            wrapped = (
+                each for each in vars(value).values() if isinstance(each, classmethod | property | cached_property)
+            )
+            return [*value.__bases__, *wrapped]
+        case staticmethod() | classmethod():
+            return [value.__func__]
+        case property():
+            return [value.fget, value.fset]
+        case cached_property():
+            return [value.func]
+    return []
+
+
 def _is_unimportable(value: FunctionType | type) -> bool:
     return value.__module__ == "__main__" or "<" in value.__qualname__
-
-
-def _is_method(value: Any) -> bool:
-    return callable(value) or isinstance(value, classmethod | property | cached_property)
 
 
 def _globals_in(code: CodeType) -> Iterator[str]:

@@ -16,7 +16,7 @@ from ...storage.digests import digest
 from ...storage.locations import is_passing
 from ..step import BoundStep, PreparedStep, Runner, StepOptions, Types, UserCodeError
 from ..user_code import digest_sources, import_step
-from ..watch import OwnFiles, Watch
+from ..watch import Digest, OwnFiles, Watch
 from .describing import describe
 from .files import StepFiles
 
@@ -70,12 +70,16 @@ class PythonStep(BoundStep, PreparedStep, Runner):
 
     def fingerprint(self) -> dict[str, str]:
         """Digests alone, as an argument may be a secret."""
-        (code, modules), (arguments, more_modules) = describe(self.target), describe(self.arguments)
-        sources = digest_sources(modules | more_modules, self.folder)
-        return {"code": digest(sources + code), "arguments": digest(arguments)}
+        function = self.target.func if isinstance(self.target, partial) else self.target
+        sources = digest_sources([getattr(function, "__module__", None) or "__main__"], self.folder)
+        return {"code": digest(sources + describe(self.target).own), "arguments": digest(describe(self.arguments).own)}
 
     def watches(self, own: OwnFiles) -> dict[str, Watch]:
-        return {"files": StepFiles(self.target, self.arguments, self.ignore_files, self.folder, own)}
+        _, further, modules = describe((self.target, self.arguments))
+        return {
+            "files": StepFiles(self.target, self.arguments, self.ignore_files, self.folder, own),
+            "code that it uses": Digest(digest(digest_sources(modules, self.folder) + further)),
+        }
 
     def explain(self) -> list[str]:
         return [f"Python: {self.name}"]

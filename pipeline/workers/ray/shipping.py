@@ -1,7 +1,6 @@
 """Sends the workers those of the user's own modules that the chain refers to, and all that they import."""
 
 import ast
-import dis
 import os
 import sys
 from collections.abc import Iterator
@@ -12,12 +11,11 @@ from importlib.abc import MetaPathFinder, SourceLoader
 from importlib.machinery import ModuleSpec
 from importlib.util import resolve_name, spec_from_file_location
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
 from typing import Any, Self
 
 from ray.cloudpickle.cloudpickle import Pickler
 
-from ...steps.user_code import Module, as_loaded, is_installed, reached_from
+from ...steps.user_code import Module, as_loaded, is_installed, modules_named_by, reached_from
 
 NEVER_SENT = ("batchinfer", "__main__", "__mp_main__")
 
@@ -62,27 +60,12 @@ def _modules_in(value: Any) -> set[str]:
 
     class Noting(Pickler):
         def reducer_override(self, obj: Any) -> Any:
-            modules.update(_modules_named_by(obj))
+            modules.update(modules_named_by(obj))
             return super().reducer_override(obj)
 
     with Path(os.devnull).open("wb") as nowhere:
         Noting(nowhere, protocol=5, buffer_callback=lambda buffer: None).dump(value)
     return modules
-
-
-def _modules_named_by(value: Any) -> Iterator[str]:
-    """For any one object in a pickle. A function that travels whole may import as it runs."""
-    if isinstance(value, ModuleType):
-        yield value.__name__
-    elif isinstance(value, CodeType):
-        module = ""
-        for each in dis.get_instructions(value):
-            if each.opname == "IMPORT_NAME":
-                yield (module := each.argval)
-            elif each.opname == "IMPORT_FROM":
-                yield f"{module}.{each.argval}"
-    else:
-        yield str(value.__module__ if isinstance(value, type | FunctionType) else type(value).__module__)
 
 
 def _if_users(folder: str, name: str, search: list[str]) -> Module | None:
@@ -109,4 +92,4 @@ def _imported_by_calls(name: str, code: ast.AST, package: str) -> Iterator[str]:
     # What it has imported by a name that it computed. A package holds its submodules, whoever imported them.
     for key, value in list(getattr(sys.modules.get(name), "__dict__", {}).items()):
         if not key.startswith("__") and f"{name}.{key}" not in sys.modules:
-            yield from _modules_named_by(value)
+            yield from modules_named_by(value)

@@ -9,7 +9,9 @@ import pyarrow.compute as pc
 import pytest
 
 from batchinfer.pipeline.errors import SpecError
+from batchinfer.pipeline.steps import OwnFiles
 from batchinfer.pipeline.steps.step import UserCodeError
+from batchinfer.pipeline.storage import Location
 
 ROWS = {"id": [1, 2, 3], "x": [1.0, None, 3.0]}
 STEPS = """
@@ -127,7 +129,9 @@ def test_the_fingerprint_covers_what_a_function_closes_over(bench):
 
 def fingerprint_of_cell(bench, source):
     exec(source, cell := {"__name__": "__main__"})
-    return bench.bind(ROWS, {"python": cell["step"], **cell.get("arguments", {})}).fingerprint
+    chain, nowhere = bench.bind(ROWS, {"python": cell["step"], **cell.get("arguments", {})}), Location.parse("/nowhere")
+    watches = chain.watches(OwnFiles(nowhere, nowhere, []))
+    return chain.fingerprint | {name: watch.record for name, watch in watches.items()}
 
 
 @pytest.mark.parametrize(
@@ -144,7 +148,7 @@ def fingerprint_of_cell(bench, source):
 )
 def test_the_fingerprint_covers_all_of_a_notebooks_code(bench, source):
     before, again, edited = (fingerprint_of_cell(bench, source.format(number)) for number in (2, 2, 3))
-    assert before == again and differences(before, edited) == ["code"]
+    assert before == again and differences(before, edited) == ["code that it uses"]
 
 
 @pytest.mark.parametrize(
@@ -163,7 +167,7 @@ def test_the_fingerprint_covers_the_modules_that_a_notebooks_step_uses(bench, mo
     before = fingerprint_of_cell(bench, source)
     assert before == fingerprint_of_cell(bench, source)
     (bench.folder / "own_scaling.py").write_text(code.replace("2", "3"))
-    assert differences(before, fingerprint_of_cell(bench, source)) == ["code"]
+    assert differences(before, fingerprint_of_cell(bench, source)) == ["code that it uses"]
 
 
 def test_the_fingerprint_covers_external_data_but_not_where_files_lie(bench):
