@@ -34,19 +34,15 @@ class Executor:
         self.after_node: Callback | None = None
         self._threads = Threads(threads)
         self._steps = [replace(step, kernel=copy(step.kernel)) for step in model.steps]
-        self._scratch = Workspace()
-        self._workspaces = [Workspace(None if step.kernel.owns_workspace else self._scratch) for step in self._steps]
         self._arena = allocate(0, "the arena")
-        self._planner = Planner(model, self._steps, threads)
+        self._planner = Planner(replace(model, steps=self._steps), self._threads)
         self._plans: OrderedDict[Any, Plan] = OrderedDict()
-        self._constants: list[Any] = [None] * len(model.types)
+        self._constants = [weight and weight.array for weight in map(model.weights.get, range(len(model.types)))]
         self._bound: dict[int, Any] = {}
         self._input_copies = {slot: Workspace() for slot in model.inputs.values()}
         self._result_buffers: dict[int, np.ndarray] = {}
         self._results: dict[str, Any] | None = None
         self._is_closed = False
-        for slot, weight in model.weights.items():
-            self._constants[slot] = weight.array
         for step in self._steps:
             try:
                 step.kernel.init(self._threads)
@@ -67,7 +63,7 @@ class Executor:
 
     @property
     def scratch_bytes(self) -> int:
-        return self._scratch.buffer.size
+        return self._planner.scratch.buffer.size
 
     def bind(self, key: int | str, data: Any) -> None:
         """Borrow an input: each later run reads what the array holds then. Strings may be an Arrow array."""
@@ -109,10 +105,10 @@ class Executor:
 
     def close(self) -> None:
         """Release every kernel and workspace."""
-        for step, workspace in zip(self._steps, self._workspaces, strict=True):
+        for step, workspace in zip(self._steps, self._planner.workspaces, strict=True):
             step.kernel.release()
             workspace.release()
-        self._scratch.release()
+        self._planner.scratch.release()
         self._plans.clear()
         self._threads.close()
         self._is_closed = True
@@ -130,7 +126,8 @@ class Executor:
         if len(self._bound) < len(self.model.inputs):
             missing = [self.model.types[slot] for slot in self.model.inputs.values() if slot not in self._bound]
             raise RunError(f"Expected input {' and '.join(map(str, missing))}, which is not bound.")
-        tensors, plan, arrived = self._constants.copy(), None, list(self.model.inputs.values())
+        tensors: list[Any] = self._constants.copy()
+        plan, arrived = None, list(self.model.inputs.values())
         for slot, data in self._bound.items():
             tensors[slot] = row_major(data, self.model.transposer, self._input_copies[slot], self._threads)
         with np.errstate(all="ignore"):
@@ -153,7 +150,7 @@ class Executor:
             return self._plans[key]
         if before is None:
             check_shared_sizes((self.model.types[slot], data) for slot, data in arrived.items())
-        plan = self._planner.plan(before, arrived, self._resize, self._arena.size)
+        plan = self._planner.plan(before, arrived, self._arena.size)
         if plan.layout.arena_bytes > self._arena.size:
             self._arena = allocate(plan.layout.arena_bytes, "the arena")
             for other in self._plans.values():
@@ -163,12 +160,6 @@ class Executor:
         if len(self._plans) > max(PLANS_CACHED, 2 * len(self._steps)):
             self._plans.popitem(last=False)
         return plan
-
-    def _resize(self, at: int, inputs: list[Value], outputs: list[Value]) -> Call:
-        kernel, call = self._steps[at].kernel, Call(inputs, outputs, self._workspaces[at], self._threads)
-        kernel.reshape(call)
-        call.workspace.reserve(call.workspace_bytes, f"kernel {type(kernel).__name__}")
-        return call
 
     def _execute(self, step: Step, call: Call, tensors: list[Any]) -> None:
         """Pre-process, run, post-process."""

@@ -101,12 +101,12 @@ class Outline:
 class Program:
     """A model's steps, with what is known of their memory before any shape is."""
 
-    def __init__(self, model: PreparedModel, steps: list[Step], threads: int) -> None:
-        self.types, self.steps, self.threads = [ABSENT, *model.types[1:]], steps, threads
+    def __init__(self, model: PreparedModel, threads: int) -> None:
+        self.types, self.steps, self.threads = [ABSENT, *model.types[1:]], model.steps, threads
         self.owners = list(range(len(model.types)))
         """For each slot, the slot whose memory it is a view of."""
         self.last_use: dict[int, int] = {}
-        for at, step in enumerate(steps):
+        for at, step in enumerate(model.steps):
             if step.kernel.aliases_input:
                 self.owners[step.outputs[0]] = self.owners[step.inputs[0]]
             self.last_use |= {self.owners[slot]: at for slot in step.last_reads}

@@ -9,7 +9,7 @@ long as each tensor fits its block.
 
 import math
 from collections import defaultdict, deque
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -19,11 +19,10 @@ import numpy as np
 from ..ir import Value, evaluate
 from ..operators import shape_of
 from .kernel import Call
-from .memory import Block, place
+from .memory import Block, Workspace, place
 from .outline import Binding, Outline, Outliner, Program, Series, Typed
-from .program import PreparedModel, Step
-
-Resize = Callable[[int, list[Value], list[Value]], Call]
+from .program import PreparedModel
+from .threads import Threads
 
 OUTLINES_CACHED = 16
 """For each stretch."""
@@ -80,33 +79,37 @@ class Plan:
 
 
 class Planner:
-    def __init__(self, model: PreparedModel, steps: list[Step], threads: int = 1) -> None:
-        self.program = Program(model, steps, threads)
+    def __init__(self, model: PreparedModel, threads: Threads) -> None:
+        self.program, self.scratch, self._threads = Program(model, threads.count), Workspace(), threads
+        self.workspaces = [Workspace(None if step.kernel.owns_workspace else self.scratch) for step in model.steps]
         self._start = Plan(Outline(), Binding({kind: kind for kind in self.program.types}, {}), Layout(), [], {})
         self._outlines: dict[int, deque[Outline]] = defaultdict(lambda: deque(maxlen=OUTLINES_CACHED))
 
-    def plan(self, before: Plan | None, arrived: Mapping[int, Any], resize: Resize, arena_bytes: int = 0) -> Plan:
+    def plan(self, before: Plan | None, arrived: Mapping[int, Any], arena_bytes: int = 0) -> Plan:
         """`arrived` holds the graph's inputs, or the outputs of the step that ended the stretch `before`."""
         before = before or self._start
         # Sequences and maps have no type that a plan could use.
         kinds = {slot: Value(x.dtype, x.shape) if hasattr(x, "dtype") else Value() for slot, x in arrived.items()}
         outline, binding = self._outline(before, kinds)
-
-        def resized(typed: Typed) -> tuple[Step, Call]:
-            at, step, inputs, outputs = typed
-            inputs = [binding[x] for x in inputs]
-            try:
-                return step, resize(at, inputs, [binding[y] for y in outputs])
-            except Exception as error:
-                raise step.failure(inputs, error) from error
-
         series = [
-            Series(list(map(resized, steps)), evaluate(images, binding.symbols), whole)
+            Series(
+                [(each.step, self._resized(each, binding)) for each in steps], evaluate(images, binding.symbols), whole
+            )
             for steps, images, whole in outline.series
         ]
         needs = {slot: size_bytes(binding[outline.types[slot]]) for slot in outline.in_arena}
         views = {slot: binding[outline.types[slot]].constant for slot in outline.ahead}
         return Plan(outline, binding, before.layout.follow(outline, needs, arena_bytes), series, views)
+
+    def _resized(self, typed: Typed, binding: Binding) -> Call:
+        at, step, inputs, outputs = typed
+        call = Call([binding[x] for x in inputs], [binding[y] for y in outputs], self.workspaces[at], self._threads)
+        try:
+            step.kernel.reshape(call)
+            call.workspace.reserve(call.workspace_bytes, f"kernel {type(step.kernel).__name__}")
+        except Exception as error:
+            raise step.failure(call.input_types, error) from error
+        return call
 
     def _outline(self, before: Plan, arrived: dict[int, Value]) -> tuple[Outline, Binding]:
         cached = self._outlines[before.outline.stop]

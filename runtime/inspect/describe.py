@@ -1,7 +1,7 @@
 """What `batchinfer inspect` prints: inputs, outputs, kernels and the memory plan."""
 
 from ..errors import RunError
-from ..execute import Call, Planner, PreparedModel, Step, Threads, Workspace
+from ..execute import Planner, PreparedModel, Step, Threads
 from ..ir import Dim, Value
 
 EXAMPLE_SIZE = 64
@@ -29,26 +29,19 @@ def _nodes(steps: list[Step]) -> list[str]:
 
 def _memory(model: PreparedModel) -> list[str]:
     """Plans without running, with every size that the model leaves open set to an example."""
-    scratch = [0]
-
-    def resize(at: int, inputs: list[Value], outputs: list[Value]) -> Call:
-        call = Call(inputs, outputs, Workspace(), Threads(1))
-        model.steps[at].kernel.reshape(call)
-        scratch.append(call.workspace_bytes)
-        return call
 
     def example(slot: int) -> Value:
         kind = model.types[slot]
         return Value(kind.dtype, kind.shape and tuple(EXAMPLE_SIZE if isinstance(n, Dim) else n for n in kind.shape))
 
-    planner, plan, arrived, arena_bytes = Planner(model, model.steps), None, model.inputs.values(), 0
+    planner, plan, arrived, arena_bytes = Planner(model, Threads(1)), None, model.inputs.values(), 0
     weights = f"weights: {model.weight_bytes:,} bytes, shared by the engines on a machine"
     try:
         while plan is None or plan.outline.stop < len(model.steps):
-            plan = planner.plan(plan, {slot: example(slot) for slot in arrived}, resize)
+            plan = planner.plan(plan, {slot: example(slot) for slot in arrived})
             arena_bytes = max(arena_bytes, plan.layout.arena_bytes)
             arrived = plan.outline.unknown
     except RunError:
         return [weights, "arena and scratch: depend on the inputs' sizes"]
-    sizes = f"with every open size at {EXAMPLE_SIZE}"
-    return [weights, f"arena: {arena_bytes:,} bytes {sizes}", f"scratch: {max(scratch):,} bytes for each thread"]
+    sizes, scratch_bytes = f"with every open size at {EXAMPLE_SIZE}", planner.scratch.buffer.size
+    return [weights, f"arena: {arena_bytes:,} bytes {sizes}", f"scratch: {scratch_bytes:,} bytes for each thread"]
