@@ -10,9 +10,9 @@ from ..define import Backend, Request, backend, estimate
 from .rewrites import fuse
 from .rewrites.bounds import bound_features
 from .rewrites.expansions import EXPAND, join_columns
-from .rewrites.fuse import read_bytes, store_halves, transpose_before_quantizing
+from .rewrites.fuse import read_bytes, store_halves
 from .rewrites.packing import pack_tokens
-from .rewrites.transposes import MOVE_CHANNELS, SINK, view_free_transpose
+from .rewrites.transposes import MOVE_CHANNELS, SINK, transpose_before_quantizing, view_free_transpose
 
 MAKE_TUNED = (*EXPAND, *MOVE_CHANNELS, join_columns)
 """These put nodes that have a tuned kernel in the place of one that has none."""

@@ -6,21 +6,9 @@ import numpy as np
 
 from ....editing import Declined, Op, Replacement, rewrite
 from ....ir import Graph, Node, Value
-from ....operators import (
-    BYTES,
-    Formula,
-    Layer,
-    all_float32,
-    is_per_column,
-    normalization_of,
-    per_column,
-    permutation,
-    shape_of,
-    traits_of,
-    with_operands,
-)
+from ....operators import BYTES, all_float32, is_per_column, normalization_of, per_column, shape_of
+from ....operators.networks.fused import Formula, Layer, with_operands
 from ..kernels.vectors.lanewise import is_lanewise
-from .transposes import transposed_source
 
 LONGEST_CHAIN = 48
 
@@ -128,24 +116,6 @@ def read_bytes(node: Node, q: Value, zero_point: Value | None = None) -> Replace
     pads = np.pad(np.reshape(window.pads, (2, -1)), [(0, 0), (1, 1)]).ravel()
     attributes = node.attributes | {"layers": layers, "window": replace(window, pads=(0,) * len(window.pads))}
     return Op(node.op, Op("Pad", q, pads, np.array(z, q.dtype)), *node.inputs[1:], **attributes)
-
-
-@rewrite(Op("Transpose", "x"))
-def transpose_before_quantizing(node: Node, x: Value) -> Replacement:
-    """Transpose(f(x)) -> f(Transpose(x)), where f goes through bytes, so that a network's first product reads those."""
-    chain, order = [], permutation(node)
-    while (inner := x.producer) and x.is_private and is_lanewise(inner) and inner.inputs[0].shape == x.shape:
-        if any(value.varies for value in inner.inputs[1:]):
-            break
-        chain.append(inner)
-        x = inner.inputs[0]
-    feeds_product = any(traits_of(reader).heavy for reader in node.output.consumers)
-    if not feeds_product or x.dtype != np.float32 or not any(each.output.dtype in BYTES for each in chain):
-        return None
-    moved, back = Op("Transpose", x, perm=order), np.argsort(order).tolist()
-    for each in reversed(chain):
-        moved = Op(each.op, moved, *(transposed_source(value, back) for value in each.inputs[1:]), **each.attributes)
-    return moved
 
 
 def store_halves(graph: Graph) -> None:

@@ -5,7 +5,7 @@ second is worked out in each run from the biases that the graph computes and a b
 outweigh, so it holds for any mask, however spelled.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -79,10 +79,9 @@ def pack_tokens(graph: Graph) -> list[str]:
 def _pack(graph: Graph, stack: Stack) -> str | None:
     entries, exits, read = stack.entries(), stack.exits(), {}
     for value, readers in exits.items():
-        masks = _tokens_read(value, readers)
-        if masks is None:
+        read |= dict.fromkeys(_tokens_read(value, readers))
+        if None in read:
             return f"the padded positions of {value.name!r} may reach an output"
-        read |= dict.fromkeys(masks)
     attentions = [node for node in stack.nodes if node.op == ATTENTION]
     biases = {tuple(node.inputs[5:]) for node in attentions}
     if not all(biases) or not entries or any(x not in stack.token_values(n) for n in attentions for x in n.inputs[1:3]):
@@ -120,29 +119,26 @@ def _rebuild(graph: Graph, node: Node, packed: dict[Value, Value], starts: Value
     return GraphBuilder(graph, node).ops(node.op, *inputs, outputs=len(node.outputs), **along_last_axis(node))
 
 
-def _tokens_read(value: Value, readers: Iterable[Node]) -> list[Value] | None:
-    """[rows, length] masks of the tokens of `value` that can reach an output, or None if all may."""
-    return None if value.kept else _together(_tokens_read_by(node, value) for node in dict.fromkeys(readers))
-
-
-def _together(parts: Iterable[list[Value] | None]) -> list[Value] | None:
-    found = list(parts)
-    return None if None in found else [mask for masks in found for mask in masks or ()]
-
-
-def _tokens_read_by(node: Node, value: Value) -> list[Value] | None:
-    if node.pinned or operator_of(node) is None:
-        return None
-    if node.op in ("MeanPool", "Unpad") and node.inputs[1] is not value:
-        return [node.inputs[1]]
-    if value.rank == 3 and node.inputs[0] is value and takes_first_token(node):
-        return []  # which is always kept
-    if node.op == "Mul" and (mask := _spread_mask(node.inputs[node.inputs[0] is value], value)):
-        return [mask]
-    along_width = node.inputs[0] is value and value.rank == 3 and acts_on_last_axis(node)
-    if along_width or is_tokenwise(node) or traits_of(node).casts:
-        return _together(_tokens_read(output, output.consumers) for output in node.outputs)
-    return None
+def _tokens_read(value: Value, readers: Iterable[Node]) -> Iterator[Value | None]:
+    """[rows, length] masks of the tokens of `value` that can reach an output. None stands for all of them."""
+    if value.kept:
+        yield None
+        return
+    for node in dict.fromkeys(readers):
+        is_subject = node.inputs[0] is value and value.rank == 3
+        if node.pinned or operator_of(node) is None:
+            yield None
+        elif node.op in ("MeanPool", "Unpad") and node.inputs[1] is not value:
+            yield node.inputs[1]
+        elif is_subject and takes_first_token(node):
+            continue  # which is always kept
+        elif node.op == "Mul" and (mask := _spread_mask(node.inputs[node.inputs[0] is value], value)):
+            yield mask
+        elif (is_subject and acts_on_last_axis(node)) or is_tokenwise(node) or traits_of(node).casts:
+            for output in node.outputs:
+                yield from _tokens_read(output, output.consumers)
+        else:
+            yield None
 
 
 def _spread_mask(factor: Value, x: Value) -> Value | None:

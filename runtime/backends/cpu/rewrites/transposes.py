@@ -10,7 +10,7 @@ import numpy as np
 
 from ....editing import GraphBuilder, Op, Replacement, rewrite
 from ....ir import ABSENT, Graph, Node, Value
-from ....operators import Layer, all_float32, axes_of, axis_of, operand, permutation, shape_of, traits_of
+from ....operators import BYTES, Layer, all_float32, axes_of, axis_of, operand, permutation, shape_of, traits_of
 from ....operators.networks.windows import Window, channels_first, channels_last, pooling_of
 from ....operators.tensors.reduction import reduction_axes
 from ..kernels.images.channelwise import WIDEST
@@ -52,7 +52,7 @@ MOVE_CHANNELS = (move_conv_channels, move_pool_channels)
 _TRANSPOSED = Op("Transpose", "x", named="transpose")
 
 
-def transposed_source(value: Value, order: list[int]) -> Any:
+def _transposed_source(value: Value, order: list[int]) -> Any:
     """What gives `value` when transposed by `order`, if that costs nothing to have."""
     if value is ABSENT or (value.scalar is not None and value.rank == 0):
         return value
@@ -86,7 +86,7 @@ def sink_through_elementwise(node: Node) -> Replacement:
     for inner in (x.made_by("Transpose") for x in node.inputs if x.rank is not None and x.rank == node.output.rank):
         if inner and (not _moves_nothing(inner.inputs[0], permutation(inner)) or _alone(inner, node.inputs)):
             order = permutation(inner)
-            sources = [transposed_source(value, order) for value in node.inputs]
+            sources = [_transposed_source(value, order) for value in node.inputs]
             if all(source is not None for source in sources):
                 attributes = _along(node, order) if joins else node.attributes
                 return Op("Transpose", Op(node.op, *sources, **attributes), perm=order)
@@ -173,3 +173,21 @@ SINK = (
     sink_through_flattening,
     sink_through_split,
 )
+
+
+@rewrite(Op("Transpose", "x"))
+def transpose_before_quantizing(node: Node, x: Value) -> Replacement:
+    """Transpose(f(x)) -> f(Transpose(x)), where f goes through bytes, so that a network's first product reads those."""
+    chain, order = [], permutation(node)
+    while (inner := x.producer) and x.is_private and is_lanewise(inner) and inner.inputs[0].shape == x.shape:
+        if any(value.varies for value in inner.inputs[1:]):
+            break
+        chain.append(inner)
+        x = inner.inputs[0]
+    feeds_product = any(traits_of(reader).heavy for reader in node.output.consumers)
+    if not feeds_product or x.dtype != np.float32 or not any(each.output.dtype in BYTES for each in chain):
+        return None
+    moved, back = Op("Transpose", x, perm=order), np.argsort(order).tolist()
+    for each in reversed(chain):
+        moved = Op(each.op, moved, *(_transposed_source(value, back) for value in each.inputs[1:]), **each.attributes)
+    return moved

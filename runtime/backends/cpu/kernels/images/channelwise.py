@@ -56,15 +56,12 @@ def _slide(f: NodeFunction, node: Node, x: Pointer, g: Geometry, fill: float, ta
                         store.write(line * g.out_width + first + at, channel, total.value, mask)
 
 
-def _fits(node: Node) -> bool:
-    return max(node.attributes["window"].kernel) <= WIDEST and isinstance(shape_of(node.output)[-1], int)
-
-
 @register("WindowConv")
 class DepthwiseConv(SlidingKernel):
     @classmethod
     def score(cls, node: Node, target: Target) -> int:
-        return TUNED + 10 if shape_of(node.inputs[1])[-2:] == (1, node.attributes["groups"]) and _fits(node) else 0
+        is_depthwise = shape_of(node.inputs[1])[-2:] == (1, node.attributes["groups"])
+        return TUNED + 10 if is_depthwise and max(node.attributes["window"].kernel) <= WIDEST else 0
 
     def emit(self, f: NodeFunction, node: Node) -> None:
         ((layer, _, extras, _),) = with_operands(node.attributes["layers"], node.inputs[1:])
@@ -80,10 +77,6 @@ class DepthwiseConv(SlidingKernel):
 
 @register("WindowPool")
 class SlidingPool(SlidingKernel):
-    @classmethod
-    def score(cls, node: Node, target: Target) -> int:
-        return TUNED if _fits(node) else 0
-
     def emit(self, f: NodeFunction, node: Node) -> None:
         g, store = Geometry.declare(f), into(f.outputs[0], shape_of(node.output)[-1])
         if node.attributes["pooling"] == "max":

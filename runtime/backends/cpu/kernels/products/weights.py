@@ -22,10 +22,10 @@ def block_rows_for(weight_bytes: int) -> int:
     return 48 if weight_bytes <= CACHED_WEIGHT_BYTES else 240
 
 
-def even_blocks(rows: int, largest: int, threads: int) -> int:
+def even_blocks(rows: int, largest: int, threads: int, tile_rows: int = ROW_MULTIPLE) -> int:
     """A block size that gives each thread the same work, in whole tiles."""
     blocks = round_up(math.ceil(rows / largest), threads)
-    return round_up(math.ceil(rows / blocks), ROW_MULTIPLE) if rows else 1
+    return round_up(math.ceil(rows / blocks), tile_rows) if rows else 1
 
 
 def can_narrow(weight: np.ndarray) -> bool:

@@ -12,6 +12,7 @@ from .....ir import Node, Shape
 from .....operators import shape_of
 from .....operators.tabular.forest import AGGREGATES, Forest
 from ...jit import Expr, Function, Index, Pointer, maximum, minimum, where
+from ..products.weights import even_blocks
 from ..tuned import NodeFunction, TunedKernel, reserve
 from ..vectors.layout import transpose_square
 
@@ -48,6 +49,8 @@ class ForestKernel(TunedKernel):
     tile_rows: int
     block_rows: int
     """At most. A multiple of `tile_rows`."""
+    strides: tuple[int, int]
+    """Of the totals, from row to row and from target to target."""
     spare_columns = 0
     """Before the forest's own, for the kernel to fill."""
     unsigned_keys = False
@@ -61,9 +64,6 @@ class ForestKernel(TunedKernel):
 
     def emit_block(self, f: Function, forest: Forest, tile_of: Tiles, totals: Pointer, rows: Expr) -> None:
         """Combine every tree's leaves into `totals`."""
-        raise NotImplementedError
-
-    def total_at(self, row: Expr, target: Expr) -> Expr:
         raise NotImplementedError
 
     # for each block of rows:
@@ -98,7 +98,9 @@ class ForestKernel(TunedKernel):
             self.emit_block(f, forest, tile_of, totals, rows)
             for target in f.range(0, self.targets):
                 for row in f.range(0, rows):
-                    out[(first + row) * self.targets + target] = totals[self.total_at(row, target)]
+                    out[(first + row) * self.targets + target] = totals[
+                        row * self.strides[0] + target * self.strides[1]
+                    ]
 
     def _make_keys(self, f: Function, forest: Forest, strip: Pointer, keys: Pointer) -> None:
         """As `keys_of` does."""
@@ -113,7 +115,6 @@ class ForestKernel(TunedKernel):
     def sizes(self, call: Call, x: Shape) -> tuple[int, int, int]:
         rows, width = x
         _check_width(width, self.width)
-        count = round_up(-(-max(rows, 1) // self.block_rows), call.threads.count)
-        block_rows = round_up(-(-max(rows, 1) // count), self.tile_rows)
+        block_rows = even_blocks(max(rows, 1), self.block_rows, call.threads.count, self.tile_rows)
         reserve(call, (block_rows * (self.targets + self.columns) + self.strip) * self.floats_each)
         return rows, width, block_rows

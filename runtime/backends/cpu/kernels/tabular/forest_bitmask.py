@@ -90,9 +90,7 @@ class BitmaskForest(ForestKernel):
     def choose_blocks(self, forest: Forest, target: Target, row_bytes: int) -> None:
         rows = target.registers // 2 * target.lanes
         self.block_rows = self.tile_rows = rows if rows * row_bytes <= CACHED_KEY_BYTES or rows <= 64 else rows // 2
-
-    def total_at(self, row: Expr, target: Expr) -> Expr:
-        return target * self.tile_rows + row
+        self.strides = 1, self.tile_rows
 
     def emit_block(self, f: Function, forest: Forest, tile_of: Tiles, totals: Pointer, rows: Expr) -> None:
         tables, keys = _Tables(f, forest, self.tile_rows), tile_of(0)

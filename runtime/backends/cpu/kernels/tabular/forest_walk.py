@@ -67,9 +67,7 @@ class WalkedForest(ForestKernel):
         row_bytes += forest.targets * forest.leaves.itemsize
         rows = min((SMALL_BLOCK_BYTES if is_small else LARGE_BLOCK_BYTES) // row_bytes, LARGEST_BLOCK_ROWS)
         self.block_rows = max(rows // WALKERS, 4) * WALKERS
-
-    def total_at(self, row: Expr, target: Expr) -> Expr:
-        return row * self.targets + target
+        self.strides = forest.targets, 1
 
     # for each tree:
     #     for each tile of rows:
@@ -88,7 +86,7 @@ class WalkedForest(ForestKernel):
                 for row, place in enumerate(_walk(f, nodes, root, tile_of(first), forest.has_equalities)):
                     leaves[row] = (nodes + place)[BOUND]
                 for row in range(WALKERS) if weights is None else f.range(0, WALKERS):
-                    total = totals + self.total_at(first, first_target) + row * self.targets
+                    total = totals + (first * self.targets + first_target) + row * self.targets
                     leaf = (leaves + row).view(totals.dtype) if weights is None else weights + leaves[row] * forest.span
                     for at, lanes in f.pieces(forest.span, f.lanes):
                         total.store(at, COMBINE[forest.aggregate](*(p.load(at, lanes=lanes) for p in (total, leaf))))
