@@ -105,7 +105,8 @@ class ArrowLookup(Reference):
             keys = [key.encode() for key in self.keywords["table"].keys]
             buffers = np.cumsum([0, *map(len, keys)], dtype=np.int32), b"".join(keys)
             self._keys = pa.StringArray.from_buffers(len(keys), *map(pa.py_buffer, buffers))
-        plain = strings.cast(pa.large_string()) if pa.types.is_string_view(strings.type) else strings
+        needs_cast = pa.types.is_string_view(strings.type) or pa.types.is_null(strings.type)
+        plain = strings.cast(pa.large_string()) if needs_cast else strings
         return _or_minus_one(pc.call_function("index_in", [plain], pc.SetLookupOptions(self._keys)))
 
 

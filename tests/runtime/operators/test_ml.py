@@ -175,3 +175,8 @@ def test_narrow_argmax_breaks_ties_and_nan_as_its_reference(target, kind, dtype,
     for rows in (1, 4, 7, 1024, 1029):
         x = np.random.default_rng(rows).choice([0, 1, 1, -np.inf, np.nan], (rows, width)).astype(dtype)
         assert_close(engine.run({"x": x}), run_reference(model, {"x": x}))
+
+
+def test_a_column_of_arrows_null_type_is_looked_up_as_missing_strings():
+    engine = Engine.load(model_from(f"g (string[N] a) => (y) {{ y = {ENCODE}(a) }}"))
+    assert_close(engine.run({"a": pa.nulls(2)}), engine.run({"a": pa.nulls(2, pa.string())}))
