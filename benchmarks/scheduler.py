@@ -50,6 +50,9 @@ class Simulation:
     def size(self) -> int:
         return self._actors
 
+    def recalled(self) -> list[Actor]:
+        return []
+
     async def start_worker(self) -> Actor:
         return Actor(self._layout)
 

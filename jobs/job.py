@@ -66,13 +66,13 @@ class Job:
     ) -> Result:
         """As `run`. Cancelling the task stops the job cleanly."""
         from ..pipeline.run import run_job
-        from ..pipeline.workers.ray.launch import ray_pool
+        from ..pipeline.workers.handover import open_pool
 
         refuse_after_fork()
         if limit is not None and limit < 1:
             raise SpecError(f"The limit must be 1 row or more, not {limit}.")
         flags = {"overwrite": overwrite, "limit": limit, "on_progress": on_progress}
-        return unless_rejected(await run_job(self.options, ray_pool, self.options.output.destination(), **flags))
+        return unless_rejected(await run_job(self.options, open_pool, self.options.output.destination(), **flags))
 
     def submit(self, *, overwrite: bool = False, limit: int | None = None) -> JobHandle:
         """Start the job in a process that outlives this one. A job that is refused raises here."""

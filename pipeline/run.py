@@ -18,18 +18,15 @@ from .output.stamps import check_unchanged
 from .output.status import Progress, Result, Status
 from .preflight import Preflight, preflight, preflight_overwrite, survey
 from .schedule import Backlog, Patience, Pool, Scheduler
-from .sources import InputFile, Span
-from .steps import BoundChain
+from .sources import Span
 from .storage import Lock, list_folder
 from .workers.blocking import entered_on
 from .workers.draft import Assignment
+from .workers.work import Work
 
 PROGRESS_SECONDS = 0.2
 
-OpenPool = Callable[
-    [JobOptions, BoundChain, Assignment, InputFile, Callable[[str], None]], AbstractAsyncContextManager[Pool]
-]
-"""Is also given an input file that the workers must be able to see, and where to show what they print."""
+OpenPool = Callable[[Work], AbstractAsyncContextManager[Pool]]
 
 
 async def run_job(
@@ -50,7 +47,8 @@ async def run_job(
             job = await asyncio.to_thread(checks)
             async with entered_on(thread, destination.output.holding()) as lock:
                 start = await asyncio.to_thread(survey, job, destination, overwrite=overwrite)
-                run = _Run(job, open_pool, start, lock, Reporter(destination.output, lock, on_progress))
+                reporter = await asyncio.to_thread(Reporter, destination.output, lock, on_progress)
+                run = _Run(job, open_pool, start, lock, reporter)
                 return await run.supervise(thread, started, limit=limit)
         except OSError as error:
             raise SpecError(f"Cannot use {destination.output.folder} as the output: {error}") from error
@@ -89,6 +87,7 @@ class _Run:
                 work.cancel()
                 thread.submit(self._sink.close)
                 await asyncio.wait([work])
+                reporter.is_deadly |= bool(self._scheduler and self._scheduler.has_seen_death)
         except BaseException as error:
             stopped = isinstance(error, asyncio.CancelledError | JobCancelledError)
             code = JobCancelledError.exit_code if stopped else getattr(error, "exit_code", 1)
@@ -97,6 +96,7 @@ class _Run:
             thread.submit(reporter.save, status)
             raise
         state = "failed" if result.exit_code else "done" if result.complete else "partial"
+        reporter.is_deadly &= bool(result.rows_rejected) or not result.complete
         reporter.log(f"Ended as {state}, having scored {result.rows_scored:,} rows.")
         thread.submit(reporter.save, Status(state, self._progress(), result, None, result.exit_code))
         reporter.tell(self._progress())
@@ -118,9 +118,10 @@ class _Run:
     async def _score(self, gaps: list[Span]) -> None:
         job, start, log, show = self._job, self._start, self._reporter.log, self._reporter.show
         assignment = Assignment(start.plan.job, start.plan.digest, start.destination, job.reader, job.chain.kept)
-        self._activity = "starting Ray"
+        self._activity = "starting workers"
         sample = start.layout.files[gaps[0].start.file]
-        async with self._open_pool(job.options, job.chain, assignment, sample, show) as pool:
+        work = Work(job.options, job.chain, assignment, self._rows_left, sample, self._reporter.is_deadly, log, show)
+        async with self._open_pool(work) as pool:
             backlog = Backlog(start.layout, gaps)
             self._scheduler = Scheduler(backlog, pool, self._sink, self._patience, log, show, self._stewards)
             self._activity = "scoring"

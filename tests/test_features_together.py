@@ -15,7 +15,7 @@ from PIL import Image
 
 from batchinfer.jobs import Job, RejectedRowsError
 
-from .pipeline.harness import LocalPool, rejected_rows, submit
+from .pipeline.harness import FakePool, rejected_rows, submit
 
 WORDS = ["[UNK]", "one", "two", "three"]
 BAD = -1
@@ -110,7 +110,7 @@ def test_a_job_gives_what_plain_python_does(tmp_path, monkeypatch, seed):
     model = {"path": "m.onnx", **feed.keys(tmp_path, "made" if before else "value")}
     is_number, comma = isinstance(feed, Columns), rng.random() < 0.5
     monkeypatch.chdir(tmp_path)
-    pool = LocalPool(rng.randint(1, 3))
+    pool = FakePool(rng.randint(1, 3))
     output = {"path": "out", "keep": keep, "drop": ["made"] if before else []}
     job = Job(input="in", steps=[*before, model, *after], output=output, run={"max_rejected": "100%"})
 

@@ -14,7 +14,7 @@ from ..rows import Findings
 from ..storage import Lock
 from .folders import Output
 from .parts import Staged
-from .status import Progress, Status
+from .status import Progress, Status, was_deadly
 
 SAVE_SECONDS = 0.5
 REMOTE_SAVE_SECONDS = 2.0  # object stores limit how often one name is written
@@ -29,7 +29,7 @@ class Entry:
     """A published shard. In a long run, several that one worker finished in a row."""
 
     worker: str
-    """`host:pid`."""
+    """`host:pid`, and for a thread of the driver `/number`."""
     finished: float
     """Seconds after the run started."""
     rows: int
@@ -88,6 +88,7 @@ class Reporter:
         self._has_new_lines = False
         self._due = self._history_due = 0.0
         self._history, self._started = History(), time.monotonic()
+        self.is_deadly = was_deadly(output)
         self.findings = Findings()
         self.batch_error: str | None = None
         self.seconds = Counter[str]()
@@ -128,7 +129,7 @@ class Reporter:
             if self._history.entries and (status.state != "running" or time.monotonic() > self._history_due):
                 self._history_due, self._history.findings = time.monotonic() + HISTORY_SECONDS, self.findings.lines()
                 self._history.save(self._output)
-            status.save(self._output)
+            status.save(self._output, is_deadly=self.is_deadly)
             if self._has_new_lines:
                 self._has_new_lines = False
                 lines = heapq.merge(list(self._events), list(self._shown), key=lambda line: line[0])

@@ -13,7 +13,7 @@ State = Literal["not started", "running", "done", "partial", "failed", "cancelle
 @dataclass(frozen=True)
 class Progress:
     activity: str
-    """What the job is doing now, such as `starting Ray` or `scoring`."""
+    """What the job is doing now, such as `planning` or `scoring`."""
     rows_done: int
     """The input rows that any run has scored or rejected."""
     rows_total: int
@@ -70,8 +70,8 @@ class Status:
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
 
-    def save(self, output: Output) -> None:
-        output.save_record("status.json", self.to_json())
+    def save(self, output: Output, *, is_deadly: bool = False) -> None:
+        output.save_record("status.json", self.to_json() | {"deadly": is_deadly})
 
     @classmethod
     def load(cls, output: Output) -> Self:
@@ -79,9 +79,16 @@ class Status:
         if not (record := output.read_record("status.json")):
             return cls("not started")
         progress, result = record.pop("progress"), record.pop("result")
+        record.pop("deadly", None)
         if result:
             result.setdefault("rows_read", result["rows_written"] + result["rows_rejected"])  # format 1 had no explode
         return cls(progress=progress and Progress(**progress), result=result and Result(**result), **record)
+
+
+def was_deadly(output: Output) -> bool:
+    """For the lock's new holder: whether a run has died or lost a worker, since one last scored every row."""
+    record = output.read_record("status.json") or {}
+    return record.get("state") == "running" or record.get("deadly", False)
 
 
 def read_status(output_path: str) -> Status:

@@ -2,5 +2,5 @@
 
 from .backlog import Backlog
 from .patience import Patience
-from .pool import PASSING, SLOTS, Chunk, Pool, Task, WorkerDiedError, WorkerLostError
+from .pool import PASSING, SLOTS, Chunk, Pool, Task, Worker, WorkerDiedError, WorkerLostError
 from .scheduler import Scheduler

@@ -78,6 +78,8 @@ class Crew:
 
     def hire(self, useful: int) -> Sequence[Coroutine]:
         self._ration.grow()
+        for worker in filter(self._slots.__contains__, self._pool.recalled()):
+            self._dismiss(worker)
         self.wanted = int(min(max(self.wanted, useful), self._pool.size(), self._ration.workers))
         starts = [self._start() for _ in range(self.wanted - self.hired)]
         self._starting += len(starts)
@@ -92,10 +94,13 @@ class Crew:
             return
         free = self._slots[worker] + slots
         if isinstance(outcome, (WorkerLostError, MemoryError)) or (free == SLOTS and len(self) > self._ration.workers):
-            del self.having[self._slots.pop(worker)][worker]
+            self._dismiss(worker)
             worker.kill()
         else:
             self._set_free(worker, free)
+
+    def _dismiss(self, worker: Worker) -> None:
+        del self.having[self._slots.pop(worker)][worker]
 
     def _set_free(self, worker: Worker, free: int) -> None:
         self.having[self._slots.get(worker, 0)].pop(worker, None)

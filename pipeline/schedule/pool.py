@@ -1,6 +1,7 @@
 """All that the scheduler knows of where rows are scored."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -70,6 +71,10 @@ class Pool(Protocol):
     def size(self) -> int:
         """The most workers to ask for just now."""
         ...
+
+    def recalled(self) -> Sequence[Worker]:
+        """Those that are to get no more shards. They finish the ones that they hold, and others are started."""
+        return ()
 
     async def start_worker(self) -> Worker:
         """Waits for as long as there is no room for one."""

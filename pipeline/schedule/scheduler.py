@@ -63,10 +63,12 @@ class Scheduler:
         self._error: BaseException | None = None
         self.activity: str | None = None
         """What a worker is finding out for the stewards just now."""
+        self.has_seen_death = False
 
     @property
     def workers(self) -> int:
-        return len(self._crew)
+        """One that has been recalled still counts until another has come."""
+        return len(self._crew) or min(len(self._flights), self._crew.most)
 
     @property
     def most_workers(self) -> int:
@@ -163,8 +165,9 @@ class Scheduler:
             outcome = await self._patience.wait(worker.run(task, shard.chunk), worker, SLOTS * seconds)
             self._stewards.take_back(outcome.briefs)
         except (*PASSING, JobError) as error:
-            outcome = error
-            self._stewards.take_back(briefs, died=isinstance(error, WorkerDiedError | MemoryError))
+            outcome, died = error, isinstance(error, WorkerDiedError | MemoryError)
+            self._stewards.take_back(briefs, died=died)
+            self.has_seen_death |= died
         for key, text in getattr(outcome, "tracebacks", {}).items():
             if key not in self._shown and len(self._shown) < MAX_TRACEBACKS:
                 self._shown.add(key)

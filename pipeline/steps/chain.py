@@ -147,7 +147,7 @@ class BoundChain:
         with self._code.in_force():
             steps = [step.prepare(target or Target.host(), thorough=thorough) for step in self.steps]
         writes = [step.writes or {} for step in self.steps]
-        return PreparedChain(steps, writes, self.kept, self._drop, self._unseen, self._code)
+        return PreparedChain(steps, writes, self.kept, self._drop, self._unseen, self._code, self.runs_users_code)
 
 
 def _from_input(steps: list[BoundStep], asks: Callable[[BoundStep], Types]) -> Iterator[tuple[str, pa.DataType | None]]:

@@ -34,6 +34,7 @@ class PreparedChain:
     unseen: Sequence[str]
     """Those in `drop` that must be among the columns that only scoring can tell."""
     code: UserCode
+    runs_users_code: bool
 
     def open(self, threads: int = 1) -> "Scorer":
         with self.code.in_force():

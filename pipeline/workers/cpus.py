@@ -1,9 +1,21 @@
-"""How many CPUs this process may use."""
+"""How many CPUs this process may use, and how many of them a library takes."""
 
 import os
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
+
+from ..overlapping import Overlapping
+
+
+def _one_blas_thread() -> AbstractContextManager[object]:
+    from threadpoolctl import threadpool_limits
+
+    return threadpool_limits(1, "blas")
+
+
+ONE_BLAS_THREAD = Overlapping(_one_blas_thread)
+"""For workers that have a core each. Also, a fork stops OpenBLAS's threads, and a product that uses them never ends."""
 
 
 def usable_cpus(root: Path = Path("/")) -> int:

@@ -2,23 +2,27 @@
 
 import math
 import sys
+import threading
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
+from ..errors import JobError
 from ..output.parts import Staged
 from ..rows.rows import Rows
-from ..schedule import Task
+from ..schedule import PASSING, Task, WorkerLostError
 from ..shortage import RowTooLargeError, is_out_of_memory
 from ..sources import Piece, Position, ShardRows, Span, draw_from
 from ..steps import PreparedChain, Questions, until_settled
 from ..steps.failures import reason_for, users_traceback
 from ..storage.locations import read_objects
 from .draft import Assignment, Draft
+
+T = TypeVar("T")
 
 CALL_SHARE = 1 / 3  # of a task's time, since a shard can end early only between calls to the scorer
 CALL_GROWTH = 16
@@ -30,10 +34,12 @@ REGROWTH = 1.02  # with each call, of a batch that was halved for want of memory
 class ShardScorer:
     """Two threads may call `run` at once: one then reads or writes while the other scores."""
 
-    def __init__(self, assignment: Assignment, chain: PreparedChain) -> None:
-        self._assignment = assignment
-        self._scoring_thread = ThreadPoolExecutor(1)  # users' code need not be thread-safe
-        self._scorer = self._scoring_thread.submit(chain.open).result()
+    def __init__(self, assignment: Assignment, chain: PreparedChain, count: Callable[[int], object] = int) -> None:
+        """`count` is told of the rows as they are scored."""
+        self._assignment, self._count = assignment, count
+        self._users_thread = ThreadPoolExecutor(1) if chain.runs_users_code else None
+        self._turn, self.stopping = threading.Lock(), threading.Event()
+        self._scorer = self._in_turn(chain.open)
         self._call_rows = 1
         self._fitting_rows = math.inf
         self._is_warm = False
@@ -42,18 +48,26 @@ class ShardScorer:
     def answer(self, questions: Questions, pieces: list[Piece]) -> dict[tuple[int, str], Any]:
         draw = partial(draw_from, self._assignment.reader, pieces)
         with explaining_errors():
-            return self._scoring_thread.submit(self._scorer.answer, questions, draw).result()
+            return self._in_turn(self._scorer.answer, questions, draw)
 
-    def waits_for_io(self) -> bool:
+    @classmethod
+    def waits_for_io(cls) -> bool:
         """Whether a wait is for a store or a disk, and so the fault of no row."""
         stacks = sys._current_frames().values()
         running = {frame.f_code for stack in stacks for frame, _ in traceback.walk_stack(stack)}
-        return read_objects.__code__ in running or self._score.__code__ not in running
+        return read_objects.__code__ in running or cls._score.__code__ not in running
 
     def run(self, task: Task, chunk: list[Rows] | None = None) -> Staged:
         """`chunk` is what a streamer has read of the task's one file."""
         with explaining_errors():
             return until_settled(partial(self._attempt, task, chunk))
+
+    def _in_turn(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Users' code need not be thread-safe, so it stays on one thread."""
+        with self._turn:
+            if self._users_thread:
+                return self._users_thread.submit(function, *arguments).result()
+            return function(*arguments)
 
     def _attempt(self, task: Task, chunk: list[Rows] | None) -> Staged:
         shard = ShardRows.of(self._assignment.reader, task.pieces, chunk)
@@ -72,7 +86,7 @@ class ShardScorer:
             if task.verdict:
                 return rows.all_rejected(task.verdict)
             with shard.naming_files(rows):
-                return self._scoring_thread.submit(self._score, rows, task, draft).result()
+                return self._in_turn(self._score, rows, task, draft)
 
         def on_error(error: Exception, rows: Rows) -> None:
             draft.note(error, rows)
@@ -92,10 +106,14 @@ class ShardScorer:
                 if draft.is_overdue:
                     piece, row = shard.place_of(draft.rows_read)
                     return Position(piece.number, row)
-                draft.add(*next(pieces))
+                given, scored = next(pieces)
+                draft.add(given, scored)
+                self._count(len(given))
                 self._fitting_rows *= REGROWTH
 
     def _score(self, rows: Rows, task: Task, draft: Draft) -> Rows:
+        if self.stopping.is_set():
+            raise WorkerLostError("the worker was stopped")
         started, in_model = time.perf_counter(), self._scorer.model_seconds
         try:
             scored = self._scorer.score(rows, task.briefs)
@@ -126,3 +144,10 @@ def explaining_errors() -> Iterator[None]:
             raise MemoryError(f"the worker ran out of memory ({reason_for(error)})") from error
         error.__dict__["tracebacks"] = users_traceback(error)
         raise
+
+
+def as_passed_on(error: BaseException) -> BaseException:
+    """What the scheduler is to get of a worker's error. One that it does not know is a bug, and ends the job."""
+    if isinstance(error, (JobError, *PASSING)):
+        return error
+    return JobError(f"A worker failed. {type(error).__name__}: {error}")

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from batchinfer.pipeline import run
 from batchinfer.pipeline.options import JobOptions
-from batchinfer.pipeline.schedule import Chunk, WorkerDiedError
+from batchinfer.pipeline.schedule import Chunk, Pool, WorkerDiedError
 from batchinfer.pipeline.sources import Streamer
 from batchinfer.pipeline.steps import step_kinds
 from batchinfer.pipeline.workers.loop import ShardScorer
@@ -57,8 +57,8 @@ def _step(keys):
 
 
 def submit(options, pool=None, **flags):
-    """`pool` is a LocalPool, which is the default, or `ray_pool`."""
-    return asyncio.run(run.run_job(options, pool or LocalPool(), options.output.destination(), **flags))
+    """`pool` is a FakePool, which is the default, or `ray_pool`."""
+    return asyncio.run(run.run_job(options, pool or FakePool(), options.output.destination(), **flags))
 
 
 def parts(folder):
@@ -98,7 +98,7 @@ def wait_for(condition, seconds=90):
     return value
 
 
-class LocalPool:
+class FakePool(Pool):
     """`before` and `after` are awaited around each task, and may raise or hang as an actor can."""
 
     def __init__(self, workers=2):
@@ -107,9 +107,9 @@ class LocalPool:
         self.tasks = []
 
     @asynccontextmanager
-    async def __call__(self, options, chain, assignment, sample, show):
+    async def __call__(self, work):
         self.starts += 1
-        self._chain, self._assignment, self._streamers = chain.prepare(), assignment, {}
+        self._chain, self._assignment, self._streamers = work.chain.prepare(), work.assignment, {}
         yield self
 
     async def before(self, task):
@@ -122,7 +122,7 @@ class LocalPool:
         return self.workers
 
     async def start_worker(self):
-        return LocalWorker(self, ShardScorer(self._assignment, self._chain))
+        return FakeWorker(self, ShardScorer(self._assignment, self._chain))
 
     async def stream(self, lane, piece, timeout):
         self.chunks += 1
@@ -131,7 +131,7 @@ class LocalPool:
         return Chunk(span, sum(map(len, batches)), batches)
 
 
-class LocalWorker:
+class FakeWorker:
     def __init__(self, pool, scorer):
         self._pool, self._scorer, self._is_dead = pool, scorer, False
 

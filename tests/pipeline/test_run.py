@@ -14,7 +14,7 @@ from batchinfer.pipeline.schedule import backlog
 from batchinfer.pipeline.steps.chain import BoundChain
 
 from .harness import (
-    LocalPool,
+    FakePool,
     assert_finished,
     job,
     parts,
@@ -34,7 +34,7 @@ def small_shards(monkeypatch):
 
 @pytest.fixture
 def pool():
-    return LocalPool()
+    return FakePool()
 
 
 @pytest.fixture

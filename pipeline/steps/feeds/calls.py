@@ -68,6 +68,10 @@ class Feeds:
     def bind(self, schema: pa.Schema) -> "Feeds":
         return replace(self, feeds=[feed.bind(schema) for feed in self.feeds], is_bound=True)
 
+    def copied(self) -> "Feeds":
+        """Without what they have made for their own use, such as a tokenizer, which two threads cannot share."""
+        return replace(self, feeds=list(map(replace, self.feeds)))
+
     @cached_property
     def _loaded(self) -> list[Feed]:
         return [feed for feed in self.feeds if self.unread.isdisjoint(feed.inputs)]

@@ -55,7 +55,7 @@ class PreparedModelStep(PreparedStep):
 
 class ModelRunner(Runner):
     def __init__(self, step: PreparedModelStep, engines: Engines) -> None:
-        self._step, self._feeds, self._engines = step, step.feeds, engines
+        self._step, self._feeds, self._engines = step, step.feeds.copied(), engines
         self._evidence = [replace(each, tensors=[each.watched], labels=None) for each in step.outputs]
         """Each output before any `argmax`, and without its labels."""
         self.uniform = engines.uniform

@@ -2,7 +2,6 @@
 
 import asyncio
 import atexit
-import os
 import socket
 import threading
 import time
@@ -10,6 +9,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from queue import SimpleQueue
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
@@ -18,6 +18,7 @@ import ray
 
 from ...errors import JobError, SpecError
 from ...schedule.options import RunOptions
+from ..blocking import fulfil
 from .embedded import embedded_ray, init
 from .forks import note_ray
 
@@ -81,16 +82,8 @@ class Connection:
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Future:
         """After the calls that were asked for before it."""
-
-        def errand() -> None:
-            if future.set_running_or_notify_cancel():
-                try:
-                    future.set_result(function(*arguments))
-                except Exception as error:
-                    future.set_exception(error)
-
         future = Future()
-        self._errands.put(errand)
+        self._errands.put(partial(fulfil, future, function, *arguments))
         return future
 
     def ask(self, function: Callable[..., Any], *arguments: Any) -> asyncio.Future:
@@ -143,7 +136,7 @@ def _take_census() -> Census:
 
 
 def _open(options: RunOptions, use_gpus: bool) -> Connection:
-    address = options.address or os.environ.get("RAY_ADDRESS") or "local"
+    address = options.ray_address or "local"
     closing = ExitStack()
     if address == "local":
         has_its_processes = closing.enter_context(embedded_ray(options.workers, use_gpus=use_gpus))

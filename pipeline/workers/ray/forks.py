@@ -1,22 +1,12 @@
-"""What a fork would hang: Ray's client in the copy of a process, and OpenBLAS in the original."""
+"""Ray's client hangs in a fork of the process that started it, so a job is refused there."""
 
 import os
 import sys
 import threading
-from contextlib import AbstractContextManager, nullcontext
-
-from threadpoolctl import ThreadpoolController
 
 from ...errors import SpecError
 
 _ray_began_in: int | None = None
-
-
-def safe_to_fork() -> AbstractContextManager[object]:
-    """A fork stops OpenBLAS's threads, and a product that is using them then never ends. So use none meanwhile."""
-    blas = ThreadpoolController().select(internal_api="openblas")
-    is_threaded = any(each["num_threads"] > 1 for each in blas.info())  # else another job has the count to restore
-    return blas.limit(limits=1) if is_threaded else nullcontext()
 
 
 def refuse_after_fork() -> None:

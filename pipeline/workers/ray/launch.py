@@ -2,34 +2,36 @@
 
 import asyncio
 import importlib
-from collections.abc import AsyncIterator, Callable
+import sys
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 
 from ....runtime import Target
-from ...options import JobOptions
 from ...schedule import Pool
-from ...sources import InputFile
-from ...steps import BoundChain
+from ...schedule.options import RunOptions
 from ..blocking import entered_on
-from ..draft import Assignment
-from .forks import safe_to_fork
+from ..cpus import ONE_BLAS_THREAD
+from ..work import Work
+
+
+def is_ray_asked_for(options: RunOptions) -> bool:
+    """By an address, or by a caller who has started or joined one."""
+    return bool(options.ray_address) or getattr(sys.modules.get("ray"), "is_initialized", bool)()
 
 
 @asynccontextmanager
-async def ray_pool(
-    options: JobOptions, chain: BoundChain, assignment: Assignment, sample: InputFile, show: Callable[[str], None]
-) -> AsyncIterator[Pool]:
+async def ray_pool(work: Work) -> AsyncIterator[Pool]:
     # First, since importing and preparing would only take turns at the GIL, while starting Ray is mostly waiting.
     await asyncio.to_thread(importlib.import_module, "ray")
     from .connection import RAY_THREAD, connect
     from .pool import RayPool
 
-    host = Target.host()
+    host, chain = Target.host(), work.chain
     async with AsyncExitStack() as stack:
-        with safe_to_fork():  # as starting Ray does
+        with ONE_BLAS_THREAD:  # starting Ray forks
             preparing = asyncio.create_task(asyncio.to_thread(chain.prepare, host))
             preparing.add_done_callback(lambda task: task.cancelled() or task.exception())  # no worker may ask for it
-            connecting = entered_on(RAY_THREAD, connect(options.run, use_gpus=chain.needs_gpu))
+            connecting = entered_on(RAY_THREAD, connect(work.options.run, use_gpus=chain.needs_gpu))
             connection = await stack.enter_async_context(connecting)
-        async with aclosing(RayPool(connection, options, chain, {host: preparing}, assignment, sample, show)) as pool:
+        async with aclosing(RayPool(connection, work, {host: preparing})) as pool:
             yield pool

@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from typing import Any
 
 import ray
@@ -11,11 +11,9 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ....runtime import Target
 from ...errors import SpecError
-from ...options import JobOptions
-from ...schedule import PASSING, SLOTS, Chunk, Patience, WorkerLostError
-from ...sources import InputFile, Piece
-from ...steps import BoundChain
-from ..draft import Assignment
+from ...schedule import PASSING, SLOTS, Chunk, Patience, Pool, WorkerLostError
+from ...sources import Piece
+from ..work import Work
 from .actors import ScoringActor, StreamingActor
 from .connection import CENSUS_SECONDS, Connection
 from .node import versions
@@ -27,19 +25,11 @@ LAST_LOOK_SECONDS = 10.0
 REPORTED_SECONDS = 1.0  # after which the head knows that a worker has taken its CPU
 
 
-class RayPool:
-    def __init__(
-        self,
-        connection: Connection,
-        options: JobOptions,
-        chain: BoundChain,
-        early: dict[Target, asyncio.Task],
-        assignment: Assignment,
-        sample: InputFile,
-        show: Callable[[str], None],
-    ) -> None:
+class RayPool(Pool):
+    def __init__(self, connection: Connection, work: Work, early: dict[Target, asyncio.Task]) -> None:
         """`early` holds the chain for those CPU types for which it is being prepared already."""
-        self._connection, self._options, self._assignment = connection, options, assignment
+        chain, assignment, sample = work.chain, work.assignment, work.sample
+        self._connection, self._options, self._assignment = connection, work.options, assignment
         self._chain, self._early, self._resource = chain, early, "GPU" if chain.needs_gpu else "CPU"
         self._sample = (sample.location, sample.size, sample.mtime_ns)
         self._nonce = (assignment.destination.output.new_staging_file(), secrets.token_bytes(16))
@@ -52,7 +42,7 @@ class RayPool:
         self._alive: set[RayWorker] = set()
         self._lanes: dict[int, RayWorker] = {}
         self._lookouts: dict[str, Lookout] = {}
-        self._show, self._has_said_full = show, False
+        self._show, self._has_said_full = work.show, False
         self._relays: list[asyncio.Task] = []
         if chain.needs_gpu and not self._capacity():
             raise SpecError("device: cuda needs a GPU, and Ray sees none. Use a machine that has one, or device: cpu.")

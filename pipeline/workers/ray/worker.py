@@ -13,12 +13,13 @@ import ray
 from ray import exceptions
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from ...errors import JobError, SpecError
+from ...errors import SpecError
 from ...output.parts import Staged
-from ...schedule import Chunk, Task, WorkerDiedError, WorkerLostError
+from ...schedule import PASSING, Chunk, Task, WorkerDiedError, WorkerLostError
 from ...shortage import LAST_WORDS
 from ...sources import Piece
 from ...steps import Questions
+from ..loop import as_passed_on
 from .actors import LookoutActor
 from .connection import Connection
 from .node import Sight, look
@@ -117,11 +118,9 @@ class RayWorker:
         try:
             return await reference
         except exceptions.RayTaskError as error:
-            if isinstance(error.cause, JobError | OSError | MemoryError):
-                raise error.cause from None
-            if isinstance(error.cause, exceptions.RayError):  # a chunk has gone with its node
-                raise OSError(type(error.cause).__name__) from error
-            raise JobError(f"A worker failed. {type(error.cause).__name__}: {error.cause}") from error
+            if isinstance(error.cause, exceptions.RayError) and not isinstance(error.cause, PASSING):
+                raise OSError(type(error.cause).__name__) from error  # a chunk has gone with its node
+            raise as_passed_on(error.cause) from None
         except exceptions.RayError as error:
             raise await self._cause_of(error) from error
 

@@ -22,7 +22,7 @@ from batchinfer.pipeline.storage import lock
 from batchinfer.pipeline.workers import loop as worker
 
 from ..harness import (
-    LocalPool,
+    FakePool,
     assert_finished,
     job,
     parts,
@@ -45,7 +45,7 @@ class Fuse:
     """Lets so many changes to the files through. After that the driver is dead, and can clean up nothing."""
 
     def __init__(self, monkeypatch):
-        self.steps_left, self.pool = float("inf"), LocalPool()
+        self.steps_left, self.pool = float("inf"), FakePool()
         for module, name in [
             (folders, "move"),
             (lock, "move"),

@@ -25,7 +25,7 @@ from batchinfer.pipeline.storage.files import list_folder, read
 from batchinfer.pipeline.storage.locations import Location
 from batchinfer.pipeline.workers.ray.launch import ray_pool
 
-from ..harness import LocalPool, job, submit, write_files, write_model
+from ..harness import FakePool, job, submit, write_files, write_model
 
 
 @pytest.fixture(autouse=True)
@@ -141,7 +141,7 @@ def test_a_driver_that_stalls_on_any_change_and_wakes_after_a_takeover(
     scenario, tmp_path, s3_bucket, s3_proxy, monkeypatch
 ):
     """Its request is held until a second driver, which cuts other shards, has finished the job."""
-    pool = LocalPool(workers=1)
+    pool = FakePool(workers=1)
     monkeypatch.setattr(lock.Lease, "_keep_renewing", lambda self: None)
     monkeypatch.setattr(lock, "LEASE_SECONDS", 0.03)
     ids = write_files(tmp_path, [20], row_group_size=1)

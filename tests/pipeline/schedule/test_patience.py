@@ -11,7 +11,7 @@ from batchinfer.pipeline.schedule.options import RunOptions
 from batchinfer.pipeline.workers.loop import ShardScorer
 
 from .. import sample_steps as steps
-from ..harness import LocalPool, job, submit, write_files
+from ..harness import FakePool, job, submit, write_files
 
 
 class Overdue:
@@ -69,7 +69,7 @@ def test_an_answer_that_is_slow_to_come_is_not_taken_for_idleness(monkeypatch):
 
 
 def test_a_worker_waits_for_io_only_outside_its_steps(tmp_path):
-    pool, answers = LocalPool(workers=1), set()
+    pool, answers = FakePool(workers=1), set()
 
     def ask(where):
         answers.add((where, ShardScorer.waits_for_io(ShardScorer)))

@@ -17,7 +17,7 @@ from batchinfer.pipeline.sources.shards import reading
 from batchinfer.pipeline.storage.locations import Location
 from batchinfer.pipeline.workers import loop as worker
 
-from ..harness import LocalPool, assert_finished, job, parts, submit, write_files
+from ..harness import FakePool, assert_finished, job, parts, submit, write_files
 
 
 def file(rows, group=None, *, counted=True, bytes_per_row=100):
@@ -103,7 +103,7 @@ def test_a_small_input_starts_few_workers(rows, workers):
 
 
 def test_a_shard_that_costs_more_than_was_thought_ends_early(tmp_path, monkeypatch):
-    pool = LocalPool()
+    pool = FakePool()
     monkeypatch.setattr("batchinfer.pipeline.schedule.scheduler.Scheduler._budget", lambda self, shard: 0.001)
     monkeypatch.setattr(backlog.Backlog, "_shard_rows", lambda self, workers: 1000)
     monkeypatch.setattr(worker, "MAX_CALL_ROWS", 10)
@@ -125,7 +125,7 @@ def test_a_shard_that_is_slow_to_open_does_not_end_early_for_that(tmp_path, monk
 
 @pytest.mark.parametrize(("suffix", "reads"), [(".csv", 1), (".parquet", 2)])
 def test_a_file_that_cannot_be_split_is_read_once_and_shared_out(tmp_path, monkeypatch, suffix, reads):
-    pool, opened = LocalPool(), []
+    pool, opened = FakePool(), []
     monkeypatch.setattr(backlog.Backlog, "_shard_rows", lambda self, workers: 30_000)
     monkeypatch.setattr(reading, "CHUNK_BYTES", 1)
     monkeypatch.setattr(backlog, "MAX_SKIP_SECONDS", 0)

@@ -14,7 +14,7 @@ from batchinfer.pipeline.shortage import is_out_of_memory
 from batchinfer.runtime import Engine
 
 from .. import sample_steps as steps
-from ..harness import LocalPool, assert_finished, job, rejected_rows, submit, write_files, written_ids
+from ..harness import FakePool, assert_finished, job, rejected_rows, submit, write_files, written_ids
 
 TOO_MUCH = 1 << 57
 LIMITS = {}  # kept out of the steps' fingerprints
@@ -71,7 +71,7 @@ def greedy(batch):
 def pool(monkeypatch):
     LIMITS.clear()
     monkeypatch.setattr(backlog.Backlog, "_shard_rows", lambda self, workers: 100)
-    return LocalPool(workers=4)
+    return FakePool(workers=4)
 
 
 def test_batches_shrink_until_they_fit_and_stay_small(tmp_path, pool):

@@ -13,7 +13,7 @@ from batchinfer.pipeline.schedule import Backlog, Chunk
 from batchinfer.pipeline.sources import InputFile, Layout, Position, Reader, Span
 from batchinfer.pipeline.storage.locations import Location
 
-from ..harness import LocalPool, assert_finished, job, parts, submit
+from ..harness import FakePool, assert_finished, job, parts, submit
 
 
 def layout_of(sizes):
@@ -78,7 +78,7 @@ def test_gaps_that_earlier_versions_left_past_the_end_are_closed_with_one_part_e
 
 @pytest.mark.parametrize("suffix", ["csv", "jsonl", "csv.gz"])
 def test_a_slow_step_is_shared_out_and_its_file_is_parsed_twice_at_most(tmp_path, monkeypatch, suffix):
-    pool, opened, read = LocalPool(), Counter(), Reader.read
+    pool, opened, read = FakePool(), Counter(), Reader.read
     monkeypatch.setattr(Reader, "read", lambda self, file, *rows: opened.update([file.name]) or read(self, file, *rows))
     monkeypatch.setattr("batchinfer.pipeline.schedule.scheduler.FIRST_SECONDS", 0.05)
     monkeypatch.setattr("batchinfer.pipeline.schedule.backlog.TAIL_SECONDS", 0.03)

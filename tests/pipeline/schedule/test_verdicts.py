@@ -10,7 +10,7 @@ from batchinfer.pipeline.schedule import SLOTS, Backlog, WorkerDiedError, Worker
 from batchinfer.pipeline.shortage import RowTooLargeError
 from batchinfer.pipeline.steps.model import proof
 
-from ..harness import LocalPool, LocalWorker, assert_finished, job, parts, submit, write_files, write_model
+from ..harness import FakePool, FakeWorker, assert_finished, job, parts, submit, write_files, write_model
 
 SHARD_ROWS = 20
 FAULTS = {
@@ -30,9 +30,9 @@ def hurried(monkeypatch):
     monkeypatch.setattr(scheduler, "STRAGGLER_SECONDS", 0)
     monkeypatch.setattr(scheduler, "FIRST_SECONDS", 0.02)
     monkeypatch.setattr(proof, "WAIT_SECONDS", 0.05)
-    run = LocalWorker.run
+    run = FakeWorker.run
     # As with a process: what a failed attempt wrote in its briefs is lost.
-    monkeypatch.setattr(LocalWorker, "run", lambda self, task, chunk: run(self, copy.deepcopy(task), chunk))
+    monkeypatch.setattr(FakeWorker, "run", lambda self, task, chunk: run(self, copy.deepcopy(task), chunk))
 
 
 def brief_of(task):
@@ -58,7 +58,7 @@ def score(folder, pool, shards, **run):
 
 @pytest.mark.parametrize("seed", range(12))
 def test_the_proof_comes_before_the_first_part_whatever_befalls_the_workers(tmp_path, seed):
-    chance, pool, proven = random.Random(seed), LocalPool(workers=1 + seed % 3), []
+    chance, pool, proven = random.Random(seed), FakePool(workers=1 + seed % 3), []
     kinds = ["dies", "is-lost", "is-killed-for-memory", "hangs", "straggles"]
     for_the_proof, for_others = chance.choices(kinds, k=chance.randint(1, 3)), chance.sample(kinds, 2)
 
@@ -77,7 +77,7 @@ def test_the_proof_comes_before_the_first_part_whatever_befalls_the_workers(tmp_
 @pytest.mark.parametrize("workers", [1, 3])
 @pytest.mark.parametrize("fault", ["dies", "hangs", "is-killed-for-memory", "cannot-fit-a-row"])
 def test_a_proof_that_no_worker_survives_is_given_up_and_blames_no_row(tmp_path, fault, workers):
-    pool = LocalPool(workers)
+    pool = FakePool(workers)
     pool.before = lambda task: suffer(has_proof(task) and fault)
     ids, result = score(tmp_path, pool, 1 if workers == 1 else 8)
     assert_finished(tmp_path, ids)
@@ -86,7 +86,7 @@ def test_a_proof_that_no_worker_survives_is_given_up_and_blames_no_row(tmp_path,
 
 
 def test_deadly_rows_in_every_shard_are_not_held_against_the_proof(tmp_path):
-    pool, deadly = LocalPool(workers=3), range(0, 6 * SHARD_ROWS, SHARD_ROWS)
+    pool, deadly = FakePool(workers=3), range(0, 6 * SHARD_ROWS, SHARD_ROWS)
 
     def holds_one(task):
         rows = range(6 * SHARD_ROWS)[task.pieces[0].start : task.pieces[0].stop]
@@ -103,7 +103,7 @@ def test_the_others_score_all_the_rest_meanwhile_and_their_work_is_kept(tmp_path
     monkeypatch.setattr(proof, "WAIT_SECONDS", 600)
     monkeypatch.setattr(scheduler, "STRAGGLER_SECONDS", 600)
     monkeypatch.setattr(scheduler.Scheduler, "_budget", lambda self, shard: 600)
-    pool, all_are_out = LocalPool(workers=2), asyncio.Event()
+    pool, all_are_out = FakePool(workers=2), asyncio.Event()
 
     async def before(task):
         if len(pool.tasks) == 30:

@@ -17,7 +17,7 @@ from batchinfer.pipeline.steps.model.step import ModelOptions
 from batchinfer.pipeline.storage import buckets
 from batchinfer.pipeline.storage.locations import Location, read_objects
 
-from ..harness import LocalPool, parts, rejected_rows, rows, submit
+from ..harness import FakePool, parts, rejected_rows, rows, submit
 from ..s3 import CUT, put
 
 SHADES = range(40)
@@ -60,14 +60,14 @@ def test_images_are_fetched_together(job, s3_proxy, tmp_path):
             waits.append(later.wait(20))
 
     s3_proxy.fault = hold
-    submit(job, LocalPool(workers=1))
+    submit(job, FakePool(workers=1))
     assert (shades(tmp_path), set(waits)) == (list(SHADES), {True})
 
 
 def test_an_objects_own_fault_rejects_only_its_row(job, s3_proxy, tmp_path):
     faults = {"03.png": (403, "AccessDenied"), "10.png": (403, "InvalidObjectState"), "39.png": (404, "NoSuchKey")}
     s3_proxy.fault = lambda request: faults.get(request.path[-6:])
-    submit(job, LocalPool(workers=1))
+    submit(job, FakePool(workers=1))
     assert shades(tmp_path) == [shade for shade in SHADES if shade not in (3, 10, 39)]
     assert [row["_error"].partition(": ")[2] for row in rejected_rows(tmp_path)] == [
         "access is denied (AccessDenied)",
@@ -82,9 +82,9 @@ def test_an_outage_stops_the_job_and_rejects_nothing(job, s3_proxy, tmp_path, mo
     monkeypatch.setattr(scheduler, "RETRY_SECONDS", 0)
     s3_proxy.fault = lambda request: fault if request.path.endswith("/20.png") else None
     with pytest.raises(JobError):
-        submit(job, LocalPool(workers=1))
+        submit(job, FakePool(workers=1))
     s3_proxy.fault = lambda request: None
-    submit(job, LocalPool(workers=1))
+    submit(job, FakePool(workers=1))
     assert (shades(tmp_path), rejected_rows(tmp_path)) == (list(SHADES), [])
 
 

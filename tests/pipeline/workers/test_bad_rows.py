@@ -20,7 +20,7 @@ from batchinfer.pipeline.storage import lock
 
 from .. import sample_steps as steps
 from ..harness import (
-    LocalPool,
+    FakePool,
     assert_finished,
     job,
     parts,
@@ -68,7 +68,7 @@ def pool(monkeypatch):
     TROUBLE.clear()
     monkeypatch.setattr(scheduler, "RETRY_SECONDS", 0)
     monkeypatch.setattr(backlog.Backlog, "_shard_rows", lambda self, workers: 100)
-    return LocalPool()
+    return FakePool()
 
 
 def test_rejected_rows_say_where_and_why(tmp_path):

@@ -22,6 +22,7 @@ from PIL.ImageFile import ImageFile
 from PIL.TiffImagePlugin import PREFIXES, ImageFileDirectory_v2, TiffImageFile
 
 from ....errors import SpecError
+from ....overlapping import Overlapping
 from .preprocessor import Transform
 
 MAX_PIXELS = 250_000_000
@@ -50,6 +51,7 @@ TURNS = {
     8: Image.Transpose.ROTATE_90,
 }
 _LIFTING = threading.RLock()
+_NO_WARNINGS = Overlapping(lambda: warnings.catch_warnings(action="ignore"))
 
 
 class BadImageError(Exception):
@@ -100,7 +102,7 @@ def _check_size(width: int, height: int, most: int = MAX_PIXELS, what: str = "it
 @contextmanager
 def _blaming_the_file(pixels: int) -> Iterator[None]:
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with _NO_WARNINGS:
             yield
     except DAMAGE as error:
         # Codecs report a failed allocation as damage. This raises MemoryError if that can be the cause.

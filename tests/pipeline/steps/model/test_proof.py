@@ -13,7 +13,7 @@ from batchinfer.jobs import Job
 from batchinfer.jobs.check import check_job
 from batchinfer.pipeline.steps.model.proof import Prover
 
-from ...harness import LocalPool, job, submit
+from ...harness import FakePool, job, submit
 
 ROWS = 3000
 X = np.random.default_rng(0).standard_normal((ROWS, 4)).astype(np.float32)
@@ -62,7 +62,7 @@ def assert_sines(table, rows=ROWS):
 
 @pytest.mark.parametrize("fault", FAULTS)
 def test_no_row_of_a_wrong_engine_is_published(tmp_path, fault):
-    result = submit(job(tmp_path, write(tmp_path, fault=FAULTS[fault])), LocalPool(3))
+    result = submit(job(tmp_path, write(tmp_path, fault=FAULTS[fault])), FakePool(3))
     assert_sines(pq.read_table(tmp_path / "out"))
     assert any("engine differs" in note for note in result.notes)
 

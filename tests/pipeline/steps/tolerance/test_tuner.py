@@ -22,7 +22,7 @@ from batchinfer.pipeline.steps.tolerance.difference import row_errors
 from batchinfer.runtime import Target
 from batchinfer.runtime.backends.cpu.kernels.products.narrow import is_faster
 
-from ...harness import LocalPool, LocalWorker, job, submit, write_files
+from ...harness import FakePool, FakeWorker, job, submit, write_files
 
 needs_int8 = pytest.mark.skipif(not is_faster("int8", Target.host()), reason="this CPU gains nothing from int8")
 ROWS, WIDTH = 6000, 64
@@ -85,7 +85,7 @@ def pool(monkeypatch):
     """One worker, in jobs that count as long."""
     monkeypatch.setattr(choosing, "MIN_JOB_SECONDS", 0)
     monkeypatch.setattr(choosing, "SAMPLE_SECONDS", 1e9)
-    return LocalPool(workers=1)
+    return FakePool(workers=1)
 
 
 @needs_int8
@@ -125,7 +125,7 @@ def test_a_resume_keeps_the_choice_and_refuses_another_tolerance(tmp_path, pool,
     submit(work.job(0.1), pool, limit=2000)
     with pytest.raises(SpecError, match=r"tolerance: was 0\.1, is 0\.2"):
         submit(work.job(0.2), pool)
-    monkeypatch.setattr(LocalWorker, "answer", None)
+    monkeypatch.setattr(FakeWorker, "answer", None)
     assert submit(work.job(0.1), pool).precision[0] == "int8 for 4,000 rows"
 
 
@@ -152,7 +152,7 @@ def test_a_worker_that_dies_while_choosing_leaves_the_job_in_float32(tmp_path, p
     async def die(*arguments):
         raise WorkerDiedError("the worker's process died")
 
-    monkeypatch.setattr(LocalWorker, "answer", die)
+    monkeypatch.setattr(FakeWorker, "answer", die)
     work = Workload(tmp_path)
     assert "did not finish" in submit(work.job(0.1), pool).precision[0] and work.worst() < 1e-5
 

@@ -5,22 +5,22 @@ FORKS_DURING_PRODUCTS = """
 import subprocess, threading
 import numpy as np
 from threadpoolctl import threadpool_info
-from batchinfer.pipeline.workers.ray.forks import safe_to_fork
+from batchinfer.pipeline.workers.cpus import ONE_BLAS_THREAD
 
 def multiply():
     while not done.is_set():
         matrix @ matrix
 
 matrix, done, before = np.ones((400, 400)), threading.Event(), threadpool_info()
-first = safe_to_fork()
-with safe_to_fork():  # two jobs, of which the first to start is the first to have its Ray
-    with first:
-        thread = threading.Thread(target=multiply)
-        thread.start()
-        for _ in range(30):
-            subprocess.run(["true"], preexec_fn=lambda: None)
-        done.set()
-        thread.join()
+ONE_BLAS_THREAD.__enter__()
+with ONE_BLAS_THREAD:  # two jobs, of which the first to start is the first to have its Ray
+    ONE_BLAS_THREAD.__exit__()
+    thread = threading.Thread(target=multiply)
+    thread.start()
+    for _ in range(30):
+        subprocess.run(["true"], preexec_fn=lambda: None)
+    done.set()
+    thread.join()
 assert threadpool_info() == before
 """
 

@@ -1,0 +1,105 @@
+"""Objects that are slow to make, kept on disk between jobs. Their arrays are mapped, so processes share them.
+
+An entry is a pickle, and loading one runs code. So the folder is used only if it is this user's alone. An entry is
+renamed into place and never changed, and one that fails its checksum counts as missing. It is laid out as:
+
+    checksum | the large arrays | the pickle | the size of each of those | their number
+"""
+
+import copyreg
+import io
+import mmap
+import os
+import pickle
+import secrets
+import zlib
+from contextlib import suppress
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...runtime.debug import cache_limit_bytes
+from ...runtime.execute.memory import ALIGNMENT, Weight, round_up
+from .digests import cache_folder, digest
+
+LEAST_MAPPED_BYTES = 4096
+
+
+def recall(key: str) -> Any:
+    """None if there is no such entry."""
+    try:
+        with (path := _folder() / digest(key)).open("rb") as file:
+            content = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    except (OSError, ValueError):  # an empty file cannot be mapped
+        return None
+    if content[:ALIGNMENT] != _checksum(key, [content[ALIGNMENT:]]):
+        return None
+    with suppress(OSError):
+        os.utime(path)  # the least recently used go first
+    words = content.cast("q")
+    sizes = words[-1 - words[-1] : -1].tolist()
+    starts = accumulate((round_up(size, ALIGNMENT) for size in sizes), initial=ALIGNMENT)
+    *arrays, pickled = (content[start : start + size] for start, size in zip(starts, sizes, strict=False))
+    return pickle.loads(pickled, buffers=arrays)
+
+
+def remember(key: str, value: Any) -> None:
+    """Does nothing where there is no room: a job must not fail for its cache."""
+    parts = _pickled(value)
+    pieces = [piece for part in parts for piece in (part, bytes(-len(part) % ALIGNMENT))]
+    pieces.append(np.array([*map(len, parts), len(parts)], np.int64).tobytes())
+    if (room := cache_limit_bytes() - ALIGNMENT - sum(map(len, pieces))) < 0:
+        return
+    with suppress(OSError):
+        _shrink(folder := _folder(), room)
+        partial = folder / f"partial-{secrets.token_hex(8)}"
+        try:
+            with partial.open("xb") as file:
+                file.writelines([_checksum(key, pieces), *pieces])
+            partial.replace(folder / digest(key))
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def _folder() -> Path:
+    folder = cache_folder() / "prepared"
+    if cache_limit_bytes():
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        if (found := folder.lstat()).st_uid == os.geteuid() and not found.st_mode & 0o077:
+            return folder
+    raise PermissionError(f"{folder} is not to be used")
+
+
+def _shrink(folder: Path, most_bytes: int) -> None:
+    """A job that has an entry mapped keeps it, and what a killed one left half written ages like any other."""
+    entries = []
+    for path in folder.iterdir():
+        with suppress(FileNotFoundError):
+            entries.append((path.stat(), path))
+    for found, path in sorted(entries, key=lambda entry: -entry[0].st_mtime_ns):
+        if (most_bytes := most_bytes - found.st_size) < 0:
+            path.unlink(missing_ok=True)
+
+
+def _checksum(key: str, pieces: list[Any]) -> bytes:
+    total = zlib.crc32(key.encode())
+    for piece in pieces:
+        total = zlib.crc32(piece, total)
+    return total.to_bytes(ALIGNMENT)
+
+
+def _pickled(value: Any) -> list[Any]:
+    """The large arrays, which are not copied, and then the pickle."""
+
+    def is_in_band(array: pickle.PickleBuffer) -> bool:
+        if is_large := array.raw().nbytes >= LEAST_MAPPED_BYTES:
+            arrays.append(array.raw())
+        return not is_large
+
+    arrays, stream = [], io.BytesIO()
+    pickler = pickle.Pickler(stream, 5, buffer_callback=is_in_band)
+    pickler.dispatch_table = copyreg.dispatch_table | {Weight: lambda weight: (Weight, (weight.array,))}
+    pickler.dump(value)
+    return [*arrays, stream.getbuffer()]
