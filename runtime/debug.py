@@ -1,9 +1,12 @@
-"""Debug variables, which docs/engine.md lists."""
+"""The environment variables, which docs/engine.md lists."""
 
 import itertools
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
+
+from .errors import ModelError
 
 _serial = itertools.count()
 
@@ -22,3 +25,17 @@ def is_switched_off(rewrite: str) -> bool:
 def raises_crashes() -> bool:
     """With BATCHINFER_RAISE_CRASHES=1, a rewrite that crashes ends `prepare`, where it would do without rewrites."""
     return bool(os.environ.get("BATCHINFER_RAISE_CRASHES"))
+
+
+def cache_folder() -> str | None:
+    return os.environ.get("BATCHINFER_CACHE")
+
+
+def cache_limit_bytes() -> int:
+    """Of the prepared models that are kept. None is while their making is being watched or changed."""
+    if os.environ.get("BATCHINFER_DUMP") or os.environ.get("BATCHINFER_SKIP_REWRITES"):
+        return 0
+    given = os.environ.get("BATCHINFER_CACHE_GB") or "10"
+    if not re.fullmatch(r"\d+(\.\d+)?", given):
+        raise ModelError(f"BATCHINFER_CACHE_GB is a number of gigabytes, or 0 for no cache, not {given!r}.")
+    return int(float(given) * 1e9)

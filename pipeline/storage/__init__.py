@@ -1,6 +1,6 @@
 """Files on disks, in object stores and on the hub: reading, changing, locking and caching them."""
 
-from .digests import digest, digest_files
+from .digests import digest, digest_files, own_code
 from .files import REMOTE_THREADS, delete, list_folder, make_folder, move, new_file_in, put, read, sync
 from .hub import is_cached, is_in_doubt, pin
 from .locations import Location, digest_ends, fetch, fetch_if_present, is_passing, is_same_time

@@ -20,7 +20,7 @@ from typing import Any
 
 import numpy as np
 
-from ...runtime.debug import cache_limit_bytes
+from ...runtime.debug import cache_limit_bytes, raises_crashes
 from ...runtime.execute.memory import ALIGNMENT, Weight, round_up
 from .digests import cache_folder, digest
 
@@ -47,7 +47,12 @@ def recall(key: str) -> Any:
 
 def remember(key: str, value: Any) -> None:
     """Does nothing where there is no room: a job must not fail for its cache."""
-    parts = _pickled(value)
+    try:
+        parts = _pickled(value)
+    except (pickle.PicklingError, AttributeError, TypeError, RecursionError):
+        if raises_crashes():
+            raise
+        return
     pieces = [piece for part in parts for piece in (part, bytes(-len(part) % ALIGNMENT))]
     pieces.append(np.array([*map(len, parts), len(parts)], np.int64).tobytes())
     if (room := cache_limit_bytes() - ALIGNMENT - sum(map(len, pieces))) < 0:
@@ -57,6 +62,7 @@ def remember(key: str, value: Any) -> None:
         partial = folder / f"partial-{secrets.token_hex(8)}"
         try:
             with partial.open("xb") as file:
+                partial.chmod(0o600)
                 file.writelines([_checksum(key, pieces), *pieces])
             partial.replace(folder / digest(key))
         finally:

@@ -3,7 +3,10 @@
 import hashlib
 import os
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
+
+from ...runtime import debug
 
 
 def digest_files(paths: Iterable[Path]) -> str:
@@ -20,4 +23,16 @@ def digest(content: str | bytes) -> str:
 
 def cache_for(key: str) -> Path:
     """The place in our own cache for whatever has this key. Nothing may be there yet."""
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "batchinfer", digest(key)[:24])
+    return cache_folder() / digest(key)[:24]
+
+
+def cache_folder() -> Path:
+    return Path(debug.cache_folder() or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "batchinfer"))
+
+
+@cache
+def own_code() -> str:
+    """The digest of all our source that runs in a worker."""
+    root = Path(__file__).parents[2]
+    files = sorted(file for layer in ("pipeline", "runtime") for file in (root / layer).rglob("*.py"))
+    return digest(b"".join(map(Path.read_bytes, files)))

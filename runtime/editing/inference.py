@@ -50,7 +50,7 @@ def _infer(node: Node, operator: Operator | None) -> list[Value]:
             raise UnknownError
         results = operator.infer(node.inputs, operator.keywords(node))
     except UnknownError:
-        from ..ir.onnx_types import infer_with_onnx
+        from ..ir.onnx_inference import infer_with_onnx
 
         results = infer_with_onnx(node)
         if operator and operator.view:  # ONNX knows no int32 shape

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, TypeVar
 
 from ..ir import Node, UnknownError, Value
 from ..operators import is_namesake, operator_of
-from ..operators.plugins import is_in_force, note_owner
+from ..operators.plugins import is_in_force, note_extension, note_owner
 from .memory import Workspace
 from .target import Target
 from .threads import Threads
@@ -109,6 +109,7 @@ def register(*ops: str) -> Callable[[K], K]:
 
 
 def unregister(kernel: type[Kernel]) -> None:
+    note_extension()
     _registered[:] = [entry for entry in _registered if entry[1] is not kernel]
 
 

@@ -98,6 +98,12 @@ class Dim:
 Size = int | Dim
 
 
+def skip_unknowns_to(latest: Dim) -> None:
+    """So that no new size gets the name of one in a graph that another process has made."""
+    while next(_serial) < int(str(latest)[1:]):
+        pass
+
+
 def _digest(text: str) -> str:
     return f"#{hashlib.sha256(text.encode()).hexdigest()[:12]}"
 

@@ -10,6 +10,7 @@ from types import ModuleType
 _RUNTIME = __name__.rpartition("operators.")[0]
 _plugged_in: ContextVar[set[int]] = ContextVar("plugged_in")
 _owners: dict[Hashable, ModuleType] = {}
+_is_extended = False
 
 
 @contextmanager
@@ -28,12 +29,23 @@ def plugged_in(modules: set[int]) -> Iterator[None]:
 def note_owner(definition: Hashable) -> None:
     """Of an operator or a kernel that is being registered: the module that is being imported."""
     _owners.pop(definition, None)
-    if (modules := _plugged_in.get(None)) is not None:
-        importing = (frame for frame, _ in traceback.walk_stack(sys._getframe()) if frame.f_code.co_name == "<module>")
-        name = next((frame.f_globals.get("__name__") for frame in importing), None)
-        if name in sys.modules and not name.startswith(_RUNTIME):
+    importing = (frame for frame, _ in traceback.walk_stack(sys._getframe()) if frame.f_code.co_name == "<module>")
+    name = next((frame.f_globals.get("__name__") for frame in importing), None) or ""
+    if not name.startswith(_RUNTIME):
+        note_extension()
+        if name in sys.modules and (modules := _plugged_in.get(None)) is not None:
             _owners[definition] = sys.modules[name]
             modules.add(id(sys.modules[name]))
+
+
+def note_extension() -> None:
+    global _is_extended
+    _is_extended = True
+
+
+def is_extended() -> bool:
+    """Whether this process has ever had other operators or kernels than our own."""
+    return _is_extended
 
 
 def is_in_force(definition: Hashable) -> bool:

@@ -66,7 +66,7 @@ def s3_bucket(s3_endpoint, monkeypatch, tmp_path_factory):
         "AWS_EC2_METADATA_DISABLED": "true",
         "NO_PROXY": "127.0.0.1",
         "no_proxy": "127.0.0.1",
-        "XDG_CACHE_HOME": str(home / "cache"),
+        "BATCHINFER_CACHE": str(home / "cache"),
     }
     for name, value in variables.items():
         monkeypatch.setenv(name, value)

@@ -1,3 +1,4 @@
 """A graph as a step: its inputs and outputs as columns, its calls, and the proof of its engine."""
 
-from .step import ModelOptions, load_model
+from .cached import load_model
+from .step import ModelOptions

@@ -7,7 +7,7 @@ from ..tolerance import Precisions, widened
 class Engines:
     """Keeps an engine for float32, and one for the latest narrower mix."""
 
-    def __init__(self, model: PreparedModel, plain: PreparedModel | ModelError, threads: int) -> None:
+    def __init__(self, model: PreparedModel, plain: PreparedModel | ModelError | None, threads: int) -> None:
         self._model, self._plain_model, self._threads = model, plain, threads
         self._plain: Engine | None = None
         self._layers = {step.name: step.variants for step in model.steps if len(step.variants) > 1}
@@ -29,6 +29,7 @@ class Engines:
     def plain(self) -> Engine:
         if isinstance(self._plain_model, ModelError):
             raise self._plain_model
+        assert self._plain_model
         self._plain = self._plain or Engine(self._plain_model, self._threads)
         return self._plain
 

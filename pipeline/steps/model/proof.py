@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 
-from ....runtime import Graph, Node, ops_behind
+from ....runtime import Graph, Node, Target, ops_behind
 from ....runtime.operators import traits_of
 from ...rows.arrays import evenly
 from ..feeds import Call, Tensors
@@ -65,6 +65,7 @@ class Proof:
     obstacle: str = ""
     """Why there can be no proof."""
     crashes: list[str] = field(default_factory=list)
+    target: Target | None = None
 
     @property
     def is_due(self) -> bool:
@@ -139,7 +140,13 @@ class Prover(Steward):
     The proof may be what kills a worker. So after a death it goes only with rows that have been scored without it.
     """
 
-    def __init__(self, rounding: float, decision: Any, *, thorough: bool) -> None:
+    def __init__(
+        self, rounding: float, decision: Any, note: Callable[[Target | None], None], *, thorough: bool
+    ) -> None:
+        """`note` is told the CPU type on which the engine has passed, or None when it has not."""
+        self._note = note
+        if decision:
+            note(None)
         self._latest = replace(Proof("engine", rounding), **decision or {})
         self._latest.obstacle = "the graph draws random numbers" if rounding == np.inf else ""
         self._is_thorough, self._is_settled = thorough, bool(decision or self._latest.obstacle)
@@ -165,6 +172,8 @@ class Prover(Steward):
         is_news = brief.rows_compared or brief.obstacle or brief.mismatch
         if is_news and (not self._latest.mismatch or brief.way == "one by one"):
             self._latest, self._is_settled, self.found_fault = brief, True, bool(brief.mismatch)
+            if brief.mismatch or (brief.rows_compared >= LEAST_ROWS and not brief.obstacle):
+                self._note(None if brief.mismatch else brief.target)
 
     def verdict(self, brief: Proof) -> bool | None:
         """If no proof is on its way, one shard is refused, so as to take it. The others go on waiting."""

@@ -31,8 +31,8 @@ BLAMED = (RunError, ValueError)
 @dataclass
 class PreparedModelStep(PreparedStep):
     model: PreparedModel
-    plain: PreparedModel | ModelError
-    """The graph with no rewrites, which proves the other."""
+    plain: PreparedModel | ModelError | None
+    """The graph with no rewrites, which proves the other. None if an earlier job has done that."""
     feeds: Feeds
     outputs: list[OutputColumn]
     measured: list[OutputColumn]
@@ -68,7 +68,9 @@ class ModelRunner(Runner):
 
     def __call__(self, rows: Rows, briefs: Mapping[str, Any]) -> Rows:
         proof = briefs.get("proof") or Proof("engine", 0)
-        proof.crashes = self._step.model.crashes
+        proof.crashes, proof.target = self._step.model.crashes, self._step.model.target
+        if self._step.plain is None:
+            proof.rows_compared = proof.most_rows
         score = partial(self._score, proof, briefs.get("tolerance") if proof.way == "engine" else None)
         try:
             if at_once := self._feeds.at_once:

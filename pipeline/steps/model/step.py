@@ -1,25 +1,25 @@
 """A model as a step of a job, on the driver: its graph, extended by what the job file asks for."""
 
 import json
-import posixpath
 import reprlib
 from collections.abc import Mapping, Sequence
 from copy import copy
-from pathlib import Path
+from functools import partial
 from typing import Any, Self
 
 import pyarrow as pa
 
-from ....runtime import PRECISIONS, Graph, ModelError, Target, fix_traced_batch, load_graph, prepare, sizes
+from ....runtime import PRECISIONS, Graph, ModelError, PreparedModel, Target, fix_traced_batch, sizes
 from ...errors import SpecError
 from ...rows.names import not_found
-from ...storage import digest, digest_files, fetch, is_cached, pin
+from ...storage import digest, pin
 from ..feeds import MAX_CALL_ROWS, Feeds, FeedSetup, feed_kinds
 from ..step import BoundStep, StepOptions, Types
 from ..steward import Steward
 from ..tolerance import Tabulator, Tuner, precisions_within
 from ..user_code import import_plugin
 from .batching import batching, quantize_by_row
+from .cached import CachedModel
 from .constants import fix_constants
 from .options import ModelKeys, OutputColumnOptions
 from .output_setup import OutputBuilder, default_outputs, find_tensor
@@ -40,7 +40,8 @@ class ModelStep(BoundStep):
     def __init__(self, options: ModelOptions, folder: str) -> None:
         self.options = options
         self._plugins = {module: import_plugin(module, folder) for module in options.plugins}
-        self.graph = graph = load_model(options.path)
+        self._cached = CachedModel(options.path)
+        self.graph = graph = self._cached.graph
         given = ((kind, getattr(options, kind.key)) for kind in feed_kinds())
         self._setups = [kind(keys, graph, options.path, folder) for kind, keys in given if keys is not None]
         _check_input_names(graph, self._setups, options.constants)
@@ -83,13 +84,14 @@ class ModelStep(BoundStep):
         return self.feeds.reads(schema)
 
     def stewards(self, decided: Mapping[str, Any], *, thorough: bool) -> Mapping[str, Steward]:
-        stewards: dict[str, Steward] = {"proof": Prover(self._rounding, decided.get("proof"), thorough=thorough)}
+        note = partial(self._cached.note_proof, self._key())
+        stewards: dict[str, Steward] = {"proof": Prover(self._rounding, decided.get("proof"), note, thorough=thorough)}
         if self.options.tolerance:
             stewards["tolerance"] = (Tabulator if thorough else Tuner)(self.options.tolerance, decided.get("tolerance"))
         return stewards
 
     def fingerprint(self) -> dict[str, str]:
-        parts = {"model": digest_files(self.graph.files), "device": self.options.device}
+        parts = {"model": self._cached.digest, "device": self.options.device}
         for setup in self._setups:
             parts |= setup.fingerprint(self.feeds.feeds)
         if self.options.tolerance:
@@ -116,12 +118,14 @@ class ModelStep(BoundStep):
     def prepare(self, target: Target, *, thorough: bool) -> PreparedModelStep:
         tolerance, device = self.options.tolerance if self._measured else None, self.options.device
         precisions = PRECISIONS if thorough and tolerance else precisions_within(tolerance)
+        key, prepare = self._key(), partial(_prepare, self.graph, target, device=device)
         try:
-            model = prepare(self.graph, target, device=device, precisions=precisions)
+            model = self._cached.prepared(f"{key} {precisions}", target, partial(prepare, precisions=precisions))
         except ModelError as error:
             raise SpecError(f"{self.options.path}: {error}") from error
         try:
-            plain = prepare(self.graph, target, device=device, optimize=False)
+            is_proven = device == "cpu" and not thorough and self._cached.is_proven(key, target)
+            plain = None if is_proven else prepare(optimize=False)
         except ModelError as error:
             plain = ModelError(str(error))
         shows_padding = any(each.list_axes for each in (*self.outputs, *self._measured))
@@ -132,16 +136,17 @@ class ModelStep(BoundStep):
             model, plain, self.feeds, self.outputs, self._measured, most, self.batch_size, not shows_padding
         )
 
+    def _key(self) -> str:
+        """The fingerprint covers what changes results, and the graph's outline what only changes names."""
+        nodes = [(node.op, *(x.name for x in node.inputs + node.outputs)) for node in self.graph.nodes]
+        ends = [[x.name for x in each] for each in (self.graph.inputs, self.graph.outputs)]
+        return digest(json.dumps([self.fingerprint(), nodes, ends]))
 
-def load_model(uri: str) -> Graph:
-    def fetch_beside(name: str) -> Path:
-        return fetch(posixpath.join(posixpath.dirname(uri), name))
 
-    path = fetch(uri)
-    try:  # a cache has no plain files beside the model
-        return load_graph(path, name=uri, fetch=fetch_beside if "://" in uri or is_cached(path) else None)
-    except ModelError as error:
-        raise SpecError(str(error)) from error
+def _prepare(graph: Graph, target: Target, **options: Any) -> PreparedModel:
+    from ....runtime import prepare  # a job whose model is cached needs none of the compiler
+
+    return prepare(graph, target, **options)
 
 
 def _check_input_names(graph: Graph, setups: Sequence[FeedSetup], constants: Mapping[str, Any]) -> None:

@@ -1,7 +1,6 @@
 """What is done on a node to tell the driver of it: its versions, and its workers' prints, CPU time and deaths."""
 
 import ctypes
-import hashlib
 import io
 import os
 import re
@@ -28,10 +27,10 @@ class Sight(NamedTuple):
 def versions() -> dict[str, str]:
     from importlib.metadata import distributions
 
+    from ...storage import own_code
+
     found = {name: next((d.version for d in distributions(name=name)), "not installed") for name in MATCHING_PACKAGES}
-    root = Path(__file__).parents[3]
-    sources = sorted(path for layer in ("pipeline", "runtime") for path in (root / layer).rglob("*.py"))
-    return found | {"batchinfer's code": hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()[:12]}
+    return found | {"batchinfer's code": own_code()[:12]}
 
 
 def print_to(file: str) -> None:

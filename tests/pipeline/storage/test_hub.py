@@ -75,7 +75,7 @@ def hub(tmp_path, monkeypatch):
     settings = {"ENDPOINT": endpoint, "HUGGINGFACE_CO_URL_TEMPLATE": template, "HF_HUB_CACHE": str(tmp_path / "cache")}
     for name, value in (settings | {"HF_HUB_OFFLINE": False, "HF_HUB_DISABLE_TELEMETRY": True}).items():
         monkeypatch.setattr(constants, name, value)
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "ours"))
+    monkeypatch.setenv("BATCHINFER_CACHE", str(tmp_path / "ours"))
     yield hub
     hub.stop()
 

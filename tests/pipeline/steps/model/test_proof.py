@@ -105,7 +105,7 @@ def test_a_resume_keeps_to_the_unrewritten_graph(tmp_path):
 
 
 def test_a_late_proof_that_finds_rows_mixed_is_obeyed():
-    prover = Prover(1e-3, None, thorough=False)
+    prover = Prover(1e-3, None, lambda target: None, thorough=False)
     first, late = prover.brief(1, again=False), prover.brief(1, again=True)
     for proof, way in [(first, "plain"), (late, "one by one")]:
         proof.way, proof.mismatch, proof.rows = way, "y differs", 10

@@ -1,0 +1,96 @@
+"""What is kept of a model between jobs: its graph, its prepared forms, and whether those have been proven."""
+
+import os
+import posixpath
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from ....runtime import Graph, ModelError, PreparedModel, Target
+from ....runtime.ir.pickling import FlatGraph
+from ....runtime.operators.plugins import is_extended
+from ...errors import SpecError
+from ...storage import digest_files, fetch, is_cached, own_code
+from ...storage.cache import recall, remember
+
+LIBRARIES = ("llvmlite", "numpy", "onnx", "onnxruntime", "tflite")
+"""Those that read, compile or prove a model."""
+
+
+def load_model(uri: str) -> Graph:
+    return _load(uri, fetch(uri))
+
+
+def _load(uri: str, path: Path) -> Graph:
+    from ....runtime import load_graph
+
+    def fetch_beside(name: str) -> Path:
+        return fetch(posixpath.join(posixpath.dirname(uri), name))
+
+    try:  # a cache has no plain files beside the model
+        return load_graph(path, name=uri, fetch=fetch_beside if "://" in uri or is_cached(path) else None)
+    except ModelError as error:
+        raise SpecError(str(error)) from error
+
+
+@cache
+def _makers() -> str:
+    """Our code, and each library by when it was installed, which takes no import to tell."""
+    files = [os.stat(spec.origin) for spec in map(find_spec, LIBRARIES) if spec and spec.origin]  # noqa: PTH116
+    return f"{own_code()} {sys.version} {[(file.st_size, file.st_ctime_ns) for file in files]}"
+
+
+class CachedModel:
+    """Nothing is kept or used once a user has added an operator or a kernel, as no key could cover their code."""
+
+    def __init__(self, uri: str) -> None:
+        path, self.digest, before = fetch(uri), "", None
+        started = time.time()
+        with suppress(OSError):  # loading it will say what is wrong
+            before, self.digest = path.stat(), digest_files([path])
+        self._is_steady, self._has_differed = before is not None, False
+        if graph := self._recall("graph"):
+            graph.files = [path]
+        self.graph = graph or _load(uri, path)
+        if len(self.graph.files) > 1:
+            self.digest = digest_files(self.graph.files)
+        # A file that changed as it was read might leave one model under the digest of another.
+        is_same = before is not None and os.path.samestat(before, path.stat())
+        self._is_steady = is_same and all(file.stat().st_ctime < started for file in self.graph.files)
+        if not graph and len(self.graph.files) == 1:
+            self._remember("graph", FlatGraph(self.graph))
+
+    def prepared(self, key: str, target: Target, prepare: Callable[[], PreparedModel]) -> PreparedModel:
+        """`key` must tell all that has been done to the graph, and all that `prepare` asks for."""
+        key = f"prepared {key} {_name(target)}"
+        if not (model := self._recall(key)):
+            self._remember(key, model := prepare())
+        return model
+
+    def is_proven(self, key: str, target: Target) -> bool:
+        return not self._has_differed and _name(target) in (self._recall(f"proof {key}") or ())
+
+    def note_proof(self, key: str, target: Target | None) -> None:
+        """None if the engine was found to differ. It is then never taken as proven again."""
+        self._has_differed |= target is None
+        proven = self._recall(f"proof {key}")
+        if target is None:
+            self._remember(f"proof {key}", False)
+        elif proven is not False and _name(target) not in (proven or ()):
+            self._remember(f"proof {key}", [*(proven or ()), _name(target)])
+
+    def _recall(self, key: str) -> Any:
+        return recall(f"{_makers()} {self.digest} {key}") if self._is_steady and not is_extended() else None
+
+    def _remember(self, key: str, value: object) -> None:
+        if self._is_steady and not is_extended():
+            remember(f"{_makers()} {self.digest} {key}", value)
+
+
+def _name(target: Target) -> str:
+    return f"{target.triple} {sorted(target.features)}"
