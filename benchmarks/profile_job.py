@@ -1,0 +1,82 @@
+"""Where the whole time of a `submit` goes, on every core, from the start of its process to its end. For Linux.
+
+Each Python thread's CPU time is sampled, in the driver and in any actor. The machine must be otherwise idle.
+"""
+
+import argparse
+import contextlib
+import os
+import re
+import subprocess
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+
+import psutil
+from measure import HERE, scratch, submit
+
+PARTS = {
+    "Ray: starting and serving": r"import.*/site-packages/ray/|/ray/launch|/ray/embedded|/ray/(dashboard|_private/runtime_env)",
+    "imports": r"importlib\._bootstrap",
+    "choosing a precision": r"/tolerance/choosing",
+    "the proof": r"/model/proof\.py:check|/model/engines\.py:plain",
+    "the cache": r"/storage/cache|/storage/digests",
+    "loading and preparing the model": r"/runtime/(importers|compile)/|/model/step\.py|/model/runner\.py:open",
+    "the model": r"/execute/executor",
+    "decoding and resizing images": r"/feeds/image/",
+    "tokenizing": r"/feeds/text/",
+    "columns to tensors and back": r"/steps/scorer",
+    "reading": r"/pipeline/sources/",
+    "writing": r"/workers/draft|/output/(writer|sink)",
+    "planning and scheduling": r"/jobs/|/pipeline/|/asyncio/|/bin/batchinfer",
+    "Ray: the rest": r"/site-packages/ray/",
+}
+"""A stack counts for the first of these that it matches."""
+
+
+def profile(job: Path, flags: list[str], logs: Path, cache: Path) -> tuple[float, float, Counter[str]]:
+    """The seconds that it took, those for which cores were idle, and those of CPU in Ray's own servers."""
+    added = {"PYTHONPATH": str(HERE / "sampler"), "PROFILE_FOLDER": str(logs), "BATCHINFER_CACHE": str(cache)}
+    servers, before, started = Counter[str](), psutil.cpu_times(), time.perf_counter()
+    with psutil.Popen(submit(job, *flags), env=os.environ | added, stdout=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            with contextlib.suppress(psutil.Error):
+                for child in (each for each in process.children() if each.name() in ("raylet", "gcs_server")):
+                    servers[child.name()] = sum(child.cpu_times()[:2])
+            with contextlib.suppress(psutil.TimeoutExpired):
+                process.wait(0.25)
+    seconds, after = time.perf_counter() - started, psutil.cpu_times()
+    if process.returncode:
+        sys.exit(process.returncode)
+    return seconds, after.idle + after.iowait - before.idle - before.iowait, servers
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("job", type=Path)
+    parser.add_argument("--cold", action="store_true", help="with an empty cache")
+    parser.add_argument("--lines", type=int, default=0, metavar="N", help="also list the N costliest of our lines")
+    args, flags = parser.parse_known_args()
+    parts, lines = Counter[str](), Counter[str]()
+    with scratch() as cache, scratch() as logs, scratch() as output:
+        flags += [f"--set=output.path={output}/scores"]
+        if not args.cold:
+            warming = submit(args.job, *flags, "--limit=20", f"--set=output.path={output}/warming")
+            subprocess.run(warming, env=os.environ | {"BATCHINFER_CACHE": str(cache)}, capture_output=True, check=True)
+        seconds, idle, servers = profile(args.job, flags, logs, cache)
+        for line in (line for log in logs.iterdir() for line in log.read_text().splitlines()):
+            used, _, stack = line.partition(" ")
+            part = next((name for name, pattern in PARTS.items() if re.search(pattern, stack)), "other Python")
+            parts[part] += float(used)
+            ours = re.search(r"/(jobs|pipeline|runtime)/[^;]*", stack)
+            lines[f"{part}: {ours[0] if ours else stack.partition(';')[0]}"] += float(used)
+    parts += Counter({"Ray: the rest": servers.total(), "idle cores": idle})
+    cores = psutil.cpu_count() or 1
+    print(f"{seconds:.2f} s on {cores} cores, of which {parts.total() / cores / seconds:.0%} is accounted for")
+    for name, used in [*parts.most_common(), *lines.most_common(args.lines)]:
+        print(f"{used / cores:7.3f} s {used / cores / seconds:6.1%}  {name}")
+
+
+if __name__ == "__main__":
+    main()
