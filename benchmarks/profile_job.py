@@ -17,7 +17,7 @@ import psutil
 from measure import HERE, scratch, submit
 
 PARTS = {
-    "Ray: starting and serving": r"import.*/site-packages/ray/|/ray/launch|/ray/embedded|/ray/(dashboard|_private/runtime_env)",
+    "Ray: starting and serving": r"import.*/site-packages/ray/|/ray/(launch|embedded|dashboard|_private/runtime_env)",
     "imports": r"importlib\._bootstrap",
     "choosing a precision": r"/tolerance/choosing",
     "the proof": r"/model/proof\.py:check|/model/engines\.py:plain",

@@ -29,7 +29,7 @@ class Unquoted(str):
 
 class Options(BaseModel):
     # Actors import these classes and validate nothing, so they are spared the building of validators.
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, defer_build=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
     def with_paths(self, locate: Callable[[list[str]], Mapping[str, str]]) -> Self:
         """`locate` is given every path in these options, and says what becomes of each."""

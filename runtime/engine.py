@@ -3,9 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Self
 
-from .compile.prepare import prepare
 from .execute import Executor, Target
-from .importers import load_graph
 
 
 class Engine(Executor):
@@ -23,4 +21,7 @@ class Engine(Executor):
         target: Target | None = None,
     ) -> Self:
         """From a path, bytes, a ModelProto or a Graph."""
+        from .compile.prepare import prepare
+        from .importers import load_graph
+
         return cls(prepare(load_graph(model), target, keep=keep, delegate=delegate, precisions=[precision]), threads)

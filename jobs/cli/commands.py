@@ -1,6 +1,7 @@
 """The `batchinfer` command. Each command imports what it needs, so that the others do not wait for it."""
 
 import contextlib
+import gc
 import io
 import json
 import os
@@ -20,6 +21,8 @@ from ..terminal import say, say_headline, say_sections, short_path
 if TYPE_CHECKING:
     from ...pipeline.output.status import Result
     from ..handle import JobHandle
+
+RARE_COLLECTION = 100_000  # of garbage, in objects. At the usual 700 it takes a tenth of the start.
 
 app = typer.Typer(
     help="Score every row of a large dataset exactly once, on a laptop or a Ray cluster.",
@@ -194,6 +197,8 @@ def _stop(signal_number: int, _: object) -> NoReturn:
 
 
 def main() -> NoReturn:
+    gc.set_threshold(RARE_COLLECTION)
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # or importing NumPy sets a thread spinning on every core
     for signal_number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(signal_number, _stop)
     if isinstance(sys.stdout, io.TextIOWrapper):

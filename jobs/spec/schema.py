@@ -1,11 +1,15 @@
 """The job file as a JSON Schema, for editors."""
 
+import ast
+import inspect
 import json
+import sys
+from itertools import pairwise
 from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
-from ...pipeline.keys import IsPath, OneOrMore
+from ...pipeline.keys import IsPath, OneOrMore, Options
 from ...pipeline.steps import step_kinds
 from .parsing import JobFields
 
@@ -26,8 +30,27 @@ class _WithShorthands(GenerateJsonSchema):
             schema = {**schema, "schema": {"type": "nullable", "schema": schema["schema"]}}
         return super().default_schema(schema)
 
+    def model_schema(self, schema: Any) -> JsonSchemaValue:
+        whole, texts = super().model_schema(schema), _texts_under_keys(schema["cls"])
+        for key in texts.keys() & whole["properties"].keys():
+            whole["properties"][key]["description"] = texts[key]
+        return whole
+
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
+
+
+def _texts_under_keys(section: type) -> dict[str, str]:
+    """pydantic could read them, but would do so at every start."""
+    texts = {}
+    for base in (each for each in reversed(section.__mro__) if issubclass(each, Options)):
+        module = ast.parse(inspect.getsource(sys.modules[base.__module__]))
+        classes = (node for node in module.body if isinstance(node, ast.ClassDef) and node.name == base.__name__)
+        for pair in (pair for node in classes for pair in pairwise(node.body)):
+            match pair:
+                case ast.AnnAssign(target=ast.Name(key)), ast.Expr(ast.Constant(str(text))):
+                    texts[key] = inspect.cleandoc(text)
+    return texts
 
 
 def job_schema() -> str:

@@ -1,9 +1,3 @@
-"""The ways to run a graph's nodes. Importing a module here registers its back end and its kernels."""
+"""The ways to run a graph's nodes. Each module here registers its back end or its kernels, once `backends` finds it."""
 
-import importlib
-import pkgutil
-
-from .define import BACKENDS, Backend, Request
-
-for _module in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_module.name}")
+from .define import Backend, Request, backends

@@ -1,8 +1,12 @@
 """What a back end is, and the sizes from which it estimates costs."""
 
+import importlib
 import math
+import pkgutil
 from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
 from typing import Any, ClassVar
 
 from ..execute import Target
@@ -69,6 +73,14 @@ BACKENDS: list[type[Backend]] = []
 def backend(kind: type[Backend]) -> type[Backend]:
     BACKENDS.append(kind)
     return kind
+
+
+@cache
+def backends() -> list[type[Backend]]:
+    """All of them, with their kernels. A prepared model that is unpickled imports only its own."""
+    for module in pkgutil.walk_packages([str(Path(__file__).parent)], f"{__package__}."):
+        importlib.import_module(module.name)
+    return BACKENDS
 
 
 def elements(value: Value) -> int:

@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from ..backends import BACKENDS, Request
+from ..backends import Request, backends
 from ..debug import raises_crashes
 from ..errors import ModelError
 from ..execute import PRECISIONS, PreparedModel, Target, Threads, scores
@@ -79,7 +79,7 @@ def prepare(
 
 def _compile(graph: Graph, request: Request) -> tuple[Graph, list[str]]:
     """Also gives the rewrites that nearly applied, and why they did not."""
-    serving = [backend for kind in BACKENDS if (backend := kind(graph, request)).serves]
+    serving = [backend for kind in backends() if (backend := kind(graph, request)).serves]
     for node in graph.nodes if request.optimize else ():
         best = next(iter(scores(node, request.target)), None)
         node.pinned = is_namesake(node) or (best is not None and not is_built_in(best))

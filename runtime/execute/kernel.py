@@ -117,10 +117,15 @@ def is_built_in(kernel: type[Kernel]) -> bool:
     return kernel.__module__.startswith(__name__.removesuffix("execute.kernel"))
 
 
+def _seniority(kernel: type[Kernel]) -> tuple[bool, str]:
+    """The order in which ours are imported depends on what the process has done before."""
+    return (False, kernel.__module__) if is_built_in(kernel) else (True, "")
+
+
 def scores(node: Node, target: Target) -> dict[type[Kernel], int]:
-    """The kernels that take this node, best first. The first registered wins a tie."""
+    """The kernels that take this node, best first. The first registered wins a tie, and ours count as the first."""
     kernels = [kernel for op, kernel in _registered if op in (node.op, ANY_OPERATOR) and is_in_force((op, kernel))]
     if is_namesake(node):  # our kernels of that name are for another operator
         kernels = [each for each in kernels if (ANY_OPERATOR, each) in _registered or not is_built_in(each)]
-    offers = {kernel: kernel.score(node, target) for kernel in kernels}
+    offers = {kernel: kernel.score(node, target) for kernel in sorted(kernels, key=_seniority)}
     return {kernel: score for kernel, score in sorted(offers.items(), key=lambda offer: -offer[1]) if score > 0}

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from ..analysis.rows import why_rows_mix
-from ..compile.prepare import prepare
 from ..editing import infer
 from ..errors import ModelError, RunError
 from ..execute import Executor
@@ -25,6 +24,8 @@ def mixes_rows(graph: Graph) -> str | None:
 
 def _try_neighbours(graph: Graph) -> str | None:
     """Score one row first among small neighbours, then last among large ones and in a batch of another size."""
+    from ..compile.prepare import prepare
+
     fixed = next((x.shape[0] for x in graph.inputs if x.shape and isinstance(x.shape[0], int)), None)
     try:
         engine = Executor(prepare(graph, optimize=False))

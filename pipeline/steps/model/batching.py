@@ -1,6 +1,7 @@
 """How many rows a graph can take at once, with each row's result its own."""
 
-from ....runtime import Graph, lower_dynamic_quantization, mixes_rows, sizes
+from .... import runtime
+from ....runtime import Graph, mixes_rows, sizes
 
 
 def batching(graph: Graph) -> tuple[int | None, str | None]:
@@ -18,7 +19,7 @@ def quantize_by_row(graph: Graph) -> bool:
     rows = {value.shape[0] if value.shape else None for value in graph.inputs}
     scaled = [node.inputs[0] for node in graph.nodes if node.op == "DynamicQuantizeLinear"]
     by_row = scaled and all(value.shape and value.shape[0] in rows for value in scaled)
-    return bool(by_row) and _share_a_batch_axis(graph) and lower_dynamic_quantization(graph, per_row=True)
+    return bool(by_row) and _share_a_batch_axis(graph) and runtime.lower_dynamic_quantization(graph, per_row=True)
 
 
 def _first_sizes(graph: Graph) -> set[int | None]:

@@ -11,6 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from .... import runtime
 from ....runtime import Graph, ModelError, PreparedModel, Target
 from ....runtime.ir.pickling import FlatGraph
 from ....runtime.operators.plugins import is_extended
@@ -27,13 +28,11 @@ def load_model(uri: str) -> Graph:
 
 
 def _load(uri: str, path: Path) -> Graph:
-    from ....runtime import load_graph
-
     def fetch_beside(name: str) -> Path:
         return fetch(posixpath.join(posixpath.dirname(uri), name))
 
     try:  # a cache has no plain files beside the model
-        return load_graph(path, name=uri, fetch=fetch_beside if "://" in uri or is_cached(path) else None)
+        return runtime.load_graph(path, name=uri, fetch=fetch_beside if "://" in uri or is_cached(path) else None)
     except ModelError as error:
         raise SpecError(str(error)) from error
 

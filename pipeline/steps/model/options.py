@@ -48,8 +48,7 @@ class _File(Options):
 
 
 _KINDS: dict[str, Any] = {kind.key: kind.option for kind in feed_kinds()}
-# Not of Options, or pydantic would take 10 ms to search its own source for the keys' docstrings.
-_Feeds: Any = create_model("_Feeds", __config__={"defer_build": True}, **_KINDS)
+_Feeds: Any = create_model("_Feeds", __base__=Options, **_KINDS)
 
 
 class ModelKeys(_Feeds, _File):

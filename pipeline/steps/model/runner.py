@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ....runtime import ModelError, PreparedModel, RunError, profile
+from .... import runtime
+from ....runtime import ModelError, PreparedModel, RunError
 from ...errors import SpecError
 from ...rows import Rows
 from ...rows.arrays import from_numpy
@@ -98,7 +99,7 @@ class ModelRunner(Runner):
         return _read(discrete, call, self._run(call, precisions))
 
     def layer_seconds(self, call: Call) -> dict[str, float]:
-        return profile(self._engines.at({}), call.tensors, runs=1)
+        return runtime.profile(self._engines.at({}), call.tensors, runs=1)
 
     def _calls(self, rows: Rows, notes: Notes, way: str) -> list[Call]:
         most, pads = 1 if way == "one by one" else self._step.most_rows, self._pads and way == "engine"

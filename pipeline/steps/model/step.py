@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import pyarrow as pa
 
+from .... import runtime
 from ....runtime import PRECISIONS, Graph, ModelError, PreparedModel, Target, fix_traced_batch, sizes
 from ...errors import SpecError
 from ...rows.names import not_found
@@ -118,7 +119,11 @@ class ModelStep(BoundStep):
     def prepare(self, target: Target, *, thorough: bool) -> PreparedModelStep:
         tolerance, device = self.options.tolerance if self._measured else None, self.options.device
         precisions = PRECISIONS if thorough and tolerance else precisions_within(tolerance)
-        key, prepare = self._key(), partial(_prepare, self.graph, target, device=device)
+        key = self._key()
+
+        def prepare(**options: Any) -> PreparedModel:
+            return runtime.prepare(self.graph, target, device=device, **options)
+
         try:
             model = self._cached.prepared(f"{key} {precisions}", target, partial(prepare, precisions=precisions))
         except ModelError as error:
@@ -141,12 +146,6 @@ class ModelStep(BoundStep):
         nodes = [(node.op, *(x.name for x in node.inputs + node.outputs)) for node in self.graph.nodes]
         ends = [[x.name for x in each] for each in (self.graph.inputs, self.graph.outputs)]
         return digest(json.dumps([self.fingerprint(), nodes, ends]))
-
-
-def _prepare(graph: Graph, target: Target, **options: Any) -> PreparedModel:
-    from ....runtime import prepare  # a job whose model is cached needs none of the compiler
-
-    return prepare(graph, target, **options)
 
 
 def _check_input_names(graph: Graph, setups: Sequence[FeedSetup], constants: Mapping[str, Any]) -> None:

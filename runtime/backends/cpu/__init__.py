@@ -1,3 +1,1 @@
 """Our own back end: rewrites that fuse, and kernels that are compiled for this CPU."""
-
-from . import backend, kernels

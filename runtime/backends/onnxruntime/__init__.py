@@ -1,3 +1,1 @@
 """The delegate: ONNX Runtime runs what we have no fast kernel for."""
-
-from . import backend

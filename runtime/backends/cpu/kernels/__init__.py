@@ -1,7 +1,1 @@
-"""Importing a module registers its kernels."""
-
-import importlib
-import pkgutil
-
-for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
-    importlib.import_module(_module.name)
+"""Kernels that are compiled for this CPU."""
