@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from batchinfer.runtime import TUNED, Engine, GraphBuilder, Kernel, Node, Target, load_graph, register, unregister
-from batchinfer.runtime.backends import BACKENDS, Backend, Request
+from batchinfer.runtime.backends import Backend, Request, backends
 from batchinfer.runtime.backends.define import backend
 from batchinfer.runtime.compile.partition import partition
 
@@ -45,7 +45,7 @@ def toy():
     register("Toy")(ToyKernel)
     yield Toy
     unregister(ToyKernel)
-    BACKENDS.remove(Toy)
+    backends().remove(Toy)
 
 
 @pytest.mark.parametrize(
