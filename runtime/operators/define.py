@@ -83,7 +83,8 @@ class Operator(Traits):
         return [np.asarray(result) for result in (results if isinstance(results, list | tuple) else [results])]
 
     def infer(self, inputs: list[Value], keywords: dict[str, Any]) -> list[Value]:
-        if self.rule is None or any(value.shape is None for value in inputs if value is not ABSENT):
+        lacks_shapes = any(value.shape is None for value in inputs if value is not ABSENT)
+        if self.rule is None or (lacks_shapes and self.rule is not like_input):
             raise UnknownError
         results = self.rule(*(None if value is ABSENT else value for value in inputs), **keywords)
         return results if isinstance(results, list) else [results]

@@ -1,5 +1,6 @@
 """What is kept of a model between jobs: its graph, its prepared forms, and whether those have been proven."""
 
+import json
 import os
 import posixpath
 import sys
@@ -9,15 +10,17 @@ from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from .... import runtime
-from ....runtime import Graph, ModelError, PreparedModel, Target
+from ....runtime import Graph, ModelError, Target
 from ....runtime.ir.pickling import FlatGraph
 from ....runtime.operators.plugins import is_extended
 from ...errors import SpecError
-from ...storage import digest_files, fetch, is_cached, own_code
+from ...storage import digest, digest_files, fetch, is_cached, own_code
 from ...storage.cache import recall, remember
+
+T = TypeVar("T")
 
 LIBRARIES = ("llvmlite", "numpy", "onnx", "onnxruntime", "tflite")
 """Those that read, compile or prove a model."""
@@ -64,15 +67,14 @@ class CachedModel:
         if not graph and len(self.graph.files) == 1:
             self._remember("graph", FlatGraph(self.graph))
 
-    def prepared(self, key: str, target: Target, prepare: Callable[[], PreparedModel]) -> PreparedModel:
-        """`key` must tell all that has been done to the graph, and all that `prepare` asks for."""
-        key = f"prepared {key} {_name(target)}"
-        if not (model := self._recall(key)):
-            self._remember(key, model := prepare())
-        return model
+    def once(self, key: str, make: Callable[[], T]) -> T:
+        """`key` must tell all that has been done to the graph, and all that `make` asks of it."""
+        if not (found := self._recall(key)):
+            self._remember(key, found := [make()])
+        return found[0]
 
     def is_proven(self, key: str, target: Target) -> bool:
-        return not self._has_differed and _name(target) in (self._recall(f"proof {key}") or ())
+        return not self._has_differed and target in (self._recall(f"proof {key}") or ())
 
     def note_proof(self, key: str, target: Target | None) -> None:
         """None if the engine was found to differ. It is then never taken as proven again."""
@@ -80,8 +82,8 @@ class CachedModel:
         proven = self._recall(f"proof {key}")
         if target is None:
             self._remember(f"proof {key}", False)
-        elif proven is not False and _name(target) not in (proven or ()):
-            self._remember(f"proof {key}", [*(proven or ()), _name(target)])
+        elif proven is not False and target not in (proven or ()):
+            self._remember(f"proof {key}", [*(proven or ()), target])
 
     def _recall(self, key: str) -> Any:
         return recall(f"{_makers()} {self.digest} {key}") if self._is_steady and not is_extended() else None
@@ -91,5 +93,7 @@ class CachedModel:
             remember(f"{_makers()} {self.digest} {key}", value)
 
 
-def _name(target: Target) -> str:
-    return f"{target.triple} {sorted(target.features)}"
+def outline(graph: Graph) -> str:
+    """Its operators and names, which a job's keys may change although no result changes."""
+    nodes = [(node.op, *(x.name for x in node.inputs + node.outputs)) for node in graph.nodes]
+    return digest(json.dumps([nodes, *([x.name for x in ends] for ends in (graph.inputs, graph.outputs))]))

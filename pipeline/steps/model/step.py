@@ -20,7 +20,7 @@ from ..steward import Steward
 from ..tolerance import Tabulator, Tuner, precisions_within
 from ..user_code import import_plugin
 from .batching import batching, quantize_by_row
-from .cached import CachedModel
+from .cached import CachedModel, outline
 from .constants import fix_constants
 from .options import ModelKeys, OutputColumnOptions
 from .output_setup import OutputBuilder, default_outputs, find_tensor
@@ -52,9 +52,11 @@ class ModelStep(BoundStep):
 
         chosen = options.outputs or default_outputs(graph, self._setups)
         graph.outputs, classes = map(list, zip(*(find_tensor(graph, c.tensor) for c in chosen.values()), strict=True))
-        fix_traced_batch(graph)
+        key = f"{outline(graph)} {self._constants} {options.device}"  # finding these out may take running the graph
+        if self._cached.once(f"traced {key}", lambda: fix_traced_batch(graph.copy())):
+            fix_traced_batch(graph)
         self._quantizes_rows = options.device == "cpu" and quantize_by_row(graph)
-        self.batch_size, self.one_row_because = batching(graph)
+        self.batch_size, self.one_row_because = self._cached.once(f"batching {key}", partial(batching, graph))
         self.feeds = Feeds.claimed(self._setups, graph, self.batch_size)
         self._add_outputs(chosen, classes, has_state)
         self.feeds = self.feeds.pruned(graph)
@@ -125,7 +127,10 @@ class ModelStep(BoundStep):
             return runtime.prepare(self.graph, target, device=device, **options)
 
         try:
-            model = self._cached.prepared(f"{key} {precisions}", target, partial(prepare, precisions=precisions))
+            model = self._cached.once(
+                f"prepared {key} {precisions} {target.triple} {sorted(target.features)}",
+                partial(prepare, precisions=precisions),
+            )
         except ModelError as error:
             raise SpecError(f"{self.options.path}: {error}") from error
         try:
@@ -142,10 +147,7 @@ class ModelStep(BoundStep):
         )
 
     def _key(self) -> str:
-        """The fingerprint covers what changes results, and the graph's outline what only changes names."""
-        nodes = [(node.op, *(x.name for x in node.inputs + node.outputs)) for node in self.graph.nodes]
-        ends = [[x.name for x in each] for each in (self.graph.inputs, self.graph.outputs)]
-        return digest(json.dumps([self.fingerprint(), nodes, ends]))
+        return f"{outline(self.graph)} {self.fingerprint()}"
 
 
 def _check_input_names(graph: Graph, setups: Sequence[FeedSetup], constants: Mapping[str, Any]) -> None:

@@ -76,7 +76,7 @@ def test_another_cpu_or_other_code_of_ours_shares_nothing(bench, cache, monkeypa
     before = len(list(cache.iterdir()))
     monkeypatch.setattr(cached, "_makers", lambda: "a later release")
     bench.bind(ROWS).prepare()
-    assert len(list(cache.iterdir())) == before + 2
+    assert len(list(cache.iterdir())) == 2 * before - (len(Target.available()) - 1)
 
 
 def test_a_model_that_is_replaced_while_it_is_read_is_not_kept(bench, cache, monkeypatch):

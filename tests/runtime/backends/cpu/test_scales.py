@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from batchinfer.runtime import GraphBuilder, Quantization, Target, load_graph
+from batchinfer.runtime.backends import backends
 from batchinfer.runtime.backends.cpu import kernels
 from batchinfer.runtime.backends.cpu.kernels.tuned import TunedKernel
 from batchinfer.runtime.backends.reference import Reference
@@ -16,6 +17,8 @@ from batchinfer.runtime.operators.networks.attention import Heads
 
 from ...forests import one_node, random_forest
 from ...harness import guarded_engine, targets
+
+backends()
 
 ROUNDING, MOST_ROUNDINGS = 2.0**-24, 500
 FLUSHED = 1e-30
