@@ -8,6 +8,7 @@ import onnx.defs
 
 from batchinfer.jobs.spec.schema import job_schema
 from batchinfer.runtime import Node
+from batchinfer.runtime.backends import backends
 from batchinfer.runtime.backends.cpu.kernels.tuned import TunedKernel
 from batchinfer.runtime.backends.cpu.rewrites.expansions import EXPAND
 from batchinfer.runtime.backends.cpu.rewrites.transposes import MOVE_CHANNELS
@@ -44,7 +45,7 @@ def tier_of(domain: str, op: str) -> tuple[str, list[str]]:
     kernels = sorted((kernel for name, kernel in _registered if name == op), key=lambda kernel: kernel.__name__)
     tuned = [kernel.__name__ for kernel in kernels if issubclass(kernel, TunedKernel)]
     node = Node(op, [], [], domain=domain)
-    rules = [rule for rule in (*LOWER, *EXPAND, *MOVE_CHANNELS) if rule.accepts(node)]
+    rules = [rule for rule in (*LOWER, *EXPAND, *MOVE_CHANNELS) if any(each.accepts(node) for each in rule.patterns)]
     versions = OPERATORS.get((domain, op), [])
     if traits_of(node).view:
         return "view", []
@@ -59,6 +60,7 @@ def tier_of(domain: str, op: str) -> tuple[str, list[str]]:
 
 
 def operators_page() -> str:
+    backends()  # registers their kernels
     standard = {(each.domain, each.name) for each in onnx.defs.get_all_schemas() if each.domain in ("", "ai.onnx.ml")}
     rows = defaultdict(list)
     for domain, op in sorted(standard | {key for key, versions in OPERATORS.items() if versions}):

@@ -72,7 +72,7 @@ def test_a_worker_waits_for_io_only_outside_its_steps(tmp_path):
     pool, answers = FakePool(workers=1), set()
 
     def ask(where):
-        answers.add((where, ShardScorer.waits_for_io(ShardScorer)))
+        answers.add((where, ShardScorer.waits_for_io()))
 
     async def before(task):
         ask("outside")
