@@ -38,6 +38,11 @@ class Target:
         return "avx512" if self.features >= _AVX512 else "avx2" if self.features >= _AVX2 else "generic"
 
     @property
+    def is_tuned(self) -> bool:
+        """Whether our products were tuned on such a CPU. They were not on Arm, nor on x86 without AVX2 and FMA."""
+        return self.name != "generic"
+
+    @property
     def lanes(self) -> int:
         """32-bit elements in a vector register."""
         return {"avx512": 16, "avx2": 8, "generic": 4}[self.name]

@@ -139,7 +139,7 @@ def test_one_layout_from_the_first_node_to_the_last_at_any_size(body, between):
     model = network(
         body, pads=[0, 0, 1, 2, 0, 0, 0, 1], scales=np.float32([1, 1, 2, 1.5]), far=[99], last=[-1], two=[2]
     )
-    assert ops_of(model) == ["Transpose", "WindowConv", *between, "WindowConv", "Transpose"]
+    assert ops_of(model, delegate=False) == ["Transpose", "WindowConv", *between, "WindowConv", "Transpose"]
     engine = guarded_engine(model, None, threads=2)
     for x in (floats(1, 3, 9, 12), floats(3, 3, 22, 7)):
         assert_close(together := engine.run({"x": x}), run_onnxruntime(model, {"x": x}), 2e-5)
@@ -184,7 +184,7 @@ def test_an_image_that_does_not_fit_never_reaches_machine_code():
 
 def test_large_feature_maps_are_computed_one_image_at_a_time():
     model, x = network(NETWORKS["residual"][0]), floats(12, 3, 30, 30)
-    one, many = Engine.load(model), guarded_engine(model, None)
+    one, many = Engine.load(model, delegate=False), guarded_engine(model, None)
     together = many.run({"x": x})
     assert_close(together, run_onnxruntime(model, {"x": x}), 2e-5)
     np.testing.assert_array_equal(one.run({"x": x[5:6]})["y"], together["y"][5:6])
