@@ -50,6 +50,10 @@ class Backend:
         """None declines."""
         raise NotImplementedError
 
+    def wants_attention(self) -> bool:
+        """Attention becomes one node only if every back end agrees."""
+        return True
+
     def hand_over(self, value: Value) -> float:
         """The cost of passing a tensor into one of its regions, or out of it."""
         return 0

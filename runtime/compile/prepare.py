@@ -85,7 +85,7 @@ def _compile(graph: Graph, request: Request) -> tuple[Graph, list[str]]:
         node.pinned = is_namesake(node) or (best is not None and not is_built_in(best))
     if request.device == "cpu":
         widen_halves(graph)  # on the plain path too, or an activation past 65,504 would overflow only there
-    declined = make_canonical(graph) if request.rewrites else []
+    declined = make_canonical(graph, serving) if request.rewrites else []
     for backend, region in partition(graph, serving):
         lower_region(graph, region, backend)
     for backend in serving:

@@ -111,3 +111,15 @@ def test_a_tflite_model_keeps_its_rounding_around_the_delegate(shared_data, name
     engine, inputs = Engine.load(path, target=UNTUNED), random_inputs(load_graph(path), rows=2)
     assert "Delegate" in [step.op for step in engine.model.steps]
     assert_matches(engine.run(inputs), run_litert(repaired(path.read_bytes()), inputs), steps=1)
+
+
+@pytest.mark.parametrize("spelling", encoders.ATTENTIONS)
+def test_attention_goes_with_the_large_products_around_it(spelling):
+    model = encoders.encoder(spelling, "mean")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(floats(encoders.WIDTH, 80, scale=0.1), "up"))
+    model.graph.initializer.append(onnx.numpy_helper.from_array(floats(80, 80, scale=0.1), "large"))
+    model.graph.node[-1].output[0] = "pooled"
+    model.graph.node.extend(map(onnx.parser.parse_node, ["wider = MatMul(pooled, up)", "y = MatMul(wider, large)"]))
+    ops = {step.op for step in steps_of(model, encoders.batch(5, 2))}
+    assert "Delegate" in ops and not ops & {"FusedAttention", "MatMul"}
+    assert "FusedAttention" in ops_of(model, target=UNTUNED, delegate=False)
