@@ -17,6 +17,7 @@ from ..ir import Graph
 from ..operators import is_namesake
 from .canonical import make_canonical
 from .partition import lower_region, partition
+from .rewrites.casts import cast_nan_to_lowest
 from .rewrites.halves import widen_halves
 from .steps import lay_out
 
@@ -86,6 +87,8 @@ def _compile(graph: Graph, request: Request) -> tuple[Graph, list[str]]:
     if request.device == "cpu":
         widen_halves(graph)  # on the plain path too, or an activation past 65,504 would overflow only there
     declined = make_canonical(graph, serving) if request.rewrites else []
+    if not request.target.triple.startswith("x86"):
+        cast_nan_to_lowest(graph)  # on the plain path too, so that the proof agrees
     for backend, region in partition(graph, serving):
         lower_region(graph, region, backend)
     for backend in serving:
