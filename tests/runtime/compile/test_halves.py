@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from onnx.numpy_helper import to_array
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
 from batchinfer.runtime import Engine, load_graph, prepare
@@ -19,8 +20,9 @@ DENSE = model_from(
 
 @targets
 def test_the_caller_gets_float16_computed_in_float32(target):
-    inputs = {"x": floats(50, 130).astype(np.float16)}
-    assert_close(guarded_engine(DENSE, target).run(inputs), run_onnxruntime(DENSE, inputs), 2e-3)
+    x, (w1, w2) = floats(50, 130).astype(np.float16), map(to_array, DENSE.graph.initializer)
+    expected = 2 * np.tanh(x.astype(np.float32) @ w1) @ w2  # on Arm, ONNX Runtime would sum in float16
+    assert_close(guarded_engine(DENSE, target).run({"x": x}), {"y": expected.astype(np.float16)}, 2e-3)
 
 
 def test_weights_stay_float16():

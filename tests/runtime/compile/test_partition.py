@@ -48,6 +48,7 @@ def toy():
     backends().remove(Toy)
 
 
+@pytest.mark.skipif(not Target.host().is_tuned, reason="the delegate would get the products")
 @pytest.mark.parametrize(
     ("toll", "ops"), [(0, ["Toy", "Delegate", "Toy", "Softmax"]), (1e9, ["Dense", "Delegate", "Dense", "Softmax"])]
 )

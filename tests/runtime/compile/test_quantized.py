@@ -52,7 +52,7 @@ def test_convolution_with_a_scale_for_each_channel(target, dtype, channels, grou
     weights |= {"ys": np.float32(2), "yz": dtype(60), "b": np.int32(floats(20, scale=3000))}
     model = model_from(f"g ({BYTES[dtype]}[n, {channels}, h, w_] x) => ({BYTES[dtype]}[] y) {{ {body} }}", **weights)
     inputs = {"x": any_bytes(dtype, 2, channels, 9, 11)}
-    assert ops_of(model)[-2:] == ["WindowConv", "Transpose"]
+    assert ops_of(model, delegate=False)[-2:] == ["WindowConv", "Transpose"]
     assert_within_a_step(guarded_engine(model, target).run(inputs), run_reference(model, inputs))
 
 

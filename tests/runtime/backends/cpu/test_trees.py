@@ -117,8 +117,12 @@ def test_any_tree_ensemble_is_exactly_onnxruntimes(seed, sizes, count, dtype, fu
     x = random_rows(rng, 150, dtype=dtype).round()  # ONNX Runtime finds 1.3 in some sets that hold 1
     attributes = random_ensemble(rng, sizes, count, dtype)
     model = one_node("TreeEnsemble", {"x": x}, opset=5, **attributes, aggregate_function=function)
+    expected = run_onnxruntime(model, {"x": x})
+    if not Target.host().triple.startswith("x86"):  # on Arm, it also finds NaN in some sets that hold 0
+        has_nan = np.isnan(x).any(axis=1)
+        expected["y0"][has_nan] = run_reference(model, {"x": x[has_nan]})["y0"]
     for kernel in KERNELS:
-        assert_close(engine_with(kernel, model).run({"x": x}), run_onnxruntime(model, {"x": x}), 0)
+        assert_close(engine_with(kernel, model).run({"x": x}), expected, 0)
 
 
 @pytest.mark.parametrize("dtype", [np.int32, np.int64, np.float64])
