@@ -1,6 +1,7 @@
 """The rows of any input file, as batches of one schema."""
 
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -58,6 +59,8 @@ class Reader:
 
     def _conform(self, file: InputFile, rows: Rows) -> Rows:
         """With the schema's columns, in its types."""
+        if not self._places and (plain := rows.columns.replace_schema_metadata()).schema.equals(self.schema, True):
+            return replace(rows, columns=plain)
         found, errors = dict(zip(rows.columns.schema.names, rows.columns.columns, strict=True)), {}
         for column, value in partition_of(file.name).items():
             if value is not None and column in self._types and column not in found:

@@ -30,6 +30,8 @@ END_BYTES = 64 << 10
 
 _FAULTS_OF_A_PATH = (errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP)
 
+_DISK = pafs.LocalFileSystem()
+
 
 @dataclass(frozen=True, slots=True)
 class Location:
@@ -64,7 +66,7 @@ class Location:
     @property
     def fs(self) -> pafs.FileSystem:
         if self.is_local:
-            return pafs.LocalFileSystem()
+            return _DISK
         from .buckets import open_bucket
 
         return open_bucket(self.scheme, self.path.partition("/")[0]).fs

@@ -1,6 +1,7 @@
 """The reference back end: any operator that has a NumPy definition."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -75,6 +76,10 @@ class View(Reference):
             call.outputs = [x.reshape(call.output_types[0].shape)]
         else:
             call.outputs = [self.operator.compute(*call.inputs, **self.keywords)]
+
+    def repeat(self, call: Call) -> Callable[[], None]:
+        self.run(call)
+        return lambda: None
 
 
 @register("Lookup")

@@ -127,18 +127,24 @@ class Executor:
             missing = [self.model.types[slot] for slot in self.model.inputs.values() if slot not in self._bound]
             raise RunError(f"Expected input {' and '.join(map(str, missing))}, which is not bound.")
         tensors: list[Any] = self._constants.copy()
-        plan, arrived = None, list(self.model.inputs.values())
+        plan, arrived, is_watched = None, list(self.model.inputs.values()), self.before_node or self.after_node
         for slot, data in self._bound.items():
             tensors[slot] = row_major(data, self.model.transposer, self._input_copies[slot], self._threads)
         with np.errstate(all="ignore"):
             while plan is None or plan.outline.stop < len(self._steps):
                 plan = self._plan(plan, {slot: tensors[slot] for slot in arrived})
+                if plan.runs == 1:
+                    plan.settle(self._constants)
                 for slot, array in plan.views.items():
                     tensors[slot] = array
                 for series in plan.series:
                     for own in _by_image(series, tensors) if series.images else [tensors]:
                         for step, call in series.steps:
-                            self._execute(step, call, own)
+                            if call.again and not is_watched:
+                                call.again()
+                            else:
+                                self._execute(step, call, own)
+                plan.runs += 1
                 arrived = plan.outline.unknown
         self._results = self._collect(tensors)
         return {name: self._results[name] for name in self.model.outputs}
@@ -150,9 +156,11 @@ class Executor:
             return self._plans[key]
         if before is None:
             check_shared_sizes((self.model.types[slot], data) for slot, data in arrived.items())
-        plan = self._planner.plan(before, arrived, self._arena.size)
-        if plan.layout.arena_bytes > self._arena.size:
+        arena, scratch = self._arena, self._planner.scratch.buffer
+        plan = self._planner.plan(before, arrived, arena.size)
+        if plan.layout.arena_bytes > arena.size:
             self._arena = allocate(plan.layout.arena_bytes, "the arena")
+        if self._arena is not arena or self._planner.scratch.buffer is not scratch:
             for other in self._plans.values():
                 other.attach(self._arena)
         plan.attach(self._arena)

@@ -33,6 +33,10 @@ class Call:
     inputs: list[Any] = field(default_factory=list)
     outputs: list[Any] = field(default_factory=list)
     """Memory to fill. Where `output_types` is empty there is none, and `run` puts new arrays here."""
+    is_brief: bool = False
+    """Whether waking other threads would take longer than they save."""
+    again: Callable[[], object] | None = None
+    """What `Kernel.repeat` gave."""
     is_empty: bool = field(init=False)
 
     def __post_init__(self) -> None:
@@ -86,6 +90,10 @@ class Kernel:
 
     def run(self, call: Call) -> None:
         raise NotImplementedError
+
+    def repeat(self, call: Call) -> Callable[[], object] | None:
+        """A quicker way to `run` on these very arrays and this workspace, if it has one that cannot fail."""
+        return None
 
     def release(self) -> None:
         """Undo `init`."""

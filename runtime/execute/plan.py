@@ -71,11 +71,31 @@ class Plan:
     """Of steps, each with its Call."""
     views: dict[int, Any]
     """The tensors in the arena, and those that were computed when planning."""
+    runs: int = 0
+    """Since its memory last moved."""
 
     def attach(self, arena: np.ndarray) -> None:
+        self.runs, self.views = 0, {slot: self.views[slot] for slot in self.outline.ahead}
+        for _, call in (each for series in self.series for each in series.steps):
+            call.again = None
         for slot in self.outline.in_arena:
             kind = self.binding[self.outline.types[slot]]
             self.views[slot] = np.ndarray(shape_of(kind), kind.dtype, arena, self.layout.blocks[slot].offset)
+
+    def settle(self, constants: list[Any]) -> None:
+        """A step whose tensors are the same arrays in every run needs no pre-processing or post-processing."""
+        for series in self.series:
+            for step, call in series.steps:
+                outputs = [] if step.kernel.aliases_input else step.outputs
+                moving = {*filter(self.outline.types.__contains__, step.inputs), *outputs} - self.views.keys()
+                if moving or call.is_empty or not call.output_types or series.whole & {*step.inputs, *step.outputs}:
+                    continue
+                call.inputs = [self.views.get(slot, constants[slot]) for slot in step.inputs]
+                call.outputs = [self.views.get(slot) for slot in step.outputs]
+                if again := step.kernel.repeat(call):
+                    call.again = again
+                    self.views.update(zip(step.outputs, call.outputs, strict=True))
+                call.inputs = call.outputs = []
 
 
 class Planner:

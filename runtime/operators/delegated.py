@@ -14,7 +14,7 @@ def _statistics_axes(node: Node) -> range:
     return range(0 if node.attributes.get("training_mode") else 1, node.inputs[0].rank or 0)
 
 
-state("Attention", "ConvTranspose", row_wise=True, heavy=True)
+state("Attention", row_wise=True, heavy=True)
 state("DepthToSpace", "GroupNormalization", "InstanceNormalization", "LRN", row_wise=True)
 state("ConvInteger", "MatMulInteger", heavy=True)
 state("GRU", "LSTM", "RNN", states=(5, 6), heavy=True)

@@ -1,6 +1,7 @@
 """Parquet, in batches of a bounded size, however large a row group is."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from ..types import CATEGORIES, map_type
 from .format import Chunk, Format, Hints, InputFile, Request, batch_bytes
 
 FIRST_BATCH_ROWS = 256
+SMALL_BYTES = 1 << 20  # such a file needs no buffer for each column
 PREFETCH_BYTES = 128 << 20
 PLAIN_TEXT_BYTES = 4  # the least that a value takes without a dictionary
 SPARK_KEYS = (b"org.apache.spark.version", b"org.apache.spark.sql.parquet.row.metadata")
@@ -21,6 +23,8 @@ class Int96(NamedTuple):
     """How a file's timestamps of that old type are read."""
 
     unit: str | None = None
+    columns: tuple[str, ...] = ()
+    """Those that have one, at any depth."""
     instants: tuple[str, ...] = ()
     """The columns that have Spark's."""
 
@@ -46,31 +50,44 @@ class Parquet(Format):
 
     def read(self, file: InputFile, request: Request, start: int, stop: int | None) -> Iterator[Chunk]:
         with file.open() as handle:
-            metadata = pq.read_metadata(handle)
-            starts = _group_starts(metadata)[:-1]
-            groups = [group for group, row in enumerate(starts) if row >= start and (stop is None or row < stop)]
-            largest_bytes = max((metadata.row_group(group).total_byte_size for group in groups), default=0)
-            parquet = pq.ParquetFile(
-                handle,
-                metadata=metadata,
-                read_dictionary=_repetitive_categories(metadata, groups, request),
-                # Prefetching holds whole row groups, and saves an object store a request for every page.
-                pre_buffer=not file.location.is_local and largest_bytes < PREFETCH_BYTES,
-                buffer_size=batch_bytes(len(request.columns)) // max(len(request.columns), 16),
-                coerce_int96_timestamp_unit=file.layout.unit,
-                page_checksum_verification=True,
-            )
-            fields = [field for field in parquet.schema_arrow if field.name in request.columns]
-            columns = [field.name for field in fields]
-            batch_rows = _first_batch_rows(file, request, fields)
-            nanoseconds = [] if file.layout.unit else [n for n in _int96_columns(handle, parquet) if n in columns]
+            parquet, groups = _open(handle, file, request, start, stop)
+            metadata, schema = parquet.metadata, parquet.schema_arrow
+            names = [name for name in schema.names if name in request.columns]
+            columns = names if len(names) < len(schema) else None  # naming them takes time
+            batch_rows = _first_batch_rows(file, request, schema)
+            nanoseconds = [] if file.layout.unit else [name for name in file.layout.columns if name in names]
             for group in groups:
                 if nanoseconds:
                     _check_years(handle, metadata, group, nanoseconds)
                 for batch in parquet.iter_batches(batch_rows, [group], columns, use_threads=False):
-                    batch_rows = request.batch_rows(row_bytes(batch))
-                    parquet.reader.set_batch_size(batch_rows)
+                    if len(batch) < (file.rows or 0):
+                        batch_rows = request.batch_rows(row_bytes(batch))
+                        parquet.reader.set_batch_size(batch_rows)
                     yield Chunk(batch)
+
+
+def _open(
+    handle: pa.NativeFile, file: InputFile, request: Request, start: int, stop: int | None
+) -> tuple[pq.ParquetFile, list[int]]:
+    """With the row groups that are to be read. It is opened again only if its footer calls for other settings."""
+    opened = partial(
+        pq.ParquetFile,
+        handle,
+        buffer_size=batch_bytes(len(request.columns)) // max(len(request.columns), 16) * (file.size > SMALL_BYTES),
+        coerce_int96_timestamp_unit=file.layout.unit,
+        page_checksum_verification=True,
+    )
+    parquet = opened(pre_buffer=False)
+    metadata = parquet.metadata
+    starts = _group_starts(metadata)[:-1]
+    groups = [group for group, row in enumerate(starts) if row >= start and (stop is None or row < stop)]
+    categories = _repetitive_categories(metadata, groups, request)
+    # Prefetching holds whole row groups, and saves an object store a request for every page.
+    sizes = (metadata.row_group(group).total_byte_size for group in groups)
+    prefetches = not file.location.is_local and max(sizes, default=0) < PREFETCH_BYTES
+    if categories or prefetches:
+        parquet = opened(metadata=metadata, read_dictionary=categories, pre_buffer=prefetches)
+    return parquet, groups
 
 
 def _repetitive_categories(metadata: pq.FileMetaData, groups: list[int], request: Request) -> list[str]:
@@ -89,13 +106,15 @@ def _with_times(handle: pa.NativeFile, parquet: pq.ParquetFile, hints: Hints) ->
     """Spark's INT96 timestamps are instants, in microseconds. As nanoseconds, the year 9999 would become 1816."""
     schema, metadata = parquet.schema_arrow, parquet.metadata
     is_spark = any(key in (metadata.metadata or {}) for key in SPARK_KEYS)
-    columns = _int96_columns(handle, parquet) if is_spark or hints.declared else []
+    columns = tuple(_int96_columns(handle, parquet))
     if columns and is_spark:
         instants = (f.with_type(map_type(f.type, _as_instant)) if f.name in columns else f for f in schema)
-        return pa.schema(instants), Int96("us", tuple(columns))
+        return pa.schema(instants), Int96("us", columns, columns)
     if any(name in hints.declared for name in columns):
-        return pq.ParquetFile(handle, metadata=metadata, coerce_int96_timestamp_unit="us").schema_arrow, Int96("us")
-    return schema, Int96()
+        return pq.ParquetFile(handle, metadata=metadata, coerce_int96_timestamp_unit="us").schema_arrow, Int96(
+            "us", columns
+        )
+    return schema, Int96(None, columns)
 
 
 def _as_instant(type: pa.DataType) -> pa.DataType:
@@ -108,7 +127,7 @@ def _in_nanoseconds(type: pa.DataType) -> pa.DataType:
 
 def _int96_columns(handle: pa.NativeFile, parquet: pq.ParquetFile) -> list[str]:
     """Those with such a timestamp at any depth. Arrow reads it in nanoseconds, unless it is asked for another unit."""
-    if all(column.physical_type != "INT96" for column in parquet.metadata.schema):
+    if " int96 " not in str(parquet.metadata.schema):  # far quicker than asking each column
         return []
     coerced = pq.ParquetFile(handle, metadata=parquet.metadata, coerce_int96_timestamp_unit="s").schema_arrow
     return [field.name for field, other in zip(parquet.schema_arrow, coerced, strict=True) if field != other]
@@ -128,10 +147,11 @@ def _check_years(handle: pa.NativeFile, metadata: pq.FileMetaData, group: int, c
                 ) from None
 
 
-def _first_batch_rows(file: InputFile, request: Request, fields: list[pa.Field]) -> int:
+def _first_batch_rows(file: InputFile, request: Request, schema: pa.Schema) -> int:
     """Metadata gives only encoded sizes, and a dictionary can hide any amount of text: measure a few rows first."""
-    if all(pa.types.is_primitive(field.type) for field in fields):
-        return request.batch_rows(sum(field.type.bit_width for field in fields) / 8)
+    types = (type for name, type in zip(schema.names, schema.types, strict=True) if name in request.columns)
+    if (file.rows or 0) > FIRST_BATCH_ROWS and all(map(pa.types.is_primitive, wanted := list(types))):
+        return request.batch_rows(sum(type.bit_width for type in wanted) / 8)
     return min(request.batch_rows(file.bytes_per_row), FIRST_BATCH_ROWS)
 
 

@@ -4,6 +4,7 @@ ONNX puts channels first. Our kernels want them last, so a rewrite turns these i
 """
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -11,7 +12,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ...ir import Dim, Shape, Size, Value, count, differ, larger, show, smaller
+from ...ir import Dim, Node, Shape, Size, Value, count, differ, larger, show, smaller
 from ..composite import Apply, Tensor, cast, composite
 from ..define import BYTES, FLOATS, OURS, reference, shape_of
 from .fused import Layer, centred, check_epilogue, finish, layer_operations, with_operands
@@ -153,6 +154,58 @@ def conv(op: Apply, x: Tensor, weight: Tensor, bias: Any = None, *, group: int =
     moved, window = op("Transpose", weight, perm=[*range(2, len(weight.shape)), 1, 0]), Window.of(kernel, attributes)
     y = op("WindowConv", channels_last(op, x), moved, window=window, groups=group, layers=[Layer(dtype=x.dtype)])
     return channels_first(op, y if bias is None else op("Add", y, bias), x)
+
+
+def _unfolded(x: Value, *, strides: Sequence[int], trimmed: Sequence[int]) -> Value:
+    rows, *sizes, channels = shape_of(x)
+    if len(sizes) != 2 or channels % math.prod(strides):
+        raise ValueError(f"{show(x.shape)} does not hold blocks of {list(strides)} pixels")
+    sizes = [size * strides[axis] - sum(trimmed[axis::2]) for axis, size in enumerate(sizes)]
+    return Value(x.dtype, (rows, *sizes, channels // math.prod(strides)))
+
+
+@reference("Unfold", _unfolded, domain=OURS, glue=False, row_wise=True)
+def unfold(x: np.ndarray, *, strides: Sequence[int], trimmed: Sequence[int]) -> np.ndarray:
+    """Each pixel's channels are a block of pixels. `trimmed` is cut from the top, left, bottom and right."""
+    (rows, height, width, channels), (top, left, bottom, right) = x.shape, trimmed
+    height, width, channels = height * strides[0], width * strides[1], channels // math.prod(strides)
+    blocks = x.reshape(*x.shape[:3], *strides, channels).swapaxes(2, 3).reshape(rows, height, width, channels)
+    return blocks[:, top : height - bottom, left : width - right]
+
+
+def _is_whole_blocks(node: Node) -> bool:
+    """Whether its kernel is a whole number of strides, so that each output pixel has as many terms."""
+    given, (x, weight, *_) = node.attributes, node.inputs
+    if x.rank != 4 or weight.rank != 4 or not all(isinstance(size, int) for size in shape_of(weight)):
+        return False
+    is_plain = given.get("auto_pad", "NOTSET") == "NOTSET" and {given.get("group", 1), *given.get("dilations", ())} == {
+        1
+    }
+    strides = zip(shape_of(weight)[2:], given.get("strides", (1, 1)), strict=False)
+    return is_plain and not any(given.get("output_padding", ())) and all(s > 0 and k % s == 0 for k, s in strides)
+
+
+@composite(
+    "ConvTranspose",
+    domain="",
+    types=FLOATS,
+    when=_is_whole_blocks,
+    attributes=(*WINDOW_ATTRIBUTES, "group", "output_padding"),
+    glue=False,
+    row_wise=True,
+    heavy=True,
+)
+def conv_transpose(op: Apply, x: Tensor, weight: Tensor, bias: Any = None, **attributes: Any) -> Tensor:
+    """A convolution, with the kernel turned round, gives the block of output pixels that starts at each input pixel."""
+    depth, width, *kernel = weight.shape
+    window = Window.of(kernel, attributes)
+    strides, (tall, wide) = window.strides, np.floor_divide(kernel, window.strides).tolist()
+    by_tap = op("Reshape", weight, [depth, width, tall, strides[0], wide, strides[1]])
+    turned = op("Slice", by_tap, [-1, -1], [-tall - 1, -wide - 1], [2, 4], [-1, -1])
+    blocks = op("Reshape", op("Transpose", turned, perm=[3, 5, 1, 0, 2, 4]), [-1, depth, tall, wide])
+    biases = [] if bias is None else [op("Concat", *[bias] * math.prod(strides), axis=0)]
+    y = op("Conv", x, blocks, *biases, pads=[tall - 1, wide - 1] * 2)
+    return channels_first(op, op("Unfold", channels_last(op, y), strides=strides, trimmed=window.pads), x)
 
 
 def pooling_of(op: str, attributes: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,8 @@
 """Columns of numbers, strings, lists or tensors as one input of a model."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from math import prod
 
@@ -8,15 +10,16 @@ import numpy as np
 import pyarrow as pa
 
 from .....runtime import Feature
-from ....rows.arrays import arrow_type, decoded, is_list
+from ....rows.arrays import arrow_type, decoded, is_list, take
 from ....sources import CATEGORIES
 from ...step import Types
-from .. import Feed, Loaded, Notes, Selection, Tensors
+from .. import MAX_CALL_ROWS, Feed, Loaded, Notes, Selection, Tensors
 from .nested import Shape, flatten, rows_of
 from .values import Port, Values
 
-FEW_ROWS = 1024
-FLOAT_IDS = {pa.float32().id, pa.float64().id}
+CACHED_VALUES, LEAST_ROWS = 1 << 20, 528
+"""A call's rows are copied twice before the model reads them, so they should fit the cache."""
+FLOATS = {pa.float32(), pa.float64()}
 
 
 @dataclass
@@ -26,14 +29,16 @@ class ColumnFeed(Feed):
     port: Port
     features: list[list[Feature]]
     """For each column, those that it fills."""
+    _found: tuple[pa.Schema, list[int], set[pa.DataType]] | None = field(default=None, init=False)
 
     def reads(self, schema: pa.Schema) -> Types:
         return dict.fromkeys(self.columns, CATEGORIES if self.port.dtype.kind == "O" else arrow_type(self.port.dtype))
 
     def load(self, batch: pa.RecordBatch, notes: Notes) -> Loaded:
         port = self.port
-        if (matrix := self._load_at_once(batch)) is not None:
-            return Loaded(lambda rows: port.tensor(matrix[rows], port.row_shape), port.capacity)
+        capacity = min(port.capacity, max(LEAST_ROWS, CACHED_VALUES / len(self.columns)))
+        if matrix_of := self._load_at_once(batch, capacity):
+            return Loaded(lambda rows: port.tensor(matrix_of(rows), port.row_shape), capacity)
         parts: list[Values] = []
         for name, features in zip(self.columns, self.features, strict=True):
             column = batch.column(name)
@@ -43,20 +48,32 @@ class ColumnFeed(Feed):
             values, starts, _ = _load_nested(port, name, column, (len(features),), features, notes)
             if len(values):  # rejected rows may point anywhere, as they are never taken
                 parts += [_at(values, np.minimum(starts[:-1] + i, len(values) - 1)) for i in range(len(features))]
-        return Loaded(lambda rows: port.tensor(_side_by_side(parts, rows), port.row_shape), port.capacity)
+        return Loaded(lambda rows: port.tensor(_side_by_side(parts, rows), port.row_shape), capacity)
 
-    def _load_at_once(self, batch: pa.RecordBatch) -> np.ndarray | None:
-        """With few rows the cost is Python's, for each column. One call loads floats that need no notes."""
-        if len(batch) > FEW_ROWS or not self._takes_any_floats:
+    def _load_at_once(self, batch: pa.RecordBatch, capacity: float) -> Callable[[Selection], np.ndarray] | None:
+        """Arrow copies floats that need no notes, so Python spends nothing on each column."""
+        if not self._takes_any_floats:
             return None
-        try:
-            chosen = batch.select(self.columns)
-            if {type_.id for type_ in chosen.schema.types} <= FLOAT_IDS:
-                with np.errstate(all="ignore", over="raise"):
-                    return chosen.to_tensor().to_numpy().astype(self.port.dtype, copy=False)
-        except (TypeError, FloatingPointError):  # a null; an overflow
-            pass
+        places, types = self._find(batch.schema)
+        if not types <= FLOATS:
+            return None
+        chosen, dtype = batch.select(places), self.port.dtype
+        if len(batch) <= min(capacity, MAX_CALL_ROWS):
+            with (
+                suppress(TypeError, FloatingPointError),
+                np.errstate(all="ignore", over="raise"),
+            ):  # a null; an overflow
+                return _matrix(chosen).astype(dtype, copy=False).__getitem__
+        elif types == {arrow_type(dtype)} and not any(column.null_count for column in chosen.columns):
+            return lambda rows: _matrix(chosen[rows] if isinstance(rows, slice) else take(chosen, rows))
         return None
+
+    def _find(self, schema: pa.Schema) -> tuple[list[int], set[pa.DataType]]:
+        """The places and types of its columns. They are nearly always those of the batch before."""
+        if not (self._found and self._found[0].equals(schema)):
+            places = list(map(schema.get_field_index, self.columns))
+            self._found = schema, places, set(map(schema.types.__getitem__, places))
+        return self._found[1:]
 
     @cached_property
     def _takes_any_floats(self) -> bool:
@@ -74,7 +91,7 @@ class TensorFeed(Feed):
         [name], wanted = self.columns, self.port.row_shape
         values, starts, shapes = _load_nested(self.port, name, batch.column(name), wanted, self.features, notes)
 
-        def take(rows: Selection) -> Tensors:
+        def tensors(rows: Selection) -> Tensors:
             shape = shapes[rows][0].tolist()
             if isinstance(rows, slice):
                 return self.port.tensor(values[starts[rows.start] : starts[rows.stop]], shape)
@@ -82,8 +99,8 @@ class TensorFeed(Feed):
 
         varying = shapes[:, [size is None for size in wanted]]
         if (varying == varying[0]).all():
-            return Loaded(take, self.port.capacity / max(1, varying[0].prod()))
-        return Loaded(take, self.port.capacity / np.maximum(1, varying.prod(axis=1)), varying)
+            return Loaded(tensors, self.port.capacity / max(1, varying[0].prod()))
+        return Loaded(tensors, self.port.capacity / np.maximum(1, varying.prod(axis=1)), varying)
 
 
 def _load_nested(
@@ -92,6 +109,10 @@ def _load_nested(
     leaves, starts, shapes = flatten(name, column, wanted, notes)
     missing = features[0].missing if len({repr(feature.missing) for feature in features}) == 1 else None
     return port.load(name, leaves, Feature(missing), notes, partial(rows_of, starts)), starts, shapes
+
+
+def _matrix(batch: pa.RecordBatch) -> np.ndarray:
+    return batch.to_tensor(row_major=False).to_numpy()
 
 
 def _at(values: Values, rows: Selection) -> Values:

@@ -2,7 +2,7 @@
 
 import ctypes
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
@@ -33,10 +33,33 @@ class MachineCode:
         words = [id(weight.array) if weight else 0 for weight in self.constants]
         return _load(self.object_file, self.target), words, struct.Struct(f"{len(words)}q")
 
-    def __call__(self, operands: Sequence[Any], workspace: np.ndarray, threads: Threads) -> None:
+    def __call__(
+        self, operands: Sequence[Any], workspace: np.ndarray, threads: Threads, *, alone: bool = False
+    ) -> None:
         """Each thread gets an equal part of the workspace."""
-        function, words, layout = self._loaded
-        words = words.copy()
+        (function, _, layout), words = self._loaded, self._words(operands)
+        threads.claimed_tasks[0] = 0
+        words[:2] = id(threads.claimed_tasks), id(workspace)
+        if alone or threads.count == 1 or not self.shares_tasks:
+            function(layout.pack(*words))
+        else:
+            each_bytes = workspace.size // threads.count // ALIGNMENT * ALIGNMENT
+            parts = [workspace[thread * each_bytes :] for thread in range(threads.count)]
+            threads.each(lambda thread: function(layout.pack(words[0], id(parts[thread]), *words[2:])))
+
+    def bound(self, operands: Sequence[Any], workspace: np.ndarray) -> Callable[[], None]:
+        """The call on one thread, with its operands checked once."""
+        (function, _, layout), claimed_tasks = self._loaded, np.zeros(1, np.int64)
+        arguments = layout.pack(id(claimed_tasks), id(workspace), *self._words(operands)[2:])
+
+        def call(count: Any = claimed_tasks.data, alive: Any = (self, operands, workspace)) -> None:
+            count[0] = 0
+            function(arguments)
+
+        return call
+
+    def _words(self, operands: Sequence[Any]) -> list[int]:
+        words = self._loaded[1].copy()
         for (at, dtype, is_written), operand in zip(self.passed, operands, strict=True):
             if dtype is None:
                 words[at] = operand
@@ -49,14 +72,7 @@ class MachineCode:
                 words[at] = id(operand)
             else:
                 raise ValueError(f"it needs a contiguous array of {dtype}")
-        threads.claimed_tasks[0] = 0
-        words[:2] = id(threads.claimed_tasks), id(workspace)
-        if threads.count == 1 or not self.shares_tasks:
-            function(layout.pack(*words))
-        else:
-            each_bytes = workspace.size // threads.count // ALIGNMENT * ALIGNMENT
-            parts = [workspace[thread * each_bytes :] for thread in range(threads.count)]
-            threads.each(lambda thread: function(layout.pack(words[0], id(parts[thread]), *words[2:])))
+        return words
 
 
 def _machine(target: Target) -> Any:

@@ -1,6 +1,7 @@
 """What the tuned kernels share: writing a function for a node, and calling it."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,8 @@ from ....execute import ALIGNMENT, TUNED, Call, Kernel, Target, round_up
 from ....ir import Node, Value
 from ....operators import shape_of
 from ..jit import Expr, Function, Index, Pointer
+
+BRIEF_SECONDS = 150e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,8 +91,17 @@ class TunedKernel(Kernel):
         self.launch(call, *call.state)
 
     def launch(self, call: Call, *arguments: Any) -> None:
-        operands = [*(call.inputs[at] for at in self.variable_inputs), *call.outputs, *arguments]
-        self.code(operands, call.workspace.buffer, call.threads)
+        started = time.perf_counter()
+        self.code(self._operands(call, arguments), call.workspace.buffer, call.threads, alone=call.is_brief)
+        call.is_brief = time.perf_counter() - started < BRIEF_SECONDS * (1 + call.is_brief)
+
+    def repeat(self, call: Call) -> Callable[[], None] | None:
+        if type(self).run is not TunedKernel.run or (call.threads.count > 1 and self.code.shares_tasks):
+            return None
+        return self.code.bound(self._operands(call, call.state), call.workspace.buffer)
+
+    def _operands(self, call: Call, arguments: Sequence[Any]) -> list[Any]:
+        return [*map(call.inputs.__getitem__, self.variable_inputs), *call.outputs, *arguments]
 
 
 def reserve(call: Call, floats_per_thread: int) -> None:

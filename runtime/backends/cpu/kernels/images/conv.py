@@ -12,7 +12,7 @@ from ..products.dense import epilogue
 from ..products.narrow import is_faster
 from ..products.weights import PackedWeight, block_rows_for, can_narrow, even_blocks
 from ..tuned import NodeFunction, filled, reserve
-from .sliding import Geometry, SlidingKernel, is_below, planar, planar_weight, split_index
+from .sliding import Geometry, SlidingKernel, advance, is_below, planar, planar_weight, split_index
 
 
 @register("WindowConv")
@@ -42,11 +42,13 @@ class DirectConv(SlidingKernel):
         total, span = g.images * g.out_height * g.out_width, block_rows + f.lanes
         images, tops, lefts, table = (f.workspace.view(np.int32) + span * at for at in range(4))
         for first, rows in f.blocks(total, block_rows):
+            place = [f.variable(each) for each in split_index(first, g.out_height, g.out_width)]
             for row in f.range(0, rows):
-                image, down, across = split_index(first + row, g.out_height, g.out_width)
+                image, down, across = (each.value for each in place)
                 images[row] = (image * g.height).to(np.int32)
                 tops[row] = (down * window.strides[0] - g.top).to(np.int32)
                 lefts[row] = (across * window.strides[1] - g.left).to(np.int32)
+                advance(place, g.out_height, g.out_width)
             for tap in f.range(0, self.taps):
                 for row in f.range(0, rows, f.lanes):
                     down = tops.load(row) + (tap // wide * window.dilations[0]).to(np.int32)

@@ -1,4 +1,4 @@
-"""Resizing and averaging over the pixels of channels-last images."""
+"""Resizing, unfolding and averaging the pixels of channels-last images."""
 
 import math
 
@@ -82,3 +82,31 @@ class PixelResize(TunedKernel):
         _, *axes, _ = samples(x, scales, sizes, self.keywords)
         tables = [table for along in axes for table in (along.low, along.high, along.weight.astype(np.float32))]
         return [*tables, *x[:3], *(len(along.low) for along in axes), x[3]]
+
+
+@register("Unfold")
+class UnfoldBlocks(TunedKernel):
+    keeps_images_apart = True
+
+    @classmethod
+    def score(cls, node: Node, target: Target) -> int:
+        return TUNED if all_float32(*node.inputs) and isinstance(shape_of(node.output)[-1], int) else 0
+
+    def emit(self, f: NodeFunction, node: Node) -> None:
+        (tall, wide), (top, left, _, _) = node.attributes["strides"], node.attributes["trimmed"]
+        images, height, width, out_height, out_width = (f.size() for _ in range(5))
+        self.channels = channels = shape_of(node.output)[-1]
+        for line in f.tasks(images * out_height):
+            image, y = split_index(line, out_height)
+            blocks = (image * height + (y + top) // tall) * width * tall + (y + top) % tall
+            for x in f.range(0, out_width):
+                pixel = (blocks + (x + left) // wide * tall) * wide + (x + left) % wide
+                for at, lanes in f.pieces(channels, f.lanes):
+                    vector = f.input(node.inputs[0]).load(pixel * channels + at, lanes=lanes)
+                    f.outputs[0].store((line * out_width + x) * channels + at, vector)
+
+    def sizes(self, call: Call, x: Shape) -> list[int]:
+        _, *sizes, channels = shape_of(call.output_types[0])
+        if channels != self.channels:
+            raise ValueError(f"it should give {self.channels} channels")
+        return [*x[:3], *sizes]

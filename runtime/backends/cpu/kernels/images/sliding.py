@@ -8,7 +8,7 @@ import numpy as np
 from .....execute import Call
 from .....ir import Node, Shape
 from .....operators.networks.windows import Window
-from ...jit import Expr, Function, Index, Pointer
+from ...jit import Expr, Function, Index, Pointer, Variable, where
 from ..tuned import TunedKernel
 
 
@@ -48,6 +48,16 @@ def split_index(index: Expr, *sizes: Index) -> list[Expr]:
         coordinates.insert(0, index % size)
         index = index // size
     return [index, *coordinates]
+
+
+def advance(coordinates: list[Variable], *sizes: Index) -> None:
+    """To those of the next index, with no division."""
+    carry: Index = 1
+    for coordinate, size in zip(reversed(coordinates), reversed(sizes), strict=False):
+        moved = coordinate.value + carry
+        coordinate.set(where(moved == size, 0, moved))
+        carry = (moved == size).to(np.int64)
+    coordinates[0].set(coordinates[0].value + carry)
 
 
 def planar(window: Window) -> Window:

@@ -20,6 +20,7 @@ INT16_NORM = 46_000
 """Two blocks with this L2 norm, and up to 0.5 * sqrt(length) more from rounding, have a product under 2^31."""
 SMALLEST = 1e-30  # a block smaller than this is scaled as if it were this large, so that its scale stays finite
 INFINITY_BITS = 0x7F800000
+SIGN_BITS = -0x7F7F7F80  # of four bytes
 
 
 class Format(NamedTuple):
@@ -75,6 +76,7 @@ class InWords(Arithmetic):
     """Each block is summed apart, exactly, then scaled and added to the float sums."""
 
     format: Format
+    prepares_rows = True
     panel_extra = row_extra = 1
 
     def sum_block(self, tile: Tile, starts: list[Pointer], weights: Pointer) -> Sums:
@@ -93,13 +95,15 @@ class WholeRow(InWords):
     """Quantized bytes times integer weights, exactly: the whole depth is one block, with a scale of 1."""
 
     @staticmethod
-    def of(weight: np.ndarray, x: np.dtype, zero_point: int, target: Target) -> "WholeRow | None":
+    def of(weight: np.ndarray, x: np.dtype, zero_point: int, stretch: int, target: Target) -> "WholeRow | None":
         """None if float32 is as fast on this CPU, or if the weights are not integers whose sums fit 32 bits."""
         if not np.array_equal(weight, np.rint(weight)) or 255 * np.abs(weight).sum(axis=0, dtype=float).max() >= 2**30:
             return None
         for name, form in reversed(FORMATS.items()):
             if is_faster(name, target) and -form.largest - 1 <= weight.min() and weight.max() <= form.largest:
-                return WholeRow(form, weight, zero_point, signed=x.kind == "i")
+                is_in_words = form.per_word == 4 and stretch % 4 == 0
+                in_place = is_in_words and (x.kind == "u" or weight.shape[1] <= 2 * target.lanes)
+                return (BytesInPlace if in_place else WholeRow)(form, weight, zero_point, signed=x.kind == "i")
         return None
 
     def __init__(self, form: Format, weight: np.ndarray, zero_point: int, *, signed: bool) -> None:
@@ -117,6 +121,24 @@ class WholeRow(InWords):
                 values.store(done.value + at, unsigned.to(self.format.dtype))
             done.set(done.value + length)
         out[self.depth] = 1.0
+
+
+class BytesInPlace(WholeRow):
+    """Where the bytes already lie in whole words. Signed ones are made unsigned anew for each panel."""
+
+    prepares_rows = False
+
+    def add_all(self, tile: Tile, stretches: Iterable[tuple[list[Pointer], Index]], panel: Pointer) -> None:
+        def accumulate(left: Expr, right: Expr, total: Expr) -> Expr:
+            return self.format.accumulate(left ^ SIGN_BITS if self.signed else left, right, total)
+
+        f = tile.f
+        exact, done = [list(map(f.variable, tile.columns(panel, self.depth))) for _ in tile.sums], f.variable(0)
+        for starts, length in stretches:
+            words = [start.view(np.int32) for start in starts]
+            tile.sweep(words, panel + done.value * tile.width, length // 4, exact, accumulate)
+            done.set(done.value + length // 4)
+        tile.sums = [[f.variable(total.value.to(np.float32)) for total in row] for row in exact]
 
 
 class Blocks(InWords):

@@ -50,6 +50,7 @@ class Paired(Arithmetic):
     After its depth, a row holds its scale and its own term, and a panel holds the columns' terms.
     """
 
+    prepares_rows = True
     vectors, height, panel_extra, row_extra = 2, 12, 1, 16
 
     @staticmethod

@@ -113,8 +113,9 @@ def in_turn(weight: np.ndarray, turns: int, ways: int) -> np.ndarray:
 
 
 class Arithmetic:
-    """How a tile multiplies. This one is plain float32; the others recast the weight, and each row before its use."""
+    """How a tile multiplies. This one is plain float32. The others recast the weight, and may recast each row."""
 
+    prepares_rows = False
     vectors: int | None = None
     height: int | None = None
     """Of a whole tile, if not the usual."""
@@ -131,6 +132,12 @@ class Arithmetic:
 
     def add(self, tile: Tile, starts: list[Pointer], weights: Pointer, depth: Index) -> None:
         tile.sweep(starts, weights, depth)
+
+    def add_all(self, tile: Tile, stretches: Iterable[tuple[list[Pointer], Index]], panel: Pointer) -> None:
+        done = tile.f.variable(0)
+        for starts, depth in stretches:
+            self.add(tile, starts, panel + done.value * tile.width, depth)
+            done.set(done.value + depth + self.panel_extra)
 
 
 PLAIN = Arithmetic()
@@ -171,10 +178,8 @@ def multiply(
             for line in store.touches(index, panel.column):
                 for at in range(0, width, 64 // line.dtype.itemsize):
                     line.prefetch(at)
-        tile, done = Tile(f, height, vectors, fetch_next), f.variable(0)
-        for starts, depth in left(indices):
-            arithmetic.add(tile, starts, right + done.value * width, depth)
-            done.set(done.value + depth + arithmetic.panel_extra)
+        tile = Tile(f, height, vectors, fetch_next)
+        arithmetic.add_all(tile, left(indices), right)
         for index, row in zip(indices, tile.sums, strict=True):
             for j, (total, mask) in enumerate(zip(row, panel.masks, strict=True)):
                 store.write(index, panel.column + j * f.lanes, total.value, mask)

@@ -44,13 +44,13 @@ class PackedWeight:
         _, self.depth, self.width = weight.shape
         self.packed = as_floats(f.constant(pack(weight, f.target, how.vectors)))
         self.scales = None if how.scales is None else f.constant(how.scales)
-        stretches = 0 if how is PLAIN else self.depth // (how.depth + how.panel_extra)
+        stretches = self.depth // (how.depth + how.panel_extra) if how.prepares_rows else 0
         self.row_floats = stretches and stretches * (how.depth + how.row_extra)
         """Of scratch, for each row."""
 
     def multiply(self, rows: Expr, left: Left, store: Store, scratch: Pointer, group: Index = 0) -> None:
         f, how = self.f, self.arithmetic
-        if how is not PLAIN:
+        if how.prepares_rows:
             left = self._prepared(rows, left, scratch)
 
         def rescale(row: Expr, column: Index, sums: Expr, mask: Expr | None) -> None:
@@ -84,7 +84,7 @@ def _arithmetic_for(
     if len(weight) > 1:
         return None
     if isinstance(x, Compact):
-        return WholeRow.of(weight[0], x.dtype, x.zero_point, f.target)
+        return WholeRow.of(weight[0], x.dtype, x.zero_point, stretch, f.target)
     if precision != "float32" and can_narrow(weight):
         if precision == "int16" and has_spare_adders(f.target):
             return PairedBlocks(weight[0], stretch, f.lanes)
