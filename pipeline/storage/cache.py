@@ -12,23 +12,38 @@ import mmap
 import os
 import pickle
 import secrets
+import sys
 import zlib
+from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
+from importlib.util import find_spec
 from itertools import accumulate
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from ...runtime.debug import cache_limit_bytes, raises_crashes
 from ...runtime.execute.memory import ALIGNMENT, Weight, round_up
-from .digests import cache_folder, digest
+from .digests import cache_folder, digest, own_code
+
+T = TypeVar("T")
 
 LEAST_MAPPED_BYTES = 4096
+LIBRARIES = ("llvmlite", "numpy", "onnx", "onnxruntime", "tflite")
+"""Those that read, compile or prove a model."""
+
+
+def once(key: str, make: Callable[[], T]) -> T:
+    if not (found := recall(key)):
+        remember(key, found := [make()])
+    return found[0]
 
 
 def recall(key: str) -> Any:
     """None if there is no such entry."""
+    key = f"{_makers()} {key}"
     try:
         with (path := _folder() / digest(key)).open("rb") as file:
             content = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
@@ -47,6 +62,7 @@ def recall(key: str) -> Any:
 
 def remember(key: str, value: Any) -> None:
     """Does nothing where there is no room: a job must not fail for its cache."""
+    key = f"{_makers()} {key}"
     try:
         parts = _pickled(value)
     except (pickle.PicklingError, AttributeError, TypeError, RecursionError):
@@ -67,6 +83,13 @@ def remember(key: str, value: Any) -> None:
             partial.replace(folder / digest(key))
         finally:
             partial.unlink(missing_ok=True)
+
+
+@cache
+def _makers() -> str:
+    """Our code, and each library by when it was installed, which takes no import to tell."""
+    files = [os.stat(spec.origin) for spec in map(find_spec, LIBRARIES) if spec and spec.origin]  # noqa: PTH116
+    return f"{own_code()} {sys.version} {[(file.st_size, file.st_ctime_ns) for file in files]}"
 
 
 def _folder() -> Path:

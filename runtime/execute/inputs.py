@@ -60,7 +60,7 @@ def row_major(data: Any, transpose: Transposer | None, memory: Workspace, thread
     if transpose and data.ndim == 2 and data.dtype == np.float32 and data.flags.f_contiguous:
         memory.reserve(data.nbytes, "a copy of an input")
         copy = np.ndarray(data.shape, np.float32, memory.buffer)
-        transpose([data.T, copy, 1, *data.shape], memory.buffer, threads)
+        transpose([data.T, copy, 1, *data.shape], memory.buffer, threads, alone=True)
     else:
         copy = np.ascontiguousarray(data)
     copy.flags.writeable = False

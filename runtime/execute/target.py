@@ -38,6 +38,11 @@ class Target:
         return "avx512" if self.features >= _AVX512 else "avx2" if self.features >= _AVX2 else "generic"
 
     @property
+    def identity(self) -> str:
+        """The same in every process."""
+        return f"{self.triple} {sorted(self.features)}"
+
+    @property
     def is_tuned(self) -> bool:
         """Whether our products were tuned on such a CPU. They were not on Arm, nor on x86 without AVX2 and FMA."""
         return self.name != "generic"

@@ -3,12 +3,9 @@
 import json
 import os
 import posixpath
-import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,13 +14,10 @@ from ....runtime import Graph, ModelError, Target
 from ....runtime.ir.pickling import FlatGraph
 from ....runtime.operators.plugins import is_extended
 from ...errors import SpecError
-from ...storage import digest, digest_files, fetch, is_cached, own_code
-from ...storage.cache import recall, remember
+from ...storage import digest, digest_files, fetch, is_cached
+from ...storage.cache import once, recall, remember
 
 T = TypeVar("T")
-
-LIBRARIES = ("llvmlite", "numpy", "onnx", "onnxruntime", "tflite")
-"""Those that read, compile or prove a model."""
 
 
 def load_model(uri: str) -> Graph:
@@ -38,13 +32,6 @@ def _load(uri: str, path: Path) -> Graph:
         return runtime.load_graph(path, name=uri, fetch=fetch_beside if "://" in uri or is_cached(path) else None)
     except ModelError as error:
         raise SpecError(str(error)) from error
-
-
-@cache
-def _makers() -> str:
-    """Our code, and each library by when it was installed, which takes no import to tell."""
-    files = [os.stat(spec.origin) for spec in map(find_spec, LIBRARIES) if spec and spec.origin]  # noqa: PTH116
-    return f"{own_code()} {sys.version} {[(file.st_size, file.st_ctime_ns) for file in files]}"
 
 
 class CachedModel:
@@ -69,9 +56,7 @@ class CachedModel:
 
     def once(self, key: str, make: Callable[[], T]) -> T:
         """`key` must tell all that has been done to the graph, and all that `make` asks of it."""
-        if not (found := self._recall(key)):
-            self._remember(key, found := [make()])
-        return found[0]
+        return once(f"{self.digest} {key}", make) if self._is_cached else make()
 
     def is_proven(self, key: str, target: Target) -> bool:
         return not self._has_differed and target in (self._recall(f"proof {key}") or ())
@@ -85,12 +70,16 @@ class CachedModel:
         elif proven is not False and target not in (proven or ()):
             self._remember(f"proof {key}", [*(proven or ()), target])
 
+    @property
+    def _is_cached(self) -> bool:
+        return self._is_steady and not is_extended()
+
     def _recall(self, key: str) -> Any:
-        return recall(f"{_makers()} {self.digest} {key}") if self._is_steady and not is_extended() else None
+        return recall(f"{self.digest} {key}") if self._is_cached else None
 
     def _remember(self, key: str, value: object) -> None:
-        if self._is_steady and not is_extended():
-            remember(f"{_makers()} {self.digest} {key}", value)
+        if self._is_cached:
+            remember(f"{self.digest} {key}", value)
 
 
 def outline(graph: Graph) -> str:

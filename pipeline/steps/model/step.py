@@ -128,7 +128,7 @@ class ModelStep(BoundStep):
 
         try:
             model = self._cached.once(
-                f"prepared {key} {precisions} {target.triple} {sorted(target.features)}",
+                f"prepared {key} {precisions} {target.identity}",
                 partial(prepare, precisions=precisions),
             )
         except ModelError as error:

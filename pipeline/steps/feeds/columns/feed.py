@@ -17,7 +17,7 @@ from .. import MAX_CALL_ROWS, Feed, Loaded, Notes, Selection, Tensors
 from .nested import Shape, flatten, rows_of
 from .values import Port, Values
 
-CACHED_VALUES, LEAST_ROWS = 1 << 20, 528
+CACHED_VALUES, LEAST_ROWS = 1 << 20, 1040
 """A call's rows are copied twice before the model reads them, so they should fit the cache."""
 FLOATS = {pa.float32(), pa.float64()}
 

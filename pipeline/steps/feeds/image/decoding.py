@@ -24,6 +24,7 @@ from PIL.TiffImagePlugin import PREFIXES, ImageFileDirectory_v2, TiffImageFile
 from ....errors import SpecError
 from ....overlapping import Overlapping
 from .preprocessor import Transform
+from .resizing import resized
 
 MAX_PIXELS = 250_000_000
 MAX_PREPARED_PIXELS = 64_000_000
@@ -61,14 +62,15 @@ class BadImageError(Exception):
 def prepare(data: bytes, transform: Transform) -> tuple[np.ndarray, bool]:
     """[height, width, channels], and whether the file has more frames."""
     image, has_more_frames = decode(data, transform)
-    if transform.resize:
-        image = image.resize(transform.resized(*image.size), Image.Resampling[transform.resample.upper()])
-    if transform.crop:
-        height, width = transform.crop
-        margins = image.width - width, image.height - height
-        left, top = (margin // 2 if transform.crop_rounds_down else round(margin / 2) for margin in margins)
-        image = image.crop((left, top, left + width, top + height))
-    pixels = np.atleast_3d(np.asarray(image if transform.grey or image.mode == "RGB" else image.convert("RGB")))
+    size = transform.resized(*image.size) if transform.resize else image.size
+    height, width = transform.crop or size[::-1]
+    margins = size[0] - width, size[1] - height
+    left, top = (margin // 2 if transform.crop_rounds_down else round(margin / 2) for margin in margins)
+    box = left, top, left + width, top + height
+    if size == image.size or (pixels := resized(image, size, transform.resample, box)) is None:
+        image = image if size == image.size else image.resize(size, Image.Resampling[transform.resample.upper()])
+        image = image.crop(box) if transform.crop else image
+        pixels = np.atleast_3d(np.asarray(image if transform.grey or image.mode == "RGB" else image.convert("RGB")))
     return pixels[..., ::-1] if transform.bgr else pixels, has_more_frames
 
 

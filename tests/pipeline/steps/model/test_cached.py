@@ -74,7 +74,7 @@ def test_another_cpu_or_other_code_of_ours_shares_nothing(bench, cache, monkeypa
     for target in Target.available():
         assert bench.bind(ROWS).prepare(target).steps[0].model.target == target
     before = len(list(cache.iterdir()))
-    monkeypatch.setattr(cached, "_makers", lambda: "a later release")
+    monkeypatch.setattr("batchinfer.pipeline.storage.cache._makers", lambda: "a later release")
     bench.bind(ROWS).prepare()
     assert len(list(cache.iterdir())) == 2 * before - (len(Target.available()) - 1)
 

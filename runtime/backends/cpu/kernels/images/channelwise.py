@@ -24,36 +24,48 @@ Taps = Callable[[Index, Index, Expr | None], Callable[[Expr, Expr], Expr]]
 
 
 # for each output row, and each run of pixels along it:
-#     table[window row][column] = where each input pixel of the run is, or a pixel of `fill` in the padding
+#     at an edge, table[window row][column] = where each input pixel of the run is, or a pixel of `fill` in the padding
 #     for each vector of channels:
 #         for each row of the window: load each input pixel once, and fold it into every total that sees it
 def _slide(f: NodeFunction, node: Node, x: Pointer, g: Geometry, fill: float, taps: Taps, store: Store) -> None:
     window, channels = planar(node.attributes["window"]), shape_of(node.output)[-1]
-    (tall, wide), (_, stride), (_, gap) = window.kernel, window.strides, window.dilations
+    (tall, wide), (_, stride), (rise, gap) = window.kernel, window.strides, window.dilations
     columns = sorted({at * stride + tap * gap for at in range(RUN) for tap in range(wide)})
     outside = filled(f, x, channels, fill)
     table = f.stack(np.int64, tall * len(columns))
+
+    def fold_run(pixel: Callable[[Expr, int], Pointer], line: Expr, first: Expr) -> None:
+        for channel, mask in f.vectors(channels):
+            totals = [f.variable(fill) for _ in range(RUN)]
+            for i in f.range(0, tall):
+                folds = [taps(i * wide + tap, channel, mask) for tap in range(wide)]
+                for at, column in enumerate(columns):
+                    vector = pixel(i, at).load(channel, mask)
+                    for tap, fold in enumerate(folds):
+                        position, off = divmod(column - tap * gap, stride)
+                        if not off and 0 <= position < RUN:
+                            totals[position].set(fold(vector, totals[position].value))
+            for at, total in enumerate(totals):
+                with f.when(first + at < g.out_width):
+                    store.write(line * g.out_width + first + at, channel, total.value, mask)
+
     for line in f.tasks(g.images * g.out_height):
         image, down = split_index(line, g.out_height)
+        top = down * window.strides[0] - g.top
         for first in f.range(0, g.out_width, RUN):
-            for i in f.range(0, tall):
-                row = down * window.strides[0] + i * window.dilations[0] - g.top
-                for at, column in enumerate(columns):
-                    pixel = g.pixel(x, channels, image, row, first * stride + column - g.left, outside)
-                    table[i * len(columns) + at] = pixel.address
-            for channel, mask in f.vectors(channels):
-                totals = [f.variable(fill) for _ in range(RUN)]
+            left = first * stride - g.left
+            is_inside = (top >= 0) & (top + window.span(0) <= g.height) & (left >= 0) & (left + columns[-1] < g.width)
+            with f.when(is_inside):
+                corner = x + ((image * g.height + top) * g.width + left) * channels
+                fold_run(
+                    lambda i, at, p=corner: p + i * g.width * (rise * channels) + columns[at] * channels, line, first
+                )
+            with f.when(~is_inside):
                 for i in f.range(0, tall):
-                    folds = [taps(i * wide + tap, channel, mask) for tap in range(wide)]
                     for at, column in enumerate(columns):
-                        vector = x.at(table[i * len(columns) + at]).load(channel, mask)
-                        for tap, fold in enumerate(folds):
-                            position, off = divmod(column - tap * gap, stride)
-                            if not off and 0 <= position < RUN:
-                                totals[position].set(fold(vector, totals[position].value))
-                for at, total in enumerate(totals):
-                    with f.when(first + at < g.out_width):
-                        store.write(line * g.out_width + first + at, channel, total.value, mask)
+                        pixel = g.pixel(x, channels, image, top + i * rise, left + column, outside)
+                        table[i * len(columns) + at] = pixel.address
+                fold_run(lambda i, at: x.at(table[i * len(columns) + at]), line, first)
 
 
 @register("WindowConv")
