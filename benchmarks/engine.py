@@ -13,7 +13,7 @@ import numpy as np
 import onnxruntime
 from measure import interleave, require_close
 
-from batchinfer.runtime import Engine, Value, load_graph
+from batchinfer.runtime import Engine, Target, Value, load_graph
 
 Feeds = dict[str, np.ndarray]
 
@@ -47,11 +47,14 @@ def main() -> None:
     parser.add_argument("shapes", nargs="+", help="a case each: 2048x32 for all inputs, or ids=8x56,pixels=8x3x64x64")
     parser.add_argument("--no-delegate", action="store_true", help="forbid our engine to use ONNX Runtime")
     parser.add_argument("--precision", default="float32")
+    targets = {target.name: target for target in Target.available()}
+    parser.add_argument("--target", choices=targets, help="a lesser CPU; hold OpenVINO to it with ONEDNN_MAX_CPU_ISA")
     parser.add_argument("--tolerance", type=float, default=1e-4)
     parser.add_argument("--repeats", type=int, default=25)
     args = parser.parse_args()
 
-    ours = Engine.load(args.model, threads=1, delegate=not args.no_delegate, precision=args.precision)
+    target = targets.get(args.target)
+    ours = Engine.load(args.model, delegate=not args.no_delegate, precision=args.precision, target=target)
     engines = {"batchinfer": ours.run, "ONNX Runtime": onnx_runtime(args.model)}
     if importlib.util.find_spec("openvino"):
         try:

@@ -19,6 +19,7 @@ FIRST_WORKERS = 8  # more start at once only if the input is large, whatever the
 MAX_SKIP_SECONDS = 0.12  # rows that take longer to reach are left to a streamer
 WORK_PER_SKIP = 4  # a cut inside a row group or text file must hand on this many times the work that it wastes
 MAX_UNCUT_BYTES = 256 << 20
+MAX_UNSTREAMED_BYTES = 48 << 20  # of a text file that other workers could share
 SPLIT_WAYS = 16  # each step towards a deadly row costs a process, so take few
 MAX_FAILURES = 6
 
@@ -174,13 +175,13 @@ class Backlog:
         if waste <= TAIL_SECONDS / 2 and not layout.is_unsure(cut):
             return cut
         rest = Span(cut, layout.unit_stop(Span(cut, shard.span.stop)))
-        rows = layout.rows(rest)
+        rows, most_bytes = layout.rows(rest), MAX_UNCUT_BYTES
         if layout.is_unsure(cut):
             if rows < self.rows / (2 * workers):  # the other workers have enough to do
                 return rest.stop
-            waste = max(waste, FIRST_SECONDS)  # a streamer has to start
+            waste, most_bytes = max(waste, FIRST_SECONDS), MAX_UNSTREAMED_BYTES  # a streamer has to start
         is_wasteful = waste > max(self.seconds_for(rows), TAIL_SECONDS / 2)
-        return rest.stop if is_wasteful and rows * layout.files[cut.file].bytes_per_row <= MAX_UNCUT_BYTES else cut
+        return rest.stop if is_wasteful and rows * layout.files[cut.file].bytes_per_row <= most_bytes else cut
 
     def _split(self, shard: Shard) -> None:
         start, stop = shard.span

@@ -2,10 +2,12 @@
 
 import codecs
 import io
+from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import cached_property
-from typing import NamedTuple
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, nullcontext
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +15,7 @@ import pyarrow as pa
 from ...errors import SpecError
 from .format import COMPRESSIONS, Chunk, Format, InputFile, batch_bytes
 
+AHEAD_BYTES = 4 << 20
 MAX_ROW_BYTES = 64 << 20
 MAX_BLANK_LINES = 2_000_000  # a spreadsheet may save a million
 BLANK_LINES_PER_ROW = 10
@@ -34,6 +37,31 @@ class Head(NamedTuple):
         return file.estimated(round(estimate), len(self.data) / max(rows, 1), layout)
 
 
+class _Ahead(io.RawIOBase):
+    """Decompresses the next blocks on another thread, while this one is parsed."""
+
+    def __init__(self, stream: pa.NativeFile) -> None:
+        self._thread, self._block = ThreadPoolExecutor(1), memoryview(b"")
+        self._ask = partial(self._thread.submit, stream.read_buffer, AHEAD_BYTES)
+        self._coming = deque([self._ask(), self._ask()])
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if not self._block:
+            self._block = memoryview(self._coming[0].result()).cast("B")
+            self._coming.popleft()
+            self._coming.append(self._ask())
+        count = min(len(buffer), len(self._block))
+        buffer[:count], self._block = self._block[:count], self._block[count:]
+        return count
+
+    def close(self) -> None:
+        self._thread.shutdown(cancel_futures=True)
+        super().close()
+
+
 class TextFormat(Format):
     compressible = True
 
@@ -45,10 +73,13 @@ class TextFormat(Format):
             if codec := _codec(file):
                 stream = pa.CompressedInputStream(stream, codec)
             try:
-                text = io.BufferedReader(pa.transcoding_input_stream(stream, self._encoding, "utf-8"))
-                if text.peek(3).startswith(codecs.BOM_UTF8):
-                    text.read(3)
-                yield text
+                stream = pa.transcoding_input_stream(stream, self._encoding, "utf-8")
+                is_long = codec and min(file.size, request_bytes) >= AHEAD_BYTES
+                with closing(_Ahead(stream)) if is_long else nullcontext(stream) as raw:
+                    text = io.BufferedReader(raw)
+                    if text.peek(3).startswith(codecs.BOM_UTF8):
+                        text.read(3)
+                    yield text
             except UnicodeError as error:
                 problem = NOT_UTF8 if self._encoding == "utf-8" else f"is not in input.encoding, {self._encoding}"
                 raise SpecError(f"{file.location} {problem} ({error}).") from error
