@@ -29,7 +29,7 @@ class Target:
     def available() -> list["Target"]:
         """The host, then the lesser targets that it can also run."""
         host = Target.host()
-        lesser = (Target(host.triple, host.features & wanted) for wanted in (_AVX2, frozenset()))
+        lesser = (Target(host.triple, host.features & wanted) for wanted in (_AVX2 | {"sse4a"}, frozenset()))
         by_name = {target.name: target for target in (*lesser, host)}
         return sorted(by_name.values(), key=lambda target: -target.lanes)
 

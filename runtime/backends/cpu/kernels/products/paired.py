@@ -51,7 +51,7 @@ class Paired(Arithmetic):
     """
 
     prepares_rows = True
-    vectors, height, panel_extra, row_extra = 2, 12, 1, 16
+    vectors, panel_extra, row_extra = 2, 1, 16
 
     @staticmethod
     def of(f: Function, weight: np.ndarray, sizes: np.ndarray) -> "Paired | None":
@@ -65,7 +65,7 @@ class Paired(Arithmetic):
         return paired if paired.is_even else None
 
     def __init__(self, f: Function, weight: np.ndarray, sizes: np.ndarray) -> None:
-        self.depth, lanes = len(weight), f.lanes
+        self.depth, lanes, self.height = len(weight), f.lanes, 12 if f.target.registers > 16 else 4
         weight = weight.astype(np.float32)
         first, inverse = _sizes(weight, "w")
         weight *= inverse
@@ -122,4 +122,4 @@ class Paired(Arithmetic):
 
 
 def has_spare_adders(target: Target) -> bool:
-    return target.name == "avx512" and "sse4a" in target.features  # which only AMD has
+    return target.is_tuned and "sse4a" in target.features  # which only AMD has

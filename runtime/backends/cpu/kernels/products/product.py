@@ -97,14 +97,17 @@ class Tile:
     ) -> None:
         """A depth of `ways` parts, whose first two are multiplied as `paired` explains. The weights are `in_turn`."""
         for turn in self.turns(turns, ways):
-            columns = [self.columns(weights, ways * turn + k) for k in range(ways)]
-            for start, row in zip(starts, totals, strict=True):
-                x0, x1, *xs = (start[turn + k * turns].splat(self.f.lanes) for k in range(ways))
-                for total, w0, w1, *ws in zip(row, *columns, strict=True):
-                    value = accumulate(add(x0, w1), add(x1, w0), total.value)
-                    for x, w in zip(xs, ws, strict=True):
-                        value = accumulate(x, w, value)
-                    total.set(value)
+            # With 16 registers, there is room only for the weights of the pair, and then for those of the rest.
+            for parts in [range(ways)] if self.f.target.registers > 16 else [range(2), range(2, ways)]:
+                columns = [self.columns(weights, ways * turn + k) for k in parts]
+                for start, row in zip(starts, totals, strict=True):
+                    xs = [start[turn + k * turns].splat(self.f.lanes) for k in parts]
+                    for total, *ws in zip(row, *columns, strict=True):
+                        terms = list(zip(xs, ws, strict=True))
+                        if 0 in parts:
+                            terms[:2] = [(add(xs[0], ws[1]), add(xs[1], ws[0]))]
+                        for x, w in terms:
+                            total.set(accumulate(x, w, total.value))
 
 
 def in_turn(weight: np.ndarray, turns: int, ways: int) -> np.ndarray:

@@ -86,7 +86,7 @@ def _arithmetic_for(
     if isinstance(x, Compact):
         return WholeRow.of(weight[0], x.dtype, x.zero_point, stretch, f.target)
     if precision != "float32" and can_narrow(weight):
-        if precision == "int16" and has_spare_adders(f.target):
+        if precision == "int16" and has_spare_adders(f.target) and f.target.name == "avx512":
             return PairedBlocks(weight[0], stretch, f.lanes)
         return Blocks(precision, weight[0], stretch, f.lanes)
     return Paired.of(f, weight[0], sizes) if weight.dtype == np.float32 and sizes is not None else None
