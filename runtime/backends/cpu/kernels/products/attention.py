@@ -12,7 +12,7 @@ from ...jit import Expr, Function, Index, Pointer, minimum, where
 from ..tuned import NodeFunction, TunedKernel, checked_starts, reserve
 from ..vectors.elementwise import load_or_splat
 from ..vectors.layout import transpose_square
-from ..vectors.normalization import exponentiate_row
+from ..vectors.normalization import exponentiate_row, largest_of_row
 from .product import ROW_MULTIPLE, Store, copy_panel, multiply, panels, rows_of
 
 QUERIES = ROW_MULTIPLE
@@ -121,10 +121,15 @@ def _attend(f: Function, heads: Heads, q: Matrix, k: Matrix, v: Matrix, biases: 
                 for at, (start, query_stride, key_stride) in enumerate(biases):
                     given = load_or_splat(f, start + query * query_stride, key_stride, key, mask)
                     score = where(given, heads.fills[at], score) if at in heads.fills else score + given
+                score = score if mask is None else where(mask, score, -math.inf)
+                own.store(key, score)  # whole, as a masked store would stall the load that follows
                 return score
 
+            shares[row] = largest_of_row(f, biased, k.rows).lane(0)
+        for row in f.range(0, rows):  # apart from the loop above, so that several rows' latencies overlap
+            own, whole = scores + row * padded, (k.rows + f.lanes - 1) // f.lanes * f.lanes
             # The total is 0 if all the keys were masked, and then its share makes NaN.
-            total = exponentiate_row(f, biased, own, k.rows).lane(0)
+            total = exponentiate_row(f, own, shares[row], own, whole).lane(0)
             is_zeroed = {"nothing": k.rows == 0, "masked rows": total == 0.0, "NaN rows": ~(total > 0.0)}[heads.zeroes]
             shares[row] = where(is_zeroed, 0.0, 1.0 / total)
         for panel in panels(f, heads.value_depth):

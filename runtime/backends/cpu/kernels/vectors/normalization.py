@@ -15,16 +15,19 @@ from ..tuned import NodeFunction, TunedKernel
 ROWS_PER_TASK = 64
 
 
-def exponentiate_row(f: Function, load: Callable[[Index, Expr | None], Expr], out: Pointer, width: Index) -> Expr:
-    """out = exp(x - max(x)), where `load` gives the vectors of x. Returns the sum of `out`, in every lane."""
-    largest, total = f.variable(float(np.finfo(np.float32).min)), f.variable(0.0)
+def largest_of_row(f: Function, load: Callable[[Index, Expr | None], Expr], width: Index) -> Expr:
+    """In every lane. `load` gives the row's vectors, with -inf past its end."""
+    largest = f.variable(float(np.finfo(np.float32).min))
     for i, mask in f.vectors(width):
-        x = load(i, mask)
-        largest.set(maximum(x if mask is None else where(mask, x, -math.inf), largest.value))
-        out.store(i, x, mask)
-    shift = across_lanes(maximum, largest.value)
+        largest.set(maximum(load(i, mask), largest.value))
+    return across_lanes(maximum, largest.value)
+
+
+def exponentiate_row(f: Function, x: Pointer, largest: Expr, out: Pointer, width: Index) -> Expr:
+    """out = exp(x - largest). Returns the sum of `out`, in every lane."""
+    total = f.variable(0.0)
     for i, mask in f.vectors(width):
-        weights = exp_of_negative(out.load(i, mask, -math.inf) - shift)
+        weights = exp_of_negative(x.load(i, mask, -math.inf) - largest)
         total.set(total.value + weights)
         out.store(i, weights, mask)
     return across_lanes(operator.add, total.value)
@@ -68,7 +71,8 @@ class RowSoftmax(RowKernel):
         return TUNED if operator_of(node) and all_float32(*node.inputs) and acts_on_last_axis(node) else 0
 
     def emit_row(self, f: NodeFunction, node: Node, x: Pointer, out: Pointer, width: Expr) -> None:
-        share = 1.0 / exponentiate_row(f, x.load, out, width)
+        largest = largest_of_row(f, lambda i, mask: x.load(i, mask, -math.inf), width)
+        share = 1.0 / exponentiate_row(f, x, largest, out, width)
         for i, mask in f.vectors(width):
             out.store(i, out.load(i, mask) * share, mask)
 
