@@ -42,6 +42,7 @@ configs/data/made: configs/make_examples.py | .venv/installed
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/python -m compileall -q jobs pipeline runtime  # as pip does for any but an editable install
 	touch $@
 
 # Records the versions now in .venv. To upgrade, empty constraints.txt and remove .venv first.

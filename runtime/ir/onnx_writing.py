@@ -84,4 +84,5 @@ def _attribute(op: str, name: str, given: Any) -> Attribute:
         letter = "f" if numbers.dtype.kind == "f" else "i"
         items = numbers.astype(float if letter == "f" else int).tolist()
     one, kind, many, list_kind = FIELDS[letter]
-    return Attribute(name=name, type=list_kind if is_list else kind, **{many: items} if is_list else {one: items[0]})
+    content: Any = {many: items} if is_list else {one: items[0]}
+    return Attribute(name=name, type=list_kind if is_list else kind, **content)

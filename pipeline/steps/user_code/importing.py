@@ -4,10 +4,12 @@ import importlib
 import sys
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import reduce
+from importlib.util import cache_from_source
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -128,6 +130,9 @@ def _forget_if_changed(module: str, folder: str) -> None:
     if moved or previous not in (None, sources):
         for name in {name.partition(".")[0] for name in sources} | {*sources, *(previous or ())}:
             sys.modules.pop(name, None)
+        for each in sources.values():  # bytecode passes for current if the size and the second are the same
+            with suppress(OSError):
+                Path(cache_from_source(str(each.path))).unlink()
     _imported_from[module] = sources
 
 

@@ -130,6 +130,7 @@ def test_a_file_that_cannot_be_split_is_read_once_and_shared_out(tmp_path, monke
     monkeypatch.setattr(reading, "CHUNK_BYTES", 1)
     monkeypatch.setattr(backlog, "MAX_SKIP_SECONDS", 0)
     monkeypatch.setattr(backlog, "MAX_UNCUT_BYTES", 0)
+    monkeypatch.setattr(backlog, "MAX_UNSTREAMED_BYTES", 0)
     ids = write_files(tmp_path, [400_000], suffix)
     read = Reader.read
     monkeypatch.setattr(Reader, "read", lambda self, *place: opened.append(place) or read(self, *place))

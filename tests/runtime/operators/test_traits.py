@@ -36,6 +36,8 @@ def arguments(op, since, seed):
         "Clip": ([x, -ONE, ONE], {}),
         "Concat": ([x, y], on_axis),
         "Conv": ([x, kernel], {}),
+        "ConvTranspose": ([x, kernel.swapaxes(0, 1)], {}),
+        "Unfold": ([x], {"strides": (1, x.shape[-1]), "trimmed": (1, 0, 0, 1)}),
         "CumSum": ([x, np.array(axis)], {}),
         "Dense": ([x, floats(7, 2)], {"layers": [Layer()]}),
         "DequantizeLinear": ([q, *grid], {}),

@@ -73,3 +73,18 @@ def test_endless_blank_lines_in_a_quote_are_refused(tmp_path, filler):
 
 def test_a_whole_sheet_of_blank_rows_is_within_the_limit(tmp_path):
     assert read(write(tmp_path / "a.csv", "id,x,y\r\na,1,2\r\n" + ",,\r\n" * 2**20)).columns.num_rows == 1
+
+
+@pytest.mark.parametrize("suffix", ["gz", "zst"])
+def test_a_file_that_is_decompressed_ahead_reads_whole_or_names_its_damage(tmp_path, monkeypatch, suffix):
+    monkeypatch.setattr("batchinfer.pipeline.sources.formats.text.AHEAD_BYTES", 1000)
+    text = "id,t\n" + "".join(f"{row},é{row * row}\n" for row in range(60_000))
+    packed = pa.compress(text.encode(), {"gz": "gzip", "zst": "zstd"}[suffix], asbytes=True)
+
+    def ids(content):
+        opened = dataset(write(tmp_path / f"a.csv.{suffix}", content))
+        return [each for rows in opened.reader().read(opened.files[0]) for each in rows.columns["id"].to_pylist()]
+
+    assert ids(packed) == list(map(str, range(60_000)))
+    with pytest.raises(UnreadableFileError, match=r"a\.csv"):
+        ids(packed[:-500])

@@ -114,7 +114,8 @@ def test_the_fingerprint_says_what_changed(bench, double):
     assert differences(before, fingerprint()) == ["step 1 model", "step 2 code"]
 
 
-def test_edited_code_is_what_runs(bench, double):
+def test_edited_code_is_what_runs(bench, double, monkeypatch):
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
     assert bench.values(ROWS, {"python": "own_steps:shift", "by": 1})[0] == 2
     (bench.folder / "own_helper.py").write_text("FACTOR = 5")
     assert bench.values(ROWS, {"python": "own_steps:shift", "by": 1})[0] == 6

@@ -151,7 +151,7 @@ def test_steps_and_kernels_reach_a_node_that_cannot_see_them(address, tmp_path, 
 
 def test_the_callers_ray_is_used_and_left_running_and_a_large_file_is_streamed(cluster, tmp_path, monkeypatch):
     ids = write_files(tmp_path, [30_000], ".csv")
-    monkeypatch.setattr(backlog, "MAX_UNCUT_BYTES", 0)
+    monkeypatch.setattr(backlog, "MAX_UNSTREAMED_BYTES", 0)
     monkeypatch.setattr(backlog.Backlog, "_shard_rows", lambda self, workers: 5000)
     ray.init(cluster.address, log_to_driver=False)
     try:

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from batchinfer.runtime import Engine, GraphBuilder, ModelError, RunError
 from batchinfer.runtime.backends.cpu.kernels.images.channelwise import DepthwiseConv, SlidingPool
 from batchinfer.runtime.backends.cpu.kernels.images.conv import DirectConv
-from batchinfer.runtime.backends.cpu.kernels.images.pixels import PixelMean, PixelResize
+from batchinfer.runtime.backends.cpu.kernels.images.pixels import PixelMean, PixelResize, UnfoldBlocks
 from batchinfer.runtime.backends.cpu.kernels.images.winograd import WinogradConv
 from batchinfer.runtime.backends.cpu.kernels.vectors.layout import SwapAxes
 
@@ -197,3 +197,37 @@ def test_resizing_as_older_opsets_spell_it(op, opset, mode):
     text = f'g (float[n, 3, h, w] x) => (float[] y) {{ y = {op}<mode = "{mode}">(x, scales) }}'
     model, inputs = model_from(text, opset, scales=np.float32([1, 1, 2, 3])), {"x": floats(2, 3, 4, 5)}
     assert_close(Engine.load(model, delegate=False).run(inputs), run_onnxruntime(model, inputs))
+
+
+@targets
+@settings(max_examples=15)
+@given(st.data(), st.sampled_from([1, 5, 16, 37]), st.booleans())
+def test_transposed_convolution_is_onnx_runtimes(target, data, width, has_bias):
+    strides, taps = (data.draw(st.lists(st.integers(1, most), min_size=2, max_size=2)) for most in (3, 2))
+    kernel = np.multiply(strides, taps).tolist()
+    pads = [data.draw(st.integers(0, size - 1)) for size in kernel * 2]
+    text = f"""g (float[N, 6, H, W] x) => (float[N, ?, ?, ?] y)
+        {{ y = ConvTranspose<strides = {strides}, pads = {pads}>(x, w{", b" * has_bias}) }}"""
+    model, x = model_from(text, w=floats(6, width, *kernel), b=floats(width)), {"x": floats(2, 6, 5, 9)}
+    assert_close(guarded_engine(model, target, UnfoldBlocks).run(x), expected := run_onnxruntime(model, x))
+    assert_close(run_reference(model, x), expected)
+
+
+def test_a_transposed_convolution_of_overlapping_part_blocks_is_the_delegates():
+    text = "g (float[N, 2, H, W] x) => (float[N, ?, ?, ?] y) { y = ConvTranspose<strides = [2, 2]>(x, w) }"
+    assert ops_of(model_from(text, w=floats(2, 3, 3, 3))) == ["Delegate"]
+
+
+@targets
+@pytest.mark.parametrize("channels", [2, 3, 4, 5])
+def test_a_few_channels_go_last(target, channels):
+    graph = one_node("Transpose", channels, 2, perm=[0, 2, 3, 1])
+    check(graph, target, SwapAxes, (2, channels, 1, 3), (1, channels, 4, 8), (3, channels, 7, 9))
+
+
+@targets
+@pytest.mark.parametrize(("stride", "gap"), [(1, 1), (2, 1), (1, 2), (3, 2)])
+def test_windows_away_from_the_edges(target, stride, gap):
+    window = {"kernel_shape": [3, 3], "strides": [stride] * 2, "dilations": [gap] * 2, "pads": [1, 2, 2, 1]}
+    check(one_node("Conv", 19, 2, floats(19, 1, 3, 3), group=19, **window), target, DepthwiseConv, (2, 19, 11, 71))
+    check(one_node("MaxPool", 19, 2, **window), target, SlidingPool, (2, 19, 11, 71))

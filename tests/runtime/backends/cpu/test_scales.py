@@ -125,6 +125,7 @@ CASES = {
     },
     "PixelMean": {"": lambda c: c.op("ReduceMean", c.x(2, 70, 20), [1])},
     "PixelResize": {"": lambda c: c.op("Resize", c.x(2, 9, 9, 20), None, np.float32([1, 2, 1.5, 1]), mode="linear")},
+    "UnfoldBlocks": {"": lambda c: c.op("Unfold", c.x(2, 5, 5, 76), strides=(2, 2), trimmed=(1, 0, 0, 1))},
     "TiledAttention": {"": Case.attended},
     "RowSoftmax": {"": unary("Softmax")},
     "RowLayerNormalization": {"": Case.normalized},

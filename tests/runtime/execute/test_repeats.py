@@ -1,0 +1,47 @@
+"""From a plan's second run on, steps between tensors of the arena skip their checks. Nothing may show it."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from batchinfer.runtime import Engine
+
+from ..harness import floats, model_from
+
+NETWORK = model_from(
+    """g (float[N, 3, H, W] x) => (float[N, 5] y) {
+        a = Conv<pads = [1, 1, 1, 1]>(x, w1)  b = Relu(a)  c = Conv<group = 16, pads = [1, 1, 1, 1]>(b, w2)
+        d = MaxPool<kernel_shape = [2, 2]>(c)  e = Conv<pads = [1, 1, 1, 1]>(d, w3)  f = GlobalAveragePool(e)
+        g = Flatten(f)  h = Softmax(g)  i = Hardmax(h)  j = Add(h, i)  k = Softmax(j)  y = MatMul(k, w4) }""",
+    w1=floats(16, 3, 3, 3),
+    w2=floats(16, 1, 3, 3),
+    w3=floats(16, 16, 3, 3, scale=0.01),
+    w4=floats(16, 5),
+)
+SHAPES = [(1, 3, 4, 4), (3, 3, 9, 5), (2, 3, 40, 40), (0, 3, 4, 4), (3, 3, 70, 50)]
+
+
+@pytest.fixture(scope="module")
+def model():
+    return Engine.load(NETWORK).model
+
+
+@settings(max_examples=15)
+@given(shapes=st.lists(st.sampled_from(SHAPES), min_size=6, max_size=12), threads=st.sampled_from([1, 2]))
+def test_runs_in_any_order_give_what_a_new_engine_gives(model, shapes, threads):
+    engine, batches = Engine(model, threads), [{"x": floats(*shape, seed=at)} for at, shape in enumerate(shapes)]
+    for found, batch in zip([engine.run(batch)["y"] for batch in batches], batches, strict=True):
+        np.testing.assert_array_equal(found, Engine(model).run(batch)["y"])
+
+
+def test_a_callback_that_comes_late_still_sees_every_node(model):
+    def names_seen(runs_before):
+        engine, seen = Engine(model), []
+        for _ in range(runs_before):
+            engine.run({"x": floats(*SHAPES[1])})
+        engine.after_node = lambda name, *_: seen.append(name)
+        engine.run({"x": floats(*SHAPES[1])})
+        return seen
+
+    assert names_seen(3) == names_seen(0)
