@@ -2,6 +2,7 @@
 
 import argparse
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -24,24 +25,41 @@ def stage(workload: Path, folder: Path, scale: float) -> None:
         pq.write_table(table[: max(1, round(len(table) * scale))], folder / "input" / file.name, row_group_size=131072)
 
 
-def check_outputs(folder: Path, peer: str, tolerance: float) -> float:
-    ours, theirs = pq.read_table(folder / "output"), pq.read_table(folder / f"output-{peer}").sort_by("id")
-    require_close(f"id beside {peer}", matrix(ours["id"]), matrix(theirs["id"]))
-    (result,) = ours.drop_columns("id").columns
-    return require_close(f"the result beside {peer}", matrix(result), matrix(theirs["result"]), tolerance)
+def check_outputs(ours: Path, theirs: Path, tolerance: float) -> float:
+    found, expected = pq.read_table(ours), pq.read_table(theirs).sort_by("id")
+    require_close(f"id in {ours}", matrix(found["id"]), matrix(expected["id"]))
+    (result,) = found.drop_columns("id").columns
+    return require_close(f"{ours} beside {theirs}", matrix(result), matrix(expected["result"]), tolerance)
 
 
 def compare(folder: Path, args: argparse.Namespace) -> None:
+    """A cold job has an empty cache, and a warm one has that of an earlier job with the same model and options."""
     isolated: Command = [args.shared / "bin" / "loopback-only"]
-    ours = isolated + submit(folder / "job.yaml", *(f"--set={override}" for override in args.set))
+
+    def job(name: str, *flags: str) -> Command:
+        tolerance = [f"--set=model.tolerance={name}"] if name in args.tolerances else []
+        submitted = submit(folder / "job.yaml", f"--set=output.path={name}", *tolerance, *flags)
+        return [*isolated, "env", f"BATCHINFER_CACHE={folder / f'cache-{name}'}", *submitted]
+
+    def cold() -> None:
+        shutil.rmtree(folder / "cache-cold", ignore_errors=True)
+        run(job("cold"))
+
+    ours: dict[str, Command | Callable[[], object]] = {"cold": cold} if args.cold else {}
+    for name in ["warm", *args.tolerances]:
+        run(job(name, "--limit=100"))
+        ours[name] = job(name)
     script = [*isolated, args.peers_python, args.shared / "peers" / "peers.py"]
-    peers = {peer: [*script, peer, folder, args.engine] for peer in args.peers}
-    seconds = interleave({"batchinfer": ours} | peers, args.repeats)
-    errors = {peer: check_outputs(folder, peer, args.tolerance) for peer in peers}
-    whole = seconds["batchinfer"]
-    print(f"{folder.name}: batchinfer {whole:.2f} s")
-    for peer, error in errors.items():
-        print(f"  {peer:5} {seconds[peer]:7.2f} s {seconds[peer] / whole:6.2f}x   worst row differs by {error:.1e}")
+    peers = {peer: [*script, peer, folder] for peer in args.peers}
+    # First, since it writes where the loop does, and its results are not those to compare with.
+    bfloat16 = {"bfloat16": [*script, "loop", folder, "openvino-bf16"]} if args.openvino else {}
+    seconds = interleave(bfloat16 | peers | ours, args.repeats)
+    print(f"{folder.name}: " + ", ".join(f"{peer} {seconds[peer]:.2f} s" for peer in peers | bfloat16))
+    for name in ours:
+        tolerance = float(name) if name in args.tolerances else 1e-4
+        error = max(check_outputs(folder / name, folder / f"output-{peer}", tolerance) for peer in peers)
+        ratios = ", ".join(f"{peer} {seconds[peer] / seconds[name]:.2f}x" for peer in peers | bfloat16)
+        print(f"  {name:5} {seconds[name]:6.2f} s: {ratios}; worst row differs by {error:.1e}", flush=True)
 
 
 def main() -> None:
@@ -50,9 +68,9 @@ def main() -> None:
     parser.add_argument("workloads", type=Path, help="a folder made by workloads.py; built if it is missing")
     parser.add_argument("names", nargs="*", default=WORKLOADS, help=f"default: {' '.join(WORKLOADS)}")
     parser.add_argument("--peers", nargs="+", default=["loop", "daft", "ray"], choices=["loop", "daft", "ray"])
-    parser.add_argument("--engine", default="ort", help="the peers' engine: ort, openvino-f32 or openvino-bf16")
-    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="passed to batchinfer")
-    parser.add_argument("--tolerance", type=float, default=1e-4)
+    parser.add_argument("--openvino", action="store_true", help="also the loop on OpenVINO in bfloat16")
+    parser.add_argument("--cold", action="store_true", help="also our job with an empty cache")
+    parser.add_argument("--tolerances", nargs="+", default=[], metavar="T", help="also our job at each of these")
     parser.add_argument("--scale", type=float, default=1, help="the share of each input file to score")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--shared", type=Path, default=HERE.parents[1] / "shared", help="holds peers/ and bin/")

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -15,6 +16,8 @@ import numpy as np
 import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
+
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode, and so do the peers
 
 HERE = Path(__file__).resolve().parent
 BATCHINFER = Path(sys.executable).with_name("batchinfer")

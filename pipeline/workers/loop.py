@@ -28,6 +28,9 @@ CALL_SHARE = 1 / 3  # of a task's time, since a shard can end early only between
 CALL_GROWTH = 16
 CALL_OVERHEADS = 3  # a step that is slow to call, however few the rows, must still get more of them
 MAX_CALL_ROWS = 1 << 20
+MAX_CALL_BYTES = (
+    16 << 20
+)  # of results. More would be copied together from several calls of a model, and leave the cache.
 REGROWTH = 1.02  # with each call, of a batch that was halved for want of memory
 
 
@@ -127,8 +130,9 @@ class ShardScorer:
             self._least_call_seconds = min(self._least_call_seconds or elapsed, elapsed)
         aim = max(CALL_SHARE * task.seconds, CALL_OVERHEADS * self._least_call_seconds)
         fitting = min(len(rows) * aim / elapsed, len(rows) * CALL_GROWTH, MAX_CALL_ROWS)
-        if fitting > self._call_rows or elapsed > aim / CALL_SHARE:
-            self._call_rows = max(1, int(fitting))
+        roomy = len(rows) * MAX_CALL_BYTES / max(scored.columns.nbytes, 1)
+        if min(fitting, roomy) > self._call_rows or elapsed > aim / CALL_SHARE or roomy < self._call_rows / 2:
+            self._call_rows = max(1, int(min(fitting, roomy)))
         return scored
 
 

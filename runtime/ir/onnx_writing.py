@@ -71,18 +71,22 @@ def is_tensor(op: str, attribute: str) -> bool:
 
 
 def _attribute(op: str, name: str, given: Any) -> Attribute:
-    if isinstance(given, np.ndarray) and is_tensor(op, name):
-        return Attribute(name=name, type=Attribute.TENSOR, t=write_tensor(given))
+    field, kind, content = _spelled(given, as_tensor=isinstance(given, np.ndarray) and is_tensor(op, name))
+    return Attribute(name=name, type=kind, **{field: content})
+
+
+def _spelled(given: Any, *, as_tensor: bool) -> tuple[str, Any, Any]:
+    """The field that holds it, its type, and its content."""
+    if as_tensor:
+        return "t", Attribute.TENSOR, write_tensor(given)
     if type(given) in MESSAGES:
-        field, kind = MESSAGES[type(given)]
-        return Attribute(name=name, type=kind, **{field: given})
+        return *MESSAGES[type(given)], given
     is_list = isinstance(given, list | tuple) or np.ndim(given) > 0
-    if isinstance(given, str) or (is_list and len(given) and isinstance(given[0], str)):
-        letter, items = "U", [text.encode() for text in (given if is_list else [given])]
+    items: Any = given if is_list else [given]
+    if len(items) and isinstance(items[0], str):
+        letter, items = "U", [text.encode() for text in items]
     else:
-        numbers = np.ravel(given)
-        letter = "f" if numbers.dtype.kind == "f" else "i"
-        items = numbers.astype(float if letter == "f" else int).tolist()
+        letter = "f" if np.asarray(items).dtype.kind == "f" else "i"
+        items = np.asarray(items, float if letter == "f" else int).tolist()
     one, kind, many, list_kind = FIELDS[letter]
-    content: Any = {many: items} if is_list else {one: items[0]}
-    return Attribute(name=name, type=list_kind if is_list else kind, **content)
+    return (many, list_kind, items) if is_list else (one, kind, items[0])

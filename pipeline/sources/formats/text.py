@@ -76,7 +76,7 @@ class TextFormat(Format):
                 stream = pa.transcoding_input_stream(stream, self._encoding, "utf-8")
                 is_long = codec and min(file.size, request_bytes) >= AHEAD_BYTES
                 with closing(_Ahead(stream)) if is_long else nullcontext(stream) as raw:
-                    text = io.BufferedReader(raw)
+                    text: Any = io.BufferedReader(raw)
                     if text.peek(3).startswith(codecs.BOM_UTF8):
                         text.read(3)
                     yield text
