@@ -15,6 +15,7 @@ from typing import Any, Self
 
 from ray.cloudpickle.cloudpickle import Pickler
 
+from ....runtime.execute import Weight
 from ...steps.user_code import Module, as_loaded, is_installed, modules_named_by, reached_from
 
 NEVER_SENT = ("batchinfer", "__main__", "__mp_main__")
@@ -61,7 +62,7 @@ def _modules_in(value: Any) -> set[str]:
     class Noting(Pickler):
         def reducer_override(self, obj: Any) -> Any:
             modules.update(modules_named_by(obj))
-            return super().reducer_override(obj)
+            return (tuple, ()) if isinstance(obj, Weight) else super().reducer_override(obj)  # which would be copied
 
     with Path(os.devnull).open("wb") as nowhere:
         Noting(nowhere, protocol=5, buffer_callback=lambda buffer: None).dump(value)
