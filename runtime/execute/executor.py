@@ -184,7 +184,10 @@ class Executor:
             if self.after_node:
                 self.after_node(step.name, inputs, call.outputs)
             for slot, output in zip(step.outputs, call.outputs, strict=True):
-                tensors[slot] = output
+                if tensors[slot] is None or step.kernel.aliases_input:
+                    tensors[slot] = output
+                elif output is not tensors[slot]:  # a settled step reads the planned memory, whatever was put here
+                    np.copyto(tensors[slot], output)
         except Exception as error:
             raise step.failure(call.input_types, error) from error
         finally:

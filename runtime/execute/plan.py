@@ -90,6 +90,8 @@ class Plan:
                 moving = {*filter(self.outline.types.__contains__, step.inputs), *outputs} - self.views.keys()
                 if moving or call.is_empty or not call.output_types or series.whole & {*step.inputs, *step.outputs}:
                     continue
+                if step.kernel.owns_workspace:  # another plan may move it
+                    continue
                 call.inputs = [self.views.get(slot, constants[slot]) for slot in step.inputs]
                 call.outputs = [self.views.get(slot) for slot in step.outputs]
                 if again := step.kernel.repeat(call):

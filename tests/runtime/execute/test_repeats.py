@@ -1,13 +1,16 @@
 """From a plan's second run on, steps between tensors of the arena skip their checks. Nothing may show it."""
 
+from contextlib import contextmanager
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from batchinfer.runtime import Engine
+from batchinfer.runtime import TUNED, Engine, Kernel, register, unregister
 
-from ..harness import floats, model_from
+from ..harness import assert_close, floats, model_from, run_onnxruntime
 
 NETWORK = model_from(
     """g (float[N, 3, H, W] x) => (float[N, 5] y) {
@@ -45,3 +48,50 @@ def test_a_callback_that_comes_late_still_sees_every_node(model):
         return seen
 
     assert names_seen(3) == names_seen(0)
+
+
+@contextmanager
+def engine_with(kernel):
+    text = "g (float[N, 8] x) => (float[N, 8] y) { a = Softmax(x)  b = Neg(a)  c = Softmax(b)  y = Softmax(c) }"
+    register("Neg")(kernel)
+    try:
+        yield Engine.load(model_from(text)), partial(run_onnxruntime, model_from(text))
+    finally:
+        unregister(kernel)
+
+
+class Replacing(Kernel):
+    @classmethod
+    def score(cls, node, target):
+        return TUNED + 1
+
+    def run(self, call):
+        call.outputs = [-call.inputs[0]]
+
+
+def test_a_kernel_may_replace_the_memory_that_it_was_given():
+    with engine_with(Replacing) as (engine, expected):
+        for inputs in ({"x": floats(3, 8, seed=seed)} for seed in range(4)):
+            assert_close(engine.run(inputs), expected(inputs))
+
+
+def test_a_workspace_that_keeps_its_contents_is_the_same_for_every_shape():
+    used = []
+
+    class Remembering(Replacing):
+        owns_workspace = True
+
+        def reshape(self, call):
+            call.workspace_bytes = 64 * call.input_types[0].shape[0]
+
+        def run(self, call):
+            self.repeat(call)()
+
+        def repeat(self, call):
+            (x,), (y,), buffer = call.inputs, call.outputs, call.workspace.buffer
+            return lambda: (np.negative(x, out=y), used.append(buffer.size))
+
+    with engine_with(Remembering) as (engine, _):
+        for rows in (1, 1, 1, 2, 1):  # the arena has room for two rows, so only the workspace moves
+            engine.run({"x": floats(rows, 8)})
+    assert used == [64, 64, 64, 128, 128]
