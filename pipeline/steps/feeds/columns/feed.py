@@ -19,7 +19,7 @@ from .values import Port, Values
 
 CACHED_VALUES, LEAST_ROWS = 1 << 20, 1040
 """A call's rows are copied twice before the model reads them, so they should fit the cache."""
-FLOATS = {pa.float32(), pa.float64()}
+FLOAT_IDS = {pa.float32().id, pa.float64().id}
 
 
 @dataclass
@@ -29,7 +29,7 @@ class ColumnFeed(Feed):
     port: Port
     features: list[list[Feature]]
     """For each column, those that it fills."""
-    _found: tuple[pa.Schema, list[int], set[pa.DataType]] | None = field(default=None, init=False)
+    _found: tuple[pa.Schema, list[int], set[int]] | None = field(default=None, init=False)
 
     def reads(self, schema: pa.Schema) -> Types:
         return dict.fromkeys(self.columns, CATEGORIES if self.port.dtype.kind == "O" else arrow_type(self.port.dtype))
@@ -54,25 +54,23 @@ class ColumnFeed(Feed):
         """Arrow copies floats that need no notes, so Python spends nothing on each column."""
         if not self._takes_any_floats:
             return None
-        places, types = self._find(batch.schema)
-        if not types <= FLOATS:
+        places, type_ids = self._find(batch.schema)
+        if not type_ids <= FLOAT_IDS:
             return None
         chosen, dtype = batch.select(places), self.port.dtype
         if len(batch) <= min(capacity, MAX_CALL_ROWS):
-            with (
-                suppress(TypeError, FloatingPointError),
-                np.errstate(all="ignore", over="raise"),
-            ):  # a null; an overflow
+            # Arrow refuses a null, and NumPy an overflow.
+            with suppress(TypeError, FloatingPointError), np.errstate(all="ignore", over="raise"):
                 return _matrix(chosen).astype(dtype, copy=False).__getitem__
-        elif types == {arrow_type(dtype)} and not any(column.null_count for column in chosen.columns):
+        elif type_ids == {arrow_type(dtype).id} and not any(column.null_count for column in chosen.columns):
             return lambda rows: _matrix(chosen[rows] if isinstance(rows, slice) else take(chosen, rows))
         return None
 
-    def _find(self, schema: pa.Schema) -> tuple[list[int], set[pa.DataType]]:
+    def _find(self, schema: pa.Schema) -> tuple[list[int], set[int]]:
         """The places and types of its columns. They are nearly always those of the batch before."""
         if not (self._found and self._found[0].equals(schema)):
-            places = list(map(schema.get_field_index, self.columns))
-            self._found = schema, places, set(map(schema.types.__getitem__, places))
+            places, types = list(map(schema.get_field_index, self.columns)), schema.types
+            self._found = schema, places, {types[at].id for at in places}  # an extension type may have no hash
         return self._found[1:]
 
     @cached_property

@@ -114,8 +114,9 @@ class OpenPort(Feed):
         key = f"model.inputs.{self.port.name}"
         columns = expand(self.columns, schema.names, key) if self.is_named else [self._default_column(schema)]
         types = [schema.field(column).type for column in columns]
-        for type_, column in dict(zip(types[::-1], columns[::-1], strict=True)).items():  # the first of each type
-            self._check_type(column, type_)
+        for at, type_ in enumerate(types):
+            if not at or type_ != types[at - 1]:
+                self._check_type(columns[at], type_)
         if len(columns) == 1 and is_list(types[0]):
             return self._bind_tensor(columns[0], types[0])
         return self._bind_side_by_side(columns, types)

@@ -35,6 +35,32 @@ def test_a_name_that_looks_like_a_pattern_is_a_name_first(bench):
     assert bench.values({"size[m]": [1.0], "sizem": [2.0]}, inputs={"x": "size[m]"}) == [1.0]
 
 
+class Celsius(pa.ExtensionType):
+    """Such a type cannot be hashed."""
+
+    def __init__(self):
+        super().__init__(pa.float32(), "celsius")
+
+    def __arrow_ext_serialize__(self):
+        return b""
+
+    @classmethod
+    def __arrow_ext_deserialize__(cls, storage_type, serialized):
+        return cls()
+
+
+def test_a_users_extension_type_is_read_as_its_storage(bench):
+    bench.save(identity(shape="N,2"))
+    rows = {"a": pa.ExtensionArray.from_storage(Celsius(), pa.array([1.5], pa.float32())), "b": [2.0]}
+    assert bench.values(rows, inputs={"x": ["a", "b"]}) == [[1.5, 2.0]]
+
+
+def test_the_first_column_of_an_unusable_type_is_named(bench):
+    bench.save(identity(shape="N,3"))
+    with pytest.raises(SpecError, match="Column 'b' is struct"):
+        bench.score({"a": [1.0], "b": [{"q": 1}], "c": [{"r": 1}]}, inputs={"x": ["a", "b", "c"]})
+
+
 def test_many_rows_keep_their_order_around_rejected_ones(bench):
     bench.save(identity(shape="N,2"))
     a = np.arange(10_000.0)
