@@ -52,8 +52,9 @@ def _may_go_down_first(old: tuple[int, int], new: tuple[int, int]) -> bool:
 
 
 def _bytes_of(image: Image.Image) -> np.ndarray:
-    with suppress(ValueError):  # a large image lies in several blocks, and cannot be lent
-        return np.frombuffer(pa.array(image).values.buffers()[1], np.uint8, 4 * image.width * image.height)
+    if Image.core.get_alignment() == 1:  # with PILLOW_ALIGNMENT, Pillow 11 lends the gaps between rows as pixels
+        with suppress(ValueError):  # a large image lies in several blocks, and cannot be lent
+            return np.frombuffer(pa.array(image).values.buffers()[1], np.uint8, 4 * image.width * image.height)
     return np.frombuffer(image.tobytes("raw", "RGBX"), np.uint8)
 
 

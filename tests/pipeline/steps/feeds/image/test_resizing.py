@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import assume, given, settings
@@ -38,3 +40,9 @@ def test_photos_of_usual_sizes(old, resample):
 
 def test_a_crop_that_reaches_outside_is_left_to_pillow():
     assert resized(noise(50, 50), (20, 20), "bilinear", (-1, 0, 21, 20)) is None
+
+
+def test_rows_that_pillow_has_aligned(request):
+    request.addfinalizer(partial(Image.core.set_alignment, Image.core.get_alignment()))
+    Image.core.set_alignment(64)
+    assert_as_pillow(noise(61, 47), (50, 50), "bilinear", (0, 0, 50, 50))
