@@ -111,9 +111,8 @@ def _with_times(handle: pa.NativeFile, parquet: pq.ParquetFile, hints: Hints) ->
         instants = (f.with_type(map_type(f.type, _as_instant)) if f.name in columns else f for f in schema)
         return pa.schema(instants), Int96("us", columns, columns)
     if any(name in hints.declared for name in columns):
-        return pq.ParquetFile(handle, metadata=metadata, coerce_int96_timestamp_unit="us").schema_arrow, Int96(
-            "us", columns
-        )
+        coerced = pq.ParquetFile(handle, metadata=metadata, coerce_int96_timestamp_unit="us")
+        return coerced.schema_arrow, Int96("us", columns)
     return schema, Int96(None, columns)
 
 

@@ -178,11 +178,10 @@ def _is_whole_blocks(node: Node) -> bool:
     given, (x, weight, *_) = node.attributes, node.inputs
     if x.rank != 4 or weight.rank != 4 or not all(isinstance(size, int) for size in shape_of(weight)):
         return False
-    is_plain = given.get("auto_pad", "NOTSET") == "NOTSET" and {given.get("group", 1), *given.get("dilations", ())} == {
-        1
-    }
+    is_dense = {given.get("group", 1), *given.get("dilations", ())} == {1}
+    is_plain = is_dense and given.get("auto_pad", "NOTSET") == "NOTSET" and not any(given.get("output_padding", ()))
     strides = zip(shape_of(weight)[2:], given.get("strides", (1, 1)), strict=False)
-    return is_plain and not any(given.get("output_padding", ())) and all(s > 0 and k % s == 0 for k, s in strides)
+    return is_plain and all(s > 0 and k % s == 0 for k, s in strides)
 
 
 @composite(

@@ -13,6 +13,7 @@ from ....operators import shape_of
 from ..jit import Expr, Function, Index, Pointer
 
 BRIEF_SECONDS = 150e-6
+"""A call that took less runs on one thread next time, and stays there until it takes twice as long."""
 
 
 @dataclass(frozen=True, eq=False)
