@@ -2,11 +2,8 @@
 
 import itertools
 import os
-import re
 from collections.abc import Callable
 from pathlib import Path
-
-from .errors import ModelError
 
 _serial = itertools.count()
 
@@ -31,11 +28,8 @@ def cache_folder() -> str | None:
     return os.environ.get("BATCHINFER_CACHE")
 
 
-def cache_limit_bytes() -> int:
+def cache_gigabytes() -> str:
     """Of the prepared models that are kept. None is while their making is being watched or changed."""
     if os.environ.get("BATCHINFER_DUMP") or os.environ.get("BATCHINFER_SKIP_REWRITES"):
-        return 0
-    given = os.environ.get("BATCHINFER_CACHE_GB") or "10"
-    if not re.fullmatch(r"\d+(\.\d+)?", given):
-        raise ModelError(f"BATCHINFER_CACHE_GB is a number of gigabytes, or 0 for no cache, not {given!r}.")
-    return int(float(given) * 1e9)
+        return "0"
+    return os.environ.get("BATCHINFER_CACHE_GB") or "10"

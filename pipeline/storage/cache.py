@@ -24,8 +24,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ...runtime.debug import cache_limit_bytes, raises_crashes
+from ...runtime.debug import cache_gigabytes, raises_crashes
 from ...runtime.execute.memory import ALIGNMENT, Weight, round_up
+from ..errors import SpecError
 from .digests import cache_folder, digest, own_code
 
 T = TypeVar("T")
@@ -71,7 +72,7 @@ def remember(key: str, value: Any) -> None:
         return
     pieces = [piece for part in parts for piece in (part, bytes(-len(part) % ALIGNMENT))]
     pieces.append(np.array([*map(len, parts), len(parts)], np.int64).tobytes())
-    if (room := cache_limit_bytes() - ALIGNMENT - sum(map(len, pieces))) < 0:
+    if (room := _limit_bytes() - ALIGNMENT - sum(map(len, pieces))) < 0:
         return
     with suppress(OSError):
         _shrink(folder := _folder(), room)
@@ -92,9 +93,16 @@ def _makers() -> str:
     return f"{own_code()} {sys.version} {[(file.st_size, file.st_ctime_ns) for file in files]}"
 
 
+def _limit_bytes() -> int:
+    with suppress(ValueError, OverflowError):
+        if (limit := int(float(cache_gigabytes()) * 1e9)) >= 0:
+            return limit
+    raise SpecError(f"BATCHINFER_CACHE_GB is a number of gigabytes, or 0 for no cache, not {cache_gigabytes()!r}.")
+
+
 def _folder() -> Path:
     folder = cache_folder() / "prepared"
-    if cache_limit_bytes():
+    if _limit_bytes():
         folder.mkdir(0o700, parents=True, exist_ok=True)
         if (found := folder.lstat()).st_uid == os.geteuid() and not found.st_mode & 0o077:
             return folder

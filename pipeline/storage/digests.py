@@ -27,7 +27,11 @@ def cache_for(key: str) -> Path:
 
 
 def cache_folder() -> Path:
-    return Path(debug.cache_folder() or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "batchinfer"))
+    folder = Path(debug.cache_folder() or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "batchinfer"))
+    try:
+        return folder.expanduser()
+    except RuntimeError as error:  # no HOME, and a user whom the system does not list, as in some containers
+        raise FileNotFoundError(f"There is no home folder for {folder}. Set BATCHINFER_CACHE to a folder.") from error
 
 
 @cache

@@ -1,4 +1,5 @@
 import os
+import pwd
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -6,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from batchinfer.pipeline.errors import SpecError
 from batchinfer.pipeline.storage.cache import recall, remember
 from batchinfer.runtime.execute import ALIGNMENT, Weight
 
@@ -74,3 +76,33 @@ def test_it_may_be_switched_off_or_have_no_place(cache, monkeypatch, name, value
     monkeypatch.setenv(name, value)
     remember("key", 1)
     assert recall("key") is None and not cache.exists()
+
+
+@pytest.mark.parametrize("given", ["10GB", "-1", "nan", "inf"])
+def test_a_limit_that_is_no_size_refuses_the_job(monkeypatch, given):
+    monkeypatch.setenv("BATCHINFER_CACHE_GB", given)
+    with pytest.raises(SpecError, match=f"BATCHINFER_CACHE_GB is a number of gigabytes.*'{given}'"):
+        recall("key")
+
+
+@pytest.mark.parametrize("given", [".5", "1e3", " 2 "])
+def test_a_limit_may_be_any_number(monkeypatch, given):
+    monkeypatch.setenv("BATCHINFER_CACHE_GB", given)
+    remember("key", 1)
+    assert recall("key") == 1
+
+
+def test_a_user_with_no_home_does_without_it(monkeypatch):
+    for name in ("BATCHINFER_CACHE", "XDG_CACHE_HOME", "HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(pwd, "getpwuid", {}.__getitem__)
+    remember("key", 1)
+    assert recall("key") is None
+
+
+def test_a_tilde_that_no_shell_has_expanded_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("BATCHINFER_CACHE", "~/kept")
+    remember("key", 1)
+    assert len(list((tmp_path / "home" / "kept" / "prepared").iterdir())) == 1
