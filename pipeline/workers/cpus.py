@@ -2,20 +2,28 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from ..overlapping import Overlapping
 
 
-def _one_blas_thread() -> AbstractContextManager[object]:
+@contextmanager
+def _no_thread_pools() -> Iterator[None]:
     from threadpoolctl import threadpool_limits
 
-    return threadpool_limits(1, "blas")
+    with threadpool_limits(1, "blas"), ExitStack() as undo:
+        if "TOKENIZERS_PARALLELISM" not in os.environ:
+            os.environ["TOKENIZERS_PARALLELISM"] = "false"
+            undo.callback(os.environ.pop, "TOKENIZERS_PARALLELISM", None)
+        yield
 
 
-ONE_BLAS_THREAD = Overlapping(_one_blas_thread)
-"""For workers that have a core each. Also, a fork stops OpenBLAS's threads, and a product that uses them never ends."""
+NO_THREAD_POOLS = Overlapping(_no_thread_pools)
+"""For workers that have a core each, and for a fork.
+
+A fork stops OpenBLAS's threads, so that a product that uses them never ends, and makes `tokenizers` 0.22 warn.
+"""
 
 
 def usable_cpus(root: Path = Path("/")) -> int:

@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 
 from ..schedule import Chunk, Pool, Worker
 from ..sources import Piece
-from .cpus import ONE_BLAS_THREAD
+from .cpus import NO_THREAD_POOLS
 from .local import LocalPool
 from .ray.launch import is_ray_asked_for, ray_pool
 from .work import Work
@@ -21,7 +21,7 @@ async def open_pool(work: Work) -> AsyncIterator[Pool]:
         if work.chain.runs_users_code or work.chain.needs_gpu or work.is_deadly or is_ray_asked_for(work.options.run):
             yield await stack.enter_async_context(ray_pool(work))
             return
-        stack.enter_context(ONE_BLAS_THREAD)
+        stack.enter_context(NO_THREAD_POOLS)
         local = LocalPool(work, await asyncio.to_thread(work.chain.prepare))
         await stack.enter_async_context(aclosing(local))
         yield await stack.enter_async_context(aclosing(Handover(work, local)))

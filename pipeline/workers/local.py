@@ -95,6 +95,7 @@ class LocalPool:
         """What is still being scored stops after its batch, and deletes what it has staged."""
         for worker in self.workers:
             worker.stop()
+            worker.retire()
         deadline = time.monotonic() + STOPPING_SECONDS
         while any(thread.is_alive() for thread in self._threads) and time.monotonic() < deadline:
             await asyncio.sleep(0.002)

@@ -28,9 +28,7 @@ CALL_SHARE = 1 / 3  # of a task's time, since a shard can end early only between
 CALL_GROWTH = 16
 CALL_OVERHEADS = 3  # a step that is slow to call, however few the rows, must still get more of them
 MAX_CALL_ROWS = 1 << 20
-MAX_CALL_BYTES = (
-    16 << 20
-)  # of results. More would be copied together from several calls of a model, and leave the cache.
+MAX_CALL_BYTES = 16 << 20  # of results. More would be joined from several calls of a model, and leave the CPU's cache.
 REGROWTH = 1.02  # with each call, of a batch that was halved for want of memory
 
 

@@ -10,7 +10,7 @@ from ....runtime import Target
 from ...schedule import Pool
 from ...schedule.options import RunOptions
 from ..blocking import entered_on
-from ..cpus import ONE_BLAS_THREAD
+from ..cpus import NO_THREAD_POOLS
 from ..work import Work
 
 
@@ -28,7 +28,7 @@ async def ray_pool(work: Work) -> AsyncIterator[Pool]:
 
     host, chain = Target.host(), work.chain
     async with AsyncExitStack() as stack:
-        with ONE_BLAS_THREAD:  # starting Ray forks
+        with NO_THREAD_POOLS:  # starting Ray forks
             preparing = asyncio.create_task(asyncio.to_thread(chain.prepare, host))
             preparing.add_done_callback(lambda task: task.cancelled() or task.exception())  # no worker may ask for it
             connecting = entered_on(RAY_THREAD, connect(work.options.run, use_gpus=chain.needs_gpu))

@@ -1,6 +1,7 @@
 """Who scores: the driver's threads, Ray's actors, or first the one and then the other."""
 
 import asyncio
+import gc
 import gzip
 import json
 import os
@@ -8,6 +9,7 @@ import subprocess
 import sys
 import threading
 import time
+import weakref
 from contextlib import asynccontextmanager
 
 import pytest
@@ -20,6 +22,7 @@ from batchinfer.pipeline.schedule import backlog, scheduler
 from batchinfer.pipeline.steps.scorer import Scorer
 from batchinfer.pipeline.workers import handover, local
 from batchinfer.pipeline.workers.handover import open_pool
+from batchinfer.runtime import Engine
 
 from ..harness import FakePool, assert_finished, job, parts, submit, write_files, write_model, written_ids
 
@@ -142,6 +145,26 @@ def test_a_cancelled_job_leaves_no_thread_scoring(tmp_path, monkeypatch, actors)
     asyncio.run(cancel_while_scoring())
     assert "batchinfer-worker" not in {thread.name for thread in threading.enumerate()}
     assert not list((tmp_path / "out.job" / "staging").iterdir())
+
+
+@pytest.mark.parametrize("given", [None, "true"], ids=["by-default", "as-the-user-says"])
+def test_tokenizers_has_no_pool_while_threads_score(tmp_path, monkeypatch, actors, given):
+    name, seen = "TOKENIZERS_PARALLELISM", set()
+    monkeypatch.setenv(name, given) if given else monkeypatch.delenv(name, raising=False)
+    write_files(tmp_path, [100])
+    on_threads(monkeypatch, lambda ids: seen.add(os.environ.get(name)))
+    submit(model_job(tmp_path), open_pool)
+    assert (seen, os.environ.get(name)) == ({given or "false"}, given)
+
+
+def test_a_job_frees_its_engines_without_a_collection_of_garbage(tmp_path, monkeypatch, actors, request):
+    made, init = [], Engine.__init__
+    monkeypatch.setattr(Engine, "__init__", lambda self, *given: made.append(weakref.ref(self)) or init(self, *given))
+    write_files(tmp_path, [100])
+    gc.disable()
+    request.addfinalizer(gc.enable)
+    submit(model_job(tmp_path), open_pool)
+    assert made and not any(engine() for engine in made)
 
 
 CRASHES_ON_ROW_77 = """

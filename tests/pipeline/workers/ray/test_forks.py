@@ -5,16 +5,16 @@ FORKS_DURING_PRODUCTS = """
 import subprocess, threading
 import numpy as np
 from threadpoolctl import threadpool_info
-from batchinfer.pipeline.workers.cpus import ONE_BLAS_THREAD
+from batchinfer.pipeline.workers.cpus import NO_THREAD_POOLS
 
 def multiply():
     while not done.is_set():
         matrix @ matrix
 
 matrix, done, before = np.ones((400, 400)), threading.Event(), threadpool_info()
-ONE_BLAS_THREAD.__enter__()
-with ONE_BLAS_THREAD:  # two jobs, of which the first to start is the first to have its Ray
-    ONE_BLAS_THREAD.__exit__()
+NO_THREAD_POOLS.__enter__()
+with NO_THREAD_POOLS:  # two jobs, of which the first to start is the first to have its Ray
+    NO_THREAD_POOLS.__exit__()
     thread = threading.Thread(target=multiply)
     thread.start()
     for _ in range(30):
