@@ -88,7 +88,7 @@ def one_and_two_actors(source: Path, rows: int, repeats: int) -> None:
 
 
 def describe_memory(job: Path, workers: int) -> str:
-    memory = peak_memory(submit(job, f"--workers={workers}"))
+    memory = peak_memory(submit(job, f"--workers={workers}", "--set=run.address=local"))
     private = ", ".join(f"{used:.0f}" for used in memory.actors.values())
     return f"{memory.total:.0f} MB in all, {private} MB private to each actor"
 

@@ -8,11 +8,11 @@ renamed into place and never changed, and one that fails its checksum counts as 
 
 import copyreg
 import io
-import mmap
 import os
 import pickle
 import secrets
 import sys
+import time
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
@@ -23,17 +23,19 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
+import pyarrow as pa
 
 from ...runtime.debug import cache_gigabytes, raises_crashes
 from ...runtime.execute.memory import ALIGNMENT, Weight, round_up
 from ..errors import SpecError
-from .digests import cache_folder, digest, own_code
+from .digests import cache_folder, digest, own_code, own_files
 
 T = TypeVar("T")
 
 LEAST_MAPPED_BYTES = 4096
 LIBRARIES = ("llvmlite", "numpy", "onnx", "onnxruntime", "tflite")
 """Those that read, compile or prove a model."""
+_IMPORTED_NS = time.time_ns()
 
 
 def once(key: str, make: Callable[[], T]) -> T:
@@ -46,9 +48,9 @@ def recall(key: str) -> Any:
     """None if there is no such entry."""
     key = f"{_makers()} {key}"
     try:
-        with (path := _folder() / digest(key)).open("rb") as file:
-            content = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-    except (OSError, ValueError):  # an empty file cannot be mapped
+        with pa.memory_map(str(path := _folder() / digest(key))) as file:  # which, unlike mmap, holds no descriptor
+            content = memoryview(file.read_buffer()).cast("B")
+    except OSError:
         return None
     if content[:ALIGNMENT] != _checksum(key, [content[ALIGNMENT:]]):
         return None
@@ -90,6 +92,8 @@ def remember(key: str, value: Any) -> None:
 def _makers() -> str:
     """Our code, and each library by when it was installed, which takes no import to tell."""
     files = [os.stat(spec.origin) for spec in map(find_spec, LIBRARIES) if spec and spec.origin]  # noqa: PTH116
+    if any(file.st_ctime_ns > _IMPORTED_NS for file in [*files, *map(Path.stat, own_files())]):
+        return secrets.token_hex()  # upgraded while this process ran, so what it runs may not be what is on disk
     return f"{own_code()} {sys.version} {[(file.st_size, file.st_ctime_ns) for file in files]}"
 
 

@@ -36,7 +36,11 @@ def cache_folder() -> Path:
 
 @cache
 def own_code() -> str:
-    """The digest of all our source that runs in a worker."""
+    return digest(b"".join(map(Path.read_bytes, own_files())))
+
+
+@cache
+def own_files() -> list[Path]:
+    """All our source that runs in a worker."""
     root = Path(__file__).parents[2]
-    files = sorted(file for layer in ("pipeline", "runtime") for file in (root / layer).rglob("*.py"))
-    return digest(b"".join(map(Path.read_bytes, files)))
+    return sorted(file for layer in ("pipeline", "runtime") for file in (root / layer).rglob("*.py"))

@@ -43,6 +43,7 @@ class CachedModel:
         with suppress(OSError):  # loading it will say what is wrong
             before, self.digest = path.stat(), digest_files([path])
         self._is_steady, self._has_differed = before is not None, False
+        self._found_proven: dict[tuple[str, str], bool] = {}
         if graph := self._recall("graph"):
             graph.files = [path]
         self.graph = graph or _load(uri, path)
@@ -59,7 +60,9 @@ class CachedModel:
         return once(f"{self.digest} {key}", make) if self._is_cached else make()
 
     def is_proven(self, key: str, target: Target) -> bool:
-        return not self._has_differed and target in (self._recall(f"proof {key}") or ())
+        """Another job's proof does not end ours half way, when more workers join."""
+        is_noted = target in (self._recall(f"proof {key}") or ())
+        return self._found_proven.setdefault((key, target.identity), is_noted) and not self._has_differed
 
     def note_proof(self, key: str, target: Target | None) -> None:
         """None if the engine was found to differ. It is then never taken as proven again."""
@@ -67,7 +70,9 @@ class CachedModel:
         proven = self._recall(f"proof {key}")
         if target is None:
             self._remember(f"proof {key}", False)
-        elif proven is not False and target not in (proven or ()):
+            return
+        self._found_proven.pop((key, target.identity), None)
+        if proven is not False and target not in (proven or ()):
             self._remember(f"proof {key}", [*(proven or ()), target])
 
     @property

@@ -29,7 +29,8 @@ class Engines:
     def plain(self) -> Engine:
         if isinstance(self._plain_model, ModelError):
             raise self._plain_model
-        assert self._plain_model
+        if self._plain_model is None:
+            raise ModelError("The engine differed from the model on another worker. Submit the job again.")
         self._plain = self._plain or Engine(self._plain_model, self._threads)
         return self._plain
 

@@ -1,13 +1,16 @@
+import functools
 import os
 import pwd
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import psutil
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from batchinfer.pipeline.errors import SpecError
+from batchinfer.pipeline.storage import cache as module
 from batchinfer.pipeline.storage.cache import recall, remember
 from batchinfer.runtime.execute import ALIGNMENT, Weight
 
@@ -106,3 +109,20 @@ def test_a_tilde_that_no_shell_has_expanded_is_the_home_folder(tmp_path, monkeyp
     monkeypatch.setenv("BATCHINFER_CACHE", "~/kept")
     remember("key", 1)
     assert len(list((tmp_path / "home" / "kept" / "prepared").iterdir())) == 1
+
+
+def test_a_mapped_entry_holds_no_file_open():
+    remember("key", np.arange(3000.0))
+    before = psutil.Process().num_fds()
+    found = [recall("key") for _ in range(50)]
+    assert found[-1][-1] == 2999 and psutil.Process().num_fds() < before + 25
+
+
+def test_a_process_whose_code_was_upgraded_under_it_shares_no_entry(monkeypatch):
+    remember("key", "by the installed code")
+    with monkeypatch.context() as patch:
+        patch.setattr(module, "_IMPORTED_NS", 0)
+        patch.setattr(module, "_makers", functools.cache(module._makers.__wrapped__))
+        assert recall("key") is None
+        remember("key", "by older code")
+    assert recall("key") == "by the installed code"

@@ -110,6 +110,14 @@ def test_an_engine_that_has_once_differed_is_proven_by_every_job(bench):
     assert bench.bind(ROWS).prepare().steps[0].plain is not None
 
 
+def test_a_proof_that_has_begun_is_not_ended_by_that_of_another_job(bench):
+    bench.save(SCALES, w=np.float32([2, 3]))
+    first = bench.bind(ROWS)
+    assert first.prepare().steps[0].plain is not None
+    bench.score(ROWS)
+    assert first.prepare().steps[0].plain is not None and bench.bind(ROWS).prepare().steps[0].plain is None
+
+
 def test_a_job_with_a_plugin_neither_uses_the_cache_nor_fills_it(bench, cache):
     plugin = """
 from batchinfer.runtime import TUNED, Kernel, register
