@@ -77,10 +77,10 @@ def _further_parts(value: Any) -> list[Any]:
         case FunctionType() if value.__module__ == "__main__":
             return [value.__globals__.get(name) for name in _globals_in(value.__code__)]
         case type() if _is_unimportable(value):
-            wrapped = (
-                each for each in vars(value).values() if isinstance(each, classmethod | property | cached_property)
-            )
-            return [*value.__bases__, *wrapped]
+            wrapped = classmethod | property | cached_property
+            private = {name for name in vars(value) if name.startswith("_") and not name.endswith("_")}
+            members = (each for name, each in vars(value).items() if name in private or isinstance(each, wrapped))
+            return [*value.__bases__, *members]
         case staticmethod() | classmethod():
             return [value.__func__]
         case property():

@@ -142,6 +142,7 @@ def fingerprint_of_cell(bench, source):
         pytest.param("LIMIT = {}\ndef step(b): return sorted(b, key=lambda x: x > LIMIT)", id="in-a-lambda"),
         pytest.param("class step:\n @staticmethod\n def scale(x): return x * {}", id="static-method"),
         pytest.param("class step:\n @classmethod\n def _scale(cls, x): return x * {}", id="private-class-method"),
+        pytest.param("class step:\n _scale = {}\n def __call__(self, x): return x * self._scale", id="private-data"),
         pytest.param("class step:\n @property\n def scale(self): return {}", id="property"),
         pytest.param("import functools as f\nclass step:\n @f.cached_property\n def k(self): return {}", id="cached"),
         pytest.param("class Base:\n def __call__(self, b): return {}\nclass step(Base): pass", id="inherited"),
