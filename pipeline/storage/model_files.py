@@ -1,13 +1,10 @@
-"""The small files of settings that come with a model: where they lie, and reading them with errors that name them."""
+"""Where the files that come with a model lie."""
 
-import json
 import posixpath
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ..errors import SpecError
+from .configs import read_config
 from .locations import fetch_if_present
 
 
@@ -30,34 +27,3 @@ def find_beside(name: str, *neighbours: str | None) -> Path | None:
 def config_beside(name: str, *neighbours: str | None) -> dict[str, Any]:
     """Empty if there is none."""
     return read_config(find_beside(name, *neighbours))
-
-
-@contextmanager
-def reading(what: str, *errors: type[Exception]) -> Iterator[None]:
-    """Blames the file for a key that is missing or a value of the wrong kind."""
-    try:
-        yield
-    except (AttributeError, LookupError, TypeError, ValueError, *errors) as error:
-        reason = f"{error} is missing" if isinstance(error, KeyError) else error
-        raise SpecError(f"Cannot use {what}: {reason}.") from error
-
-
-def read_text(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except (OSError, ValueError) as error:
-        raise SpecError(f"Cannot read {path}: {error}") from error
-
-
-def read_json(path: Path) -> Any:
-    try:
-        return json.loads(read_text(path))
-    except (ValueError, RecursionError) as error:
-        raise SpecError(f"{path} is not valid JSON: {error}") from error
-
-
-def read_config(path: Path | None) -> dict[str, Any]:
-    config = read_json(path) if path else {}
-    if not isinstance(config, dict):
-        raise SpecError(f"{path} should hold a JSON object.")
-    return config

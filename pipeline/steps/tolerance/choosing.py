@@ -2,12 +2,8 @@
 
 import math
 import time
-from collections import Counter
-from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from statistics import NormalDist
-from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -16,16 +12,10 @@ from ....runtime import PRECISIONS
 from ...rows import Rows
 from ...rows.arrays import evenly
 from ...wording import count, rate
-from ..feeds import Call
 from ..step import RowError
 from ..steward import Draw, Question, Stakes
-from .difference import Difference, row_errors
-
-Precisions = dict[str, str]
-"""Of each layer that has a choice, by name. Any other runs in float32."""
-
-HOPELESS = {"float32": 0.0, "int16": 1e-5, "int8": 1e-2}
-"""One product alone is about this far out, so only a larger tolerance is worth the time to prepare it."""
+from .difference import Difference
+from .precisions import FLOAT32, Choice, Narrowable, Precisions, precisions_within, row_errors
 
 SAMPLE_SHARE = 0.02  # of a worker's rows
 SAMPLE_SECONDS = 1.0
@@ -43,69 +33,6 @@ COSTS = {"float32": 1.0, "int16": 0.6, "int8": 0.35}
 PAYBACK = 3  # a search by layer must promise to save this many times what it costs
 MAX_SEARCH_SECONDS = 30
 SEARCH_ROUNDS = 3
-
-
-def precisions_within(tolerance: float | None) -> list[str]:
-    """Widest first."""
-    return [name for name in PRECISIONS if name == "float32" or HOPELESS[name] < (tolerance or 0)]
-
-
-def widened(precision: str) -> str:
-    return PRECISIONS[max(PRECISIONS.index(precision) - 1, 0)]
-
-
-class Narrowable(Protocol):
-    """A model's runner, as far as a tolerance needs it."""
-
-    model_seconds: float
-
-    def calls(self, rows: Rows) -> Iterable[Call]: ...
-
-    def uniform(self, precision: str) -> Precisions: ...
-
-    def measure(self, call: Call, precisions: Precisions) -> list[pa.Array]:
-        """What the tolerance applies to."""
-        ...
-
-    def labels(self, call: Call, precisions: Precisions) -> list[pa.Array]:
-        """The outputs that a small error either leaves alone or changes outright."""
-        ...
-
-    def layer_seconds(self, call: Call) -> dict[str, float]: ...
-
-
-@dataclass(frozen=True)
-class Choice:
-    """How one model is to run."""
-
-    precisions: Precisions
-    typical_norms: list[float]
-    """Of each measured output, in the sample."""
-    sample_rows: int
-    sample_error: float
-    """The worst."""
-
-    @property
-    def is_narrow(self) -> bool:
-        return any(precision != "float32" for precision in self.precisions.values())
-
-    @property
-    def narrowness(self) -> int:
-        return sum(map(PRECISIONS.index, self.precisions.values()))
-
-    def wider(self) -> "Choice":
-        precisions = {name: widened(precision) for name, precision in self.precisions.items()}
-        return replace(self, precisions=precisions, sample_rows=0, sample_error=0.0)
-
-    def __str__(self) -> str:
-        counts = Counter(self.precisions.values())
-        if len(counts) <= 1:
-            return next(iter(counts), "float32")
-        return " + ".join(f"{counts[name]} {name}" for name in PRECISIONS[::-1] if counts[name]) + " layers"
-
-
-FLOAT32 = Choice({}, [], 0, 0.0)
-"""Until there is a choice, or where none would pay."""
 
 
 class Trial:

@@ -76,12 +76,6 @@ def compare(found: pa.Array, expected: pa.Array) -> Difference | None:
     return Difference(np.sqrt(distances), np.sqrt(norms), unequal)
 
 
-def row_errors(found: list[pa.Array], expected: list[pa.Array], typical_norms: list[float]) -> np.ndarray:
-    """Each row's worst, over the outputs."""
-    outputs = zip(found, expected, typical_norms, strict=True)
-    return np.max([Difference.of(a, b).errors(max(n, 1e-38)) for a, b, n in outputs], axis=0)
-
-
 def differs(found: pa.Array, expected: pa.Array, rounding: float, nudged: pa.Array | None = None) -> bool:
     """Whether two results of one model are further apart than rounding explains.
 

@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from ..feeds import Call
 from ..steward import Question, ScoreAgain, Stakes, Steward
-from .choosing import FLOAT32, MIN_JOB_ROWS, Choice, Choosing, Narrowable
-from .difference import row_errors
+from .choosing import MIN_JOB_ROWS, Choosing
+from .precisions import FLOAT32, Choice, Narrowable, row_errors
 
 CHECKED_SHARE = 1 / 200
 MAX_CHECKED_AT_ONCE = 8

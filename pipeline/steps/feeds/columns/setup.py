@@ -1,8 +1,6 @@
 """Reads from the graph what each input takes, finds its columns, and checks that they fit."""
 
 import json
-import re
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import isnan, prod
@@ -16,9 +14,10 @@ from .....runtime import Feature, Value, sizes, trace_features, widest_row
 from ....errors import SpecError
 from ....keys import Names
 from ....rows.arrays import arrow_type, is_bytes, is_list, is_text
-from ....rows.names import expand, listed, matches, namesake, not_found
+from ....rows.names import expand, listed, matches, namesake
 from ...step import Types
-from .. import Feed, FeedSetup, Sketch, feed_kinds, flow_list, quoted
+from .. import Feed, FeedSetup, Sketch, feed_kinds
+from .draft import draft_input
 from .feed import ColumnFeed, TensorFeed
 from .nested import can_fit, shape_of, show
 from .values import Port
@@ -28,7 +27,6 @@ CALL_VALUES = 6_500_000
 MAX_TRACED_FEATURES = 20_000
 AS_STRINGS = is_text, is_null, is_integer, is_bytes, is_date32
 AS_NUMBERS = is_text, is_null, is_integer, is_floating, is_boolean, is_decimal
-NOT_A_FEATURE = re.compile(r"(.*_)?id|index|label|target|class|y|unnamed.*|", re.IGNORECASE)
 MEANING = "Model input to its column, or its columns in order; `f*` is a pattern. Default: the column of the same name."
 
 
@@ -73,7 +71,7 @@ class ColumnsSetup(FeedSetup[dict[str, list[str]]]):
         if sketch.free:
             sketch.add("inputs:", "model input: its columns, in the order of training")
         for value in sketch.free:
-            _draft_input(sketch, value)
+            draft_input(sketch, value)
 
 
 def _port(value: Value, batch_size: int | None, capacity: float) -> Port:
@@ -203,40 +201,3 @@ def _describe(port: Port, columns: list[str], types: list[pa.DataType], groups: 
 def _is_narrowed(type_: pa.DataType, dtype: np.dtype) -> bool:
     is_wider = (is_floating(type_) or is_integer(type_)) and type_.byte_width > dtype.itemsize
     return dtype.kind == "f" and (is_wider or is_decimal(type_))
-
-
-def _draft_input(sketch: Sketch, value: Value) -> None:
-    """Guesses its columns, for `batchinfer init`."""
-    rows, key, shape = sketch.rows, f"  {quoted(value.name)}", (sizes(value) or (None, None))[1:]
-    for field in rows.schema:
-        if is_list(field.type) and can_fit(shape_of(field.type)[0], shape):
-            return sketch.add(f"{key}: {quoted(field.name)}")
-    holds = (lambda column: is_text(column.type)) if value.dtype == object else _holds_numbers
-    fitting = [name for name in rows.column_names if holds(rows[name])]
-    width = None if None in shape else prod(size or 1 for size in shape)
-    columns = _choose_features(fitting, width)
-    if width == 1 and len(sketch.graph.inputs) > 1:  # such inputs are named after their columns
-        raise SpecError(not_found("The data has no column for the input", value.name, rows.column_names))
-    if len(columns) < (width or 1):
-        raise SpecError(
-            f"The model's input {value} takes {width or 'some'} values a row, and the data has "
-            f"{len(fitting)} columns of that kind. Its columns are: {flow_list(rows.column_names)}."
-        )
-    sketch.guess(f"{key}: {flow_list(columns)}", f"{value.name} must have the columns and order of training")
-
-
-def _choose_features(names: list[str], width: int | None) -> list[str]:
-    """All if they fit, else a family such as f0..f9 that does, else the first that are no id or label."""
-    families = defaultdict(list)
-    for name in names:
-        families[re.sub(r"\d+", "0", name)].append(name)
-    likely = [name for name in names if not NOT_A_FEATURE.fullmatch(name)]
-    families = [family for family in families.values() if len(family) > 1]
-    return next((each for each in (names, likely, *families) if len(each) == width), likely[:width])
-
-
-def _holds_numbers(column: pa.ChunkedArray) -> bool:
-    if not is_text(column.type):
-        return is_integer(column.type) or is_floating(column.type) or is_boolean(column.type)
-    cells = [cell for cell in column.to_pylist() if cell]
-    return sum(bool(re.fullmatch(r"\s*[-+]?[\d.,]+([eE][-+]?\d+)?\s*", cell)) for cell in cells) * 2 >= len(cells)

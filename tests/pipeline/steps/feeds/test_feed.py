@@ -13,7 +13,7 @@ import numpy as np
 from pydantic import Field
 
 from ...keys import FilePath, Options
-from ...storage.model_files import read_text
+from ...storage.configs import read_text
 from ...storage.locations import fetch
 from . import Feed, FeedSetup, Loaded
 

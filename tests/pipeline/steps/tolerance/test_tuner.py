@@ -18,7 +18,7 @@ from batchinfer.pipeline.preflight import preflight
 from batchinfer.pipeline.schedule import WorkerDiedError
 from batchinfer.pipeline.sources import Layout, draw_from, spread_pieces
 from batchinfer.pipeline.steps.tolerance import choosing
-from batchinfer.pipeline.steps.tolerance.difference import row_errors
+from batchinfer.pipeline.steps.tolerance.precisions import row_errors
 from batchinfer.runtime import Target
 from batchinfer.runtime.backends.cpu.kernels.products.narrow import is_faster
 

@@ -1,0 +1,89 @@
+"""The precisions that a model's layers can run in, and a choice among them."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+import pyarrow as pa
+
+from ....runtime import PRECISIONS
+from ...rows import Rows
+from ..feeds import Call
+from .difference import Difference
+
+Precisions = dict[str, str]
+"""Of each layer that has a choice, by name. Any other runs in float32."""
+
+HOPELESS = {"float32": 0.0, "int16": 1e-5, "int8": 1e-2}
+"""One product alone is about this far out, so only a larger tolerance is worth the time to prepare it."""
+
+
+def precisions_within(tolerance: float | None) -> list[str]:
+    """Widest first."""
+    return [name for name in PRECISIONS if name == "float32" or HOPELESS[name] < (tolerance or 0)]
+
+
+def widened(precision: str) -> str:
+    return PRECISIONS[max(PRECISIONS.index(precision) - 1, 0)]
+
+
+class Narrowable(Protocol):
+    """A model's runner, as far as a tolerance needs it."""
+
+    model_seconds: float
+
+    def calls(self, rows: Rows) -> Iterable[Call]: ...
+
+    def uniform(self, precision: str) -> Precisions: ...
+
+    def measure(self, call: Call, precisions: Precisions) -> list[pa.Array]:
+        """What the tolerance applies to."""
+        ...
+
+    def labels(self, call: Call, precisions: Precisions) -> list[pa.Array]:
+        """The outputs that a small error either leaves alone or changes outright."""
+        ...
+
+    def layer_seconds(self, call: Call) -> dict[str, float]: ...
+
+
+def row_errors(found: list[pa.Array], expected: list[pa.Array], typical_norms: list[float]) -> np.ndarray:
+    """Each row's worst, over the outputs."""
+    outputs = zip(found, expected, typical_norms, strict=True)
+    return np.max([Difference.of(a, b).errors(max(n, 1e-38)) for a, b, n in outputs], axis=0)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """How one model is to run."""
+
+    precisions: Precisions
+    typical_norms: list[float]
+    """Of each measured output, in the sample."""
+    sample_rows: int
+    sample_error: float
+    """The worst."""
+
+    @property
+    def is_narrow(self) -> bool:
+        return any(precision != "float32" for precision in self.precisions.values())
+
+    @property
+    def narrowness(self) -> int:
+        return sum(map(PRECISIONS.index, self.precisions.values()))
+
+    def wider(self) -> "Choice":
+        precisions = {name: widened(precision) for name, precision in self.precisions.items()}
+        return replace(self, precisions=precisions, sample_rows=0, sample_error=0.0)
+
+    def __str__(self) -> str:
+        counts = Counter(self.precisions.values())
+        if len(counts) <= 1:
+            return next(iter(counts), "float32")
+        return " + ".join(f"{counts[name]} {name}" for name in PRECISIONS[::-1] if counts[name]) + " layers"
+
+
+FLOAT32 = Choice({}, [], 0, 0.0)
+"""Until there is a choice, or where none would pay."""
