@@ -1,4 +1,4 @@
-"""The environment variables, which docs/engine.md lists."""
+"""The environment variables, which docs/engine.md and docs/cache.md list."""
 
 import itertools
 import os

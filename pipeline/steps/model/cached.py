@@ -66,12 +66,12 @@ class CachedModel:
 
     def note_proof(self, key: str, target: Target | None) -> None:
         """None if the engine was found to differ. It is then never taken as proven again."""
-        self._has_differed |= target is None
-        proven = self._recall(f"proof {key}")
         if target is None:
+            self._has_differed = True
             self._remember(f"proof {key}", False)
             return
         self._found_proven.pop((key, target.identity), None)
+        proven = self._recall(f"proof {key}")
         if proven is not False and target not in (proven or ()):
             self._remember(f"proof {key}", [*(proven or ()), target])
 
