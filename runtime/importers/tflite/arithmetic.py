@@ -1,13 +1,14 @@
 """TFLite's elementwise operators and reductions."""
 
+import itertools
 import math
 
 import numpy as np
 
 from ...ir import Dim, Value
-from ...operators import axes_of, shape_of
+from ...operators import BYTES, axes_of, shape_of
 from ...operators.composite import cast
-from ...operators.networks.fixed_point import Multiplier
+from ...operators.networks.fixed_point import Multiplier, fixed_point_add
 from .operation import Operation, Tensor, UnbatchableError, converts
 
 ON_REAL_NUMBERS = {
@@ -33,8 +34,29 @@ def add(o: Operation, a: Tensor, b: Tensor, *, sign: int) -> Value:
     common = 2 * float(max(a.scale, b.scale))
     left, right = (Multiplier.of(float(x.scale) / common) for x in (a, b))
     total = Multiplier.of(common / (ADD_HEADROOM * float(o.output.scale)))
+    if a.dtype in BYTES and b.dtype in BYTES and (exact := _as_shifted_sum(a, b, o.output, sign, (left, right, total))):
+        return o.from_floats(o.op("ShiftedSum", o.floats(a), o.floats(b), **exact))
     terms = (o.op("Mul", o.steps(x), np.float32(factor * ADD_HEADROOM)) for x, factor in ((a, 1), (b, sign)))
     return o.from_steps(o.op("FixedPointAdd", *terms, left=left, right=right, total=total))
+
+
+def _as_shifted_sum(a: Tensor, b: Tensor, y: Tensor, sign: int, by: tuple[Multiplier, ...]) -> dict[str, int] | None:
+    """One rounding that gives what TFLite's three do, for every pair of bytes. There nearly always is one."""
+    xs = np.ix_(*(np.arange(256) + np.iinfo(x.dtype).min for x in (a, b)))
+    terms = (xs[0] - a.zero_point) * ADD_HEADROOM, (xs[1] - b.zero_point) * ADD_HEADROOM * sign
+    wanted = fixed_point_add(*terms, left=by[0], right=by[1], total=by[2]).astype(np.int64) + y.zero_point
+    factors = np.array([by[0].factor, sign * by[1].factor]) * by[2].factor * ADD_HEADROOM
+    limits, shift = np.iinfo(y.dtype), 31 - int(np.abs(wanted).max() + 2).bit_length()
+    if shift < 16 or np.abs(factors).max() * 2**shift >= 2**30:
+        return None
+    for nudges in sorted(itertools.product(range(-2, 3), repeat=2), key=lambda pair: math.hypot(*pair)):
+        left, right = (round(each) for each in factors * 2**shift + nudges)
+        least = (wanted.clip(limits.min, limits.max) << shift) - (xs[0] * left + xs[1] * right)
+        offset = int(least.max(where=wanted > limits.min, initial=-(2**40)))  # beyond a limit, any value will do
+        if -(2**40) < offset < least.min(where=wanted < limits.max, initial=2**40) + 2**shift:
+            offset = (offset + 2**31) % 2**32 - 2**31  # the terms may wrap, since their sum does not
+            return {"left": left, "right": right, "offset": offset, "shift": shift}
+    return None
 
 
 @converts("MUL")

@@ -49,6 +49,12 @@ def fixed_point_add(a: np.ndarray, b: np.ndarray, *, left: Multiplier, right: Mu
     return total.times(left.times(a.astype(float)) + right.times(b.astype(float))).astype(np.float32)
 
 
+@reference("ShiftedSum", broadcasts, domain=OURS, types=FLOATS, elementwise=True)
+def shifted_sum(a: np.ndarray, b: np.ndarray, *, left: int, right: int, offset: int, shift: int) -> np.ndarray:
+    """In int32, which wraps."""
+    return ((a.astype(np.int32) * left + b.astype(np.int32) * right + offset) >> shift).astype(np.float32)
+
+
 @reference("RoundHalfAway", like_input, domain=OURS, types=FLOATS, elementwise=True)
 def round_half_away(x: np.ndarray) -> np.ndarray:
     return np.trunc(x + np.copysign(0.5, x, dtype=float)).astype(np.float32)

@@ -281,3 +281,17 @@ def test_mutated_file_is_refused_or_runs():
     for graph in loaded[:10]:
         with suppress(ModelError, RunError):
             Engine(prepare(graph)).run(random_inputs(graph, rows=2))
+
+
+@pytest.mark.parametrize("name", ["ADD", "SUB"])
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+@pytest.mark.parametrize(
+    "scales", [(0.0312, 0.0471, 0.0518), (0.25, 0.5, 1.0), (0.9, 0.0013, 0.07), (0.02, 0.03, 1e-4), (0.01, 0.02, 30)]
+)
+def test_every_pair_of_bytes_is_added_as_the_reference_kernel_does(name, dtype, scales):
+    file = File(dtype)
+    a, b = (file.input(1, 65536, grid=(scale, zero)) for scale, zero in zip(scales, (3, 140), strict=False))
+    file.op(name, a, b, to=file.activation(grid=(scales[2], 100)), options=name.title())
+    engine, pairs = Engine.load(bytes(file)), np.indices((256, 256)).astype(dtype).reshape(2, 1, -1)
+    inputs = {x.name: values for x, values in zip(engine.inputs, pairs, strict=True)}
+    np.testing.assert_equal(engine.run(inputs), run_litert(bytes(file), inputs))

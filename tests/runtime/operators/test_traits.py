@@ -43,6 +43,7 @@ def arguments(op, since, seed):
         "DequantizeLinear": ([q, *grid], {}),
         "Elementwise": ([x], {"formula": Formula(("x",), (Term("y", "Tanh", ("x",), {}),)), "dtype": x.dtype}),
         "Expand": ([x[:, :1], np.array([1, 6, 1, 1])], {}),
+        "ShiftedSum": ([x.round(), y.round()], {"left": 3, "right": -5, "offset": 1, "shift": 2}),
         "FixedPointAdd": ([x.round(), y.round()], {"left": HALF, "right": HALF, "total": HALF}),
         "FloorMulAdd": ([x, y, y / 1000, y], {}),
         "Gather": ([x, np.array([2, 0])], on_axis),

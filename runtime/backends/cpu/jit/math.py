@@ -23,6 +23,8 @@ LOG2_TAIL = [
     -1.0, -1.15111166, -0.459136251, -0.0527529683, 0.00747758942, -0.000479492959, -3.61757381e-05, 6.4664105e-06,
 ]  # fmt: skip
 """log2 of `normal_tail`, from 0 to TAIL_END"""
+ROUGH_END, ROUGH_CDF = 3.4, [0.394307494, -0.0598367471, 0.00672093822, -0.000416214651, 1.05998339e-05]
+"""(the normal's cumulative distribution - 1/2) / x, in powers of x^2. At its end, that distribution is taken as 1."""
 
 
 def polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
@@ -100,6 +102,13 @@ def erf(x: Expr) -> Expr:
 
 def gelu(x: Expr) -> Expr:
     return fma(-minimum(TAIL_END, abs(x)), normal_tail(x), maximum(0.0, x))
+
+
+def rough_gelu(x: Expr) -> Expr:
+    """Within 1.2e-3, in half the instructions."""
+    x = maximum(-ROUGH_END, x)
+    near = minimum(ROUGH_END, x)
+    return x * fma(near, polynomial(near * near, ROUGH_CDF), 0.5)
 
 
 def gelu_tanh(x: Expr) -> Expr:

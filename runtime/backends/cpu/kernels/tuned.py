@@ -49,6 +49,7 @@ class NodeFunction(Function):
 
     def __init__(self, node: Node, target: Target) -> None:
         super().__init__(target)
+        self.precision = node.precision
         self.variable_inputs = [at for at, x in enumerate(node.inputs) if x.varies]
         self._pointers = {node.inputs[at]: self.array(node.inputs[at].dtype) for at in self.variable_inputs}
         self.outputs = [self.array(value.dtype, written=True) for value in node.outputs]

@@ -11,6 +11,7 @@ from ....operators.networks.fused import Formula, Layer, with_operands
 from ..kernels.vectors.lanewise import is_lanewise
 
 LONGEST_CHAIN = 48
+FEW_CHANNELS = 16
 
 
 @rewrite(Op("MatMul", "x", "weight"))
@@ -110,7 +111,12 @@ def read_bytes(node: Node, q: Value, zero_point: Value | None = None) -> Replace
         return None
     layers = (replace(first, zero_point=int(z)), *rest)
     window = node.attributes.get("window")
-    if not window or not any(window.pads) or shape_of(node.inputs[1])[-2] not in range(2, 16):
+    if (
+        not window
+        or not any(window.pads)
+        or shape_of(node.inputs[1])[-2] > FEW_CHANNELS
+        or node.attributes["groups"] > 1
+    ):
         return Op(node.op, q, *node.inputs[1:], **node.attributes | {"layers": layers})
     # With so few channels, a tap is too short to copy alone. Without padding, a row of the window is one stretch.
     pads = np.pad(np.reshape(window.pads, (2, -1)), [(0, 0), (1, 1)]).ravel()

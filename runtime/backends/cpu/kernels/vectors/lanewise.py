@@ -1,6 +1,7 @@
 """Elementwise operators on vectors. Each is written once, and serves fused chains and every kernel's epilogue."""
 
 import operator
+from collections import ChainMap
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any
@@ -10,7 +11,8 @@ import numpy as np
 from .....ir import ABSENT, DTYPES, Node, Value
 from .....operators import BYTES, INTEGERS, Formula, operator_of
 from .....operators.networks.fixed_point import Multiplier
-from ...jit import Expr, Function, fma, intrinsic, math, maximum, minimum, where
+from ...jit import Expr, fma, intrinsic, math, maximum, minimum, where
+from ..tuned import NodeFunction
 
 IN_REGISTERS = frozenset(map(np.dtype, (np.float32, bool)))
 
@@ -59,6 +61,10 @@ def _fixed_point_add(a: Expr, b: Expr, *, left: Multiplier, right: Multiplier, t
     return _times(_times(a.to(np.float64), left) + _times(b.to(np.float64), right), total).to(np.float32)
 
 
+def _shifted_sum(a: Expr, b: Expr, *, left: int, right: int, offset: int, shift: int) -> Expr:
+    return ((a.to(np.int32) * left + b.to(np.int32) * right + offset) >> shift).to(np.float32)
+
+
 LANEWISE: dict[str, Callable[..., Any]] = {
     "Abs": Expr.__abs__,
     "Add": operator.add,
@@ -96,6 +102,7 @@ LANEWISE: dict[str, Callable[..., Any]] = {
     "Relu": lambda x: maximum(0.0, x),
     "Round": partial(intrinsic, "rint"),
     "RoundHalfAway": partial(intrinsic, "round"),
+    "ShiftedSum": _shifted_sum,
     "Sigmoid": math.sigmoid,
     "Softplus": _softplus,
     "Sqrt": partial(intrinsic, "sqrt"),
@@ -105,6 +112,10 @@ LANEWISE: dict[str, Callable[..., Any]] = {
     "Tanh": math.tanh,
     "Where": where,
 }
+
+
+ROUGH = ChainMap({"Gelu": lambda x, **_: math.rough_gelu(x)}, LANEWISE)
+"""After a product in int8, whose own error is ten times theirs."""
 
 
 def is_lanewise(node: Node) -> bool:
@@ -129,5 +140,5 @@ def _is_clipped(x: Value, limits: np.iinfo) -> bool:
     return all(bound is not None and limits.min <= bound <= limits.max for bound in bounds)
 
 
-def evaluate(f: Function, formula: Formula, inputs: Sequence[Expr]) -> Expr:
-    return formula.evaluate(inputs, LANEWISE.__getitem__, f.vector)
+def evaluate(f: NodeFunction, formula: Formula, inputs: Sequence[Expr]) -> Expr:
+    return formula.evaluate(inputs, (ROUGH if f.precision == "int8" else LANEWISE).__getitem__, f.vector)
