@@ -1,8 +1,7 @@
 """Run a prepared model."""
 
-import sys
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from copy import copy
 from dataclasses import replace
 from typing import Any, NoReturn, Self
@@ -11,18 +10,21 @@ import numpy as np
 
 from ..errors import ModelError, RunError
 from ..ir import Value
+from ..operators import shape_of
 from .inputs import check_shared_sizes, checked, row_major
 from .kernel import Call
-from .memory import Workspace, allocate
-from .outline import Series
+from .memory import Recycler, Workspace, allocate
+from .outline import by_image
 from .plan import Plan, Planner, size_bytes
 from .program import PreparedModel, Step
+from .replay import Replay
 from .threads import Threads
 
 Callback = Callable[[str, list[Any], list[Any]], None]
 """Takes a node's name, inputs and outputs. The arrays last only for the call, and may be one image of a batch."""
 
 PLANS_CACHED = 128
+RUNS_BEFORE_REPLAY = 3
 
 
 class Executor:
@@ -40,8 +42,10 @@ class Executor:
         self._constants = [weight and weight.array for weight in map(model.weights.get, range(len(model.types)))]
         self._bound: dict[int, Any] = {}
         self._input_copies = {slot: Workspace() for slot in model.inputs.values()}
-        self._result_buffers: dict[int, np.ndarray] = {}
+        owners = (self._planner.program.owners[slot] for slot in model.kept.values())
+        self._recyclers = {slot: Recycler(f"output {model.types[slot].name!r}") for slot in owners}
         self._results: dict[str, Any] | None = None
+        self._replay: Replay | None = None
         self._is_closed = False
         for step in self._steps:
             try:
@@ -75,7 +79,10 @@ class Executor:
 
         If memory runs out, the RunError has a MemoryError as its cause.
         """
-        self._results = None
+        is_plain = self._replay and type(inputs) is dict and not (self.before_node or self.after_node)
+        self._results = results = self._replay(inputs) if is_plain else None  # type: ignore[misc]
+        if results:
+            return {name: results[name] for name in self.model.outputs}
         if self._is_closed:
             raise RunError("This engine has been closed.")
         if not isinstance(inputs, Mapping | None):
@@ -110,8 +117,9 @@ class Executor:
             workspace.release()
         self._planner.scratch.release()
         self._plans.clear()
+        self._recyclers.clear()
         self._threads.close()
-        self._is_closed = True
+        self._replay, self._is_closed = None, True
 
     def __enter__(self) -> Self:
         return self
@@ -132,13 +140,14 @@ class Executor:
             tensors[slot] = row_major(data, self.model.transposer, self._input_copies[slot], self._threads)
         with np.errstate(all="ignore"):
             while plan is None or plan.outline.stop < len(self._steps):
+                self._replay = None
                 plan = self._plan(plan, {slot: tensors[slot] for slot in arrived})
                 if plan.runs == 1:
                     plan.settle(self._constants)
                 for slot, array in plan.views.items():
                     tensors[slot] = array
                 for series in plan.series:
-                    for own in _by_image(series, tensors) if series.images else [tensors]:
+                    for own in by_image(series, tensors):
                         for step, call in series.steps:
                             if call.again and not is_watched:
                                 call.again()
@@ -146,7 +155,9 @@ class Executor:
                                 self._execute(step, call, own)
                 plan.runs += 1
                 arrived = plan.outline.unknown
-        self._results = self._collect(tensors)
+        if plan.runs == RUNS_BEFORE_REPLAY and Replay.fits(plan, self.model):
+            plan.replay = Replay(plan, self.model, self._constants)
+        self._replay, self._results = plan.replay, self._collect(tensors)
         return {name: self._results[name] for name in self.model.outputs}
 
     def _plan(self, before: Plan | None, arrived: dict[int, Any]) -> Plan:
@@ -176,7 +187,11 @@ class Executor:
         try:
             for at, kind in enumerate(call.output_types):
                 if call.outputs[at] is None and not step.kernel.aliases_input:
-                    call.outputs[at] = self._result_buffer(step.outputs[at], kind)
+                    call.outputs[at] = np.ndarray(
+                        shape_of(kind), kind.dtype, self._recyclers[step.outputs[at]].take(size_bytes(kind))
+                    )
+            if self.after_node and step.kernel.overwrites:
+                inputs = [np.copy(x) if at in step.kernel.overwrites else x for at, x in enumerate(inputs)]
             if self.before_node:
                 self.before_node(step.name, inputs, call.outputs)
             if not call.is_empty or step.kernel.aliases_input:
@@ -195,14 +210,6 @@ class Executor:
         for slot in step.last_reads:
             tensors[slot] = None
 
-    def _result_buffer(self, slot: int, kind: Value) -> np.ndarray:
-        """Memory for a tensor that the caller gets. The last run's is used again once the caller has let go of it."""
-        buffer, needed = self._result_buffers.get(slot), size_bytes(kind)
-        # The two references to the allocation are the buffer's and the call's own.
-        if buffer is None or not needed <= buffer.size <= 2 * needed or sys.getrefcount(buffer.base) > 2:
-            buffer = self._result_buffers[slot] = allocate(needed, f"output {self.model.types[slot].name!r}")
-        return buffer[:needed].view(kind.dtype).reshape(kind.shape)  # type: ignore[arg-type]
-
     def _collect(self, tensors: list[Any]) -> dict[str, Any]:
         """Copy whatever would share memory with an input, a constant or another result."""
         results, owners = {}, set()
@@ -212,14 +219,6 @@ class Executor:
             results[name] = data if is_own or not hasattr(data, "dtype") else np.array(data)
             owners.add(owner)
         return results
-
-
-def _by_image(series: Series, tensors: list[Any]) -> Iterator[list[Any]]:
-    for image in range(series.images):
-        own = tensors.copy()
-        for slot in series.whole:
-            own[slot] = tensors[slot][image : image + 1]
-        yield own
 
 
 def _name(key: int | str, names: Mapping[str, int], kind: str) -> str:

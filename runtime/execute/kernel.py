@@ -62,6 +62,8 @@ class Kernel:
     """Its float32 inputs and outputs become float16."""
     keeps_images_apart: bool = False
     """It may get each image of a batch in turn, where its variable inputs and outputs have four axes."""
+    overwrites: tuple[int, ...] = ()
+    """The inputs whose memory its one output may take, as it reads each element only before it writes that one."""
 
     @classmethod
     def score(cls, node: Node, target: Target) -> int:

@@ -1,6 +1,8 @@
 """Where tensors live: shared weights, the arena's layout, and kernels' workspaces."""
 
 import math
+import sys
+from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +10,7 @@ from typing import Any
 import numpy as np
 
 ALIGNMENT = 64  # a vector load that straddles two cache lines costs double
+MOST_RECYCLED, MOST_RECYCLED_BYTES = 64, 256 << 20
 
 
 def round_up(size: int, multiple: int) -> int:
@@ -72,6 +75,30 @@ class Workspace:
 
     def release(self) -> None:
         self._own = np.empty(0, np.uint8)
+
+
+class Recycler:
+    """Memory for a caller, used again once they let go of it. New pages cost more than a light model does."""
+
+    def __init__(self, purpose: str) -> None:
+        self._purpose, self._given, self._bytes = purpose, deque[np.ndarray](), 0
+
+    def take(self, size_bytes: int) -> np.ndarray:
+        """Callers let go of the latest or of the oldest, so only those are looked at."""
+        given, buffer = self._given, None
+        while buffer is None and (ends := [end for end in (-1, 0) if given and _is_free(given[end])]):
+            free = given.pop() if ends[0] else given.popleft()
+            self._bytes -= free.size
+            buffer = free if size_bytes <= free.size <= 2 * size_bytes else None
+        given.append(buffer := allocate(size_bytes, self._purpose) if buffer is None else buffer)
+        self._bytes += buffer.size
+        while len(given) > MOST_RECYCLED or (len(given) > 1 and self._bytes > MOST_RECYCLED_BYTES):
+            self._bytes -= given.popleft().size
+        return buffer[:size_bytes]
+
+
+def _is_free(buffer: np.ndarray) -> bool:
+    return sys.getrefcount(buffer.base) <= 2  # the buffer's own, and this call's
 
 
 @dataclass

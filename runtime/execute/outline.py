@@ -42,6 +42,17 @@ class Series(NamedTuple):
     """The slots that hold the whole batch. The others hold one image."""
 
 
+def by_image(series: Series, tensors: list[Any]) -> Iterator[list[Any]]:
+    """The tensors, by slot, for each turn of a series."""
+    if not series.images:
+        yield tensors
+    for image in range(series.images):
+        own = tensors.copy()
+        for slot in series.whole:
+            own[slot] = tensors[slot][image : image + 1]
+        yield own
+
+
 class Binding(dict[Value, Value]):
     """What each of an outline's types is, for one set of shapes."""
 
@@ -79,6 +90,8 @@ class Outline:
     in_arena: list[int] = field(default_factory=list)
     lives: dict[int, tuple[int, int]] = field(default_factory=dict)
     """The first and last step of each slot that owns memory in the arena, with those left from earlier stretches."""
+    heirs: dict[int, int] = field(default_factory=dict)
+    """Each slot that is written over one in the arena, with that one, whose life includes it."""
     unknown: list[int] = field(default_factory=list)
     """The outputs of its last step, if their shapes come from running it."""
 
@@ -128,6 +141,8 @@ class Outliner:
             outline.stop += 1
         for images, steps in itertools.groupby(to_run, self._images_in):
             outline.series += self._by_image(images, list(steps))
+        for typed in to_run:
+            self._overwrite(typed)
 
     def _add(self, step: Step) -> list[Typed]:
         """Returns the step, unless it is computed when planning."""
@@ -151,6 +166,20 @@ class Outliner:
                 outline.in_arena.append(slot)
                 outline.lives[slot] = outline.stop, program.last_use[slot]
         return [typed]
+
+    def _overwrite(self, typed: Typed) -> None:
+        """A sum that takes the place of its residual needs half as much of the cache."""
+        (at, step, _, _), outline, output = typed, self.outline, typed.step.outputs[0]
+        owners = [self.program.owners[slot] for slot in step.inputs]
+        for slot in (step.inputs[position] for position in step.kernel.overwrites):
+            first = outline.heirs.get(slot, slot)
+            if not ({first, output} <= {*outline.in_arena} and owners.count(slot) == 1):
+                continue
+            (born, dies), (starts, ends) = outline.lives[first], outline.lives[output]
+            if dies == at == starts and outline.types[slot] is outline.types[output]:
+                outline.heirs[output], outline.lives[first] = first, (born, ends)
+                outline.in_arena.remove(output)
+                del outline.lives[output]
 
     def _types_of(self, slots: list[int], varying: Mapping[int, Value]) -> list[Value]:
         return [varying.get(slot) or self.program.types[slot] for slot in slots]

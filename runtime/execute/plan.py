@@ -73,14 +73,16 @@ class Plan:
     """The tensors in the arena, and those that were computed when planning."""
     runs: int = 0
     """Since its memory last moved."""
+    replay: Any = None
 
     def attach(self, arena: np.ndarray) -> None:
-        self.runs, self.views = 0, {slot: self.views[slot] for slot in self.outline.ahead}
+        self.runs, self.replay, self.views = 0, None, {slot: self.views[slot] for slot in self.outline.ahead}
         for _, call in (each for series in self.series for each in series.steps):
             call.again = None
         for slot in self.outline.in_arena:
             kind = self.binding[self.outline.types[slot]]
             self.views[slot] = np.ndarray(shape_of(kind), kind.dtype, arena, self.layout.blocks[slot].offset)
+        self.views |= {heir: self.views[slot] for heir, slot in self.outline.heirs.items()}
 
     def settle(self, constants: list[Any]) -> None:
         """A step whose tensors are the same arrays in every run needs no pre-processing or post-processing."""

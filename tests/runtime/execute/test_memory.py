@@ -1,9 +1,14 @@
 import itertools
 
+import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from batchinfer.runtime.execute.memory import ALIGNMENT, Block, place
+from batchinfer.runtime import Engine
+from batchinfer.runtime.execute.memory import ALIGNMENT, Block, Recycler, place
+
+from ..harness import assert_close, floats, model_from, run_onnxruntime
 
 blocks = st.lists(
     st.builds(
@@ -22,3 +27,37 @@ def test_blocks_that_are_alive_together_never_share_a_byte(earlier, later):
     for a, b in itertools.combinations(earlier + later, 2):
         together = a.first <= b.last and b.first <= a.last and a.size_bytes and b.size_bytes
         assert not together or a.offset + a.size_bytes <= b.offset or b.offset + b.size_bytes <= a.offset
+
+
+RESIDUAL = """g (float[n, 40] x) => (float[] y) {{
+    a = MatMul(x, w)  s = Softmax(a)  b = MatMul(s, w)  c = Add(b, a)  t = Softmax(c)  y = Add(t, {last}) }}"""
+
+
+@pytest.mark.parametrize(("last", "heirs"), [("t", 1), ("a", 0)])
+@pytest.mark.parametrize("rows", [1, 7, 100])
+def test_a_sum_overwrites_a_residual_that_nothing_else_needs(last, heirs, rows):
+    model, inputs = model_from(RESIDUAL.format(last=last), w=floats(40, 40)), {"x": floats(rows, 40)}
+    engine = Engine.load(model)
+    for _ in range(5):
+        assert_close(engine.run(inputs), run_onnxruntime(model, inputs), 1e-4)
+    assert [len(plan.outline.heirs) for plan in engine._plans.values()] == [heirs]
+    seen = []
+    engine.after_node = lambda name, given, made: seen.append((given[-1], made[0].copy()))
+    engine.run(inputs)
+    np.testing.assert_array_equal(seen[2][0], seen[0][1])
+
+
+@given(st.lists(st.tuples(st.integers(0, 300), st.integers(0, 5)), max_size=30))
+def test_recycled_memory_is_never_in_two_hands(turns):
+    recycler, held = Recycler("a test"), []
+    for size, dropped in turns:
+        taken = recycler.take(size)[1:]
+        assert not any(np.shares_memory(taken, other) for other in held)
+        held.append(taken)
+        del held[dropped : dropped + 1], taken
+
+
+def test_memory_that_was_held_together_is_all_recycled():
+    recycler = Recycler("a test")
+    first = {each.ctypes.data for each in [recycler.take(100) for _ in range(5)]}
+    assert {each.ctypes.data for each in [recycler.take(90) for _ in range(5)]} == first

@@ -118,3 +118,31 @@ def test_zeros_and_nan_come_out_as_in_a_plain_product(paired):
     h, y = product(x, weight)
     np.testing.assert_array_equal(y[:3], h[:3] @ weight)
     assert paired == [200] and y[3, 3] == 0 and np.isfinite(y[3]).all()
+
+
+@pytest.mark.parametrize(("kernel", "stride"), [(1, 1), (1, 2), (3, 2)])
+def test_pixels_are_checked_one_by_one(paired, kernel, stride):
+    """Each column ignores one feature, which is huge in some pixels. Others are sparse, or all zeros."""
+    weight, x = floats(70, 200, kernel, kernel), np.maximum(floats(29, 200, 3, 3, seed=1), 0)
+    weight[np.arange(70), np.arange(70)] = 0
+    x[1::4, 5], x[2::4, 3:], x[3] = 1e9, 0, 0
+    model = model_from(
+        f"g (float[n, 200, 3, 3] x) => (float[] y) {{ y = Conv<strides = [{stride}, {stride}]>(x, w) }}", w=weight
+    )
+    engine = guarded_engine(model, None)
+    y, windows = engine.run({"x": x})["y"], np.lib.stride_tricks.sliding_window_view(x, (kernel, kernel), (2, 3))
+    windows, weight = np.float64(windows[:, :, ::stride, ::stride]), np.float64(weight)
+    exact, squares = (np.einsum("nchwij,ocij->nohw", windows**power, weight**power) for power in (1, 2))
+    assert paired == [200 * kernel**2]
+    assert (np.abs(y - exact) <= 1e-4 * np.sqrt(squares)).all()
+    for row in range(4):
+        np.testing.assert_array_equal(engine.run({"x": x[row : row + 1]})["y"][0], y[row])
+
+
+def test_an_infinite_pixel_gives_what_the_plain_product_does(paired):
+    weight, x = floats(64, 96, 1, 1), floats(3, 96, 1, 1, seed=1)
+    x[0, 7], x[1, 9] = np.inf, np.nan
+    model = model_from("g (float[n, 96, 1, 1] x) => (float[] y) { y = Conv(x, w) }", w=weight)
+    y = guarded_engine(model, None).run({"x": x})["y"][..., 0, 0]
+    np.testing.assert_allclose(y, x[..., 0, 0] @ weight[..., 0, 0].T, atol=1e-4)
+    assert paired == [96]

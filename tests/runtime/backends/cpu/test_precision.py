@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from batchinfer.runtime import PRECISIONS, Engine, ModelError, Target, load_graph, prepare
-from batchinfer.runtime.backends.cpu.kernels.products.narrow import is_faster
+from batchinfer.runtime.backends.cpu.kernels.images.winograd import WinogradConv
 
 from ...harness import floats, guarded_engine, model_from, run_reference, targets
 
@@ -24,7 +24,7 @@ def row_errors(actual, expected):
 
 def check(model, target, precision, x):
     engine = guarded_engine(model, target, precisions=[precision])
-    used = next((each for each in PRECISIONS[PRECISIONS.index(precision) : 0 : -1] if is_faster(each, target)), None)
+    used = precision if target.is_tuned else None
     worst = row_errors(together := engine.run({"x": x}), run_reference(model, {"x": x})).max()
     assert worst < ERRORS[used or "float32"] and (used is None or worst > ERRORS[used] / 100)
     np.testing.assert_array_equal(engine.run({"x": x[-1:]})["y"], together["y"][-1:])
@@ -45,11 +45,34 @@ def test_strided_convolution(target, precision):
     check(model_from(text, w=floats(70, 50, 3, 3)), target, precision, floats(3, 50, 9, 11))
 
 
+@targets
+def test_a_3x3_convolution_is_transformed_in_int16(target):
+    text = "g (float[n, 50, h, w] x) => (float[] y) { y = Conv<pads = [1, 1, 1, 1]>(x, w) }"
+    model, x = model_from(text, w=floats(70, 50, 3, 3)), floats(3, 50, 9, 11)
+    engine = guarded_engine(model, target, WinogradConv, precisions=["int8"])
+    worst = row_errors(engine.run({"x": x}), run_reference(model, {"x": x})).max()
+    assert ERRORS["float32"] < worst < 10 * ERRORS["int16"] if target.is_tuned else worst < ERRORS["float32"]
+
+
+@targets
+@pytest.mark.parametrize("form", ["none", "tanh"])
+def test_gelu_after_int8_is_close_everywhere(target, form):
+    text = f"""g (float[n, 64] x, float[n, 64] z) => (float[] y)
+        {{ p = MatMul(x, w)  s = Add(p, z)  y = Gelu<approximate = "{form}">(s) }}"""
+    z = np.float32(np.r_[np.linspace(-9, 9, 636), -1e30, 1e30, np.inf, np.nan]).reshape(10, 64)
+    model, inputs = model_from(text, w=floats(64, 64)), {"x": np.zeros_like(z), "z": z}
+    y = guarded_engine(model, target, precisions=["int8"]).run(inputs)["y"]
+    np.testing.assert_allclose(y, run_reference(model, inputs)["y"], rtol=1e-6, atol=2e-3)
+
+
+@targets
 @narrow
 @given(st.integers(1, 256), st.sampled_from([1, -1]))
-def test_sums_never_overflow_even_when_a_row_and_a_column_are_parallel(precision, ones, sign):
+def test_sums_never_overflow_even_when_a_row_and_a_column_are_parallel(target, precision, ones, sign):
     column = np.float32(np.arange(256) < ones)
-    y = Engine.load(dense(np.tile(column[:, None], 48)), precision=precision).run({"x": sign * column[None]})["y"]
+    y = Engine.load(dense(np.tile(column[:, None], 48)), precision=precision, target=target).run(
+        {"x": sign * column[None]}
+    )["y"]
     np.testing.assert_allclose(y, sign * ones, rtol=1e-3)
 
 
@@ -63,7 +86,7 @@ def test_nan_infinity_and_zero_rows_behave_as_in_float32(precision):
     assert np.isfinite(y[4]).all()
 
 
-@pytest.mark.skipif(not is_faster("int16", Target.host()), reason="this CPU gains nothing from int16")
+@pytest.mark.skipif(not Target.host().is_tuned, reason="this CPU gains nothing from int16")
 def test_each_step_can_have_its_own_precision():
     text = "g (float[n, 64] x) => (float[] y, float[] z) { [a] y = MatMul(x, w)  [b] z = MatMul(x, w) }"
     model, inputs = prepare(load_graph(model_from(text, w=floats(64, 64))), precisions=PRECISIONS), {"x": floats(9, 64)}

@@ -47,7 +47,7 @@ def _slide(f: NodeFunction, node: Node, x: Pointer, g: Geometry, fill: float, ta
                             totals[position].set(fold(vector, totals[position].value))
             for at, total in enumerate(totals):
                 with f.when(first + at < g.out_width):
-                    store.write(line * g.out_width + first + at, channel, total.value, mask)
+                    store.put(line * g.out_width + first + at, channel, total.value, mask)
 
     for line in f.tasks(g.images * g.out_height):
         image, down = split_index(line, g.out_height)

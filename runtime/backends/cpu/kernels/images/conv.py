@@ -8,8 +8,7 @@ from .....execute import Call, Target, register
 from .....ir import Node, Shape
 from .....operators import with_operands
 from ...jit import Expr, Pointer, where
-from ..products.dense import epilogue
-from ..products.narrow import is_faster
+from ..products.dense import epilogue, residuals
 from ..products.weights import PackedWeight, block_rows_for, can_narrow, even_blocks
 from ..tuned import NodeFunction, filled, reserve
 from .sliding import Geometry, SlidingKernel, advance, is_below, planar, planar_weight, split_index
@@ -20,7 +19,7 @@ class DirectConv(SlidingKernel):
     @classmethod
     def narrows(cls, node: Node, target: Target, precision: str) -> bool:
         is_plain = node.attributes["groups"] == 1 and node.attributes["layers"][0].zero_point is None
-        return is_plain and is_faster(precision, target) and can_narrow(planar_weight(node))
+        return is_plain and target.is_tuned and can_narrow(planar_weight(node))
 
     # for each block of output pixels:
     #     table[tap][pixel] = the input pixel under that tap of the window, or -1 in the padding
@@ -34,8 +33,10 @@ class DirectConv(SlidingKernel):
         if groups == 1 and window.dilations[1] == 1 and window.pads[1::2] == (0, 0) and "SAME" not in window.auto_pad:
             wide, stretch = 1, wide * stretch  # a row of the window is one stretch of memory
         self.taps, self.block_rows = tall * wide, block_rows_for(weight.nbytes)
-        x = f.input(node.inputs[0], layer.zero_point)
-        packed = PackedWeight(f, x, weight.reshape(-1, groups, group_width).swapaxes(0, 1), stretch, node.precision)
+        x, self.overwrites = f.input(node.inputs[0], layer.zero_point), residuals(node, extras)
+        packed = PackedWeight(
+            f, x, weight.reshape(-1, groups, group_width).swapaxes(0, 1), stretch, node.precision, of_pixels=True
+        )
         zeros, self.row_floats = filled(f, x, stretch, 0), 3 + self.taps + packed.row_floats
 
         g, block_rows = Geometry.declare(f), f.size()

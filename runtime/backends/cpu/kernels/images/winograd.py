@@ -16,8 +16,8 @@ from .....ir import Node, Shape
 from .....operators import shape_of, with_operands
 from ...jit import Expr, Function, Index, Pointer, across_lanes, fma, maximum, minimum
 from ..products.dense import epilogue
-from ..products.product import Panel, Store, into, multiply, pack, panel_vectors, panels, rows_of
-from ..products.weights import CACHED_WEIGHT_BYTES, PackedWeight, even_blocks
+from ..products.product import Store, into, rows_of
+from ..products.weights import CACHED_WEIGHT_BYTES, PackedWeight, can_narrow, even_blocks
 from ..tuned import NodeFunction, filled, reserve
 from .sliding import Geometry, SlidingKernel, planar_weight, split_index
 
@@ -105,7 +105,7 @@ def _convolve_directly(
             yield [g.pixel(x, depth, image, row + at // wide, column + at % wide, zeros) for at in pixels], depth
 
     def write(at: Expr, column: Index, sums: Expr, mask: Expr | None) -> None:
-        store.write((image * g.out_height + top + at // wide) * g.out_width + left + at % wide, column, sums, mask)
+        store.put((image * g.out_height + top + at // wide) * g.out_width + left + at % wide, column, sums, mask)
 
     packed.multiply(tall * wide, taps, Store(write), f.workspace)
 
@@ -119,22 +119,27 @@ class WinogradConv(SlidingKernel):
         fits = is_plain and window.kernel == (3, 3) and layer.zero_point is None  # products of bytes are to be exact
         return TUNED + 10 if fits and min(shape_of(node.inputs[1])[2:]) >= LEAST_CHANNELS else 0
 
+    @classmethod
+    def narrows(cls, node: Node, target: Target, precision: str) -> bool:
+        """The transform back multiplies errors, which leaves too little of int8."""
+        return precision == "int16" and target.is_tuned and can_narrow(planar_weight(node))
+
     # for each block of 4x4 tiles, which may span images:
     #     inputs[36][tile][channel] = the transform of each tile's 6x6 input pixels
-    #     for each panel of output channels:
-    #         for each of the 36: products[36][tile][channel] = inputs times that panel of the transformed weights
-    #         transform each tile's products back, and store its pixels through the epilogue
+    #     for each of the 36: products[36][tile][channel] = its inputs times its transformed weights
+    #     transform each tile's products back, and store its pixels through the epilogue
     #     compute each uneven tile again
     def emit(self, f: NodeFunction, node: Node) -> None:
         ((layer, _, extras, _),) = with_operands(node.attributes["layers"], node.inputs[1:])
         weight = planar_weight(node)
-        depth, width, panel_width = *weight.shape[2:], panel_vectors(f.target) * f.lanes
-        packed = f.constant(pack(_transform_weights(weight).reshape(36 * depth, width), f.target))
+        x, (depth, width) = f.input(node.inputs[0]), weight.shape[2:]
+        packed = PackedWeight(f, x, _transform_weights(weight), depth, node.precision)
         self.block_tiles = 24 if 4 * weight.nbytes <= 8 * CACHED_WEIGHT_BYTES else 72
-        input_step, product_step = (self.block_tiles * round_up(n, f.lanes) + SKEW for n in (depth, panel_width))
-        self.floats = 36 * (input_step + product_step)
-        inputs, products, stride = f.workspace, f.workspace + 36 * input_step, round_up(depth, f.lanes)
-        x = f.input(node.inputs[0])
+        stride, out_stride = round_up(depth, f.lanes), round_up(width, f.lanes)
+        input_step, product_step = (self.block_tiles * floats + SKEW for floats in (stride, out_stride))
+        inputs, products = f.workspace, f.workspace + 36 * input_step
+        scratch, self.floats = products + 36 * product_step, 36 * (input_step + product_step)
+        self.floats += self.block_tiles * packed.row_floats
         zeros = filled(f, x, depth, 0)
         store = epilogue(f, layer, extras, f.outputs[0], width, 0, 0)
         direct = PackedWeight(f, x, weight.reshape(1, 9 * depth, width), depth, "float32")
@@ -154,20 +159,16 @@ class WinogradConv(SlidingKernel):
                         for j, vector in enumerate(_transform_input(row)):
                             (inputs + tile * stride + channel).store((6 * i + j) * input_step, vector)
 
-            for panel in panels(f, width):
-                panel_floats = len(panel.masks) * f.lanes
-                for at in f.range(0, 36):
-                    right = packed + panel.column * (36 * depth) + at * (depth * panel_floats)
-                    whole = Panel(0, [None] * len(panel.masks))
-                    left, product = rows_of(inputs + at * input_step, stride, depth), products + at * product_step
-                    multiply(f, tiles, left, right, whole, into(product, panel_width), stream_depth=depth)
-                for tile in f.range(0, tiles):
-                    image, down, across = split_index(first + tile, tiles_down, tiles_across)
-                    corner = (image * g.out_height + down * 4) * g.out_width + across * 4
-                    for channel, mask in f.vectors(panel_floats if panel.masks[-1] is None else width % panel_width):
-                        source = products + tile * panel_width + channel
-                        for i, j, vector in _outputs(f, g, down, across, source, product_step):
-                            store.write(corner + g.out_width * i + j, panel.column + channel, vector, mask)
+            for at in f.range(0, 36):
+                left, product = rows_of(inputs + at * input_step, stride, depth), products + at * product_step
+                packed.multiply(tiles, left, into(product, out_stride), scratch, at)
+            for tile in f.range(0, tiles):
+                image, down, across = split_index(first + tile, tiles_down, tiles_across)
+                corner = (image * g.out_height + down * 4) * g.out_width + across * 4
+                for channel, mask in f.vectors(width):
+                    source = products + tile * out_stride + channel
+                    for i, j, vector in _outputs(f, g, down, across, source, product_step):
+                        store.put(corner + g.out_width * i + j, channel, vector, mask)
 
             for tile in f.range(0, tiles):
                 with f.when(~is_even[tile]):

@@ -11,7 +11,6 @@ from ...jit import Expr, Index, Pointer, minimum
 from ..tuned import NodeFunction, TunedKernel, as_floats, reserve
 from ..vectors.lanewise import evaluate
 from ..vectors.normalization import normalize_row
-from .narrow import is_faster
 from .product import Store, copy_panel, into, multiply, panel_vectors, panels, rows_of
 from .weights import PackedWeight, block_rows_for, can_narrow, even_blocks
 
@@ -21,7 +20,10 @@ def epilogue(
 ) -> Store:
     """Rows and columns count from `first_row` and `first_column` of the layer's result. `out` is that row."""
 
-    def store(row: Expr, column: Index, sums: Expr, mask: Expr | None) -> None:
+    def write(row: Expr, column: Index, result: Expr, mask: Expr | None) -> None:
+        (out + row * width).store(first_column + column, result, mask)
+
+    def finish(row: Expr, column: Index, sums: Expr, mask: Expr | None) -> Expr:
         column = first_column + column
 
         def load(extra: Value) -> Expr:
@@ -31,13 +33,19 @@ def epilogue(
                 return f.input(extra)[row + first_row].splat(f.lanes)
             return (f.input(extra) + (row + first_row) * width).load(column, mask)
 
-        (out + row * width).store(column, evaluate(f, layer.epilogue, [sums, *map(load, extras)]), mask)
+        return evaluate(f, layer.epilogue, [sums, *map(load, extras)])
 
     def touches(row: Expr, column: Index) -> list[Pointer]:
         whole = (f.input(x) + first_row * width for x in extras if x.varies and shape_of(x)[-1] != 1)
         return [start + row * width + first_column + column for start in (out, *whole)]
 
-    return Store(store, touches)
+    return Store(write, finish, touches)
+
+
+def residuals(node: Node, extras: list[Value]) -> tuple[int, ...]:
+    """The places of those operands of the last epilogue that have the result's own shape and type."""
+    y = node.output
+    return tuple(node.inputs.index(x) for x in extras if x.varies and (x.dtype, x.shape) == (y.dtype, y.shape))
 
 
 @register("Dense")
@@ -48,7 +56,7 @@ class PackedDense(TunedKernel):
     def narrows(cls, node: Node, target: Target, precision: str) -> bool:
         weights = (weight.constant for _, weight, _, _ in with_operands(node.attributes["layers"], node.inputs[1:]))
         is_plain = node.inputs[0].dtype not in BYTES
-        return is_plain and is_faster(precision, target) and any(w is not None and can_narrow(w) for w in weights)
+        return is_plain and target.is_tuned and any(w is not None and can_narrow(w) for w in weights)
 
     # for each block of rows:
     #     for each layer:                         (all but the last write to the workspace, which stays in cache)
@@ -59,6 +67,7 @@ class PackedDense(TunedKernel):
         layers = list(with_operands(node.attributes["layers"], node.inputs[1:]))
         widths = [shape_of(affine[0] if weight is ABSENT else weight)[-1] for _, weight, _, affine in layers]
         self.block_rows = block_rows_for(sum(w.constant.nbytes for _, w, _, _ in layers if w.constant is not None))
+        self.overwrites = residuals(node, layers[-1][2])
         self.row_floats = hidden = sum(round_up(width, f.lanes) for width in widths[:-1])
 
         total, block_rows = f.size(), f.size()
@@ -69,7 +78,9 @@ class PackedDense(TunedKernel):
                 out = f.outputs[0] + first * width if at == len(layers) - 1 else spare.view(layer.dtype)
                 if (matrix := weight.constant) is not None:
                     x = as_floats(x, layer.zero_point)
-                    packed = PackedWeight(f, x, matrix[None], depth, node.precision, layer.sizes)
+                    packed = PackedWeight(
+                        f, x, matrix[None], depth, node.precision, layer.sizes, of_pixels=node.output.rank == 4
+                    )
                     store = epilogue(f, layer, extras, out, width, first, 0)
                     packed.multiply(rows, rows_of(x, depth, depth), store, f.workspace + block_rows * hidden)
                     x, self.row_floats = out, max(self.row_floats, hidden + packed.row_floats)

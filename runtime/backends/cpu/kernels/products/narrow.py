@@ -51,8 +51,8 @@ class Format(NamedTuple):
     def accumulate(self, left: Expr, right: Expr, total: Expr) -> Expr:
         """In assembly, since LLVM would split the instruction."""
         f, kind = total.f, total.type
-        if not _has_vnni(f.target):
-            return total + f.emit(kind, f'call {kind} asm "vpmaddwd $2, $1, $0", "=v,v,v"({left}, {right})')
+        if not has_vnni(f.target):
+            return total + _instruction("vpmaddwd", left, right)
         name = self.instruction if f.target.name == "avx512" else f"{{vex}} {self.instruction}"
         return f.emit(kind, f'call {kind} asm "{name} $3, $2, $0", "=v,0,v,v"({total}, {left}, {right})')
 
@@ -63,13 +63,8 @@ FORMATS = {
 }
 
 
-def _has_vnni(target: Target) -> bool:
+def has_vnni(target: Target) -> bool:
     return ("avx512vnni" if target.name == "avx512" else "avxvnni") in target.features
-
-
-def is_faster(precision: str, target: Target) -> bool:
-    """Without VNNI, the only int8 instruction saturates, and avoiding that makes it no faster than int16."""
-    return target.name != "generic" and (precision == "int16" or _has_vnni(target))
 
 
 class InWords(Arithmetic):
@@ -100,7 +95,11 @@ class WholeRow(InWords):
         if not np.array_equal(weight, np.rint(weight)) or 255 * np.abs(weight).sum(axis=0, dtype=float).max() >= 2**30:
             return None
         for name, form in reversed(FORMATS.items()):
-            if is_faster(name, target) and -form.largest - 1 <= weight.min() and weight.max() <= form.largest:
+            if (
+                (has_vnni(target) or (target.is_tuned and name == "int16"))
+                and -form.largest - 1 <= weight.min()
+                and weight.max() <= form.largest
+            ):
                 is_in_words = form.per_word == 4 and stretch % 4 == 0
                 in_place = is_in_words and (x.kind == "u" or weight.shape[1] <= 2 * target.lanes)
                 return (BytesInPlace if in_place else WholeRow)(form, weight, zero_point, signed=x.kind == "i")
@@ -157,11 +156,15 @@ class Blocks(InWords):
         blocks = np.pad(stretches, [(0, 0), (0, -stretch % self.size), (0, 0)]).reshape(-1, self.size, width)
         peaks = np.maximum(np.maximum(blocks.max(axis=(0, 1)), -blocks.min(axis=(0, 1))), np.float32(SMALLEST))
         blocks /= peaks
-        norms = np.sqrt(np.einsum("bdw,bdw->bw", blocks, blocks).max(axis=0))
-        largest = self.largest_weight or form.largest
-        steps = np.float32(INT16_NORM) / np.maximum(norms, np.float32(INT16_NORM / largest))
+        steps = self._most_steps(blocks)
         integers = np.rint(np.multiply(blocks, steps, blocks), blocks).astype(form.dtype)
         self.weight, self.scales = form.as_words(integers, form.offset), peaks / steps
+
+    def _most_steps(self, blocks: np.ndarray) -> np.ndarray:
+        """What each column may be multiplied by, given that its largest weight is 1."""
+        norms = np.sqrt(np.einsum("bdw,bdw->bw", blocks, blocks).max(axis=0))
+        largest = self.largest_weight or self.format.largest
+        return np.float32(INT16_NORM) / np.maximum(norms, np.float32(INT16_NORM / largest))
 
     def prepare_row(self, f: Function, stretches: Iterable[tuple[list[Pointer], Index]], out: Pointer) -> None:
         whole, done = self.stretch // self.size, f.variable(0)
@@ -225,13 +228,50 @@ class PairedBlocks(Blocks):
         words[self.depth + 1] = -across_lanes(operator.add, products).lane(0)
 
     def sum_block(self, tile: Tile, starts: list[Pointer], weights: Pointer) -> Sums:
-        def add(a: Expr, b: Expr) -> Expr:
-            return (a.view(np.int16) + b.view(np.int16)).view(np.int32)
-
         terms = tile.columns(weights, self.depth)
         exact = [[tile.f.variable(term + start[self.depth + 1]) for term in terms] for start in starts]
-        tile.sweep_in_pairs(starts, weights, self.quarter, 4, exact, self.format.accumulate, add)
+        tile.sweep_in_pairs(starts, weights, self.quarter, 4, exact, self.format.accumulate, _add_halves)
         return exact
+
+
+class UnsaturatedBytes(Blocks):
+    """int8 without VNNI. Its one instruction for bytes adds two products in 16 bits, and saturates.
+
+    Each column is scaled until no four such products can overflow, which costs its weights about half a bit. Two words
+    are then summed in 16 bits and widened together: three multiplies where int16 takes four.
+    """
+
+    vectors, height = 2, 4
+
+    def __init__(self, weight: np.ndarray, stretch: int, lanes: int) -> None:
+        super().__init__("int8", weight, stretch, lanes)
+
+    def _most_steps(self, blocks: np.ndarray) -> np.ndarray:
+        """Of four weights that are summed together, neither the positive nor the negative ones may pass 128."""
+        together = blocks.reshape(-1, 2, 2, 2, blocks.shape[-1])  # by word, by half of a word, and by byte
+        sums = [np.maximum(sign * together, 0).sum(axis=(1, 3)).max(axis=(0, 1)) for sign in (1, -1)]
+        return (128 - 4 * 0.5) // np.maximum(np.maximum(*sums), 1)  # rounding adds up to a half to each
+
+    def sum_block(self, tile: Tile, starts: list[Pointer], weights: Pointer) -> Sums:
+        f = tile.f
+        exact = [[f.variable(start) for start in tile.columns(weights, self.depth)] for _ in starts]
+        ones = f.literal(0x00010001, f.ints)
+        for turn in tile.turns(self.depth // 2, 2):
+            columns = [tile.columns(weights, 2 * turn + k) for k in range(2)]
+            for start, row in zip(starts, exact, strict=True):
+                xs = [start[2 * turn + k].splat(f.lanes) for k in range(2)]
+                for total, *ws in zip(row, *columns, strict=True):
+                    first, second = (_instruction("vpmaddubsw", x, w) for x, w in zip(xs, ws, strict=True))
+                    total.set(total.value + _instruction("vpmaddwd", _add_halves(first, second), ones))
+        return exact
+
+
+def _instruction(name: str, a: Expr, b: Expr) -> Expr:
+    return a.f.emit(a.type, f'call {a.type} asm "{name} $2, $1, $0", "=v,v,v"({a}, {b})')
+
+
+def _add_halves(a: Expr, b: Expr) -> Expr:
+    return (a.view(np.int16) + b.view(np.int16)).view(np.int32)
 
 
 def _signs_of_infinities(x: Expr) -> Expr:

@@ -6,23 +6,29 @@ The last two terms belong to a row alone and to a column alone, so two products 
 every three products, two go that way and one the plain way, which keeps both kinds of unit busy.
 
 The sums round as x + w does, so the rows, the columns and the depth are each scaled to a like size, by powers of two.
-Still, a large feature disturbs every column, even one that gives it no weight. So this is only for rows whose features
-the graph bounds, and only if no column's own terms are much smaller than the sums that it would round.
+Still, a large feature disturbs every column, even one that gives it no weight. So no column's own terms may be much
+smaller than the sums that it would round. Where the graph bounds a row's features, that is known ahead. Other rows are
+checked as they come, and one that is uneven is multiplied the plain way.
 """
 
 import operator
 from collections.abc import Iterable
+from functools import reduce
 
 import numpy as np
 
 from .....execute import Target
-from ...jit import Function, Index, Pointer, Total, across_lanes, fma, intrinsic, maximum
+from ...jit import Function, Index, Pointer, Total, across_lanes, fma, intrinsic, maximum, where
 from .product import Arithmetic, Tile, in_turn
 
 LEAST_DEPTH, LEAST_WIDTH = 96, 64
 """Below these, scaling the rows costs more than the adders save."""
 MOST_UNEVEN = 16
 """The size at which a column's sums round, over its median term. Normal weights on even features give 1.5."""
+SMALL_WEIGHT = 1 / 512
+"""Of a column's size. A checked row must have more large features than any column has weights below this."""
+MOST_SMALL = 1 / 24
+"""With a larger share of them, too many rows would fail."""
 EXPONENT_BITS = 0x7F800000
 
 
@@ -47,24 +53,22 @@ def _is_even(features: np.ndarray, weight: np.ndarray) -> bool:
 class Paired(Arithmetic):
     """In each group of three vectors of the depth, the first is paired with the second.
 
-    After its depth, a row holds its scale and its own term, and a panel holds the columns' terms.
+    After its depth, a row holds its scale, its own term and whether it is uneven, and a panel holds the columns' terms.
     """
 
     prepares_rows = True
     vectors, panel_extra, row_extra = 2, 1, 16
 
     @staticmethod
-    def of(f: Function, weight: np.ndarray, sizes: np.ndarray) -> "Paired | None":
-        depth, width = weight.shape
-        if not has_spare_adders(f.target) or depth < LEAST_DEPTH or width < LEAST_WIDTH:
-            return None
+    def of(f: Function, weight: np.ndarray, sizes: np.ndarray | None) -> "Paired | None":
+        """With no `sizes`, each row is checked."""
         magnitudes = np.abs(weight, dtype=np.float32)
         if not magnitudes.max() < 1e15 or ((magnitudes < 1e-15) & (magnitudes > 0)).all(axis=0).any():
             return None
         paired = Paired(f, weight, sizes)
         return paired if paired.is_even else None
 
-    def __init__(self, f: Function, weight: np.ndarray, sizes: np.ndarray) -> None:
+    def __init__(self, f: Function, weight: np.ndarray, sizes: np.ndarray | None) -> None:
         self.depth, lanes, self.height = len(weight), f.lanes, 12 if f.target.registers > 16 else 4
         weight = weight.astype(np.float32)
         first, inverse = _sizes(weight, "w")
@@ -75,7 +79,13 @@ class Paired(Arithmetic):
         weight *= (inverse * signs)[:, None]
         second, inverse = _sizes(weight, "w")
         weight *= inverse
-        self.is_even = _is_even(sizes * factors, weight[:, second != 0])
+        if sizes is None:
+            self.most_small = int(
+                np.count_nonzero(np.abs(weight) < SMALL_WEIGHT, axis=0).max(where=second != 0, initial=1)
+            )
+            self.is_even = self.most_small <= MOST_SMALL * self.depth
+        else:
+            self.most_small, self.is_even = 0, _is_even(sizes * factors, weight[:, second != 0])
 
         self.groups = self.depth // (3 * lanes)
         grouped = weight[: self.groups * 3 * lanes].reshape(self.groups, 3, lanes, -1)
@@ -86,14 +96,22 @@ class Paired(Arithmetic):
 
     def prepare_row(self, f: Function, stretches: Iterable[tuple[list[Pointer], Index]], out: Pointer) -> None:
         factors, peak, total = f.constant(self.factors), Total(f, maximum), Total(f, operator.add)
-        for (start,), _ in stretches:  # of which a dense layer has one
-            for i, mask in f.vectors(self.depth, Total.CHAINS):
-                x = start.load(i, mask) * factors.load(i, mask)
+        done = f.variable(0)
+        for (start,), length in stretches:
+            for i, mask in f.vectors(length, Total.CHAINS):
+                x = start.load(i, mask) * factors.load(done.value + i, mask)
                 peak.add(abs(x))
                 total.add(abs(x))
-                out.store(i, x, mask)
+                out.store(done.value + i, x, mask)
+            done.set(done.value + length)
         # The root of the largest times the mean is at least the root mean square, and cannot overflow.
         size = intrinsic("sqrt", peak.value) * intrinsic("sqrt", total.value * (1 / self.depth))
+        if self.most_small:
+            large = Total(f, operator.add)
+            for i, mask in f.vectors(self.depth, Total.CHAINS):
+                large.add(where(abs(out.load(i, mask)) * float(MOST_UNEVEN) > size, 1.0, 0.0))
+            is_even = (large.value > float(self.most_small)) | (total.value == 0.0)
+            size, out[self.depth + 2] = where(is_even, size, 1.0), where(is_even, 0.0, 1.0).lane(0)
         scale = (size.view(np.int32) & EXPONENT_BITS).view(np.float32)
         inverse, term = (0x7F000000 - scale.view(np.int32)).view(np.float32), f.variable(0.0)
         grouped = self.groups * 3 * f.lanes
@@ -119,6 +137,35 @@ class Paired(Arithmetic):
         for start, row in zip(starts, tile.sums, strict=True):
             for total in row:
                 total.set((total.value - start[self.depth + 1]) * start[self.depth])
+        if self.most_small:
+            with f.when(reduce(operator.add, (start[self.depth + 2] for start in starts)) != 0.0):
+                self._redo_uneven(tile, starts[0], weights)
+
+    def _redo_uneven(self, tile: Tile, first: Pointer, weights: Pointer) -> None:
+        """The sums pass through memory, so that one loop serves all the rows."""
+        f, sums = tile.f, [total for row in tile.sums for total in row]
+        kept, grouped = f.stack(np.float32, len(sums) * f.lanes), self.groups * 3 * f.lanes
+        for at, total in enumerate(sums):
+            kept.store(at * f.lanes, total.value)
+        for row in f.range(0, len(tile.sums)):
+            x = first + row * (self.depth + self.row_extra)
+            with f.when(x[self.depth + 2] != 0.0):
+                plain = Tile(f, 1, tile.width // f.lanes, lambda _: None)
+                for turn in f.range(0, grouped // 3):
+                    for k in range(3):
+                        place = turn + turn // f.lanes * (2 * f.lanes) + k * f.lanes
+                        for total, column in zip(plain.sums[0], plain.columns(weights, 3 * turn + k), strict=True):
+                            total.set(fma(x[place], column, total.value))
+                plain.sweep([x + grouped], weights + grouped * tile.width, self.depth - grouped)
+                for at, total in enumerate(plain.sums[0]):
+                    kept.store(row * tile.width + at * f.lanes, total.value)
+        for at, total in enumerate(sums):
+            total.set(kept.load(at * f.lanes))
+
+
+def pairs_pay(weight: np.ndarray, stretch: int, target: Target) -> bool:
+    depth, width = weight.shape[-2:]
+    return has_spare_adders(target) and depth >= LEAST_DEPTH and width >= LEAST_WIDTH and stretch >= target.lanes
 
 
 def has_spare_adders(target: Target) -> bool:

@@ -38,9 +38,14 @@ class Store(NamedTuple):
     """What becomes of the sums. It may get the last row more than once."""
 
     write: Callable[[Expr, Index, Expr, Expr | None], None]
-    """Takes a row, a column, the vector of sums that starts there, and its mask."""
+    """Takes a row, a column, the finished vector that starts there, and its mask."""
+    finish: Callable[[Expr, Index, Expr, Expr | None], Expr] = lambda row, column, sums, mask: sums
+    """A whole tile is finished before any of it is written, so this may read what `write` overwrites."""
     touches: Callable[[Expr, Index], list[Pointer]] = lambda row, column: []
-    """Memory that `write` will need, to be fetched while the sums are made. Tiles jump about too much for the CPU."""
+    """Memory that they will need, to be fetched while the sums are made. Tiles jump about too much for the CPU."""
+
+    def put(self, row: Expr, column: Index, sums: Expr, mask: Expr | None) -> None:
+        self.write(row, column, self.finish(row, column, sums, mask), mask)
 
 
 class Panel(NamedTuple):
@@ -174,7 +179,8 @@ def multiply(
             right.prefetch(fetched.value)
             fetched.set(fetched.value + steps[stride])
 
-    steps = {stride: minimum(pace * stride, 16) for stride in (1, 3, 4)}
+    columns = [panel.column + j * f.lanes for j in range(vectors)]
+    steps = {stride: minimum(pace * stride, 16) for stride in (1, 2, 3, 4)}
     for first in f.range(0, rows, height):
         indices = [first, *(minimum(first + i, rows - 1) for i in range(1, height))]
         for index in indices:
@@ -183,9 +189,13 @@ def multiply(
                     line.prefetch(at)
         tile = Tile(f, height, vectors, fetch_next)
         arithmetic.add_all(tile, left(indices), right)
-        for index, row in zip(indices, tile.sums, strict=True):
-            for j, (total, mask) in enumerate(zip(row, panel.masks, strict=True)):
-                store.write(index, panel.column + j * f.lanes, total.value, mask)
+        finished = [
+            (index, column, store.finish(index, column, total.value, mask), mask)
+            for index, row in zip(indices, tile.sums, strict=True)
+            for column, total, mask in zip(columns, row, panel.masks, strict=True)
+        ]
+        for each in finished:
+            store.write(*each)
 
 
 def into(matrix: Pointer, stride: Index) -> Store:

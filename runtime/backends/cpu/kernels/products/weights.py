@@ -8,8 +8,8 @@ import numpy as np
 from .....execute import round_up
 from ...jit import Expr, Function, Index, Pointer
 from ..tuned import Compact, as_floats
-from .narrow import Blocks, PairedBlocks, WholeRow
-from .paired import Paired, has_spare_adders
+from .narrow import Blocks, PairedBlocks, UnsaturatedBytes, WholeRow, has_vnni
+from .paired import Paired, has_spare_adders, pairs_pay
 from .product import PLAIN, ROW_MULTIPLE, Arithmetic, Left, Store, multiply, pack, panels
 
 CACHED_WEIGHT_BYTES = 512 << 10
@@ -36,11 +36,19 @@ class PackedWeight:
     """[groups, depth, width]. The left operand is read through pointers like `x`, in stretches of one length."""
 
     def __init__(
-        self, f: Function, x: Pointer, weight: np.ndarray, stretch: int, precision: str, sizes: np.ndarray | None = None
+        self,
+        f: Function,
+        x: Pointer,
+        weight: np.ndarray,
+        stretch: int,
+        precision: str,
+        sizes: np.ndarray | None = None,
+        *,
+        of_pixels: bool = False,
     ) -> None:
-        self.f = f
-        how = self.arithmetic = _arithmetic_for(f, x, weight, stretch, precision, sizes) or PLAIN
-        weight = weight if how is PLAIN else how.weight[None]
+        self.f, groups = f, len(weight)
+        how = self.arithmetic = _arithmetic_for(f, x, weight, stretch, precision, sizes, of_pixels) or PLAIN
+        weight = weight if how is PLAIN else how.weight.reshape(len(how.weight), groups, -1).swapaxes(0, 1)
         _, self.depth, self.width = weight.shape
         self.packed = as_floats(f.constant(pack(weight, f.target, how.vectors)))
         self.scales = None if how.scales is None else f.constant(how.scales)
@@ -53,10 +61,11 @@ class PackedWeight:
         if how.prepares_rows:
             left = self._prepared(rows, left, scratch)
 
-        def rescale(row: Expr, column: Index, sums: Expr, mask: Expr | None) -> None:
-            store.write(row, column, sums * self.scales.load(column, mask) if self.scales else sums, mask)
+        def rescale(row: Expr, column: Index, sums: Expr, mask: Expr | None) -> Expr:
+            scaled = sums * self.scales.load(group * self.width + column, mask) if self.scales else sums
+            return store.finish(row, column, scaled, mask)
 
-        rescaled = Store(rescale, store.touches)
+        rescaled = store._replace(finish=rescale)
         weights = self.packed + group * (self.depth * round_up(self.width, f.lanes))
         for panel in panels(f, self.width, how.vectors):
             multiply(f, rows, left, weights + panel.column * self.depth, panel, rescaled, how, stream_depth=self.depth)
@@ -79,14 +88,21 @@ class PackedWeight:
 
 
 def _arithmetic_for(
-    f: Function, x: Pointer, weight: np.ndarray, stretch: int, precision: str, sizes: np.ndarray | None
+    f: Function, x: Pointer, weight: np.ndarray, stretch: int, precision: str, sizes: np.ndarray | None, of_pixels: bool
 ) -> Arithmetic | None:
-    if len(weight) > 1:
-        return None
+    """To it, the groups are one matrix, side by side."""
+
+    def matrix() -> np.ndarray:
+        return weight.swapaxes(0, 1).reshape(weight.shape[1], -1)
+
     if isinstance(x, Compact):
-        return WholeRow.of(weight[0], x.dtype, x.zero_point, stretch, f.target)
+        return WholeRow.of(weight[0], x.dtype, x.zero_point, stretch, f.target) if len(weight) == 1 else None
     if precision != "float32" and can_narrow(weight):
         if precision == "int16" and has_spare_adders(f.target) and f.target.name == "avx512":
-            return PairedBlocks(weight[0], stretch, f.lanes)
-        return Blocks(precision, weight[0], stretch, f.lanes)
-    return Paired.of(f, weight[0], sizes) if weight.dtype == np.float32 and sizes is not None else None
+            return PairedBlocks(matrix(), stretch, f.lanes)
+        if precision == "int8" and not has_vnni(f.target):
+            return UnsaturatedBytes(matrix(), stretch, f.lanes)
+        return Blocks(precision, matrix(), stretch, f.lanes)
+    if weight.dtype == np.float32 and (sizes is not None or of_pixels) and pairs_pay(weight, stretch, f.target):
+        return Paired.of(f, matrix(), sizes)
+    return None
