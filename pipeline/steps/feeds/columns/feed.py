@@ -1,7 +1,6 @@
 """Columns of numbers, strings, lists or tensors as one input of a model."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from math import prod
@@ -14,12 +13,13 @@ from ....rows.arrays import arrow_type, decoded, is_list, take
 from ....sources import CATEGORIES
 from ...step import Types
 from .. import MAX_CALL_ROWS, Feed, Loaded, Notes, Selection, Tensors
+from .interleave import Interleaver
 from .nested import Shape, flatten, rows_of
 from .values import Port, Values
 
 CACHED_VALUES, LEAST_ROWS = 1 << 20, 1040
-"""A call's rows are copied twice before the model reads them, so they should fit the cache."""
-FLOAT_IDS = {pa.float32().id, pa.float64().id}
+"""A call's rows are copied before the model reads them, so they should fit the cache."""
+FLOATS = {pa.float32().id: np.dtype(np.float32), pa.float64().id: np.dtype(np.float64)}
 
 
 @dataclass
@@ -29,7 +29,7 @@ class ColumnFeed(Feed):
     port: Port
     features: list[list[Feature]]
     """For each column, those that it fills."""
-    _found: tuple[pa.Schema, list[int], set[int]] | None = field(default=None, init=False)
+    _found: tuple[pa.Schema, Interleaver | None] | None = field(default=None, init=False)
 
     def reads(self, schema: pa.Schema) -> Types:
         return dict.fromkeys(self.columns, CATEGORIES if self.port.dtype.kind == "O" else arrow_type(self.port.dtype))
@@ -51,31 +51,33 @@ class ColumnFeed(Feed):
         return Loaded(lambda rows: port.tensor(_side_by_side(parts, rows), port.row_shape), capacity)
 
     def _load_at_once(self, batch: pa.RecordBatch, capacity: float) -> Callable[[Selection], np.ndarray] | None:
-        """Arrow copies floats that need no notes, so Python spends nothing on each column."""
-        if not self._takes_any_floats:
+        """For floats of one type that need no notes."""
+        if not (interleave := self._interleaver(batch.schema)):
             return None
-        places, type_ids = self._find(batch.schema)
-        if not type_ids <= FLOAT_IDS:
-            return None
-        chosen, dtype = batch.select(places), self.port.dtype
         if len(batch) <= min(capacity, MAX_CALL_ROWS):
-            # Arrow refuses a null, and NumPy an overflow.
-            with suppress(TypeError, FloatingPointError), np.errstate(all="ignore", over="raise"):
-                return _matrix(chosen).astype(dtype, copy=False).__getitem__
-        elif type_ids == {arrow_type(dtype).id} and not any(column.null_count for column in chosen.columns):
-            return lambda rows: _matrix(chosen[rows] if isinstance(rows, slice) else take(chosen, rows))
-        return None
+            return None if (matrix := interleave(batch, 0, len(batch))) is None else matrix.__getitem__
 
-    def _find(self, schema: pa.Schema) -> tuple[list[int], set[int]]:
-        """The places and types of its columns. They are nearly always those of the batch before."""
-        if not (self._found and self._found[0].equals(schema)):
+        def matrix_of(rows: Selection) -> np.ndarray:
+            chosen, first = (batch, rows.start) if isinstance(rows, slice) else (take(batch, rows), 0)
+            matrix = interleave(chosen, first, rows.stop - first if isinstance(rows, slice) else len(rows))
+            if matrix is None:  # the batch is halved until it is loaded whole, which finds the row
+                raise ValueError("a value is too large for float32")
+            return matrix
+
+        return None if interleave(batch, 0, 0) is None else matrix_of
+
+    def _interleaver(self, schema: pa.Schema) -> Interleaver | None:
+        """The places and types of its columns are nearly always those of the batch before."""
+        if self._takes_any_floats and not (self._found and self._found[0].equals(schema)):
             places, types = list(map(schema.get_field_index, self.columns)), schema.types
-            self._found = schema, places, {types[at].id for at in places}  # an extension type may have no hash
-        return self._found[1:]
+            dtype, *others = {FLOATS.get(types[at].id) for at in places}  # an extension type may have no hash
+            is_odd = others or min(places) < 0
+            self._found = schema, None if dtype is None or is_odd else Interleaver(places, dtype, self.port.dtype)
+        return self._found and self._found[1]
 
     @cached_property
     def _takes_any_floats(self) -> bool:
-        return self.port.dtype.kind == "f" and not any(group[0].categories for group in self.features)
+        return self.port.dtype in FLOATS.values() and not any(group[0].categories for group in self.features)
 
 
 @dataclass
@@ -107,10 +109,6 @@ def _load_nested(
     leaves, starts, shapes = flatten(name, column, wanted, notes)
     missing = features[0].missing if len({repr(feature.missing) for feature in features}) == 1 else None
     return port.load(name, leaves, Feature(missing), notes, partial(rows_of, starts)), starts, shapes
-
-
-def _matrix(batch: pa.RecordBatch) -> np.ndarray:
-    return batch.to_tensor(row_major=False).to_numpy()
 
 
 def _at(values: Values, rows: Selection) -> Values:
