@@ -90,7 +90,8 @@ def decode(data: bytes, transform: Transform) -> tuple[Image.Image, bool]:
         mode = "L" if transform.grey or image.mode in ("1", "L", "LA") else "RGB"
         image = image if image.mode == mode else image.convert(mode)
         with suppress(*DAMAGE):  # EXIF that cannot be read gives no orientation
-            image = image.transpose(TURNS[file.getexif()[Tag.Orientation]])
+            if file.format != "JPEG" or not file.info.keys().isdisjoint(("exif", "xmp")):
+                image = image.transpose(TURNS[file.getexif()[Tag.Orientation]])
         return image, _has_more_frames(file, data)
 
 

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -12,43 +11,9 @@ from ....errors import SpecError
 from ....rows.arrays import decoded, is_text, null_rows
 from ....rows.names import require
 from .. import Feed, Loaded, Notes, Selection, Tensors
+from .tokenizer import Tokenizer, WordTokenizer
 
 CALL_TOKENS = 2048
-
-
-class Tokenizer:
-    """One face for `tokenizers` before and since 1.0. It never pads, and cuts only as asked, whatever the file says."""
-
-    def __init__(self, tokenizer_json: str, splits_special_tokens: bool = False) -> None:
-        import tokenizers
-
-        self._library: Any = tokenizers
-        self._splits = splits_special_tokens
-        self._is_compiled = hasattr(tokenizers, "CompiledTokenizer")
-        self._tokenizer = self._library.Tokenizer.from_str(tokenizer_json)
-        if self._is_compiled:
-            self._library.set_max_threads(1)  # the other cores have actors of their own
-            self._tokenizer = self._tokenizer.compile()
-        else:
-            self._tokenizer.no_padding()
-            self._tokenizer.encode_special_tokens = splits_special_tokens
-
-    def encode(self, texts: list[str | tuple[str, str]], limit: int, side: str = "right") -> list[Any]:
-        """Each encoding has a length and `ids`, and can be `joined`."""
-        try:
-            if self._is_compiled:
-                cut, splits = self._library.Truncation(limit, direction=side), self._splits
-                return self._tokenizer.encode_batch(texts, padding=None, truncation=cut, encode_special_tokens=splits)
-            self._tokenizer.enable_truncation(limit, direction=side)
-            return self._tokenizer.encode_batch_fast(texts)
-        except Exception as error:  # the library has no class of its own, as for a word with no token
-            raise ValueError(str(error)) from error
-
-    def joined(self, encodings: list[Any], field: str) -> np.ndarray:
-        """The `ids` or `type_ids` of all, end to end."""
-        if self._is_compiled:
-            return np.concatenate([np.from_dlpack(getattr(each, f"{field}_dlpack")) for each in encodings])
-        return np.fromiter(chain.from_iterable(getattr(each, field) for each in encodings), np.int64)
 
 
 @dataclass
@@ -101,7 +66,8 @@ class TextFeed(Feed):
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
-        return Tokenizer(self.tokenizer_json, self.splits_special_tokens)
+        make = WordTokenizer.of if len(self.columns) == 1 else Tokenizer
+        return make(self.tokenizer_json, self.splits_special_tokens)
 
     def load(self, batch: pa.RecordBatch, notes: Notes) -> Loaded:
         columns = [decoded(batch.column(name)) for name in self.columns]

@@ -17,9 +17,10 @@ from ....rows.arrays import is_text
 from ....rows.names import listed
 from ....storage import config_beside, digest, fetch, find_beside, read_config, read_text, reading
 from .. import MASKS, POOLING, Feed, FeedSetup, Output, Pooler, Sketch, find_input, flow_list, quoted
-from .feed import Padding, TextFeed, Tokenizer
+from .feed import Padding, TextFeed
 from .options import TextOptions
 from .sentence_model import SentenceModel
+from .tokenizer import Tokenizer
 from .tokenizer_files import Json, TokenizerFiles
 
 ROLES = {
