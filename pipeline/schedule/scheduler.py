@@ -114,6 +114,7 @@ class Scheduler:
             self._stewards.learn(await self._patience.wait(worker.answer(questions, pieces), worker, due_seconds))
         except PASSING:
             worker.kill()
+            self._stewards.learn(dict.fromkeys(questions))
             raise
         finally:
             self.activity = None

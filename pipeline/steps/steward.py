@@ -61,7 +61,7 @@ class Steward:
         """For the first worker. The others score meanwhile."""
 
     def learn(self, answer: Any) -> None:
-        """Is not called if that worker dies."""
+        """None if that worker died."""
 
     def brief(self, seconds: float, *, again: bool) -> Any:
         """For about so much work. `again` if those rows have been scored once, and were refused."""

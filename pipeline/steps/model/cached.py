@@ -44,7 +44,7 @@ class CachedModel:
             before, self.digest = path.stat(), digest_files([path])
         self._is_steady, self._has_differed = before is not None, False
         self._found_proven: dict[tuple[str, str], bool] = {}
-        if graph := self._recall("graph"):
+        if graph := self.recall("graph"):
             graph.files = [path]
         self.graph = graph or _load(uri, path)
         if len(self.graph.files) > 1:
@@ -53,7 +53,7 @@ class CachedModel:
         is_same = before is not None and os.path.samestat(before, path.stat())
         self._is_steady = is_same and all(file.stat().st_ctime < started for file in self.graph.files)
         if not graph and len(self.graph.files) == 1:
-            self._remember("graph", FlatGraph(self.graph))
+            self.remember("graph", FlatGraph(self.graph))
 
     def once(self, key: str, make: Callable[[], T]) -> T:
         """`key` must tell all that has been done to the graph, and all that `make` asks of it."""
@@ -61,28 +61,28 @@ class CachedModel:
 
     def is_proven(self, key: str, target: Target) -> bool:
         """Another job's proof does not end ours half way, when more workers join."""
-        is_noted = target in (self._recall(f"proof {key}") or ())
+        is_noted = target in (self.recall(f"proof {key}") or ())
         return self._found_proven.setdefault((key, target.identity), is_noted) and not self._has_differed
 
     def note_proof(self, key: str, target: Target | None) -> None:
         """None if the engine was found to differ. It is then never taken as proven again."""
         if target is None:
             self._has_differed = True
-            self._remember(f"proof {key}", False)
+            self.remember(f"proof {key}", False)
             return
         self._found_proven.pop((key, target.identity), None)
-        proven = self._recall(f"proof {key}")
+        proven = self.recall(f"proof {key}")
         if proven is not False and target not in (proven or ()):
-            self._remember(f"proof {key}", [*(proven or ()), target])
+            self.remember(f"proof {key}", [*(proven or ()), target])
 
     @property
     def _is_cached(self) -> bool:
         return self._is_steady and not is_extended()
 
-    def _recall(self, key: str) -> Any:
+    def recall(self, key: str) -> Any:
         return recall(f"{self.digest} {key}") if self._is_cached else None
 
-    def _remember(self, key: str, value: object) -> None:
+    def remember(self, key: str, value: object) -> None:
         if self._is_cached:
             remember(f"{self.digest} {key}", value)
 

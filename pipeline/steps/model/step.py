@@ -17,7 +17,7 @@ from ...storage import digest, pin
 from ..feeds import MAX_CALL_ROWS, Feeds, FeedSetup, feed_kinds
 from ..step import BoundStep, StepOptions, Types
 from ..steward import Steward
-from ..tolerance import Tabulator, Tuner, precisions_within
+from ..tolerance import Memory, Tabulator, Tuner, precisions_within
 from ..user_code import import_plugin
 from .batching import batching, quantize_by_row
 from .cached import CachedModel, outline
@@ -87,10 +87,12 @@ class ModelStep(BoundStep):
         return self.feeds.reads(schema)
 
     def stewards(self, decided: Mapping[str, Any], *, thorough: bool) -> Mapping[str, Steward]:
-        note = partial(self._cached.note_proof, self._key())
+        key, cached = self._key(), self._cached
+        note = partial(cached.note_proof, key)
         stewards: dict[str, Steward] = {"proof": Prover(self._rounding, decided.get("proof"), note, thorough=thorough)}
-        if self.options.tolerance:
-            stewards["tolerance"] = (Tabulator if thorough else Tuner)(self.options.tolerance, decided.get("tolerance"))
+        if tolerance := self.options.tolerance:
+            memory = Memory(partial(cached.recall, f"choice {key}"), partial(cached.remember, f"choice {key}"))
+            stewards["tolerance"] = (Tabulator if thorough else Tuner)(tolerance, decided.get("tolerance"), memory)
         return stewards
 
     def fingerprint(self) -> dict[str, str]:

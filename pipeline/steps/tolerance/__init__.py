@@ -2,4 +2,4 @@
 
 from .difference import FINE, Difference, compare, differs
 from .precisions import Precisions, precisions_within, widened
-from .tuner import Guard, Tabulator, Tuner
+from .tuner import Guard, Memory, Tabulator, Tuner

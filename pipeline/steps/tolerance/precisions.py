@@ -74,6 +74,11 @@ class Choice:
     def narrowness(self) -> int:
         return sum(map(PRECISIONS.index, self.precisions.values()))
 
+    def is_as_wide_as(self, other: "Choice") -> bool:
+        """In every layer."""
+        order, layers = PRECISIONS.index, self.precisions.items()
+        return all(order(own) <= order(other.precisions.get(name, "float32")) for name, own in layers)
+
     def wider(self) -> "Choice":
         precisions = {name: widened(precision) for name, precision in self.precisions.items()}
         return replace(self, precisions=precisions, sample_rows=0, sample_error=0.0)

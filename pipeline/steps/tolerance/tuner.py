@@ -2,8 +2,9 @@
 
 import random
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -30,6 +31,7 @@ class Guard:
     worst: float = 0.0
     excess: float = 0.0
     """The error that made it widen the choice, if one did."""
+    is_guess: bool = False
 
     def pick(self, rows: int, cost: int) -> np.ndarray:
         """Those of a call to check. With a fixed batch size, one row costs as much as a whole batch."""
@@ -56,9 +58,19 @@ class Guard:
         raise ScoreAgain
 
 
+class Memory(NamedTuple):
+    """Of the last job's choice for this model and tolerance."""
+
+    recall: Callable[[], Choice | None]
+    remember: Callable[[Choice | None], None]
+
+
 class Tuner(Steward):
-    def __init__(self, tolerance: float, decision: Any = None) -> None:
+    """While one worker chooses, the others score with an earlier job's choice. That work stands if it is as wide."""
+
+    def __init__(self, tolerance: float, decision: Any = None, memory: Memory | None = None) -> None:
         self._tolerance, self._choice = tolerance, Choice(**decision) if decision else FLOAT32
+        self._memory, self._guess = memory, None
         self._is_unanswered = False
         self._rows = Counter[str]()
         self._rows_checked = self._shards_redone = 0
@@ -69,16 +81,26 @@ class Tuner(Steward):
 
     def question(self, stakes: Stakes) -> Question | None:
         self._is_unanswered = self._choice == FLOAT32 and stakes.rows_left >= MIN_JOB_ROWS
+        self._guess = self._memory.recall() if self._is_unanswered and self._memory else None
         return Choosing(self._tolerance, stakes).question() if self._is_unanswered else None
 
     def learn(self, answer: Any) -> None:
+        self._guess = None
+        if answer is None:
+            return
         self._is_unanswered, self._choice = False, answer
+        if self._memory:
+            self._memory.remember(answer if answer.is_narrow else None)
         if self._choice.is_narrow:
             self._rows_checked, self._worst = answer.sample_rows, answer.sample_error
 
     def brief(self, seconds: float, *, again: bool) -> Guard:
         """With a whole row's credit, a caller who brings one row at a time would pay for float32 as well."""
-        return Guard(self._tolerance, self._choice, min(random.random() + seconds, 1.0))
+        credit = min(random.random() + seconds, 1.0)
+        return Guard(self._tolerance, self._guess or self._choice, credit, is_guess=self._guess is not None)
+
+    def verdict(self, brief: Guard) -> bool | None:
+        return not brief.is_guess or (None if self._guess else brief.choice.is_as_wide_as(self._choice))
 
     def count(self, brief: Guard) -> None:
         """Where a shard had to be widened, so is the rest of the job."""
@@ -121,7 +143,7 @@ class Tabulator(Tuner):
         return Choosing(self._tolerance, stakes).question(tabulated=True)
 
     def learn(self, answer: Any) -> None:
-        self._choice, self._table = answer
+        self._choice, self._table = answer or (FLOAT32, ())
 
     def _lines(self) -> list[str]:
         return list(self._table)

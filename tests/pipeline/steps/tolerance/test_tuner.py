@@ -1,5 +1,6 @@
 """Jobs with a tolerance, on a model whose two layers are as sensitive as each test needs."""
 
+import asyncio
 import json
 from statistics import NormalDist
 
@@ -17,14 +18,13 @@ from batchinfer.pipeline.errors import SpecError
 from batchinfer.pipeline.preflight import preflight
 from batchinfer.pipeline.schedule import WorkerDiedError
 from batchinfer.pipeline.sources import Layout, draw_from, spread_pieces
-from batchinfer.pipeline.steps.tolerance import choosing
+from batchinfer.pipeline.steps.tolerance import choosing, tuner
 from batchinfer.pipeline.steps.tolerance.precisions import row_errors
 from batchinfer.runtime import Target
-from batchinfer.runtime.backends.cpu.kernels.products.narrow import is_faster
 
 from ...harness import FakePool, FakeWorker, job, submit, write_files
 
-needs_int8 = pytest.mark.skipif(not is_faster("int8", Target.host()), reason="this CPU gains nothing from int8")
+needs_int8 = pytest.mark.skipif(not Target.host().is_tuned, reason="this CPU gains nothing from int8")
 ROWS, WIDTH = 6000, 64
 MODEL = """<ir_version: 10, opset_import: ["" : 21]>
     g (float[N, 64] x) => (float[N, 64] y, float[N, 64] z, int64[N] label) {
@@ -139,6 +139,37 @@ def test_a_shard_that_fails_its_check_is_redone_wider(tmp_path, pool, outlier, n
     result = submit(work.job(0.1), pool)
     assert work.recorded() == [name] and work.worst() < 0.1
     assert result.precision[0].startswith(name) and "redone wider" in result.precision[-1]
+
+
+@needs_int8
+@pytest.mark.parametrize(("fate", "used"), [("same", "int8"), ("outliers", "int16"), ("death", "float32")])
+def test_the_others_use_the_last_choice_while_one_chooses(tmp_path, pool, monkeypatch, fate, used):
+    work, answer, run, guessed = Workload(tmp_path), FakeWorker.answer, FakeWorker.run, asyncio.Event()
+    submit(work.job(0.1), pool)
+    if fate == "outliers":
+        work.x[:, 0] = 300
+        work.write()
+
+    async def late(*arguments):
+        await asyncio.wait_for(guessed.wait(), 60)
+        if fate == "death":
+            raise WorkerDiedError("the worker's process died")
+        return await answer(*arguments)
+
+    async def unchecked(worker, task, chunk):
+        brief = task.briefs[0]["tolerance"]
+        brief.credit = 0
+        staged = await run(worker, task, chunk)
+        if brief.is_guess and str(brief.choice) == "int8":
+            guessed.set()
+        return staged
+
+    monkeypatch.setattr(FakeWorker, "answer", late)
+    monkeypatch.setattr(FakeWorker, "run", unchecked)
+    monkeypatch.setattr(tuner, "CHECKED_SHARE", 0)
+    result = submit(work.job(0.1), FakePool(workers=2), overwrite=True)
+    assert guessed.is_set() and result.rows_written == ROWS and work.worst() < (1e-5 if fate == "death" else 0.1)
+    assert result.precision[0].startswith(f"{used}:" if fate == "death" else f"{used} for 6,000 rows")
 
 
 def test_a_short_job_stays_in_float32_and_leaves_the_choice_open(tmp_path, monkeypatch):
