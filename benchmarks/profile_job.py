@@ -30,13 +30,15 @@ PARTS = {
     "reading": r"/pipeline/sources/",
     "writing": r"/workers/draft|/output/(writer|sink)",
     "planning and scheduling": r"/jobs/|/pipeline/|/asyncio/|/bin/batchinfer",
-    "Ray: the rest": r"/site-packages/ray/",
+    "Ray: the rest": r"/site-packages/ray/|native threads of Ray",
+    "the driver's native threads": r"native threads",
+    "this profile's own sampling": r"the sampler",
 }
 """A stack counts for the first of these that it matches."""
 
 
-def profile(job: Path, flags: list[str], logs: Path, cache: Path) -> tuple[float, float, Counter[str]]:
-    """The seconds that it took, those for which cores were idle, and those of CPU in Ray's own servers."""
+def profile(job: Path, flags: list[str], logs: Path, cache: Path) -> tuple[float, Counter[str]]:
+    """The seconds that it took, and those of the cores that no Python process can tell."""
     added = {"PYTHONPATH": str(HERE / "sampler"), "PROFILE_FOLDER": str(logs), "BATCHINFER_CACHE": str(cache)}
     servers, before, started = Counter[str](), psutil.cpu_times(), time.perf_counter()
     with psutil.Popen(submit(job, *flags), env=os.environ | added, stdout=subprocess.DEVNULL) as process:
@@ -49,7 +51,10 @@ def profile(job: Path, flags: list[str], logs: Path, cache: Path) -> tuple[float
     seconds, after = time.perf_counter() - started, psutil.cpu_times()
     if process.returncode:
         sys.exit(process.returncode)
-    return seconds, after.idle + after.iowait - before.idle - before.iowait, servers
+    lost = sum(getattr(after, name) - getattr(before, name) for name in ("steal", "irq", "softirq"))
+    servers = Counter({"Ray: the rest": servers.total(), "interrupts, and other virtual machines": lost})
+    servers["idle cores"] = after.idle + after.iowait - before.idle - before.iowait
+    return seconds, servers
 
 
 def main() -> None:
@@ -64,14 +69,16 @@ def main() -> None:
         if not args.cold:
             warming = submit(args.job, *flags, "--limit=20", f"--set=output.path={output}/warming")
             subprocess.run(warming, env=os.environ | {"BATCHINFER_CACHE": str(cache)}, capture_output=True, check=True)
-        seconds, idle, servers = profile(args.job, flags, logs, cache)
+        before = time.process_time()
+        seconds, outside = profile(args.job, flags, logs, cache)
+        polling = time.process_time() - before
         for line in (line for log in logs.iterdir() for line in log.read_text().splitlines()):
             used, _, stack = line.partition(" ")
             part = next((name for name, pattern in PARTS.items() if re.search(pattern, stack)), "other Python")
             parts[part] += float(used)
             ours = re.search(r"/(jobs|pipeline|runtime)/[^;]*", stack)
             lines[f"{part}: {ours[0] if ours else stack.partition(';')[0]}"] += float(used)
-    parts += Counter({"Ray: the rest": servers.total(), "idle cores": idle})
+    parts += outside + Counter({"this profile's own sampling": polling})
     cores = psutil.cpu_count() or 1
     print(f"{seconds:.2f} s on {cores} cores, of which {parts.total() / cores / seconds:.0%} is accounted for")
     for name, used in [*parts.most_common(), *lines.most_common(args.lines)]:

@@ -10,6 +10,7 @@ PAUSE_SECONDS = 0.004
 
 def sample(log: int) -> None:
     used: dict[int, float] = {}
+    others: dict[str, float] = {}
     while True:
         frames, threads = sys._current_frames(), getattr(sys.modules.get("threading"), "_active", {})
         natives = {ident: thread.native_id for ident, thread in list(threads.items())} | {MAIN: os.getpid()}
@@ -25,10 +26,16 @@ def sample(log: int) -> None:
                 frame = frame.f_back
             lines += [f"{seconds} {';'.join(stack)}\n"] if stack else []
         del frames, frame
+        # What is left is of threads with no Python in them, such as Ray's and Arrow's, and of those that have gone.
+        own = time.thread_time()
+        for name, now in (("the sampler", own), (UNSEEN, time.process_time() - own - sum(used.values()))):
+            lines.append(f"{now - others.get(name, 0)} {name}\n")
+            others[name] = now
         os.write(log, "".join(lines).encode())
         time.sleep(PAUSE_SECONDS)
 
 
+UNSEEN = "native threads of Ray" if "RAY_RAYLET_PID" in os.environ else "native threads"
 MAIN = _thread.get_ident()
 _log = os.open(f"{os.environ['PROFILE_FOLDER']}/{os.getpid()}", os.O_WRONLY | os.O_CREAT)
 _thread.start_new_thread(sample, (_log,))
