@@ -168,7 +168,10 @@ class Outliner:
         return [typed]
 
     def _overwrite(self, typed: Typed) -> None:
-        """A sum that takes the place of its residual needs half as much of the cache."""
+        """A sum that takes the place of its residual needs half as much of the cache.
+
+        One that outlives the stretch keeps its own memory, since the next may have to lengthen its life.
+        """
         (at, step, _, _), outline, output = typed, self.outline, typed.step.outputs[0]
         owners = [self.program.owners[slot] for slot in step.inputs]
         for slot in (step.inputs[position] for position in step.kernel.overwrites):
@@ -176,7 +179,7 @@ class Outliner:
             if not ({first, output} <= {*outline.in_arena} and owners.count(slot) == 1):
                 continue
             (born, dies), (starts, ends) = outline.lives[first], outline.lives[output]
-            if dies == at == starts and outline.types[slot] is outline.types[output]:
+            if dies == at == starts and ends < outline.stop and outline.types[slot] is outline.types[output]:
                 outline.heirs[output], outline.lives[first] = first, (born, ends)
                 outline.in_arena.remove(output)
                 del outline.lives[output]

@@ -47,6 +47,20 @@ def test_a_sum_overwrites_a_residual_that_nothing_else_needs(last, heirs, rows):
     np.testing.assert_array_equal(seen[2][0], seen[0][1])
 
 
+@pytest.mark.parametrize("images", [2, 3, 5])
+def test_a_sum_that_outlives_its_stretch_lasts_for_every_image(images):
+    """NonZero ends a stretch. The next one takes an image at a time, and reads the sum in its first step alone."""
+    text = """g (float[n, 8, 16, 16] x) => (int64[] at, float[] y) {
+        a = Conv(x, w)  b = Conv(a, w)  c = Conv<pads = [1, 1, 1, 1]>(b, v)  sum = Add(c, a)
+        means = GlobalAveragePool(sum)  at = NonZero(means)
+        d = Conv<pads = [9, 9, 9, 9]>(sum, v)  e = Conv<pads = [1, 1, 1, 1]>(d, v)  f = Conv<pads = [1, 1, 1, 1]>(e, v)
+        h = Conv<pads = [1, 1, 1, 1]>(f, v)  y = GlobalAveragePool(h) }"""
+    model = model_from(text, w=floats(8, 8, 1, 1), v=floats(8, 8, 3, 3, scale=0.1))
+    engine, inputs = Engine.load(model, delegate=False), {"x": floats(images, 8, 16, 16)}
+    for _ in range(2):  # in the first run, the arena grows and leaves the sum behind
+        assert_close(engine.run(inputs), run_onnxruntime(model, inputs), 1e-4)
+
+
 @given(st.lists(st.tuples(st.integers(0, 300), st.integers(0, 5)), max_size=30))
 def test_recycled_memory_is_never_in_two_hands(turns):
     recycler, held = Recycler("a test"), []
