@@ -1,6 +1,7 @@
 """Texts as tokens, through the `tokenizers` library."""
 
 import json
+import unicodedata
 from array import array
 from collections.abc import Callable
 from itertools import chain
@@ -89,10 +90,11 @@ class WordTokenizer(Tokenizer):
         """Or else a plain one."""
         settings = json.loads(tokenizer_json)
         normalizer = settings.get("normalizer") or {"normalizers": []}
+        added = "".join(token["content"] for token in settings.get("added_tokens", ()))
         is_by_word = (
             (settings.get("pre_tokenizer") or {}).get("type") in SPLIT_AT_SPACES
-            and all(each["type"] in KEEP_SPACES for each in normalizer.get("normalizers", [normalizer]))
-            and not any(each.isspace() for token in settings.get("added_tokens", ()) for each in token["content"])
+            and all(each.get("type") in KEEP_SPACES for each in normalizer.get("normalizers", [normalizer]))
+            and not any(map(str.isspace, unicodedata.normalize("NFKD", added)))  # which puts spaces in a few characters
             and not settings["model"].get("dropout")
         )
         plain = Tokenizer(tokenizer_json, splits_special_tokens)

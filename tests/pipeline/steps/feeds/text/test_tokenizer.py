@@ -1,5 +1,7 @@
 """Tokenizing word by word must give what the library gives for the whole text."""
 
+import json
+
 import pytest
 import tokenizers as library
 from hypothesis import given
@@ -44,6 +46,7 @@ def test_words_give_the_same_ids(kind, side, texts, limit, splits):
     "change",
     [
         {"added": ["a b"]},
+        {"added": ["a\xa8"], "normalizer": normalizers.NFKC()},  # which makes a space and a combining mark of it
         {"normalizer": normalizers.Replace(" b", "")},
         {"pre_tokenizer": pre_tokenizers.Metaspace()},
         {"single": "[CLS] $A:1"},
@@ -51,3 +54,11 @@ def test_words_give_the_same_ids(kind, side, texts, limit, splits):
 )
 def test_any_other_tokenizer_gets_whole_texts(change):
     assert not isinstance(WordTokenizer.of(saved(**change), False), WordTokenizer)
+
+
+def test_a_normalizer_may_leave_out_its_type():
+    """The library tells it by its fields."""
+    settings = json.loads(saved())
+    del settings["normalizer"]["type"]
+    tokenizer = WordTokenizer.of(json.dumps(settings), False)
+    assert tokenizer.joined(tokenizer.encode(["A b"], 9), "ids").tolist() == [1, 3, 4, 2]
