@@ -18,6 +18,8 @@ Precisions = dict[str, str]
 
 HOPELESS = {"float32": 0.0, "int16": 1e-5, "int8": 1e-2}
 """One product alone is about this far out, so only a larger tolerance is worth the time to prepare it."""
+NORM_LEEWAY = 2
+"""Two samples of like data give typical norms within this factor."""
 
 
 def precisions_within(tolerance: float | None) -> list[str]:
@@ -74,10 +76,12 @@ class Choice:
     def narrowness(self) -> int:
         return sum(map(PRECISIONS.index, self.precisions.values()))
 
-    def is_as_wide_as(self, other: "Choice") -> bool:
-        """In every layer."""
+    def is_as_safe_as(self, other: "Choice") -> bool:
+        """As wide in every layer, and checked about as strictly: a larger typical norm would hide errors."""
         order, layers = PRECISIONS.index, self.precisions.items()
-        return all(order(own) <= order(other.precisions.get(name, "float32")) for name, own in layers)
+        is_as_wide = all(order(own) <= order(other.precisions.get(name, "float32")) for name, own in layers)
+        norms = zip(self.typical_norms, other.typical_norms, strict=False)  # FLOAT32 has none
+        return is_as_wide and all(own <= NORM_LEEWAY * theirs for own, theirs in norms)
 
     def wider(self) -> "Choice":
         precisions = {name: widened(precision) for name, precision in self.precisions.items()}

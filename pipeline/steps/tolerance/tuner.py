@@ -3,7 +3,7 @@
 import random
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,7 +66,7 @@ class Memory(NamedTuple):
 
 
 class Tuner(Steward):
-    """While one worker chooses, the others score with an earlier job's choice. That work stands if it is as wide."""
+    """While one worker chooses, the others score with an earlier job's choice. That work stands if it is as safe."""
 
     def __init__(self, tolerance: float, decision: Any = None, memory: Memory | None = None) -> None:
         self._tolerance, self._choice = tolerance, Choice(**decision) if decision else FLOAT32
@@ -100,7 +100,7 @@ class Tuner(Steward):
         return Guard(self._tolerance, self._guess or self._choice, credit, is_guess=self._guess is not None)
 
     def verdict(self, brief: Guard) -> bool | None:
-        return not brief.is_guess or (None if self._guess else brief.choice.is_as_wide_as(self._choice))
+        return not brief.is_guess or (None if self._guess else brief.choice.is_as_safe_as(self._choice))
 
     def count(self, brief: Guard) -> None:
         """Where a shard had to be widened, so is the rest of the job."""
@@ -109,7 +109,7 @@ class Tuner(Steward):
         self._worst, self._excess = max(self._worst, brief.worst), max(self._excess, brief.excess)
         self._shards_redone += brief.excess > 0
         if brief.excess and brief.choice.narrowness < self._choice.narrowness:
-            self._choice = brief.choice
+            self._choice = replace(brief.choice, typical_norms=self._choice.typical_norms)  # not those of a guess
 
     def report(self) -> dict[str, list[str]]:
         return {"precision": self._lines()}

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from dataclasses import replace
 from statistics import NormalDist
 
 import numpy as np
@@ -18,8 +19,9 @@ from batchinfer.pipeline.errors import SpecError
 from batchinfer.pipeline.preflight import preflight
 from batchinfer.pipeline.schedule import WorkerDiedError
 from batchinfer.pipeline.sources import Layout, draw_from, spread_pieces
-from batchinfer.pipeline.steps.tolerance import choosing, tuner
-from batchinfer.pipeline.steps.tolerance.precisions import row_errors
+from batchinfer.pipeline.steps import Stakes
+from batchinfer.pipeline.steps.tolerance import Memory, Tuner, choosing, tuner
+from batchinfer.pipeline.steps.tolerance.precisions import Choice, row_errors
 from batchinfer.runtime import Target
 
 from ...harness import FakePool, FakeWorker, job, submit, write_files
@@ -170,6 +172,20 @@ def test_the_others_use_the_last_choice_while_one_chooses(tmp_path, pool, monkey
     result = submit(work.job(0.1), FakePool(workers=2), overwrite=True)
     assert guessed.is_set() and result.rows_written == ROWS and work.worst() < (1e-5 if fate == "death" else 0.1)
     assert result.precision[0].startswith(f"{used}:" if fate == "death" else f"{used} for 6,000 rows")
+
+
+@pytest.mark.parametrize(("last_norm", "stands"), [(0.01, True), (1.5, True), (1000.0, False)])
+def test_the_last_jobs_norms_do_not_loosen_this_jobs_checks(last_norm, stands):
+    last = Choice({"layer": "int8"}, [last_norm], 100, 0.01)
+    steward = Tuner(0.1, memory=Memory(lambda: last, lambda _: None))
+    steward.question(Stakes(ROWS, ROWS))
+    brief = steward.brief(0, again=False)
+    brief.choice, brief.excess = brief.choice.wider(), 0.2
+    steward.learn(replace(last, typical_norms=[1.0]))
+    assert steward.verdict(brief) == stands
+    steward.count(brief)
+    choice = steward.brief(0, again=False).choice
+    assert (str(choice), choice.typical_norms) == ("int16", [1.0])
 
 
 def test_a_short_job_stays_in_float32_and_leaves_the_choice_open(tmp_path, monkeypatch):
