@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 ARM_FOLDER ?= $(HOME)/.cache/batchinfer-arm
 
-.PHONY: run test test-lowest test-arm docs try-install examples pin
+.PHONY: run test test-lowest test-large test-arm docs try-install examples pin
 
 run: examples
 	$(BIN)/batchinfer submit configs/quickstart.yaml
@@ -20,6 +20,10 @@ test-lowest:
 	sed -n 's/^ *"\([A-Za-z0-9_.-]*\)[][a-z]*>=\([0-9.]*\)".*/\1==\2/p' pyproject.toml > .venv-lowest/bounds.txt
 	.venv-lowest/bin/pip install --quiet --disable-pip-version-check --constraint .venv-lowest/bounds.txt --editable '.[test]'
 	.venv-lowest/bin/pytest
+
+# The tests that download large models, about 3 GB. Two of them skip without timm.
+test-large: .venv/installed
+	$(BIN)/pytest -m large
 
 # The kernels' tests on an emulated Arm CPU. It needs Debian 12 with qemu-user, and is not part of CI.
 test-arm:

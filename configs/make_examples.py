@@ -1,20 +1,27 @@
 """Train the examples' models on data sets that ship with scikit-learn: python make_examples.py FOLDER."""
 
+import os
+import shutil
 import sys
+from importlib import import_module
 from pathlib import Path
 
+import joblib
 import numpy as np
 import onnx
 import pandas as pd
+from catboost import CatBoostClassifier
+from lightgbm import LGBMClassifier
 from PIL import Image
 from skl2onnx import to_onnx
 from sklearn.compose import make_column_transformer
-from sklearn.datasets import load_digits, load_wine
+from sklearn.datasets import load_breast_cancer, load_digits, load_sample_images, load_wine
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from xgboost import XGBClassifier
 
 DIGIT_NAMES = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
 
@@ -44,6 +51,21 @@ def make_wine(folder: Path) -> None:
     model.fit(features[::2], wine.target_names[wine.target[::2]].astype(object))
     onnx.save(to_onnx(model, features[:1].astype(np.float32)), folder / "wine.onnx")
     features.to_csv(folder / "wine.csv", index_label="id")
+
+
+def make_diagnoses(folder: Path) -> None:
+    """One task learnt by each library, and saved in its own way."""
+    tumours, is_benign = load_breast_cancer(return_X_y=True, as_frame=True)
+    tumours.to_csv(folder / "tumours.csv", index_label="id")
+    x, y = tumours[::2], is_benign[::2]
+    LGBMClassifier(verbose=-1).fit(x, y).booster_.save_model(folder / "lightgbm.txt")
+    XGBClassifier().fit(x, y).save_model(folder / "xgboost.json")
+    CatBoostClassifier(100, verbose=0, allow_writing_files=False).fit(x, y).save_model(str(folder / "catboost.cbm"))
+    pipeline = make_pipeline(StandardScaler(), LogisticRegression()).fit(x, y)
+    joblib.dump(pipeline, folder / "sklearn.joblib")
+    shutil.rmtree(folder / "mlflow", ignore_errors=True)
+    os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+    import_module("mlflow.sklearn").save_model(pipeline, folder / "mlflow", pip_requirements=[])
 
 
 def make_digit_table(folder: Path) -> None:
@@ -83,11 +105,21 @@ def make_nearest_centre(folder: Path) -> None:
 def make_paragraphs(folder: Path) -> None:
     texts = (load_wine().DESCR + load_digits().DESCR).split("\n\n")
     table = pd.DataFrame({"text": [" ".join(text.split()) for text in texts]}).reset_index(names="id")
-    table.to_json(folder / "paragraphs.jsonl", orient="records", lines=True)
+    table.assign(query="Who made the data set?").to_json(folder / "paragraphs.jsonl", orient="records", lines=True)
+    (folder / "documents").mkdir(exist_ok=True)
+    for load in (load_breast_cancer, load_digits, load_wine):
+        (folder / "documents" / f"{load.__name__.removeprefix('load_')}.rst").write_text(load().DESCR)
+
+
+def make_photos(folder: Path) -> None:
+    (folder / "photos").mkdir(exist_ok=True)
+    for file in load_sample_images().filenames:
+        shutil.copy(file, folder / "photos")
 
 
 if __name__ == "__main__":
     destination = Path(sys.argv[1])
     destination.mkdir(parents=True, exist_ok=True)
-    for make in (make_wine, make_digit_table, make_digit_images, make_nearest_centre, make_paragraphs):
+    makers = make_wine, make_diagnoses, make_digit_table, make_digit_images, make_nearest_centre
+    for make in (*makers, make_paragraphs, make_photos):
         make(destination)

@@ -1,5 +1,6 @@
 """What the driver finds out before any worker starts: whether the job can run, and what is left of it."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -15,7 +16,7 @@ from .output.resume import Resumption, resume, start_afresh
 from .output.stamps import stamps_of
 from .output.writer import open_writer
 from .sources import Dataset, Reader, Request, open_dataset
-from .steps import BoundChain, Chain, OwnFiles
+from .steps import BoundChain, Chain, Decisions, OwnFiles
 
 
 @dataclass(frozen=True)
@@ -26,10 +27,12 @@ class Preflight:
     reader: Reader
 
 
-def preflight(options: JobOptions) -> Preflight:
+def preflight(options: JobOptions, *, afresh: bool = False) -> Preflight:
     """Load the models, list the input and bind the two. Writes nothing, and raises SpecError."""
     output = Output.at(options.output.path).with_state_apart()
-    chain = Chain(options.steps, options.folder, options.output.keep, options.output.drop)
+    decided = {} if afresh else _decisions(Output.at(options.output.path))
+    steps = [step.resumed(decided.get(str(place), {})) for place, step in enumerate(options.steps)]
+    chain = Chain(steps, options.folder, options.output.keep, options.output.drop)
     ours = {options.output.path, *map(str, (output.folder, output.states, output.with_state_beside().job))}
     dataset = open_dataset(options.input, chain.wanted, exclude=sorted(ours))
     inside = tuple(f"{folder}/" for folder in ours)
@@ -41,16 +44,23 @@ def preflight(options: JobOptions) -> Preflight:
     return Preflight(options, dataset, bound, dataset.reader(request))
 
 
+def _decisions(output: Output) -> Decisions:
+    """Whatever is wrong with the plan is for `survey` to say."""
+    with suppress(SpecError, OSError):
+        return plan.decisions if (plan := Plan.load(output)) else {}
+    return {}
+
+
 def preflight_overwrite(options: JobOptions, destination: Destination) -> Preflight:
     """The overwrite goes on record first, since the checks can take minutes. Refusing the job takes it back."""
     output = destination.output
     if not (parts := destination.names()):
-        return preflight(options)
+        return preflight(options, afresh=True)
     with output.holding() as lock:
         before = output.read_discarded()
         output.save_discarded(lock, before.union(parts))
         try:
-            return preflight(options)
+            return preflight(options, afresh=True)
         except SpecError:
             output.save_discarded(lock, before)
             raise

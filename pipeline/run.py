@@ -162,4 +162,5 @@ class _Run:
             findings=reporter.findings.lines(),
             precision=report["precision"],
             stage_seconds=dict(reporter.seconds),
+            step_seconds=dict(reporter.step_seconds),
         )

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .analysis.lineage import Feature, trace_features
+from .analysis.lineage import trace_features
 from .analysis.values import floats_behind, is_discrete, is_shaped_by_data, ops_behind, sizes, widest_row
 from .editing import GraphBuilder
 from .engine import Engine
@@ -11,7 +11,7 @@ from .errors import ModelError, RunError
 from .execute import PRECISIONS, PreparedModel, Target
 from .execute.kernel import CAN_DO, DELEGATE, GLUE, TUNED, Call, Kernel, register, unregister
 from .inspect.batches import fix_traced_batch, mixes_rows
-from .ir import Dim, Graph, Node, Quantization, Value
+from .ir import Dim, Facts, Feature, Field, Graph, Node, Quantization, Value
 from .operators.define import reference
 from .operators.plugins import plugged_in
 
@@ -31,11 +31,11 @@ _WHEN_USED = {
 """Running a model that is already prepared takes none of these."""
 
 __all__ = [
-    "CAN_DO", "DELEGATE", "GLUE", "PRECISIONS", "TUNED", "Call", "Dim", "Engine", "Feature", "Graph", "GraphBuilder",
-    "Kernel", "ModelError", "Node", "PreparedModel", "Quantization", "RunError", "Target", "Value", "count_operations",
-    "describe", "fix_traced_batch", "floats_behind", "is_discrete", "is_shaped_by_data", "load_graph",
-    "lower_dynamic_quantization", "make_up_inputs", "mixes_rows", "ops_behind", "plugged_in", "prepare", "profile",
-    "reference", "register", "sizes", "trace_features", "unregister", "verify", "widest_row",
+    "CAN_DO", "DELEGATE", "GLUE", "PRECISIONS", "TUNED", "Call", "Dim", "Engine", "Facts", "Feature", "Field", "Graph",
+    "GraphBuilder", "Kernel", "ModelError", "Node", "PreparedModel", "Quantization", "RunError", "Target", "Value",
+    "count_operations", "describe", "fix_traced_batch", "floats_behind", "is_discrete", "is_shaped_by_data",
+    "load_graph", "lower_dynamic_quantization", "make_up_inputs", "mixes_rows", "ops_behind", "plugged_in", "prepare",
+    "profile", "reference", "register", "sizes", "trace_features", "unregister", "verify", "widest_row",
 ]  # fmt: skip
 
 

@@ -23,8 +23,9 @@ from ...pipeline.workers.cpus import usable_cpus
 from ..terminal import say_headline, say_sections
 from .reference import agrees_with
 
-SAMPLE_SECONDS = 4
-TIMED_SECONDS = 1
+SAMPLE_ROWS, SAMPLE_SECONDS = 2000, 0.3
+LEAST_ROWS, LEAST_ROWS_SECONDS = 16, 4
+TIMED_SECONDS = 0.15
 TIMED_ROWS = 500_000
 ROWS_SHOWN = 3
 ITEMS_SHOWN = 4
@@ -47,21 +48,21 @@ class Sample:
         return [f"{piece.file.name}, row {row}: {reason}" for piece, row, reason in places]
 
 
-def check_job(options: JobOptions, rows: int, against: Path | None, tolerance: float) -> int:
-    """Print the report, and return the exit code."""
+def check_job(options: JobOptions, rows: int | None, against: Path | None, tolerance: float) -> int:
+    """Print the report, and return the exit code. With no `rows`, the sample is one that is soon scored."""
     checked = preflight(options)
     dataset, chain, reader = checked.dataset, checked.chain, checked.reader
     total_rows = round(sum(file.estimated_rows for file in dataset.files))
     say_sections({"input": [_describe_input(dataset, total_rows)], "bindings": chain.explain()})
     layout, workers = Layout(dict(enumerate(dataset.files))), options.run.workers or usable_cpus()
     scorer, stewards = _open(chain.prepare(thorough=True)), chain.stewards({}, thorough=True)
-    from_the_start, briefs = partial(ShardRows.of, reader, list(layout.pieces(layout.whole))), stewards.brief(0)
+    from_the_start = partial(ShardRows.of, reader, list(layout.pieces(layout.whole)))
+    briefs = stewards.brief(LEAST_ROWS_SECONDS if rows or against else SAMPLE_SECONDS)
     if against:
-        sample = _score(scorer, briefs, from_the_start, rows, math.inf)
+        sample = _score(scorer, briefs, from_the_start, rows or SAMPLE_ROWS, math.inf)
     else:
-        rows = _rows_in_time(scorer, from_the_start, rows)
-        spread = partial(sample_of, reader, spread_pieces(layout, rows))
-        sample = _score(scorer, briefs, spread, rows, 2 * SAMPLE_SECONDS)
+        rows, seconds = (rows, math.inf) if rows else (_rows_in_time(scorer, from_the_start), 2 * LEAST_ROWS_SECONDS)
+        sample = _score(scorer, briefs, partial(sample_of, reader, spread_pieces(layout, rows)), rows, seconds)
     stewards.take_back(briefs)
     if not sample.rows:
         say_headline("Ready:", "green", "but the input has no rows")
@@ -109,12 +110,12 @@ def _score(scorer: Scorer, briefs: Briefs, source: Source, most: int, seconds: f
     return until_settled(attempt)
 
 
-def _rows_in_time(scorer: Scorer, source: Source, most: int) -> int:
+def _rows_in_time(scorer: Scorer, source: Source) -> int:
     """So that the sample of a slow model is still spread over the whole input."""
     _score(scorer, {}, source, 1, 0)
     started = time.perf_counter()
-    rows = _score(scorer, {}, source, most, SAMPLE_SECONDS / 20).rows
-    return min(most, math.ceil(max(rows, 1) * SAMPLE_SECONDS / (time.perf_counter() - started)))
+    speed = max(_score(scorer, {}, source, SAMPLE_ROWS, SAMPLE_SECONDS / 8).rows, 1) / (time.perf_counter() - started)
+    return math.ceil(min(SAMPLE_ROWS, max(speed * SAMPLE_SECONDS, min(LEAST_ROWS, speed * LEAST_ROWS_SECONDS))))
 
 
 def _open(chain: PreparedChain) -> Scorer:

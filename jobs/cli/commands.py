@@ -33,7 +33,7 @@ app = typer.Typer(
 )
 
 JobFile = Annotated[Path, Argument(metavar="JOB", help="The job's YAML file.")]
-ModelPath = Annotated[str, Argument(metavar="MODEL", help="An ONNX or TFLite file: local, s3://, gs:// or hf://.")]
+ModelPath = Annotated[str, Argument(metavar="MODEL", help="A model's file or folder, or hf://OWNER/NAME.")]
 Overrides = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Replace a key of the job file, as in run.workers=4.")
 ]
@@ -81,7 +81,7 @@ def submit(
 def check(
     job_file: JobFile,
     against: Annotated[Path | None, Option(metavar="FILE", help="Your own scores for the first rows.")] = None,
-    rows: Annotated[int, Option(metavar="N", min=1, help="The size of the sample.")] = 2000,
+    rows: Annotated[int | None, Option(metavar="N", min=1, help="Default: up to 2,000, if that is quick.")] = None,
     tolerance: Annotated[float, Option(min=0, help="The difference allowed, relative to a row's norm.")] = 1e-4,
     overrides: Overrides = None,
 ) -> None:

@@ -8,11 +8,11 @@ import numpy as np
 
 from ... import runtime
 from ...pipeline.errors import SpecError
-from ...pipeline.steps.model import load_model
+from ...pipeline.rows.names import listed
+from ...pipeline.steps.model import load_model, task_columns
 from ...pipeline.steps.user_code import UserCode, import_plugin
-from ...pipeline.storage.hub import pin
 from ...pipeline.wording import count
-from ...runtime import Engine, ModelError, PreparedModel, RunError
+from ...runtime import Engine, Graph, ModelError, PreparedModel, RunError
 from ..terminal import say, say_headline, say_sections
 
 NAME_WIDTH = 48
@@ -31,8 +31,10 @@ def inspect_model(path: str, sizes: str, plugins: Sequence[str], *, profiles: bo
 
 def _report(path: str, sizes: str, *, profiles: bool, verifies: bool) -> int:
     try:
-        graph = load_model(pin([path])[path])
+        _, graph = load_model(path)
         model = runtime.prepare(graph, keep_nodes=verifies)
+        if graph.facts.task:
+            say("\n  ".join(["Model", *_facts_lines(graph)]) + "\n")
         say(runtime.describe(model))
         if not (profiles or verifies):
             return 0
@@ -45,6 +47,22 @@ def _report(path: str, sizes: str, *, profiles: bool, verifies: bool) -> int:
         raise SpecError(str(error)) from error
     except RunError as error:
         raise SpecError(f"The model cannot run on made-up inputs. Other --sizes may help.\n{error}") from error
+
+
+def _facts_lines(graph: Graph) -> list[str]:
+    facts = graph.facts
+    features = [
+        f"{field.name or at}{f' ({len(field.categories):,} categories)' * bool(field.categories)}"
+        for at, field in enumerate(facts.fields)
+        if field.input
+    ]
+    lines = [*facts.notes, f"reads: {facts.medium or listed(features) or 'the columns under model.inputs.x'}"]
+    lines.append(f"writes: {listed(task_columns(graph))}")
+    return lines + [
+        f"labels: {listed(map(str, facts.labels[name]))}"
+        for name in ("logits", "probabilities")
+        if name in facts.labels
+    ]
 
 
 def _profile_lines(model: PreparedModel, inputs: Inputs) -> list[str]:

@@ -19,6 +19,7 @@ def say_result(result: Result, *, err: bool = False) -> None:
         say_headline(word, colour, f"{written}, which has no _SUCCESS{origin}", err=err)
     sections = {
         "this run": _describe_work(result),
+        "steps": [f"{name}: {duration(seconds)} over all workers" for name, seconds in result.step_seconds.items()],
         "precision": result.precision,
         "output": [f"{count(result.parts, 'part')}, {size(result.output_bytes)}"],
         "rejected": _describe_rejected(result) if result.rows_rejected else [],

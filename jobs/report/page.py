@@ -48,6 +48,7 @@ def _page(output: Output, status: Status, history: History) -> str:
     sections = {
         "Rows per second for each worker": _throughput(history.entries),
         "Where the time went": _stages(history.entries),
+        "Time in each step": _times(history.step_seconds),
         "Distribution of each output": _outputs(output),
         "Data warnings": [tag("ul", *warnings)] if warnings else [],
         "Rejected rows by reason": _rejections(output, status.progress.rows_rejected if status.progress else 0),
@@ -88,6 +89,10 @@ def _stages(entries: list[Entry]) -> list[Html]:
     seconds = Counter[str]()
     for entry in entries:
         seconds.update(entry.seconds)
+    return _times(seconds)
+
+
+def _times(seconds: Counter[str]) -> list[Html]:
     total = seconds.total()
     return [charts.bars(seconds, total, "{:,.2f} s"), tag("p", "Summed over the workers.")] if total else []
 

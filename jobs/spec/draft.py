@@ -5,8 +5,7 @@ import pyarrow as pa
 from ...pipeline.errors import SpecError
 from ...pipeline.sources import InputOptions, Layout, draw_from, open_dataset, spread_pieces
 from ...pipeline.steps.feeds import Sketch, commented, feed_kinds, flow_list, quoted
-from ...pipeline.steps.model import load_model
-from ...pipeline.storage.hub import pin
+from ...pipeline.steps.model import load_model, task_columns
 
 SAMPLE_ROWS = 64
 
@@ -15,14 +14,19 @@ class Draft:
     """A job file's lines, and the guesses in them that only the user can confirm."""
 
     def __init__(self, model: str, data: str) -> None:
-        pinned = pin([model])[model]
-        graph = load_model(pinned)
-        sketch = Sketch(pinned, graph, _first_rows(data, [value.name for value in graph.inputs]))
+        located, graph = load_model(model)
+        sought = [field.name for field in graph.facts.fields if field.name and field.input]
+        sketch = Sketch(located, graph, _first_rows(data, sought or [value.name for value in graph.inputs]))
         for kind in reversed(feed_kinds()):
             kind.draft(sketch)
-        sketch.add("outputs:", "output column: tensor")
-        for value in graph.outputs:
-            _add_output(sketch, value.name)
+        if usual := task_columns(graph):
+            sketch.add("outputs:", "output column: what the model gives")
+            for name in usual:
+                sketch.add(f"  {quoted(_free_name(name, sketch))}: {name}")
+        else:
+            sketch.add("outputs:", "output column: tensor")
+            for value in graph.outputs:
+                _add_output(sketch, value.name)
         keep = flow_list(sketch.rows.column_names[:1])
         self.guesses = sketch.guesses
         self.lines = [
@@ -56,12 +60,16 @@ def _add_output(sketch: Sketch, tensor: str) -> None:
         return f"{{tensor: {quoted(tensor)}, apply: {operations}}}"
 
     apply, why = sketch.embeddings.get(tensor, ([], ""))
-    name = "embedding" if apply else tensor
-    while name in sketch.rows.column_names:
-        name = f"predicted_{name}"
+    name = _free_name("embedding" if apply else tensor, sketch)
     sketch.add(f"  {quoted(name)}: {applied(flow_list(apply)) if apply else quoted(tensor)}", why)
     if tensor in sketch.unpooled:
         guess = f"{tensor} has a vector for each token; pool it?"
         sketch.guess(f"  # embedding: {applied('[mean_pool, normalize]')}", guess)
     elif tensor == "logits" and not apply:
         sketch.add(f"  # top: {applied('[softmax, {top_k: 5}], labels: config.json')}")
+
+
+def _free_name(name: str, sketch: Sketch) -> str:
+    while name in sketch.rows.column_names:
+        name = f"predicted_{name}"
+    return name

@@ -52,7 +52,7 @@ def parse_job(fields: Mapping[str, Any], folder: Path) -> JobOptions:
         raise BadKeyError("a job has either model or steps, not both. Make the model one of the steps.", ("steps",))
     steps = [job.model] if job.model else [_parse_step(step, i, folder) for i, step in enumerate(job.steps or [])]
     if not steps:
-        raise BadKeyError("model is missing. Give the path of an ONNX file, or a list of steps.")
+        raise BadKeyError("model is missing. Give the path of a model, or a list of steps.")
     return JobOptions(input=job.input, steps=list(steps), output=job.output, run=job.run, folder=str(folder))
 
 

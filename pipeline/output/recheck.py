@@ -36,7 +36,7 @@ def recheck(start: Resumption, chain: BoundChain, reader: Reader) -> list[str]:
     Each step is given the stored results of the ones before it, so that no rounding is magnified on the way.
     Python steps are run only if a model's column differs, since one of them may have replaced it.
     """
-    steps = list(takewhile(lambda step: step.writes is not None and not step.needs_gpu, chain.steps))
+    steps = list(takewhile(lambda step: step.writes is not None and not step.gpus, chain.steps))
     later = chain.steps[len(steps) :]
     samples = _draw(start, reader, [name for step in steps for name in step.writes or ()]) if steps else []
     given = samples
@@ -88,7 +88,7 @@ def _from_part(start: Resumption, part: Part, reader: Reader, columns: list[str]
 
 def _is_reproduced(chain: BoundChain, step: BoundStep, samples: list[Sample]) -> bool:
     try:
-        return not chain.needs_gpu and not _mismatch(chain, step, samples, strict=True)
+        return not chain.gpus and not _mismatch(chain, step, samples, strict=True)
     except Exception as error:  # users' code may raise anything
         raise SpecError(f"Cannot run the job's steps here, to check an earlier batchinfer's scores: {error}") from error
 

@@ -54,6 +54,7 @@ class History:
     entries: list[Entry] = field(default_factory=list)
     """In order of finishing."""
     findings: list[str] = field(default_factory=list)
+    step_seconds: Counter[str] = field(default_factory=Counter)
 
     def add(self, entry: Entry) -> None:
         self.entries.append(entry)
@@ -77,7 +78,8 @@ def read_history(output: Output) -> History | None:
     """Of the latest run that scored any rows, which may be going on."""
     if not (record := output.read_record("history.json")):
         return None
-    return History(record["started"], [Entry(**entry) for entry in record["entries"]], record["findings"])
+    entries = [Entry(**entry) for entry in record["entries"]]
+    return History(record["started"], entries, record["findings"], Counter(record.get("step_seconds")))
 
 
 class Reporter:
@@ -91,7 +93,7 @@ class Reporter:
         self.is_deadly = was_deadly(output)
         self.findings = Findings()
         self.batch_error: str | None = None
-        self.seconds = Counter[str]()
+        self.seconds, self.step_seconds = Counter[str](), self._history.step_seconds
 
     def note_published(self, staged: Staged) -> None:
         part, finished = staged.part, time.monotonic() - self._started
@@ -99,6 +101,7 @@ class Reporter:
         self.findings += staged.findings
         self.batch_error = self.batch_error or staged.batch_error
         self.seconds.update(staged.seconds)
+        self.step_seconds.update(staged.step_seconds)
 
     def log(self, message: str) -> None:
         self._events.append((time.time(), _as_text(message.replace("\n", " "))))

@@ -51,6 +51,8 @@ class Result:
     """Lines about the rows that this run scored: nulls, unseen categories and the like."""
     stage_seconds: dict[str, float] = field(default_factory=dict)
     """Time in read, prepare, model and write, summed over the workers."""
+    step_seconds: dict[str, float] = field(default_factory=dict)
+    """Time in each step, by its number and name, summed likewise."""
     precision: list[str] = field(default_factory=list)
     """With a tolerance, lines about the precisions that this run used and the worst error that it saw."""
 

@@ -83,6 +83,8 @@ def from_numpy(values: np.ndarray) -> pa.Array:
     values = np.ascontiguousarray(values, values.dtype.newbyteorder("=")).reshape(-1)
     if values.dtype.kind in "iuf":
         return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, pa.py_buffer(values)])
+    if names := values.dtype.names:
+        return pa.StructArray.from_arrays([from_numpy(values[name]) for name in names], names)
     if values.dtype.kind != "O":
         return pa.array(values)
     cells = values.tolist()

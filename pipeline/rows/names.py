@@ -62,3 +62,15 @@ def unmatched(columns: Sequence[str], patterns: Iterable[str]) -> list[str]:
 def loose_name(name: str) -> str:
     """What a column and the model input named after it share. skl2onnx turns `a b` into `a_b`, `1st` into `_1st`."""
     return re.sub(r"^_(?=\d)", "", re.sub(r"\W", "_", name)).casefold()
+
+
+def sole_column(usual: str, fitting: Sequence[str], columns: Sequence[str], key: str) -> str:
+    """For a job that names none: the one with the usual name, or else the only one that fits."""
+    if column := namesake(usual, columns) or (len(fitting) == 1 and fitting[0]):
+        return column
+    found = (
+        f"{len(fitting)} that may hold it ({listed(fitting)})"
+        if fitting
+        else f"none that may hold it (it has: {listed(columns)})"
+    )
+    raise SpecError(f"The data has no column {usual!r}, and {found}. Set {key} in the job file.")

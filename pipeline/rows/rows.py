@@ -26,7 +26,7 @@ class Rows:
     """Reasons, by input row. A reader leaves such rows among the others; no step sees them."""
     findings: Findings = field(default_factory=lambda: NOTHING)
     decimal: Any = None
-    """What their file's decimal mark is, for numbers that are still text."""
+    """What their file's decimal mark is, for numbers that are still text. None if the file has types of its own."""
 
     @classmethod
     def numbered(cls, columns: pa.RecordBatch, first: int = 0, decimal: Any = None) -> Self:

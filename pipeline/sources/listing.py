@@ -140,8 +140,12 @@ def _choose_format(files: dict[str, list[Location]], paths: Sequence[str]) -> ty
 
 def _select(entries: list[Entry], format: type[Format]) -> list[Entry]:
     """Named files, and those with the format's suffix. If none has it, those of no known format."""
-    visible = [(entry, format_of(entry.location.path)) for entry in entries if not _is_hidden(entry, format)]
-    own = format_of(format.suffixes[0])  # a dialect has the suffixes of its base
+    own = format_of(format.suffixes[0]) or format  # a dialect has the suffixes of its base
+    visible = [
+        (entry, own if entry.location.path.lower().endswith(format.suffixes) else format_of(entry.location.path))
+        for entry in entries
+        if not _is_hidden(entry, format)
+    ]
     sought = own if any(found is own for _, found in visible) else None
     return [entry for entry, found in visible if found is sought or not entry.parts]
 

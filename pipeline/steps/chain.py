@@ -56,7 +56,8 @@ class BoundChain:
     ) -> None:
         self.steps, self._input, self._drop, self._code = steps, schema, drop, code
         self._is_open = any(step.writes is None for step in steps)
-        self.needs_gpu = any(step.needs_gpu for step in steps)
+        self.gpus = max(step.gpus for step in steps)
+        """For each worker. Its steps take turns."""
         self.runs_users_code = any(step.runs_users_code for step in steps)
         self.kept = unmatched(self._choose_kept(keep), drop)
         self._made = self._made_columns()
@@ -88,7 +89,9 @@ class BoundChain:
     def _choose_kept(self, keep: Sequence[str] | None) -> list[str]:
         if keep is None:
             fed = {name for step in self.steps if step.writes is not None for name in step.reads(self._input)}
-            return [field.name for field in self._input if not (field.name in fed and _is_bulky(field.type))]
+            left_out = {field.name for field in self._input if field.name in fed and _is_bulky(field.type)}
+            left_out.update(*(step.cuts for step in self.steps))
+            return [name for name in self._input.names if name not in left_out]
         groups = ([name] if name in PLACES.names else expand([name], self._input.names, "output.keep") for name in keep)
         return list(dict.fromkeys(name for group in groups for name in group))
 
@@ -147,7 +150,10 @@ class BoundChain:
         with self._code.in_force():
             steps = [step.prepare(target or Target.host(), thorough=thorough) for step in self.steps]
         writes = [step.writes or {} for step in self.steps]
-        return PreparedChain(steps, writes, self.kept, self._drop, self._unseen, self._code, self.runs_users_code)
+        names = [f"{place}. {step.name}" for place, step in enumerate(self.steps, 1)]
+        return PreparedChain(
+            steps, names, writes, self.kept, self._drop, self._unseen, self._code, self.runs_users_code
+        )
 
 
 def _from_input(steps: list[BoundStep], asks: Callable[[BoundStep], Types]) -> Iterator[tuple[str, pa.DataType | None]]:

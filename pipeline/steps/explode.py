@@ -33,6 +33,7 @@ class Explode(BoundStep, PreparedStep, Runner):
     repeats_rows = True
 
     def __post_init__(self) -> None:
+        self.name = f"explode {self.column}"
         self.wanted, self.writes, self.replaces = {self.column: None}, {self.column: self.item}, (self.column,)
 
     def bind(self, schema: pa.Schema | None) -> "Explode":

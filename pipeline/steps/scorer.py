@@ -1,8 +1,10 @@
 """Runs a job's steps over rows, and sets aside a row that makes one raise: for a run, a dry run and `Job.score`."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from time import perf_counter
 from typing import Any
 
 import pyarrow as pa
@@ -27,6 +29,7 @@ class PreparedChain:
     """All that a worker needs."""
 
     steps: list[PreparedStep]
+    names: list[str]
     writes: list[Types]
     """The columns that each step is known to write."""
     kept: list[str]
@@ -46,6 +49,8 @@ class Scorer:
         self._chain = chain
         self._runners = [step.open(threads) for step in chain.steps]
         self._places = [name for name in PLACES.names if name in chain.kept]
+        self.seconds = defaultdict[str, float](float)
+        """So far, in each step."""
         self._texts: list[tuple[pa.Schema | None, dict[str, Any]]] = [(None, {})] * len(chain.steps)
 
     @property
@@ -107,7 +112,11 @@ class Scorer:
         rows, names, chain = rows.good(), [], self._chain
         for place, writes in enumerate(chain.writes[:stop]):
             rows, given = self._hand_to(place, rows)
-            made = self._runners[place](given, briefs.get(place, {})) if len(given) else _no_rows(writes)
+            started = perf_counter()
+            try:
+                made = self._runners[place](given, briefs.get(place, {})) if len(given) else _no_rows(writes)
+            finally:
+                self.seconds[chain.names[place]] += perf_counter() - started
             schema = rows.columns.schema
             # A step may hand back the columns that it was given. That does not make them outputs.
             names += [name for name in made.columns.schema.names if name in writes or schema.get_field_index(name) < 0]

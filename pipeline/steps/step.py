@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Protocol, Self
 
 import pyarrow as pa
 
@@ -63,7 +63,12 @@ class BoundStep(Protocol):
     """The columns and patterns that it will look for."""
     replaces: tuple[str, ...] = ()
     """The columns that it may write although they are kept."""
-    needs_gpu: bool = False
+    cuts: tuple[str, ...] = ()
+    """The columns that it cuts into rows. By default they are not kept, as each row would repeat the whole."""
+    name: str
+    """What a summary calls it."""
+    gpus: float = 0
+    """For each worker."""
     runs_users_code: bool = False
     leeway: float = 0.0
     """How far apart two right results may be, relative to their norm."""
@@ -100,6 +105,10 @@ class Step(Protocol):
 class StepOptions(Options):
     key: ClassVar[str]
     """The key by which a job file's step is known to be of this kind."""
+
+    def resumed(self, decided: Mapping[str, Any]) -> Self:
+        """As it must be loaded to keep to what its stewards decided in an earlier run."""
+        return self
 
     def load(self, folder: str) -> Step:
         """`folder` is the job's. Raises SpecError, and compiles nothing."""

@@ -9,12 +9,18 @@ from urllib.parse import unquote
 from ..errors import SpecError
 from .digests import cache_for
 
-_URI = re.compile(r"hf://([^/@]+/[^/@]+)(?:@(refs/pr/\d+|refs/convert/[\w.-]+|[^/]+))?/(.+)")
+_URI = re.compile(r"hf://([^/@]+/[^/@]+)(?:@(refs/pr/\d+|refs/convert/[\w.-]+|[^/]+))?(?:/(.*))?")
 
 
 def fetch_from_hub(uri: str) -> Path | None:
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
-    from huggingface_hub.errors import HfHubHTTPError, RemoteEntryNotFoundError
+    from huggingface_hub.errors import (
+        GatedRepoError,
+        HfHubHTTPError,
+        RemoteEntryNotFoundError,
+        RepositoryNotFoundError,
+        RevisionNotFoundError,
+    )
 
     repository, revision, name = _parse(uri)
     try:
@@ -25,6 +31,16 @@ def fetch_from_hub(uri: str) -> Path | None:
         return Path(hf_hub_download(repository, name, revision=revision))
     except RemoteEntryNotFoundError:
         return None
+    except GatedRepoError as error:
+        raise SpecError(
+            f"{repository} is gated. Accept its terms on the hub, and set HF_TOKEN or run `hf auth login`."
+        ) from error
+    except RepositoryNotFoundError as error:
+        raise SpecError(
+            f"The hub has no repository {repository}. If it is private, set HF_TOKEN or run `hf auth login`."
+        ) from error
+    except RevisionNotFoundError as error:
+        raise SpecError(f"{repository} has no branch, tag or commit {revision!r}.") from error
     except (OSError, ValueError) as error:
         if isinstance(error.__cause__, HfHubHTTPError) and error.__cause__.response.status_code == 404:
             # A mirror's answer lacks the hub's own error code, so the client keeps no note of it.
@@ -33,18 +49,29 @@ def fetch_from_hub(uri: str) -> Path | None:
                 note.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 note.touch()
             return None
+        status = getattr(getattr(error.__cause__ or error, "response", None), "status_code", None)
+        if status in (401, 403):
+            raise SpecError(
+                f"Cannot fetch {uri}: the hub refuses it ({status}). "
+                "The repository is absent, private or gated: check its name, and HF_TOKEN."
+            ) from error
         raise SpecError(f"Cannot fetch {uri}: {error}") from error
 
 
-def pin(uris: Iterable[str]) -> dict[str, str]:
-    """Each URI as it is to be read: the files of one branch all come from one commit, even if it moves meanwhile."""
+def pin(uris: Iterable[str], commits: dict[str, str]) -> dict[str, str]:
+    """Each URI as it is to be read: the files of one branch all come from one commit, even if it moves meanwhile.
+
+    `commits` is by `REPOSITORY@REVISION`. It is kept to, and gains those that it lacks.
+    """
     pinned, roots = {}, {}
     for uri in uris:
         pinned[uri] = uri
         if uri.startswith("hf://"):
             repository, revision, name = _parse(uri)
-            roots[repository, revision] = roots.get((repository, revision)) or _root(uri)
-            pinned[uri] = f"{roots[repository, revision]}/{name}"
+            if (branch := f"{repository}@{revision}") not in roots:
+                exact = f"hf://{repository}@{commits[branch]}/{name}" if branch in commits else uri
+                commits[branch], roots[branch] = _root(exact)
+            pinned[uri] = f"{roots[branch]}/{name}"
     return pinned
 
 
@@ -74,23 +101,27 @@ def _note_of_absence(repository: str, place: Path) -> Path:
 def _parse(uri: str) -> tuple[str, str, str]:
     if not (match := _URI.fullmatch(uri)):
         raise SpecError(
-            f"{uri} names no file. Write hf://OWNER/REPOSITORY/FILE or hf://OWNER/REPOSITORY@REVISION/FILE."
+            f"{uri} names no repository. Write hf://OWNER/NAME, then perhaps @REVISION, then perhaps /FILE."
         )
-    return match[1], unquote(match[2] or "main"), match[3]
+    return match[1], unquote(match[2] or "main"), match[3] or "config.json"
 
 
-def _root(uri: str) -> str:
-    """The file's commit on the hub. Offline it is that commit's folder in the cache, whose files are all there is."""
+def _root(uri: str) -> tuple[str, str]:
+    """The file's commit, and its URI. Offline that is its folder in the cache, whose files are all there is."""
     from huggingface_hub import get_hf_file_metadata, hf_hub_url
     from huggingface_hub.errors import HfHubHTTPError
 
     repository, _, name = _parse(uri)
     if (path := fetch_from_hub(uri)) is None:
-        raise SpecError(f"There is no file at {uri}.")
+        raise SpecError(
+            f"There is no file at {uri}."
+            if uri.endswith(name)
+            else f"{uri} is absent, or has no {name}. Check its name, or name its model's file."
+        )
     snapshot = path.parents[len(Path(name).parts) - 1]
     try:
         get_hf_file_metadata(hf_hub_url(repository, name, revision=snapshot.name))
     except Exception as error:  # which kinds mean that no answer came depends on the client's HTTP library
         if not isinstance(error, HfHubHTTPError):
-            return str(snapshot)
-    return f"hf://{repository}@{snapshot.name}"
+            return snapshot.name, str(snapshot)
+    return snapshot.name, f"hf://{repository}@{snapshot.name}"

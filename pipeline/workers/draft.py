@@ -3,6 +3,7 @@
 import os
 import socket
 import time
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -45,6 +46,7 @@ class Draft:
         self._opening_seconds = 0.0  # the wait for the first batch
         self.rows_read = 0
         self.seconds: dict[str, float] = dict.fromkeys(("read", "prepare", "model", "write"), 0.0)
+        self.step_seconds = Counter[str]()
 
     @property
     def is_overdue(self) -> bool:
@@ -100,6 +102,7 @@ class Draft:
             batch_error=None if part.rows_rejected else self._batch_error,
             killed_worker=self._task.verdict is not None,
             seconds=self.seconds,
+            step_seconds=dict(self.step_seconds),
             least_seconds=least_seconds,
             findings=self._findings + self._shard.findings(self.rows_read),
             briefs=self._task.briefs,

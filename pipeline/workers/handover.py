@@ -18,7 +18,7 @@ LONG_SECONDS = 10.0  # starting Ray and its actors costs two or three
 async def open_pool(work: Work) -> AsyncIterator[Pool]:
     """The driver runs no code of the user's, and no row that may end a process."""
     async with AsyncExitStack() as stack:
-        if work.chain.runs_users_code or work.chain.needs_gpu or work.is_deadly or is_ray_asked_for(work.options.run):
+        if work.chain.runs_users_code or work.chain.gpus or work.is_deadly or is_ray_asked_for(work.options.run):
             yield await stack.enter_async_context(ray_pool(work))
             return
         stack.enter_context(NO_THREAD_POOLS)

@@ -116,9 +116,11 @@ class ShardScorer:
         if self.stopping.is_set():
             raise WorkerLostError("the worker was stopped")
         started, in_model = time.perf_counter(), self._scorer.model_seconds
+        self._scorer.seconds.clear()
         try:
             scored = self._scorer.score(rows, task.briefs)
         finally:
+            draft.step_seconds.update(self._scorer.seconds)
             elapsed, in_model = time.perf_counter() - started, self._scorer.model_seconds - in_model
             if self._is_warm:  # the first call's cost says little about the rows
                 draft.seconds["prepare"] += elapsed - in_model

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..ir import Graph, Node, Value
+from ..ir import Feature, Graph, Node, Value
 from ..operators import traits_of
 from ..operators.tensors.indexing import slices
 
@@ -19,16 +19,6 @@ OTHER = -1
 """In a shadow: not a feature."""
 GAP = -2
 """In a shadow: any number of other values, so that positions mean nothing."""
-
-
-@dataclass
-class Feature:
-    missing: Any = None
-    """What the graph takes for a missing value, if anything."""
-    categories: list[Any] = field(default_factory=list)
-    """The values that its encoders know."""
-    strict: bool = False
-    """Whether any other value makes the model fail."""
 
 
 def trace_features(graph: Graph, widths: Mapping[str, int]) -> dict[str, list[Feature]]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..execute import ANY_OPERATOR, CAN_DO, GLUE, TUNED, ArrowStrings, Call, Kernel, Target, register
+from ..execute import ANY_OPERATOR, CAN_DO, GLUE, TUNED, ArrowStrings, Call, Kernel, Target, Threads, register
 from ..ir import Node
 from ..operators import operator_of, traits_of
 from .define import Backend, backend, estimate
@@ -133,3 +133,18 @@ class RowDictionaries(Reference):
 
     def run(self, call: Call) -> None:
         call.outputs = [self.compute(call.inputs)[0].tolist()]
+
+
+@register("Foreign")
+class LibraryCall(Reference):
+    """Loads the model once for an engine, and leaves Arrow's values in Arrow's memory."""
+
+    @classmethod
+    def score(cls, node: Node, target: Target) -> int:
+        return TUNED
+
+    def init(self, threads: Threads) -> None:
+        self._run = self.keywords["program"].open(threads.count)
+
+    def compute(self, inputs: list[Any], **_: np.ndarray) -> list[np.ndarray]:
+        return list(self._run(*inputs))

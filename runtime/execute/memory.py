@@ -34,7 +34,8 @@ class Weight:
     """A read-only array. It pickles as an Arrow tensor, which Ray's object store maps into each actor with no copy."""
 
     def __init__(self, array: np.ndarray) -> None:
-        if not array.dtype.hasobject and (array.ctypes.data % ALIGNMENT or not array.flags.c_contiguous):
+        is_unfit = array.ctypes.data % ALIGNMENT or not array.flags.c_contiguous or _is_of_a_file(array)
+        if is_unfit and not array.dtype.hasobject:
             aligned = aligned_empty(array.shape, array.dtype)
             aligned[...] = array
             array = aligned
@@ -50,6 +51,11 @@ class Weight:
         buffer = pa.allocate_buffer(pa.ipc.get_tensor_size(tensor))
         pa.ipc.write_tensor(tensor, pa.FixedSizeBufferWriter(buffer))
         return _map_weight, (buffer, self.array.dtype, self.array.shape)
+
+
+def _is_of_a_file(array: Any) -> bool:
+    """A model's own file may be written over while the model runs."""
+    return isinstance(array, np.memmap) or (isinstance(array, np.ndarray) and _is_of_a_file(array.base))
 
 
 def _map_weight(buffer: Any, dtype: np.dtype, shape: tuple[int, ...]) -> Weight:

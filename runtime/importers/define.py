@@ -4,14 +4,18 @@ import os
 import posixpath
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from ..errors import ModelError
 from ..ir import Graph
+from ..ir.facts import FOLDERS
 
-Fetch = Callable[[str], Path]
-"""From the name of a file in the model's folder, to a local copy."""
+Fetch = Callable[[str], Path | None]
+"""From the name of a file in the model's folder, to a local copy if there is such a file."""
+Keep = Callable[[list[Path], str, Callable[[], Graph]], Graph]
+"""Gives a graph that is slow to make of these files, and has this key. It may have it from an earlier time."""
 
 
 @dataclass
@@ -21,8 +25,28 @@ class ModelFiles:
     name: str
     """For messages."""
     fetch: Fetch | None = None
+    keeper: Keep | None = None
     companions: dict[str, Path] = field(default_factory=dict)
-    """The other files that were asked for."""
+    """The other files that the graph is made of."""
+
+    @property
+    def paths(self) -> list[Path]:
+        return [self.source, *(file for _, file in sorted(self.companions.items()))]
+
+    def keep(self, key: str, make: Callable[[], Graph]) -> Graph:
+        return self.keeper(self.paths, key, make) if self.keeper else make()
+
+    def peek(self, name: str) -> Path | None:
+        """A file of settings that the format may have. The name is ours, so it may be a link."""
+        if self.fetch:
+            return self.fetch(name)
+        return path if (path := self.source.parent / name).is_file() else None
+
+    def optional(self, name: str) -> Path | None:
+        """Likewise, for one that the graph is made of."""
+        if path := self.peek(name):
+            self.companions[name] = path
+        return path
 
     def read(self, size: int | None = None) -> bytes:
         """The model's own file, or its start. An object has neither, and a folder has an empty start."""
@@ -39,7 +63,9 @@ class ModelFiles:
         if name.split("/")[0] in ("", ".", ".."):
             raise ModelError(f"{self.name} reads {name!r}, which is outside the model's folder.")
         if name not in self.companions:
-            self.companions[name] = self.fetch(name) if self.fetch else _plain_file(self.source.parent, name)
+            if not (path := self.fetch(name) if self.fetch else _plain_file(self.source.parent, name)):
+                raise ModelError(f"There is no file {name!r} beside {self.name}.")
+            self.companions[name] = path
         return self.companions[name]
 
 
@@ -48,6 +74,11 @@ def _plain_file(folder: Path, name: str) -> Path:
     if path.stat().st_nlink > 1 or not path.is_file() or path.resolve() != folder.resolve() / name:
         raise ModelError(f"{path} must be a plain file: a link could lead outside the model's folder.")
     return path
+
+
+def require(module: str, extra: str) -> None:
+    if not find_spec(module):
+        raise ModelError(f"it needs {module}. Run: pip install 'batchinfer[{extra}]'")
 
 
 Load = Callable[[ModelFiles], Graph]
@@ -64,7 +95,7 @@ def importer(recognizes: Callable[[ModelFiles], bool] | None) -> Callable[[Load]
     return define
 
 
-def load_graph(model: Any, *, name: str | None = None, fetch: Fetch | None = None) -> Graph:
+def load_graph(model: Any, *, name: str | None = None, fetch: Fetch | None = None, keep: Keep | None = None) -> Graph:
     """From a path, bytes, a ModelProto or a Graph.
 
     name: what errors call the model, if not its path.
@@ -73,12 +104,13 @@ def load_graph(model: Any, *, name: str | None = None, fetch: Fetch | None = Non
     if isinstance(model, Graph):
         return model
     path = Path(model) if isinstance(model, str | os.PathLike) else None
-    files = ModelFiles(path or model, name or str(path or "The model"), fetch)
+    path = path and next((path / each for each in FOLDERS if (path / each).is_file()), path)
+    files = ModelFiles(path or model, name or str(path or "The model"), fetch, keep)
     default = next(load for load, recognizes in IMPORTERS.items() if recognizes is None)
     try:
         load = next((load for load, recognizes in IMPORTERS.items() if recognizes and recognizes(files)), default)
         graph = load(files)
     except OSError as error:
         raise ModelError(f"Cannot read {error.filename or files.name}: {error.strerror or error}") from error
-    graph.files = [path, *(file for _, file in sorted(files.companions.items()))] if path else []
+    graph.files = files.paths if path else []
     return graph

@@ -11,6 +11,7 @@ import numpy as np
 
 from .constants import ConstantBudget
 from .dims import Shape, show
+from .facts import Facts
 
 LATEST_OPSET = 23
 DTYPES = {
@@ -141,6 +142,7 @@ class Graph:
     corrections: dict[str, str] = field(default_factory=dict)
     """Where its results differ from those that version 0.1 gave: a short name, and the reason."""
     budget: ConstantBudget = field(default_factory=ConstantBudget)
+    facts: Facts = field(default_factory=Facts)
 
     @property
     def nodes(self) -> list[Node]:

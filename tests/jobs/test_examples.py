@@ -1,29 +1,38 @@
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from sklearn.datasets import load_digits
 
-from batchinfer.jobs import Job
 from batchinfer.pipeline.keys import Options
 from batchinfer.pipeline.options import JobOptions
 from batchinfer.pipeline.steps import step_kinds
 
 from .conftest import ROOT, command
 
+OFFLINE = ["quickstart", "tabular", "image-classification", "chained-steps", "cluster", "booster", "scikit-learn"]
+LARGE = [pytest.param(name, marks=pytest.mark.large) for name in ("text-classification", "entities", "detection")]
 
-@pytest.mark.parametrize("name", ["quickstart", "tabular", "image-classification", "chained-steps", "cluster"])
-def test_an_example_scores_as_onnx_runtime_does(configs, name):
+
+@pytest.mark.parametrize("name", [*OFFLINE, "python-model", "text-embedding", "reranking", *LARGE])
+def test_an_example_is_ready_and_proven(configs, name):
+    if name == "detection":
+        pytest.importorskip("timm")
     done = command("check", configs / f"{name}.yaml")
+    if "Cannot fetch hf://" in done.output:
+        pytest.skip("the hub cannot be reached")
     assert done.exit_code == 0 and "Ready:" in done.stdout and "differs" not in done.stdout
 
 
-def test_the_example_that_downloads_its_model_is_valid(configs):
-    (path,) = Job.from_yaml(configs / "text-embedding.yaml").options.input.path
-    assert Path(path).is_file()
+@pytest.mark.parametrize("name", ["lightgbm.txt", "xgboost.json", "catboost.cbm", "sklearn.joblib", "mlflow"])
+def test_a_librarys_own_file_is_drafted_checked_and_inspected(configs, tmp_path, name):
+    model = configs / "data" / name
+    (tmp_path / "job.yaml").write_text(command("init", model, configs / "data/tumours.csv").stdout)
+    assert "on our own engine" in command("check", tmp_path / "job.yaml").stdout
+    described = command("inspect", model, "--verify", "--profile")
+    assert described.exit_code == 0 and "writes: prediction, probabilities" in described.stdout
 
 
 def test_every_key_is_in_the_manual():

@@ -149,6 +149,7 @@ class Format(ABC):
 
     name: ClassVar[str]
     suffixes: ClassVar[tuple[str, ...]]
+    is_told_by_name: ClassVar[bool] = True
     compressible: ClassVar[bool] = False
     """Whether one of `COMPRESSIONS` may follow the suffix."""
     hidden_marks: ClassVar[tuple[str, ...]] = (".", "_")
@@ -164,7 +165,8 @@ class Format(ABC):
         if "name" in vars(cls):
             FORMATS[cls.name] = cls
         endings = ("", *COMPRESSIONS) if cls.compressible else ("",)
-        _BY_SUFFIX.update({suffix + ending: cls for suffix in vars(cls).get("suffixes", ()) for ending in endings})
+        suffixes = vars(cls).get("suffixes", ()) if cls.is_told_by_name else ()
+        _BY_SUFFIX.update({suffix + ending: cls for suffix in suffixes for ending in endings})
 
     @abstractmethod
     def probe(self, file: InputFile, hints: Hints) -> tuple[pa.Schema, InputFile]:

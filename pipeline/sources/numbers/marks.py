@@ -5,11 +5,11 @@ from typing import Literal
 
 from ...errors import SpecError
 
-Mark = Literal[".", ",", "assumed", "unknown"] | None
+Mark = Literal[".", ",", "assumed", "unknown", ""] | None
 """What is known of a file's decimal mark.
 
 - `.` or `,`: that one, and the other marks thousands.
-- None: a point, and nothing is known of thousands. `12,5` is taken as it must be meant.
+- None: a point, and nothing is known of thousands. `12,5` is taken as it must be meant. A CSV file's rows say `""`.
 - `assumed`: a point, for want of any sign. A decimal comma would show that wrong, so it stops the job.
 - `unknown`: a comma is as likely, so a number that could be either stops the job.
 """

@@ -3,11 +3,14 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from ....runtime import Graph
+from ...rows import Rows
+from ...rows.arrays import take
 from ..step import Types
 from .feed import Feed, FeedSetup, Loaded, Notes, Selection, Tensors
 
@@ -33,6 +36,10 @@ class Call:
         spare = (self.fixed or 0) - len(self)
         taken = np.pad(self.positions, (0, spare), mode="edge") if spare > 0 else self.rows
         return {name: tensor for each in self.loaded for name, tensor in each.take(taken).items()}
+
+    @property
+    def contexts(self) -> list[Any]:
+        return list(map(next(each.context for each in self.loaded if each.context), self.positions.tolist()))
 
     def only(self, few: Sequence[int] | np.ndarray) -> "Call":
         return Call(self.loaded, self.positions[few], self.fixed)
@@ -91,6 +98,15 @@ class Feeds:
             read |= {name: to if read.get(name, to) == to else None for name, to in feed.reads(schema).items()}
         idle = {name for feed in self.feeds if not self.unread.isdisjoint(feed.inputs) for name in feed.reads(schema)}
         return {name: read.get(name) for name in schema.names if name in read or name in idle}
+
+    def cut(self, rows: Rows) -> tuple[Rows | None, Rows]:
+        """The pieces of the rows, if a feed cuts them; and what is to be scored."""
+        if not (feed := next((feed for feed in self.feeds if feed.writes), None)):
+            return None, rows
+        pieces, (name,) = feed.cut(rows.columns), feed.columns
+        others = take(rows.columns.select([each for each in self.columns if each != name]), pieces.origin)
+        columns = [*others.columns, pieces.columns.columns[-1]]
+        return pieces, Rows.numbered(pa.record_batch(columns, [*others.schema.names, name]), decimal=rows.decimal)
 
     def calls(self, batch: pa.RecordBatch, notes: Notes, *, most: int, fixed: int | None, pads: bool) -> list[Call]:
         loaded = [feed.load(batch, notes) for feed in self._loaded]

@@ -15,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from ....runtime import Graph, Value
+from ...rows import Rows
 from ...rows.findings import Findings, Kind
 from ..step import Types
 from .pooling import Pooler
@@ -40,6 +41,8 @@ class Loaded:
     """Where shapes differ, each row's. Only equal ones can share a call."""
     lengths: np.ndarray | None = None
     """Likewise, unless the call is padded."""
+    context: Callable[[int], Any] | None = None
+    """What places a row's results in the row itself: the words of a text, or the frame of an image."""
 
 
 @dataclass
@@ -83,6 +86,8 @@ class Feed:
     """Whether the shapes of its tensors differ from row to row."""
     is_batched: bool = True
     """False if one row is a whole tensor."""
+    writes: Types = field(default_factory=dict)
+    """If it cuts rows into pieces, the columns that say which is which."""
     at_once: ClassVar[int | None] = None
     """The most rows to load together, where that is costly. Such rows are also searched for repeats."""
 
@@ -96,6 +101,10 @@ class Feed:
 
     def load(self, batch: pa.RecordBatch, notes: Notes) -> Loaded:
         """Rows that this rejects are never taken."""
+        raise NotImplementedError
+
+    def cut(self, batch: pa.RecordBatch) -> Rows:
+        """For a feed that `writes`: the pieces of each row. Their last column is what it then loads."""
         raise NotImplementedError
 
     def trial(self) -> list[Tensors]:
@@ -153,6 +162,10 @@ class FeedSetup(Generic[Keys]):
     def fingerprint(self, feeds: Sequence[Feed]) -> dict[str, str]:
         """It is given all the model's feeds, bound if they can be."""
         return self.facts
+
+    def labels(self, schema: pa.Schema | None) -> dict[str, list[str]]:
+        """By tensor, any names along its last axis that only the columns tell."""
+        return {}
 
     def explain(self) -> list[str]:
         """Beyond what its feeds say."""

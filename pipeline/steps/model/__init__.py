@@ -2,3 +2,4 @@
 
 from .cached import load_model
 from .step import ModelOptions
+from .tasks import task_columns

@@ -14,28 +14,49 @@ from ....runtime import Graph, ModelError, Target
 from ....runtime.ir.pickling import FlatGraph
 from ....runtime.operators.plugins import is_extended
 from ...errors import SpecError
-from ...storage import digest, digest_files, fetch, is_cached
+from ...storage import digest, digest_files, fetch, fetch_if_present, is_cached
 from ...storage.cache import once, recall, remember
+from ..user_code import importable
+from .locating import locate
 
 T = TypeVar("T")
 
 
-def load_model(uri: str) -> Graph:
-    return _load(uri, fetch(uri))
+def load_model(uri: str) -> tuple[str, Graph]:
+    """With the file that stands for it. The modules that a pickle needs may be in the current folder."""
+    uri = locate([uri], uri, {})[uri]
+    with importable(str(Path.cwd())):
+        return uri, CachedModel(uri).graph
 
 
 def _load(uri: str, path: Path) -> Graph:
-    def fetch_beside(name: str) -> Path:
-        return fetch(posixpath.join(posixpath.dirname(uri), name))
+    def fetch_beside(name: str) -> Path | None:
+        return fetch_if_present(posixpath.join(posixpath.dirname(uri), name))
 
     try:  # a cache has no plain files beside the model
-        return runtime.load_graph(path, name=uri, fetch=fetch_beside if "://" in uri or is_cached(path) else None)
+        return runtime.load_graph(
+            path, name=uri, fetch=fetch_beside if "://" in uri or is_cached(path) else None, keep=_kept
+        )
     except ModelError as error:
         raise SpecError(str(error)) from error
 
 
+def _kept(files: list[Path], key: str, make: Callable[[], Graph]) -> Graph:
+    started, key = time.time(), f"{digest_files(files)} {key}"
+    if not (graph := recall(key)):
+        graph = make()
+        if _are_older(files, started) and graph.facts.modules is None:
+            remember(key, FlatGraph(graph))
+    return graph
+
+
+def _are_older(files: list[Path], started: float) -> bool:
+    """A file that changed as it was read might leave one model under the digest of another. The hub's never change."""
+    return all(file.stat().st_ctime < started or is_cached(file) for file in files)
+
+
 class CachedModel:
-    """Nothing is kept or used once a user has added an operator or a kernel, as no key could cover their code."""
+    """No key could cover a user's code, so nothing is kept or used with a plugin, or of a model that runs its own."""
 
     def __init__(self, uri: str) -> None:
         path, self.digest, before = fetch(uri), "", None
@@ -49,9 +70,8 @@ class CachedModel:
         self.graph = graph or _load(uri, path)
         if len(self.graph.files) > 1:
             self.digest = digest_files(self.graph.files)
-        # A file that changed as it was read might leave one model under the digest of another.
         is_same = before is not None and os.path.samestat(before, path.stat())
-        self._is_steady = is_same and all(file.stat().st_ctime < started for file in self.graph.files)
+        self._is_steady = is_same and _are_older(self.graph.files, started) and self.graph.facts.modules is None
         if not graph and len(self.graph.files) == 1:
             self.remember("graph", FlatGraph(self.graph))
 

@@ -18,9 +18,43 @@ class TopK(Options):
         return f"top_k {self.top_k}"
 
 
+class Detections(Options):
+    """What a detector finds, from its logits and its `pred_boxes`."""
+
+    objects: Annotated[float, Field(ge=0, lt=1)]
+    """The score that an object must pass."""
+
+    def __str__(self) -> str:
+        return f"objects over {self.objects:g}"
+
+
+class Largest(Options):
+    """The values that are furthest from 0, each with its label."""
+
+    reasons: PositiveInt
+    """How many to keep."""
+
+    def __str__(self) -> str:
+        return f"the {self.reasons} largest"
+
+
 Operation = (
-    Literal["mean_pool", "cls_pool", "max_pool", "last_pool", "embed", "normalize", "softmax", "sigmoid", "argmax"]
+    Literal[
+        "mean_pool",
+        "cls_pool",
+        "max_pool",
+        "last_pool",
+        "embed",
+        "normalize",
+        "softmax",
+        "sigmoid",
+        "argmax",
+        "max",
+        "entities",
+    ]
     | TopK
+    | Detections
+    | Largest
 )
 
 
@@ -44,7 +78,7 @@ Constant = Annotated[
 
 class _File(Options):
     path: FilePath
-    """An ONNX or TFLite file; local, `s3://`, `gs://` or `hf://OWNER/REPOSITORY/FILE`."""
+    """A model's file or folder; local, `s3://` or `gs://`. Or `hf://OWNER/NAME[@REVISION][/FILE]`."""
 
 
 _KINDS: dict[str, Any] = {kind.key: kind.option for kind in feed_kinds()}
@@ -55,7 +89,9 @@ class ModelKeys(_Feeds, _File):
     constants: dict[str, Constant] = Field(default_factory=dict)
     """Model input to a value that is the same for every row. A single number fills a whole tensor."""
     outputs: Annotated[dict[str, Column], Field(min_length=1)] | None = None
-    """Output column to its tensor. Default: a sentence-transformers model's `embedding`, else every output."""
+    """Output column to its tensor. Default: what the model was trained to give, else every output."""
+    explain: PositiveInt | Literal["all"] | None = None
+    """For a model of trees, exact SHAP values: each row's so many chief `reasons`, or `all` its `contributions`."""
     tolerance: Annotated[float, Field(ge=0, lt=1)] | None = None
     """The relative error to accept in each row, for speed. Default: none, the model's own precision."""
     plugins: Names = Field(default_factory=list)

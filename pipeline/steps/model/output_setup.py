@@ -13,8 +13,9 @@ from ...rows.arrays import from_numpy
 from ...rows.names import not_found
 from ...storage import fetch, read_json, read_text
 from ..feeds import MODES, POOLING, Feed, FeedSetup, Output, Pooler
-from .options import Operation, OutputColumnOptions, TopK
+from .options import Detections, Largest, Operation, OutputColumnOptions, TopK
 from .outputs import OutputColumn
+from .structures import Entities, Objects, Reasons, Structure
 
 
 def default_outputs(graph: Graph, setups: Sequence[FeedSetup]) -> dict[str, OutputColumnOptions]:
@@ -49,7 +50,7 @@ def find_tensor(graph: Graph, name: str) -> tuple[Value, list[Any] | None]:
         return scores, classes
     if value.dtype is None and value.onnx_type:
         raise SpecError(f"The model's output {name!r} is not a tensor. Choose others under model.outputs.")
-    return value, None
+    return value, graph.facts.labels.get(name)
 
 
 class OutputBuilder:
@@ -57,6 +58,7 @@ class OutputBuilder:
         self, graph: Graph, setups: Sequence[FeedSetup], feeds: Sequence[Feed], batch_size: int | None, has_state: bool
     ) -> None:
         self._build, self._setups = GraphBuilder(graph), setups
+        self._keys = {setup.key for setup in setups}
         self._pooler = next((setup.pooler for setup in setups if setup.pooler), None) or Pooler(graph)
         firsts = [value.shape[0] for value in graph.inputs if value.shape]
         self._row_counts = {batch_size or 1, *(size for size in firsts if not isinstance(size, int))}
@@ -76,32 +78,66 @@ class OutputBuilder:
         first_axis = "tokens" if begun.mask else "rows" if begun.has_rows else "other"
         column, rest = OutputColumn(name, [], first_axis=first_axis, mask=begun.mask), options.apply[len(begun.done) :]
         values, source = [begun.value], begun.value
-        for operation in rest:
+        last = rest[-1] if rest and _makes_records(rest[-1]) else None
+        for operation in rest[:-1] if last else rest:
             # A quantized model's scores are bytes, which keep their order and nothing else.
             ranks_bytes = _only_ranks(operation) and values[0].dtype in (np.uint8, np.int8)
             if len(values) > 1 or not (values[0].dtype is None or _is_float(values[0]) or ranks_bytes):
                 raise SpecError(f"{operation} needs a tensor of floats, and nothing can follow argmax or top_k.")
             source = values[0] if operation in POOLING else _flat(self._build, values[0], operation)
             values = self._apply(operation, source)
-        classes = _read_labels(options.labels) if options.labels else classes
-        if classes is not None:
+        is_bare = self._build.graph.facts.medium and not last and not any(map(_only_ranks, rest))  # plain scores
+        classes = _read_labels(options.labels) if options.labels else None if is_bare or "max" in rest else classes
+        if last:
+            column.structure, values = self._structure(last, values[0], classes, begun)
+        elif classes is not None:
             width = _last_size(source) if options.apply or _is_float(source) else None
             column.labels = _checked_labels(classes, values, width)
         shown = [*values, source] if "argmax" in options.apply else values
-        names = [self._build.output(name, each).outputs[-1].name for each in shown]
+        names = [self._output(name, each) for each in shown]
         column.tensors, column.watched = names[: len(values)], names[-1 if "argmax" in options.apply else 0]
         column.is_discrete = runtime.is_discrete(values[0])
-        _lay_out(column, values, self._inputs_vary or runtime.is_shaped_by_data(value))
+        _lay_out(column, values[:1] if last else values, self._inputs_vary or runtime.is_shaped_by_data(value))
+        column.type = pa.list_(column.structure.record) if column.structure else column.type
         steps = [options.tensor, *begun.done, *map(str, rest)]
         steps += [f"{len(classes)} labels"] if classes else []
         column.description = f"{name}: {column.type or 'a type that the first row will tell'} from {', '.join(steps)}"
         return column
 
+    def _output(self, name: str, value: Value) -> str:
+        graph = self._build.graph
+        if value.dtype is None and value.made_by("Foreign"):  # no node can take it, as only running it tells its type
+            graph.outputs += [value] * (value not in graph.outputs)
+            return value.name
+        return self._build.output(name, value).outputs[-1].name
+
+    def _structure(
+        self, operation: Operation, x: Value, classes: list[Any] | None, begun: Output
+    ) -> tuple[Structure, list[Value]]:
+        labels, width, boxes = list(map(str, classes or ())), _last_size(x), self._build.graph.values.get("pred_boxes")
+        if (
+            not _is_float(x)
+            or not labels
+            or width not in (None, len(labels), len(labels) + isinstance(operation, Detections))
+        ):
+            raise SpecError(
+                f"{operation} needs a tensor of scores and a label for each, not {x} and {len(labels):,} labels."
+            )
+        match operation:
+            case Largest(reasons=count) if x.rank == 2:
+                return Reasons(labels, count), [x]
+            case Detections(objects=threshold) if x.rank == 3 and boxes and "image" in self._keys:
+                return Objects(labels, threshold), [x, boxes]
+            case "entities" if begun.mask and "text" in self._keys:
+                return Entities(labels), [x]
+        needs = {Largest: "[batch, values]", Detections: "model.image, [batch, queries, classes] and pred_boxes"}
+        raise SpecError(f"{operation} needs {needs.get(type(operation), 'model.text and [batch, tokens, classes]')}.")
+
     def add_measured(self, column: OutputColumn, options: OutputColumnOptions, value: Value) -> list[OutputColumn]:
         """What a tolerance applies to: the column, or the floats before its discrete step."""
-        smooth: list[Operation] = [each for each in options.apply if not _only_ranks(each)]
+        smooth: list[Operation] = [each for each in options.apply if not (_only_ranks(each) or _makes_records(each))]
         sources = runtime.floats_behind(value)
-        if sources == [value] and not column.is_discrete:
+        if sources == [value] and not (column.is_discrete or column.structure):
             return [column]
         options = OutputColumnOptions(tensor=options.tensor, apply=smooth if sources == [value] else [])
         return [self.add(column.name, options, source, None) for source in sources]
@@ -131,8 +167,15 @@ class OutputBuilder:
                 return [self._build.op("Sigmoid", x)]
             case "argmax":
                 return [self._build.op("ArgMax", x, axis=-1, keepdims=0)]
+            case "max":
+                return [self._build.op("ReduceMax", x, [-1], keepdims=0)]
             case TopK(top_k=k):
                 return self._build.ops("TopK", x, [min(k, _last_size(x) or k)], outputs=2, axis=-1)
+        raise SpecError(f"nothing can follow {operation}.")
+
+
+def _makes_records(operation: Operation) -> bool:
+    return operation == "entities" or isinstance(operation, Detections | Largest)
 
 
 def _only_ranks(operation: Operation) -> bool:

@@ -1,15 +1,16 @@
 """A model's tensors as columns."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 
 from ...errors import SpecError
-from ...rows.arrays import NO_ROWS, from_numpy, to_column, to_lists
+from ...rows.arrays import NO_ROWS, from_numpy, strings, to_column, to_lists
 from ..feeds import Call
+from .structures import Structure
 
 
 @dataclass
@@ -33,6 +34,9 @@ class OutputColumn:
     is_discrete: bool = False
     """Whether it holds labels or the like, which a small error either leaves alone or changes outright."""
 
+    structure: Structure | None = None
+    """What makes lists of records of its tensors."""
+
     def read(self, results: Mapping[str, np.ndarray], call: Call) -> pa.Array:
         tensors, rows = [self._by_row(results[name]) for name in self.tensors], call.fixed or len(call)
         if self.first_axis == "rows" and tensors[0].shape[:1] != (rows,):
@@ -40,6 +44,8 @@ class OutputColumn:
                 f"The model's tensor for {self.name!r} has shape {list(tensors[0].shape)} for {rows} rows, "
                 "so its first axis is not the batch. Choose another under model.outputs."
             )
+        if self.structure:
+            return self.structure(tensors, call)
         column = self.cells(tensors)
         column = to_lists(column, self._lengths(call)) if self.first_axis == "tokens" else column
         return column[: len(call)] if call.fixed else column
@@ -53,6 +59,14 @@ class OutputColumn:
         if self.first_axis == "tokens":
             broken = np.unique(np.searchsorted(self._lengths(call).cumsum(), broken, side="right"))
         return broken[broken < len(call)]
+
+    def relabelled(self, labels: list[str]) -> "OutputColumn":
+        """For a column that names each value."""
+        if self.structure:
+            return replace(self, structure=replace(self.structure, labels=labels))
+        type_ = pa.struct(zip(labels, (each.type for each in self.type or ()), strict=True))
+        description = self.description.replace(str(self.type), str(type_))
+        return replace(self, labels=strings(labels), type=type_, description=description)
 
     def _by_row(self, tensor: np.ndarray) -> np.ndarray:
         return tensor[None] if self.first_axis == "other" else tensor

@@ -24,7 +24,7 @@ Score = Callable[[Call, Tensors], list[pa.Array]]
 
 ROWS_AT_ONCE, LEAST_ROWS, MOST_ROWS = 16, 3, 48
 SECONDS = 0.1
-THOROUGH = 2000, 2.0  # rows and seconds, in a dry run
+THOROUGH_ROWS = 2000  # in a dry run, for up to half of its time
 WAIT_SECONDS = 10.0  # for the shard that has the proof, before another gets it too. It then doubles.
 MAX_DEATHS = 4
 REPORT = "Unless a plugin is the cause, please report this as a bug of batchinfer."
@@ -32,7 +32,9 @@ REPORT = "Unless a plugin is the cause, please report this as a bug of batchinfe
 
 def rounding_of(graph: Graph) -> float:
     """How far apart two right results may be, relative to their size. Flipped roundings to a byte add up."""
-    nodes = graph.nodes
+    nodes, original = graph.nodes, graph.facts.original
+    if original and original.rounding:
+        return original.rounding
     if any(traits_of(node).random for node in nodes):
         return np.inf
     products = [node for node in nodes if node.op == "MatMul"] if any(node.op == "Round" for node in nodes) else []
@@ -141,10 +143,19 @@ class Prover(Steward):
     """
 
     def __init__(
-        self, rounding: float, decision: Any, note: Callable[[Target | None], None], *, thorough: bool
+        self,
+        rounding: float,
+        decision: Any,
+        note: Callable[[Target | None], None],
+        *,
+        thorough: bool,
+        library: str | None = None,
     ) -> None:
-        """`note` is told the CPU type on which the engine has passed, or None when it has not."""
-        self._note = note
+        """`note` is told the CPU type on which the engine has passed, or None when it has not.
+
+        A graph that translates a model is proven by that model's `library`.
+        """
+        self._note, self._library = note, library
         if decision:
             note(None)
         self._latest = replace(Proof("engine", rounding), **decision or {})
@@ -160,7 +171,7 @@ class Prover(Steward):
         if self._is_settled or not (again or (self._out_since is None and not self._deaths)):
             return Proof(self._latest.way, self._latest.rounding)
         self._out_since = time.monotonic()
-        rows, seconds = THOROUGH if self._is_thorough else (MOST_ROWS, SECONDS)
+        rows, seconds = (THOROUGH_ROWS, seconds / 2) if self._is_thorough else (MOST_ROWS, SECONDS)
         return Proof(self._latest.way, self._latest.rounding, rows, seconds)
 
     def take_back(self, brief: Proof, *, died: bool) -> None:
@@ -189,13 +200,22 @@ class Prover(Steward):
     def report(self) -> dict[str, list[str]]:
         proof = self._latest
         notes = [f"The model runs unrewritten, which is slower, as {each}. {REPORT}" for each in proof.crashes]
-        if proof.mismatch:
+        if proof.mismatch and self._library:
+            notes.append(
+                f"The engine differs from {self._library} ({proof.mismatch}), so the job runs that, which is slower."
+            )
+        elif proof.mismatch:
             way = "a row at a time" if proof.way == "one by one" else "as it is"
             notes.append(
                 f"The engine differs from the model's unrewritten graph on ONNX Runtime ({proof.mismatch}). "
                 f"So the job runs that graph {way}, which is slower. {REPORT if proof.way == 'plain' else ''}".rstrip()
             )
         if proof.obstacle:
-            notes.append(f"The engine is not proven against the unrewritten graph: {proof.obstacle}")
+            notes.append(
+                f"The engine is not proven against {self._library or 'the unrewritten graph'}: {proof.obstacle}"
+            )
         agreed = [f"{name}: {Difference.of(*each[:2]).describe()}" for name, each in proof.compared.items()]
-        return {"ONNX Runtime": agreed if self._is_thorough and not proof.mismatch else [], "notes": notes}
+        return {
+            self._library or "ONNX Runtime": agreed if self._is_thorough and not proof.mismatch else [],
+            "notes": notes,
+        }

@@ -44,6 +44,9 @@ class PreparedModelStep(PreparedStep):
     """If the model has a fixed one, shorter calls are filled up with copies of a row."""
     may_pad: bool
 
+    def __post_init__(self) -> None:
+        self.repeats_rows = any(feed.writes for feed in self.feeds.feeds)
+
     def reads(self, schema: pa.Schema) -> Types:
         return self.feeds.reads(schema)
 
@@ -57,7 +60,7 @@ class PreparedModelStep(PreparedStep):
 class ModelRunner(Runner):
     def __init__(self, step: PreparedModelStep, engines: Engines) -> None:
         self._step, self._feeds, self._engines = step, step.feeds.copied(), engines
-        self._evidence = [replace(each, tensors=[each.watched], labels=None) for each in step.outputs]
+        self._evidence = [replace(each, tensors=[each.watched], labels=None, structure=None) for each in step.outputs]
         """Each output before any `argmax`, and without its labels."""
         self.uniform = engines.uniform
         self._pads = step.may_pad and step.most_rows > 1 and self._ignores_padding()
@@ -74,7 +77,10 @@ class ModelRunner(Runner):
             proof.rows_compared = proof.most_rows
         score = partial(self._score, proof, briefs.get("tolerance") if proof.way == "engine" else None)
         try:
-            if at_once := self._feeds.at_once:
+            pieces, rows = self._feeds.cut(rows)
+            if not len(rows):
+                made = score(rows, Notes())
+            elif at_once := self._feeds.at_once:
                 made = score_once_each(rows, self._feeds.columns, at_once, score)
             else:
                 made = score(rows, Notes(decimal=rows.decimal))
@@ -82,9 +88,10 @@ class ModelRunner(Runner):
             raise RowError(str(error)) from error
         if proof.way == "engine" and not proof.is_due:
             self._engines.close_plain()
-        return made
+        return made if pieces is None else pieces.extended(made)
 
     def calls(self, rows: Rows) -> Iterator[Call]:
+        rows = self._feeds.cut(rows)[1]
         while len(rows):
             piece, rows = rows.split(self._feeds.at_once or len(rows))
             with _blaming_a_row():

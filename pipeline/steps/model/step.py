@@ -5,27 +5,32 @@ import reprlib
 from collections.abc import Mapping, Sequence
 from copy import copy
 from functools import partial
+from pathlib import Path
 from typing import Any, Self
 
 import pyarrow as pa
+from pydantic import PrivateAttr
 
 from .... import runtime
 from ....runtime import PRECISIONS, Graph, ModelError, PreparedModel, Target, fix_traced_batch, sizes
 from ...errors import SpecError
 from ...rows.names import not_found
-from ...storage import digest, pin
+from ...storage import digest
 from ..feeds import MAX_CALL_ROWS, Feeds, FeedSetup, feed_kinds
 from ..step import BoundStep, StepOptions, Types
 from ..steward import Steward
 from ..tolerance import Memory, Tabulator, Tuner, precisions_within
-from ..user_code import import_plugin
+from ..user_code import import_plugin, import_users, importable
 from .batching import batching, quantize_by_row
 from .cached import CachedModel, outline
 from .constants import fix_constants
+from .locating import Commits, locate
 from .options import ModelKeys, OutputColumnOptions
+from .original import as_original
 from .output_setup import OutputBuilder, default_outputs, find_tensor
 from .proof import Prover, rounding_of
 from .runner import PreparedModelStep
+from .tasks import chosen_columns, task_columns, with_feed
 
 
 class ModelOptions(StepOptions, ModelKeys):
@@ -33,16 +38,28 @@ class ModelOptions(StepOptions, ModelKeys):
 
     key = "path"
 
+    _commits: dict[str, str] = PrivateAttr(default_factory=dict)
+
+    def resumed(self, decided: Mapping[str, Any]) -> Self:
+        options = self.model_copy()
+        options._commits = decided.get("commits", {})
+        return options
+
     def load(self, folder: str) -> "ModelStep":
-        return ModelStep(self.with_paths(pin), folder)
+        commits = dict(self._commits)
+        return ModelStep(self.with_paths(partial(locate, model=self.path, commits=commits)), folder, self.path, commits)
 
 
 class ModelStep(BoundStep):
-    def __init__(self, options: ModelOptions, folder: str) -> None:
-        self.options = options
+    def __init__(self, options: ModelOptions, folder: str, name: str, commits: Mapping[str, str]) -> None:
+        """`name` is the path as the job has it."""
+        self.name, self._commits = name if "://" in name else Path(name).name, commits
         self._plugins = {module: import_plugin(module, folder) for module in options.plugins}
-        self._cached = CachedModel(options.path)
+        with importable(folder):
+            self._cached = CachedModel(options.path)
         self.graph = graph = self._cached.graph
+        self._plugins |= import_users(graph.facts.modules or (), folder)
+        self.options = options = with_feed(options, graph, name)
         given = ((kind, getattr(options, kind.key)) for kind in feed_kinds())
         self._setups = [kind(keys, graph, options.path, folder) for kind, keys in given if keys is not None]
         _check_input_names(graph, self._setups, options.constants)
@@ -50,22 +67,52 @@ class ModelStep(BoundStep):
         has_state = any(first and None in rest for first, *rest in fixed)  # a recurrent one, whose rows are not first
         self._constants = fix_constants(graph, options.constants)
 
-        chosen = options.outputs or default_outputs(graph, self._setups)
-        graph.outputs, classes = map(list, zip(*(find_tensor(graph, c.tensor) for c in chosen.values()), strict=True))
-        key = f"{outline(graph)} {self._constants} {options.device}"  # finding these out may take running the graph
-        if self._cached.once(f"traced {key}", lambda: fix_traced_batch(graph.copy())):
-            fix_traced_batch(graph)
-        self._quantizes_rows = options.device == "cpu" and quantize_by_row(graph)
-        self.batch_size, self.one_row_because = self._cached.once(f"batching {key}", partial(batching, graph))
+        usual = task_columns(graph, options)
+        if any(each.default_outputs() for each in self._setups) if usual else not options.outputs:
+            usual = default_outputs(graph, self._setups)
+        chosen = self._chosen = chosen_columns(options, usual, graph)
+        tensors, classes = zip(*(find_tensor(graph, each.tensor) for each in chosen.values()), strict=True)
+        graph.outputs = list(tensors)
+        self.batch_size, self.one_row_because = self._batching()
         self.feeds = Feeds.claimed(self._setups, graph, self.batch_size)
-        self._add_outputs(chosen, classes, has_state)
+        self._add_outputs(chosen, list(classes), has_state)
         self.feeds = self.feeds.pruned(graph)
 
         self.wanted = {name: feed.wanted for feed in self.feeds.feeds for name in feed.columns}
-        self.writes = {column.name: column.type for column in self.outputs}
-        self.needs_gpu, self.runs_users_code = options.device == "cuda", bool(options.plugins)
+        self.gpus, self.runs_users_code = (
+            int(options.device == "cuda"),
+            bool(options.plugins) or graph.facts.modules is not None,
+        )
+        self._name_outputs(None)
         self._rounding = rounding_of(graph)
         self.leeway = self._rounding + 2 * (options.tolerance or 0)  # a tolerance is held on samples only
+
+    def _batching(self) -> tuple[int | None, str | None]:
+        """Finding out may take running the graph. One that we built ourselves keeps its rows apart."""
+        graph, facts, self._quantizes_rows = self.graph, self.graph.facts, False
+        if facts.task == "table" or (facts.task and not facts.original):
+            return None, None
+        key = f"{outline(graph)} {self._constants} {self.options.device}"
+        if self._cached.once(f"traced {key}", lambda: fix_traced_batch(graph.copy())):
+            fix_traced_batch(graph)
+        self._quantizes_rows = self.options.device == "cpu" and quantize_by_row(graph)
+        return self._cached.once(f"batching {key}", partial(batching, graph))
+
+    def _name_outputs(self, schema: pa.Schema | None) -> None:
+        labels = {tensor: names for setup in self._setups for tensor, names in setup.labels(schema).items()}
+        self.outputs = [
+            column.relabelled(labels[own.tensor])
+            if own.tensor in labels and not own.labels and (column.structure or not own.apply)
+            else column
+            for column, own in zip(self.outputs, self._chosen.values(), strict=True)
+        ]
+        pieces = {name: type_ for feed in self.feeds.feeds for name, type_ in feed.writes.items()}
+        if twice := pieces.keys() & self._chosen.keys():
+            raise SpecError(
+                f"model.text.chunk writes the column {min(twice)!r}. Choose another name under model.outputs."
+            )
+        self.writes = pieces | {column.name: column.type for column in self.outputs}
+        self.cuts = tuple(name for feed in self.feeds.feeds if feed.writes for name in feed.columns)
 
     def _add_outputs(self, chosen: Mapping[str, OutputColumnOptions], classes: list[Any], has_state: bool) -> None:
         builder = OutputBuilder(self.graph, self._setups, self.feeds.feeds, self.batch_size, has_state)
@@ -81,6 +128,7 @@ class ModelStep(BoundStep):
     def bind(self, schema: pa.Schema | None) -> Self:
         bound = copy(self)
         bound.feeds = self.feeds if schema is None else self.feeds.bind(schema)
+        bound._name_outputs(schema)
         return bound
 
     def reads(self, schema: pa.Schema) -> Types:
@@ -89,7 +137,10 @@ class ModelStep(BoundStep):
     def stewards(self, decided: Mapping[str, Any], *, thorough: bool) -> Mapping[str, Steward]:
         key, cached = self._key(), self._cached
         note = partial(cached.note_proof, key)
-        stewards: dict[str, Steward] = {"proof": Prover(self._rounding, decided.get("proof"), note, thorough=thorough)}
+        stewards: dict[str, Steward] = {"commits": Commits(self._commits)}
+        if self.graph.facts.modules is None:
+            library = original.library if (original := self.graph.facts.original) else None
+            stewards["proof"] = Prover(self._rounding, decided.get("proof"), note, thorough=thorough, library=library)
         if tolerance := self.options.tolerance:
             memory = Memory(partial(cached.recall, f"choice {key}"), partial(cached.remember, f"choice {key}"))
             stewards["tolerance"] = (Tabulator if thorough else Tuner)(tolerance, decided.get("tolerance"), memory)
@@ -104,14 +155,18 @@ class ModelStep(BoundStep):
         if self._constants:
             parts["constants"] = digest(json.dumps(self._constants, sort_keys=True))
         parts |= {f"plugin {module}": code for module, code in self._plugins.items()}
-        chosen = {name: each.model_dump(exclude={"labels"}) for name, each in (self.options.outputs or {}).items()}
+        stated = self._chosen if self.graph.facts.task else self.options.outputs or {}
+        chosen = {name: each.model_dump(exclude={"labels"}) for name, each in stated.items()}
         parts["outputs"] = json.dumps(chosen or {column.name: {} for column in self.outputs})
-        if labels := {column.name: column.labels.to_pylist() for column in self.outputs if column.labels is not None}:
+        labels = {column.name: column.labels.to_pylist() for column in self.outputs if column.labels is not None}
+        labels |= {column.name: column.structure.labels for column in self.outputs if column.structure}
+        if labels:
             parts["labels"] = digest(json.dumps(labels))
         return parts | {f"corrected: {name}": reason for name, reason in self.graph.corrections.items()}
 
     def explain(self) -> list[str]:
-        lines = [f"input {line}" for feed in self.feeds.feeds for line in feed.description]
+        lines = [*self.graph.facts.notes, *(f"{branch} is commit {commit}" for branch, commit in self._commits.items())]
+        lines += [f"input {line}" for feed in self.feeds.feeds for line in feed.description]
         lines += [f"input {name}: no output depends on it" for name in sorted(self.feeds.unread)]
         lines += [f"input {name}: always {reprlib.repr(value)}" for name, value in self._constants.items()]
         lines += [line for setup in self._setups for line in setup.explain()]
@@ -125,19 +180,23 @@ class ModelStep(BoundStep):
         precisions = PRECISIONS if thorough and tolerance else precisions_within(tolerance)
         key = self._key()
 
-        def prepare(**options: Any) -> PreparedModel:
-            return runtime.prepare(self.graph, target, device=device, **options)
+        def prepare(graph: Graph, **options: Any) -> PreparedModel:
+            return runtime.prepare(graph, target, device=device, **options)
 
         try:
             model = self._cached.once(
                 f"prepared {key} {precisions} {target.identity}",
-                partial(prepare, precisions=precisions),
+                partial(prepare, self.graph, precisions=precisions),
             )
         except ModelError as error:
             raise SpecError(f"{self.options.path}: {error}") from error
         try:
             is_proven = device == "cpu" and not thorough and self._cached.is_proven(key, target)
-            plain = None if is_proven else prepare(optimize=False)
+            plain = (
+                None
+                if is_proven or self.graph.facts.modules is not None
+                else prepare(as_original(self.graph), optimize=False)
+            )
         except ModelError as error:
             plain = ModelError(str(error))
         shows_padding = any(each.list_axes for each in (*self.outputs, *self._measured))

@@ -4,10 +4,11 @@ import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
+import numpy as np
 import pyarrow as pa
-from pydantic import ConfigDict, Field
+from pydantic import AfterValidator, ConfigDict, Field, PositiveInt
 
 from ...errors import JobError, SpecError
 from ...keys import Names, Options
@@ -18,10 +19,17 @@ from ...storage.locations import is_passing
 from ..step import BoundStep, PreparedStep, Runner, StepOptions, Types, UserCodeError
 from ..user_code import digest_sources, import_step
 from ..watch import Digest, OwnFiles, Watch
+from .calling import Loop, as_table, is_async, is_frame
 from .describing import describe
 from .files import StepFiles
 
 MIN_TELLING_ROWS = 8
+
+
+def _share_or_whole(gpus: float) -> float:
+    if gpus > 1 and gpus % 1:
+        raise ValueError("Above 1, it should be a whole number")
+    return gpus
 
 
 class StepRunOptions(Options):
@@ -29,10 +37,16 @@ class StepRunOptions(Options):
 
     ignore_files: Names = Field(default_factory=list)
     """Files, folders or patterns that its arguments name and that may change between submits, such as a log."""
+    batch_rows: PositiveInt | None = None
+    """The most rows in one call. Default: as many as take about a second."""
+    gpus: Annotated[float, Field(ge=0), AfterValidator(_share_or_whole)] = 0
+    """How many GPUs each worker has to itself, or its share of one."""
+    concurrency: PositiveInt = 1
+    """For an `async def`: how many calls each worker has going at once."""
 
 
 class PythonOptions(StepOptions):
-    """A function or class from Arrow batch to Arrow batch. Other keys are its keyword arguments."""
+    """A function or class from an Arrow batch to columns; it may be `async`. Other keys are its keyword arguments."""
 
     key = "python"
     model_config = ConfigDict(extra="allow")
@@ -50,7 +64,9 @@ class PythonOptions(StepOptions):
             inspect.signature(target).bind(*([] if inspect.isclass(target) else ["batch"]), **arguments)
         except TypeError as error:
             raise SpecError(f"The Python step {name} cannot be called as the job file says: {error}.") from error
-        return PythonStep(name, target, arguments, folder, self.run.ignore_files)
+        if self.run.concurrency > 1 and not is_async(target):
+            raise SpecError(f"run.concurrency needs an `async def`, and the Python step {name} is none.")
+        return PythonStep(name, target, arguments, folder, self.run)
 
 
 @dataclass
@@ -59,9 +75,13 @@ class PythonStep(BoundStep, PreparedStep, Runner):
     target: Callable[..., Any]
     arguments: dict[str, Any]
     folder: str
-    ignore_files: list[str]
+    run: StepRunOptions
+    loop: Loop | None = None
     writes = None
     runs_users_code = True
+
+    def __post_init__(self) -> None:
+        self.gpus = self.run.gpus
 
     def bind(self, schema: pa.Schema | None) -> Self:
         return self
@@ -78,48 +98,73 @@ class PythonStep(BoundStep, PreparedStep, Runner):
     def watches(self, own: OwnFiles) -> dict[str, Watch]:
         _, further, modules = describe((self.target, self.arguments))
         return {
-            "files": StepFiles(self.target, self.arguments, self.ignore_files, self.folder, own),
+            "files": StepFiles(self.target, self.arguments, self.run.ignore_files, self.folder, own),
             "code that it uses": Digest(digest(digest_sources(modules, self.folder) + further)),
         }
 
     def explain(self) -> list[str]:
-        return [f"Python: {self.name}"]
+        run = self.run
+        ways = {f"at most {run.batch_rows} rows a call": run.batch_rows, f"{run.gpus:g} GPU a worker": run.gpus}
+        ways[f"async, {run.concurrency} at once in a worker"] = is_async(self.target)
+        return [", ".join([f"Python: {self.name}", *(way for way, holds in ways.items() if holds)])]
 
     def prepare(self, target: Any, *, thorough: bool) -> Self:
         return self
 
     def open(self, threads: int) -> Self:
         """A class is instantiated once in each process that scores."""
-        is_class = inspect.isclass(self.target)
-        return replace(self, target=self.target(**self.arguments), arguments={}) if is_class else self
+        loop = Loop() if is_async(self.target) else None
+        if not inspect.isclass(self.target):
+            return replace(self, loop=loop)
+        make = partial(self.target, **self.arguments)
+        return replace(self, target=loop.run(make) if loop else make(), arguments={}, loop=loop)
 
     def __call__(self, rows: Rows, briefs: Mapping[str, Any]) -> Rows:
-        batch, table = rows.columns, self._result(rows.columns)
-        if len(table) != len(batch):
-            raise SpecError(
-                f"The Python step {self.name} returned {len(table):,} rows for {len(batch):,}. "
-                "A step must return one row for each that it is given, in order; it can raise to reject a row."
-            )
-        for name in set(batch.schema.names).intersection(table.column_names):
-            if _is_shuffled(batch.column(name), table[name]):
-                raise SpecError(
-                    f"The Python step {self.name} returned its rows in another order, as {name!r} shows. "
-                    "A step must keep the order: after a join or a sort, restore it."
-                )
-        return Rows(one_batch(table), rows.origin)
-
-    def _result(self, batch: pa.RecordBatch) -> pa.Table:
+        size, call = (
+            self.run.batch_rows or -(-len(rows) // self.run.concurrency),
+            partial(self.target, **self.arguments),
+        )
+        batches = [rows.columns[start : start + size] for start in range(0, len(rows), size)]
         try:
-            result = self.target(batch, **self.arguments)
-            if not isinstance(result, pa.RecordBatch | pa.Table | dict) and not hasattr(result, "__arrow_c_stream__"):
-                raise SpecError(f"The Python step {self.name} must return an Arrow batch, not {type(result).__name__}.")
-            return pa.Table.from_batches([result]) if isinstance(result, pa.RecordBatch) else pa.table(result)
+            results = self.loop.map(call, batches, self.run.concurrency) if self.loop else map(call, batches)
+            tables = list(map(self._table, batches, results))
         except (Exception, SystemExit) as error:
             # A step that opens a row's file, or decodes its bytes, may raise an OSError that no retry will mend.
             is_outage = isinstance(error, OSError) and is_passing(error)
             if is_outage or isinstance(error, ConnectionError | TimeoutError | JobError):
                 raise
             raise UserCodeError(str(error)) from error
+        try:
+            return Rows(
+                one_batch(pa.concat_tables(tables, promote_options="permissive") if tables[1:] else tables[0]),
+                rows.origin,
+            )
+        except pa.ArrowException as error:
+            raise SpecError(f"The Python step {self.name} must always return the same types ({error}).") from error
+
+    def _table(self, batch: pa.RecordBatch, result: Any) -> pa.Table:
+        if (table := as_table(result)) is None:
+            raise SpecError(
+                f"The Python step {self.name} must return an Arrow batch, not {type(result).__name__}. "
+                'A pandas frame will do, and so will a dict of arrays, such as {"score": scores}.'
+            )
+        if len(table) != len(batch):
+            raise SpecError(
+                f"The Python step {self.name} returned {len(table):,} rows for {len(batch):,}. "
+                "A step must return one row for each that it is given, in order; it can raise to reject a row."
+            )
+        common = set(batch.schema.names).intersection(table.column_names)
+        signs = [repr(name) for name in common if _is_shuffled(batch.column(name), table[name])]
+        if is_frame(result) and result.index.dtype.kind == "i" and not any(result.index.names):
+            numbers = np.arange(len(batch))
+            is_permuted = np.array_equal(np.sort(result.index), numbers) and (result.index != numbers).any()
+            signs += ["its index"] * bool(is_permuted)
+        if signs:
+            raise SpecError(
+                f"The Python step {self.name} returned its rows in another order, as {signs[0]} shows. "
+                "A step must keep the order: after a join or a sort, restore it."
+            )
+        return table
 
 
 def _is_shuffled(given: pa.Array, returned: pa.ChunkedArray) -> bool:

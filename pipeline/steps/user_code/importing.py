@@ -99,13 +99,21 @@ def _import(module: str, folder: str) -> ModuleType:
 
 @contextmanager
 def _importing(what: str, folder: str) -> Iterator[None]:
+    try:
+        with importable(folder):
+            yield
+    except Exception as error:
+        raise SpecError(f"Cannot load {what}: {type(error).__name__}: {error}{place_of(error)}") from error
+
+
+@contextmanager
+def importable(folder: str) -> Iterator[None]:
+    """Its modules come first meanwhile, and leave no bytecode there."""
     writes_no_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     try:
         with _on_path(folder, first=True):
             importlib.invalidate_caches()
             yield
-    except Exception as error:
-        raise SpecError(f"Cannot load {what}: {type(error).__name__}: {error}{place_of(error)}") from error
     finally:
         sys.dont_write_bytecode = writes_no_bytecode
 
@@ -142,3 +150,9 @@ def _own_paths(folder: str) -> list[str]:
 
 def _sources(modules: Iterable[str], paths: list[str]) -> dict[str, Module]:
     return {name: each for name, each in reached_from(modules, paths).items() if each.path}
+
+
+def import_users(modules: Iterable[str], folder: str) -> dict[str, str]:
+    """Those of the loaded modules that are not installed, as plugins: each with the digest of its code."""
+    files = {name: getattr(sys.modules.get(name), "__file__", None) for name in modules if name != "__main__"}
+    return {name: import_plugin(name, folder) for name, file in files.items() if file and not is_installed(file)}

@@ -31,7 +31,7 @@ async def ray_pool(work: Work) -> AsyncIterator[Pool]:
         with NO_THREAD_POOLS:  # starting Ray forks
             preparing = asyncio.create_task(asyncio.to_thread(chain.prepare, host))
             preparing.add_done_callback(lambda task: task.cancelled() or task.exception())  # no worker may ask for it
-            connecting = entered_on(RAY_THREAD, connect(work.options.run, use_gpus=chain.needs_gpu))
+            connecting = entered_on(RAY_THREAD, connect(work.options.run, use_gpus=chain.gpus > 0))
             connection = await stack.enter_async_context(connecting)
         async with aclosing(RayPool(connection, work, {host: preparing})) as pool:
             yield pool

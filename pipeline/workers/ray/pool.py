@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Mapping
 from typing import Any
 
 import ray
@@ -30,12 +30,12 @@ class RayPool(Pool):
         """`early` holds the chain for those CPU types for which it is being prepared already."""
         chain, assignment, sample = work.chain, work.assignment, work.sample
         self._connection, self._options, self._assignment = connection, work.options, assignment
-        self._chain, self._early, self._resource = chain, early, "GPU" if chain.needs_gpu else "CPU"
+        self._chain, self._early = chain, early
         self._sample = (sample.location, sample.size, sample.mtime_ns)
         self._nonce = (assignment.destination.output.new_staging_file(), secrets.token_bytes(16))
         assignment.destination.output.write(*self._nonce)
         self._versions = {} if connection.is_embedded else versions()
-        scoring = ray.remote(num_cpus=1, num_gpus=int(chain.needs_gpu), scheduling_strategy="SPREAD")
+        scoring = ray.remote(num_cpus=1, num_gpus=chain.gpus, scheduling_strategy="SPREAD")
         self._scoring_actor: Any = scoring(ScoringActor)
         self._streaming_actor: Any = ray.remote(num_cpus=0)(StreamingActor)
         self._shared: dict[Target, asyncio.Task] = {}
@@ -44,8 +44,11 @@ class RayPool(Pool):
         self._lookouts: dict[str, Lookout] = {}
         self._show, self._has_said_full = work.show, False
         self._relays: list[asyncio.Task] = []
-        if chain.needs_gpu and not self._capacity():
-            raise SpecError("device: cuda needs a GPU, and Ray sees none. Use a machine that has one, or device: cpu.")
+        if chain.gpus and not self._capacity():
+            raise SpecError(
+                f"Each worker needs {chain.gpus:g} GPU{'s' * (chain.gpus > 1)}, for device: cuda or run.gpus, "
+                "and Ray sees no machine that has so many. Use one that has, or do without that key."
+            )
 
     def size(self) -> int:
         """An actor with no room stays pending, which makes an autoscaler add a node. So that takes `run.workers`."""
@@ -56,11 +59,12 @@ class RayPool(Pool):
         if wanted:
             return wanted
         placed = sum(worker.placed_at + REPORTED_SECONDS < census.asked_at for worker in self._alive)
-        room = min(placed + int(census.free.get(self._resource, 0)), self._capacity())
+        room = min(placed + self._fitting(census.free), self._capacity())
         if not (room or self._alive or self._lookouts or self._has_said_full):
             self._has_said_full = True
             self._show(
-                f"Waiting for a free {self._resource} on the cluster. Set run.workers to ask an autoscaler for more."
+                f"Waiting for a free {'GPU' if self._chain.gpus else 'CPU'} on the cluster. "
+                "Set run.workers to ask an autoscaler for more."
             )
         return room
 
@@ -139,7 +143,15 @@ class RayPool(Pool):
         return self._lookouts[node]
 
     def _capacity(self) -> int:
-        return int(sum(node["Resources"].get(self._resource, 0) for node in self._connection.census.nodes.values()))
+        return sum(self._fitting(node["Resources"]) for node in self._connection.census.nodes.values())
+
+    def _fitting(self, resources: Mapping[str, float]) -> int:
+        """How many workers. One that takes a share of a GPU cannot span two."""
+        gpus, cpus = self._chain.gpus, int(resources.get("CPU", 0))
+        if not gpus:
+            return cpus
+        whole, rest = divmod(resources.get("GPU", 0), max(gpus, 1))
+        return min(cpus, int(whole) * max(int(1 / gpus), 1) + int(rest / gpus + 1e-9))
 
     def _check_versions(self, found: dict[str, str]) -> None:
         for name, version in self._versions.items():

@@ -182,3 +182,10 @@ def _zipped(x: Value, **given: Any) -> Value:
 def zip_map(x: np.ndarray, **given: Any) -> np.ndarray:
     labels = class_labels(given).tolist()
     return np.array([dict(zip(labels, row, strict=True)) for row in np.atleast_2d(x).tolist()], object)
+
+
+@reference("WithoutNaN", like_input, domain=OURS, types=FLOATS)
+def without_nan(x: np.ndarray) -> np.ndarray:
+    if np.isnan(x).any():
+        raise ValueError("a feature is NaN, and the model has no way to take a missing value there")
+    return x

@@ -76,12 +76,12 @@ def read_by_positions(given: Attributes, dtype: Any, targets: int, aggregate: st
         return ids + is_leaf * (count + np.count_nonzero(~np.isnan(members)))
 
     tests = modes, listed(given, "nodes_featureids", np.int64, count), listed(given, "nodes_splits", dtype, count)
-    splits = _unroll_sets(Splits(*tests, _missing_is_true(given, count), children("true"), children("false")), members)
+    splits = unroll_sets(Splits(*tests, _missing_is_true(given, count), children("true"), children("false")), members)
     weights = Weights(np.arange(len(values)), listed(given, "leaf_targetids", np.int64, len(values)), values)
     return build_forest(splits, weights, roots, len(values), targets, aggregate)
 
 
-def _unroll_sets(splits: Splits, members: np.ndarray) -> Splits:
+def unroll_sets(splits: Splits, members: np.ndarray) -> Splits:
     """Each member becomes a new EQ split, and leads on to the next. The MEMBER split then only routes NaN."""
     ends, has_set = np.isnan(members), splits.modes == MEMBER
     sets = np.count_nonzero(ends) + np.count_nonzero(~ends[-1:])

@@ -5,6 +5,8 @@ from urllib.parse import unquote
 
 import numpy as np
 import onnx
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from huggingface_hub import constants, hf_hub_download
 
@@ -24,11 +26,12 @@ class Handler(BaseHTTPRequestHandler):
         commit = hub.refs.get(revision, revision)
         content = hub.commits[commit].get(name)
         hub.asked.append(name)
-        self.send_response(403 if name in hub.forbidden else 404 if content is None else 200)
+        status, code = hub.refusal if content is None else (200, "")
+        self.send_response(403 if name in hub.forbidden else status)
         if content is not None:
             self.send_header("ETag", hashlib.sha1(content).hexdigest())
         elif not hub.is_mirror:
-            self.send_header("X-Error-Code", "EntryNotFound")
+            self.send_header("X-Error-Code", code)
         self.send_header("X-Repo-Commit", commit)
         self.send_header("Content-Length", str(len(content or b"")))
         self.end_headers()
@@ -47,6 +50,7 @@ class Hub(ThreadingHTTPServer):
 
     is_mirror = False
     forbidden = ()
+    refusal = 404, "EntryNotFound"
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
@@ -194,3 +198,33 @@ def test_weights_outside_the_models_folder_are_refused(hub, location):
     hub.push(split_model(location))
     with pytest.raises(SpecError, match="outside the model's folder"):
         Job(model="hf://owner/name/onnx/model.onnx").score({"x": [1.0]})
+
+
+def test_a_resume_keeps_to_the_commit_that_the_job_began_with(hub, tmp_path):
+    pq.write_table(pa.table({"t": ["one"] * 9}), tmp_path / "rows.parquet")
+    model = {"path": "hf://owner/name/onnx/model.onnx", "text": {"column": "t"}}
+    job = Job(input=tmp_path / "rows.parquet", model=model, output=tmp_path / "out")
+    hub.push(text_model(2))
+    job.run(limit=4)
+    hub.push(text_model(10))
+    job.run()
+    assert pq.read_table(tmp_path / "out")["y"].to_pylist() == [[2]] * 9
+    job.run(overwrite=True)
+    assert pq.read_table(tmp_path / "out")["y"].to_pylist() == [[10]] * 9
+
+
+@pytest.mark.parametrize(
+    ("refusal", "message"),
+    [
+        ((403, "GatedRepo"), "owner/name is gated. Accept its terms"),
+        ((401, "RepoNotFound"), "The hub has no repository owner/name"),
+        ((404, "RevisionNotFound"), "no branch, tag or commit 'main'"),
+        ((403, "Other"), "absent, private or gated"),
+        ((404, "EntryNotFound"), "is absent, or has no config.json"),
+    ],
+)
+def test_a_repository_that_cannot_be_had_is_named(hub, refusal, message):
+    hub.push({})
+    hub.refusal = refusal
+    with pytest.raises(SpecError, match=message):
+        Job(model="hf://owner/name").score({"text": ["one"]})

@@ -12,7 +12,7 @@ from PIL import Image
 from batchinfer.pipeline.errors import JobError
 from batchinfer.pipeline.options import JobOptions
 from batchinfer.pipeline.schedule import scheduler
-from batchinfer.pipeline.sources.formats.images import without_path
+from batchinfer.pipeline.sources.formats.files import without_path
 from batchinfer.pipeline.steps.model.step import ModelOptions
 from batchinfer.pipeline.storage import buckets
 from batchinfer.pipeline.storage.locations import Location, read_objects

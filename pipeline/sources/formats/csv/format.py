@@ -50,7 +50,7 @@ class Csv(TextFormat):
         return found | super().corrections(files, request)
 
     def decimal(self, file: InputFile) -> Mark:
-        return file.layout.decimal
+        return file.layout.decimal or ""
 
     def read(self, file: InputFile, request: Request, start: int, stop: int | None) -> Iterator[Chunk]:
         chunks = self._chunks(file, request, seeks_totals=True)

@@ -11,6 +11,7 @@ from ....errors import SpecError
 from ....rows.arrays import is_list, is_text
 from ....rows.names import not_found
 from .. import Sketch, flow_list, quoted
+from .fields import column_for
 from .nested import can_fit, shape_of
 
 NOT_A_FEATURE = re.compile(r"(.*_)?id|index|label|target|class|y|unnamed.*|", re.IGNORECASE)
@@ -33,6 +34,23 @@ def draft_input(sketch: Sketch, value: Value) -> None:
             f"{len(fitting)} columns of that kind. Its columns are: {flow_list(rows.column_names)}."
         )
     sketch.guess(f"{key}: {flow_list(columns)}", f"{value.name} must have the columns and order of training")
+
+
+def draft_fields(sketch: Sketch) -> None:
+    """For a model of tables."""
+    fields, rows = sketch.graph.facts.fields, sketch.rows
+    if fields and fields[0].name:
+        for field in filter(lambda field: field.input, fields):
+            column_for(str(field.name), rows.column_names)
+        sketch.add(f"# its {sum(bool(field.input) for field in fields):,} features are found by their names")
+    else:
+        are_numbers = bool(fields) and all(field.kind == "number" for field in fields)
+        fitting = [name for name in rows.column_names if not are_numbers or _holds_numbers(rows[name])]
+        columns = _choose_features(fitting, len(fields) or 1)
+        sketch.add("inputs:", "the model knows no names for its features")
+        sketch.guess(f"  x: {flow_list(columns)}", "x must have the columns and order of training")
+    if "contributions" in sketch.graph.facts.labels:
+        sketch.add("# explain: 3", "each row's chief reasons, as SHAP values; or `all`")
 
 
 def _choose_features(names: list[str], width: int | None) -> list[str]:

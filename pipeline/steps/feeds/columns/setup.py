@@ -3,7 +3,9 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import isnan, prod
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,8 +19,9 @@ from ....rows.arrays import arrow_type, is_bytes, is_list, is_text
 from ....rows.names import expand, listed, matches, namesake
 from ...step import Types
 from .. import Feed, FeedSetup, Sketch, feed_kinds
-from .draft import draft_input
+from .draft import draft_fields, draft_input
 from .feed import ColumnFeed, TensorFeed
+from .fields import FieldPort, FrameFeed, Naming
 from .nested import can_fit, shape_of, show
 from .values import Port
 
@@ -35,11 +38,36 @@ class ColumnsSetup(FeedSetup[dict[str, list[str]]]):
     option = dict[str, Names], Field(default_factory=dict, description=MEANING)
 
     def named(self) -> Sequence[str]:
-        return list(self.options)
+        return [] if self._naming else list(self.options)
+
+    @cached_property
+    def _naming(self) -> Naming | None:
+        if self.graph.facts.task != "table":
+            return None
+        if odd := self.options.keys() - {"x"}:
+            raise SpecError(
+                f"The model has no input {min(odd)!r}. Its features are one list: `inputs: {{x: [a, b, ...]}}`."
+            )
+        return Naming(self.graph.facts.fields, self.options.get("x"))
+
+    def labels(self, schema: pa.Schema | None) -> dict[str, list[str]]:
+        return {"contributions": names} if (names := self._naming and self._naming.labels(schema)) else {}
+
+    def _field_port(self, port: Port, naming: Naming) -> Feed:
+        name, columns = port.name, naming.sought(port.name)
+        fields = [field for field in naming.fields if field.input == name]
+        common: Any = {"inputs": [name], "columns": columns, "description": [f"{name}: from {listed(columns)}"]}
+        if self.graph.facts.modules is not None:
+            return FieldPort(naming, FrameFeed(fields, **common), **common)
+        wanted = None if naming.given and len(self.graph.inputs) > 1 else arrow_type(port.dtype)
+        open_port = OpenPort(port, [*fields], is_named=True, is_declared=True, is_only_input=True, **common)
+        return FieldPort(naming, open_port, wanted=wanted, **common)
 
     def claim(self, free: Sequence[Value], batch_size: int | None) -> list[Feed]:
         capacity = CALL_VALUES / widest_row(self.graph)
         ports = {value: _port(value, batch_size, capacity) for value in free}
+        if self._naming:
+            return [self._field_port(port, self._naming) for port in ports.values()]
         widths = {port.name: prod(size or 0 for size in port.row_shape) for port in ports.values()}
         traced = {name: width if width <= MAX_TRACED_FEATURES else 0 for name, width in widths.items()}
         features = trace_features(self.graph, traced)
@@ -63,11 +91,15 @@ class ColumnsSetup(FeedSetup[dict[str, list[str]]]):
         )
 
     def fingerprint(self, feeds: Sequence[Feed]) -> dict[str, str]:
-        bound = {feed.inputs[0]: feed.columns for feed in feeds if isinstance(feed, ColumnFeed | TensorFeed)}
+        bound = {
+            feed.inputs[0]: feed.columns for feed in feeds if isinstance(feed, ColumnFeed | TensorFeed | FrameFeed)
+        }
         return {"inputs": json.dumps(bound or self.options, sort_keys=True)}
 
     @classmethod
     def draft(cls, sketch: Sketch) -> None:
+        if sketch.graph.facts.task == "table":
+            return draft_fields(sketch)
         if sketch.free:
             sketch.add("inputs:", "model input: its columns, in the order of training")
         for value in sketch.free:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from .....runtime import Feature
+from .....runtime import Feature, Field
 from ....rows.arrays import NO_ROWS, arrow_type, decoded, from_numpy, is_text, null_rows, strings, to_numpy
 from ....rows.findings import MAX_EXAMPLES, Unseen
 from .. import Notes, Tensors
@@ -45,6 +45,7 @@ class Port:
 
     def load(self, name: str, array: pa.Array, feature: Feature, notes: Notes, rows_of: Callable = np.array) -> Values:
         """A null becomes the model's own missing value. `rows_of` gives the rows of some positions in the array."""
+        array = with_gaps(array, feature, notes) if isinstance(feature, Field) else array
         values, nulls, unfit = _strings(array) if self.dtype.kind == "O" else _numbers(array, self.dtype, notes.decimal)
         fills = len(nulls) > 0 and feature.missing is not None
         if fills:
@@ -62,6 +63,25 @@ class Port:
         if fills:
             values[nulls] = feature.missing
         return values
+
+
+def with_gaps(array: pa.Array, field: Field, notes: Notes) -> pa.Array:
+    """A CSV file has no nulls. Its spellings of one are missing values, as in training, unless they are categories."""
+    if notes.decimal is None or field.kind != "text" or field.may_be_empty or not is_text(array.type):
+        return array
+    import pyarrow.compute as pc
+
+    from ....sources.numbers.marks import MISSING
+
+    spellings = [
+        each for each in ((*MISSING, "nan", "NaN") if field.categories else [""]) if each not in field.categories
+    ]
+    is_gap = pc.call_function("is_in", [array], pc.SetLookupOptions(strings(spellings)))
+    return (
+        pc.call_function("if_else", [is_gap, pa.scalar(None, pa.string()), decoded(array)])
+        if is_gap.true_count
+        else array
+    )
 
 
 def _strings(array: pa.Array) -> tuple[pa.Array, np.ndarray, np.ndarray]:

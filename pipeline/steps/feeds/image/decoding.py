@@ -59,19 +59,21 @@ class BadImageError(Exception):
     """This row's image cannot be used, however often it is tried."""
 
 
-def prepare(data: bytes, transform: Transform) -> tuple[np.ndarray, bool]:
-    """[height, width, channels], and whether the file has more frames."""
+def prepare(data: bytes, transform: Transform) -> tuple[np.ndarray, bool, list[float]]:
+    """[height, width, channels]; whether the file has more frames; and the left, top, width and height of what those
+    pixels show of the upright image."""
     image, has_more_frames = decode(data, transform)
     size = transform.resized(*image.size) if transform.resize else image.size
     height, width = transform.crop or size[::-1]
     margins = size[0] - width, size[1] - height
     left, top = (margin // 2 if transform.crop_rounds_down else round(margin / 2) for margin in margins)
     box = left, top, left + width, top + height
+    frame = [each * image.size[at % 2] / size[at % 2] for at, each in enumerate((left, top, width, height))]
     if size == image.size or (pixels := resized(image, size, transform.resample, box)) is None:
         image = image if size == image.size else image.resize(size, Image.Resampling[transform.resample.upper()])
         image = image.crop(box) if transform.crop else image
         pixels = np.atleast_3d(np.asarray(image if transform.grey or image.mode == "RGB" else image.convert("RGB")))
-    return pixels[..., ::-1] if transform.bgr else pixels, has_more_frames
+    return pixels[..., ::-1] if transform.bgr else pixels, has_more_frames, frame
 
 
 def decode(data: bytes, transform: Transform) -> tuple[Image.Image, bool]:

@@ -1,7 +1,7 @@
 """How a model's own files say that images are prepared, read as transformers' PIL-based processors read them."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ OPENAI = {
     "image_std": [0.26862954, 0.26130258, 0.27577711],
 }
 MOBILENET = CROPPED | {"size": 256, "resample": 2}
+DETR = IMAGENET | {"size": 800, "max_size": 1333, "resample": 2, "default_to_square": False}
 TIMM = {"mean": IMAGENET["image_mean"], "std": IMAGENET["image_std"], "interpolation": "bicubic"}
 
 # What a config leaves out depends on the class that reads it.
@@ -32,6 +33,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     "ChineseCLIP": CROPPED | OPENAI,
     "CLIP": CROPPED | OPENAI | {"use_square_size": False},
     "ConvNext": {"size": 384, "default_to_square": False, "crop_pct": 0.875},
+    **dict.fromkeys(("ConditionalDetr", "DeformableDetr", "Detr", "Yolos"), DETR),
     "DeiT": {"size": 256, "do_center_crop": True},
     "EfficientNet": {"size": 346, "crop_size": 289, "include_top": True, "rescale_offset": False},
     "Levit": CROPPED | IMAGENET,
@@ -40,13 +42,15 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     "MobileViT": CROPPED | {"crop_size": 256, "do_flip_channel_order": True},
     "PoolFormer": CROPPED | IMAGENET | {"crop_pct": 0.9},
     "Pvt": IMAGENET,
+    "RTDetr": IMAGENET | {"size": 640, "resample": 2, "do_normalize": False},
     "Segformer": IMAGENET | {"size": 512, "resample": 2},
     "Siglip": {"default_to_square": False, "do_convert_rgb": True, "size": {"height": 224, "width": 224}},
     "ViT": {"resample": 2},
 }
 # Only a class with a default for one of these reads it.
 OWN_KEYS = {"use_square_size", "include_top", "rescale_offset", "do_flip_channel_order"}
-NEVER_READ = {"MobileViT": {"do_normalize": False}, "Segformer": {"do_center_crop": False}}
+UNCROPPED = ("ConditionalDetr", "DeformableDetr", "Detr", "RTDetr", "Segformer", "Yolos")
+NEVER_READ = {"MobileViT": {"do_normalize": False}} | {family: {"do_center_crop": False} for family in UNCROPPED}
 
 # A config that names no class is read by that of the model's type: its namesake, or else the one given here.
 BORROWERS = {
@@ -54,6 +58,7 @@ BORROWERS = {
     "Bit": ["dinov2", "focalnet", "hiera"],
     "CLIP": ["aimv2", "altclip", "groupvit", "metaclip_2", "mlcd"],
     "ConvNext": ["convnextv2", "cvt", "regnet", "resnet"],
+    "Detr": ["table-transformer"],
     "EfficientNet": ["align"],
     "MobileViT": ["mobilevitv2"],
     "Pvt": ["pvt_v2"],
@@ -81,10 +86,14 @@ class Transform:
     """Whether transparency shows a white ground, or is dropped."""
     grey: bool = False
     bgr: bool = field(default=False, repr=False)
+    longest: int | None = field(default=None, repr=False)
+    """The most that the longer side may become."""
+    multiple: int = field(default=1, repr=False)
+    """Each side is rounded down to one of this."""
 
     def __str__(self) -> str:
         """As stored fingerprints have it."""
-        return f"{self!r}, BGR" if self.bgr else repr(self)
+        return repr(self) + ", BGR" * self.bgr + f", {self.longest}, {self.multiple}" * bool(self.longest)
 
     @property
     def size(self) -> tuple[int, int] | None:
@@ -92,6 +101,12 @@ class Transform:
 
     def resized(self, width: int, height: int) -> tuple[int, int]:
         """Width and height. Without a resize, those of what the model gets."""
+        if isinstance(self.resize, int) and self.longest:
+            low, high = sorted((width, height))
+            side = self.longest * low / high if high / low * self.resize > self.longest else self.resize
+            sides = (low, high) if low == round(side) else (round(side), int(side * high / low))
+            low, high = (max(each - each % self.multiple, self.multiple) for each in sides)
+            return (low, high) if width < height else (high, low)
         if isinstance(self.resize, int):
             return self.resize * width // min(width, height), self.resize * height // min(width, height)
         height, width = self.resize or self.crop or (height, width)
@@ -154,6 +169,8 @@ def _defaults(family: str) -> dict[str, Any]:
 
 
 def _transform(family: str, config: dict[str, Any]) -> Transform:
+    if "max_size" in DEFAULTS[family] and not config.get("pad_size"):
+        return _detr_transform(family, config)
     resize, crop = _geometry(family, config)
     normalizes = config["do_normalize"]
     mean = _per_channel(config["image_mean"] if normalizes else 0)
@@ -171,6 +188,17 @@ def _transform(family: str, config: dict[str, Any]) -> Transform:
     if config.get("do_pad") and (not padded or padded != transform.size):
         raise ValueError("padding (do_pad) is not supported")
     return transform
+
+
+def _detr_transform(family: str, config: dict[str, Any]) -> Transform:
+    """It pads only to the largest image of a batch, and an image is scored as if alone."""
+    size, longest = config["size"], config["max_size"]
+    if isinstance(size, dict) and "shortest_edge" in size:
+        size, longest = size["shortest_edge"], size.get("longest_edge")
+    plain = _transform("ViT", config | {"size": size, "do_pad": False, "default_to_square": False})
+    return replace(
+        plain, longest=longest if isinstance(plain.resize, int) else None, multiple=16 if family == "Yolos" else 1
+    )
 
 
 def _geometry(family: str, config: dict[str, Any]) -> tuple[int | tuple[int, int] | None, tuple[int, int] | None]:

@@ -28,8 +28,8 @@ IMAGE_NAME = re.compile(r".*\.(jpe?g|png|webp|gif|tiff?|bmp|avif|hei[cf]|hif)", 
 class ImageOptions(Options):
     """How a column of images becomes pixels."""
 
-    column: str = "image"
-    """The column that holds each image's bytes or path."""
+    column: str | None = None
+    """The column that holds each image's bytes or path. Default: `image`, or else the only one that fits."""
     preprocessor: Annotated[str | None, IsPath] = None
     """A Hugging Face file that gives the defaults of the keys below. Default: the model's own."""
     ignore_preprocessor: bool = False
@@ -51,7 +51,7 @@ class ImageSetup(FeedSetup[ImageOptions]):
     option = ImageOptions | None, Field(None, description="Feed the model decoded images.")
 
     def claim(self, free: Sequence[Value], batch_size: int | None) -> list[Feed]:
-        graph, column = self.graph, self.options.column
+        graph, column = self.graph, self.options.column or "image"
         candidates = [value for value in free if value.rank == 4] or [value for value in free if value.rank == 3]
         if len(candidates) != 1:
             raise SpecError(
@@ -62,11 +62,19 @@ class ImageSetup(FeedSetup[ImageOptions]):
         shape = list(sizes(target) or ())
         axes = "NHW" if len(shape) == 3 else "NHWC" if shape[3] in (1, 3) and shape[1] not in (1, 3) else "NCHW"
         transform, followed = self._prepare_for(target, dict(zip(axes, shape, strict=True)))
-        self.facts["image"] = f"{json.dumps([column])}, {transform}"
         description = _describe(transform) + (f" (following {followed.name})" if followed else "")
         inputs, varies = [_put_in_front(graph, target, axes, transform).name], not transform.size
         lines = [f"{target.name}: {axes} from the images in {column!r}, {description}"]
-        return [ImageFeed(transform, self.folder, inputs=inputs, columns=[column], description=lines, varies=varies)]
+        is_named = bool(self.options.column)
+        return [
+            ImageFeed(
+                transform, self.folder, is_named, inputs=inputs, columns=[column], description=lines, varies=varies
+            )
+        ]
+
+    def fingerprint(self, feeds: Sequence[Feed]) -> dict[str, str]:
+        feed = next(feed for feed in feeds if isinstance(feed, ImageFeed))
+        return self.facts | {"image": f"{json.dumps(feed.columns)}, {feed.transform}"}
 
     def _prepare_for(self, target: Value, size: dict[str, int | None]) -> tuple[Transform, Path | None]:
         """With the file that gave what the job does not state. If format 1 gave the same pixels, in its words."""
@@ -83,6 +91,11 @@ class ImageSetup(FeedSetup[ImageOptions]):
 
         named = fetch(options.preprocessor) if options.preprocessor and not options.ignore_preprocessor else None
         path = None if options.ignore_preprocessor else named or find_preprocessor(self.path)
+        if path is None and self.graph.facts.task and not (options.ignore_preprocessor or stated):
+            raise SpecError(
+                f"There is no preprocessor_config.json beside {self.path}. "
+                "Set resize, crop, mean and std under model.image."
+            )
         if path is None:
             return settle(Transform()), None
         try:
@@ -181,7 +194,8 @@ def _describe(transform: Transform) -> str:
     steps = ["upright", "grey" if transform.grey else "BGR" if transform.bgr else "RGB"]
     if transform.resize:
         size = f"a shorter side of {transform.resize}" if isinstance(transform.resize, int) else list(transform.resize)
-        steps.append(f"resized ({transform.resample}) to {size}")
+        limit = f" and a longer one of at most {transform.longest}" * bool(transform.longest)
+        steps.append(f"resized ({transform.resample}) to {size}{limit}")
     if transform.crop:
         steps.append(f"cropped to {list(transform.crop)}")
     steps.append(f"scaled to 0..{transform.scale * 255:g}")

@@ -1,6 +1,6 @@
 """Text as token ids."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -8,12 +8,17 @@ import numpy as np
 import pyarrow as pa
 
 from ....errors import SpecError
+from ....rows import Findings, Rows
 from ....rows.arrays import decoded, is_text, null_rows
-from ....rows.names import require
+from ....rows.names import require, sole_column
+from ...step import Types
 from .. import Feed, Loaded, Notes, Selection, Tensors
+from .chunks import Span, as_columns, pieces_of
 from .tokenizer import Tokenizer, WordTokenizer
+from .words import SpanTokenizer, Words
 
 CALL_TOKENS = 2048
+UNNAMED = "the column of text"
 
 
 @dataclass
@@ -36,7 +41,7 @@ class Padding:
 
 @dataclass
 class TextFeed(Feed):
-    """Its columns are the text, and its pair if it has one."""
+    """Its columns are the text, and its pair if it has one. It has none until it is bound, if the job names none."""
 
     at_once = 8192
 
@@ -49,6 +54,8 @@ class TextFeed(Feed):
     """By role (`ids`, `mask`, `types`, `positions`), the name and type of each input that the graph has."""
     prefix: str = ""
     prefix_tokens: int = 0
+    special_tokens: int = 0
+    """With those of the prefix."""
     lowercase: bool = False
     splits_special_tokens: bool = False
     truncation_side: str = "right"
@@ -57,7 +64,22 @@ class TextFeed(Feed):
     padding_position: int | None = None
     """RoBERTa and its kin give the token of this id this position, and count the others from the next."""
 
+    pair: str | None = None
+    overlap: int = 0
+    """Of pieces, in tokens."""
+    tells_words: bool = False
+
+    def reads(self, schema: pa.Schema) -> Types:
+        return dict.fromkeys(self.columns or [field.name for field in schema if is_text(field.type)])
+
     def bind(self, schema: pa.Schema) -> Feed:
+        if not self.columns:
+            fitting = [name for name in self.reads(schema) if name != self.pair]
+            columns = [sole_column("text", fitting, schema.names, "model.text.column"), *filter(None, [self.pair])]
+            first, *rest = self.description
+            return replace(self, columns=columns, description=[first.replace(UNNAMED, repr(columns[0])), *rest]).bind(
+                schema
+            )
         for name in self.columns:
             type_ = schema.field(require(name, schema.names, "model.text")).type
             if not (is_text(type_) or pa.types.is_null(type_)):
@@ -66,8 +88,30 @@ class TextFeed(Feed):
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
-        make = WordTokenizer.of if len(self.columns) == 1 else Tokenizer
-        return make(self.tokenizer_json, self.splits_special_tokens)
+        make = Tokenizer if self.pair else WordTokenizer.of
+        return self._spans if self.tells_words else make(self.tokenizer_json, self.splits_special_tokens)
+
+    @cached_property
+    def _spans(self) -> SpanTokenizer:
+        return SpanTokenizer(self.tokenizer_json, self.splits_special_tokens)
+
+    def cut(self, batch: pa.RecordBatch) -> Rows:
+        def fits(text: str) -> bool:
+            whole = (self.prefix + text).lower() if self.lowercase else self.prefix + text
+            return len(self.tokenizer.encode([whole], self.max_length + 1)[0]) <= self.max_length
+
+        def spans_of(text: str) -> list[Span]:
+            if fits(text):
+                return [(0, len(text))]
+            return list(pieces_of(text, self._spans.spans(text), room, self.overlap, fits))
+
+        (name,), room = self.columns, self.max_length - self.special_tokens
+        cells = decoded(batch.column(name)).to_pylist()
+        texts = [text for text in cells if text is not None]
+        spans, rows = list(map(spans_of, texts)), np.flatnonzero([text is not None for text in cells])
+        rejected = {row: f"the text in {name!r} is null" for row, text in enumerate(cells) if text is None}
+        origin = np.repeat(rows, np.array(list(map(len, spans)), int))
+        return Rows(as_columns(texts, spans), origin, rejected, Findings.of(name, "nulls", len(rejected)))
 
     def load(self, batch: pa.RecordBatch, notes: Notes) -> Loaded:
         columns = [decoded(batch.column(name)) for name in self.columns]
@@ -75,7 +119,7 @@ class TextFeed(Feed):
             notes.count(name, "nulls", null_rows(column))
             notes.reject(null_rows(column), f"the text in {name!r} is null")
         rows = notes.good_rows(len(batch))
-        cells = [column.to_pylist() for column in columns]
+        given, *_ = cells = [column.to_pylist() for column in columns]
         if self.prefix:
             cells[0] = [self.prefix + (text or "") for text in cells[0]]
         texts = {row: [each[row].lower() if self.lowercase else each[row] for each in cells] for row in rows.tolist()}
@@ -91,15 +135,18 @@ class TextFeed(Feed):
         def take(chosen: Selection) -> Tensors:
             return self._tensors([encodings[row] for row in np.arange(len(batch))[chosen].tolist()])
 
+        def words(row: int) -> Words:
+            return self._spans.words(encodings[row], self.prefix, given[row])
+
         if not self.varies:
-            return Loaded(take, CALL_TOKENS / self.padding.least)
+            return Loaded(take, CALL_TOKENS / self.padding.least, context=words)
         widths = self.padding.widths(lengths)
-        return Loaded(take, CALL_TOKENS / np.maximum(widths, 1), lengths=widths[:, None])
+        return Loaded(take, CALL_TOKENS / np.maximum(widths, 1), lengths=widths[:, None], context=words)
 
     def trial(self) -> list[Tensors]:
         if not (self.has_mask and self.varies):
             return []
-        texts = [f"{self.prefix}a b c", "a b c"][: len(self.columns)]
+        texts = [f"{self.prefix}a b c", "a b c"][: 2 if self.pair else 1]
         encodings = list(self._encode({0: texts}, max((self.max_length + self.prefix_tokens) // 2, 4)).values())
         return [self._tensors(encodings), self._tensors(encodings, min(2 * len(encodings[0]), self.max_length))]
 

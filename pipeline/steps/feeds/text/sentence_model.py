@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .....runtime import Graph, GraphBuilder, Value, sizes
+from .....runtime import Graph, GraphBuilder, ModelError, Value, sizes
 from ....errors import SpecError
 from ....storage import digest, fetch, fetch_if_present, is_in_doubt, read_config, read_json, reading
 from ....storage.model_files import config_beside, find_beside, locate_beside
@@ -27,7 +27,6 @@ OLD_MODES = {
 """In the order in which their vectors are joined."""
 ACTIVATIONS = {"ReLU": "Relu", "LeakyReLU": "LeakyRelu", "ELU": "Elu", "GELU": "Gelu", "SiLU": "Swish"}
 ACTIVATIONS |= {name: name for name in ("Identity", "Tanh", "Sigmoid", "Softplus")}
-FLOATS = {"F64": "<f8", "F32": "<f4", "F16": "<f2"}
 TOKENS, SENTENCE = "token_embeddings", "sentence_embedding"
 SKIPPED_PROMPT = "the prompt's tokens are left out of the pooling, as its config.json says"
 WAY_OUT = "Export the whole model to ONNX, or set model.text.modules to false to do without them."
@@ -46,7 +45,7 @@ class Module:
 
     @cached_property
     def weights(self) -> dict[str, np.ndarray]:
-        from safetensors import SafetensorError, deserialize
+        from .....runtime.importers.checkpoints.weights import Tensors
 
         if self.kind not in ("Dense", "LayerNorm"):
             return {}
@@ -55,8 +54,8 @@ class Module:
                 f"The {self.kind} module in {self.folder} has no model.safetensors, and a pickle is never read. "
                 "Load the model with sentence-transformers and save it again."
             )
-        with reading(str(path), SafetensorError):
-            return {name: _as_array(**tensor) for name, tensor in sorted(deserialize(path.read_bytes()))}
+        with reading(str(path), ModelError):
+            return {name: each.copy() for name, each in sorted(Tensors(path).items())}
 
     @property
     def modes(self) -> list[str]:
@@ -216,9 +215,3 @@ def _modules(folder: str, entries: list[dict[str, Any]]) -> list[Module]:
             raise ValueError(f"{entry['path']!r} is outside the model's folder")
         modules += [Module(kind, posixpath.join(folder, entry["path"]))] * (kind != "Dropout")
     return modules
-
-
-def _as_array(dtype: str, shape: list[int], data: bytes) -> np.ndarray:
-    if dtype == "BF16":  # the upper half of a float32
-        return (np.frombuffer(data, "<u2").astype(np.uint32) << 16).view(np.float32).reshape(shape)
-    return np.frombuffer(data, FLOATS[dtype]).reshape(shape)

@@ -15,13 +15,15 @@ from .....runtime import Graph, GraphBuilder, Value, ops_behind, sizes
 from ....errors import SpecError
 from ....rows.arrays import is_text
 from ....rows.names import listed
-from ....storage import config_beside, digest, fetch, find_beside, read_config, read_text, reading
+from ....storage import config_beside, digest, find_beside, read_config, reading
 from .. import MASKS, POOLING, Feed, FeedSetup, Output, Pooler, Sketch, find_input, flow_list, quoted
-from .feed import Padding, TextFeed
+from .chunks import COLUMNS
+from .feed import UNNAMED, Padding, TextFeed
 from .options import TextOptions
 from .sentence_model import SentenceModel
 from .tokenizer import Tokenizer
 from .tokenizer_files import Json, TokenizerFiles
+from .vocabulary import read_tokenizer
 
 ROLES = {
     "ids": ("input_ids", "input_word_ids", "token_ids", "ids"),
@@ -62,7 +64,11 @@ class TextSetup(FeedSetup[TextOptions]):
         if text.padding.is_required and not text.has_mask:  # the graph needs none, but pooling does
             inputs["mask"] = GraphBuilder(self.graph).input("attention_mask", np.int64, inputs["ids"].shape or ())
         text.roles = {role: (value.name, np.dtype(value.dtype)) for role, value in inputs.items()}
-        text.inputs, source = [value.name for value in inputs.values()], " paired with ".join(map(repr, text.columns))
+        text.inputs, named = (
+            [value.name for value in inputs.values()],
+            repr(text.columns[0]) if text.columns else UNNAMED,
+        )
+        source = f"{named} paired with {text.pair!r}" if text.pair else named
         lines = (f"{inputs['ids'].name}: {line}" for line in text.description)
         text.description = [f"{', '.join(text.inputs)}: the tokens of {source}", *lines]
         self.pooler = Pooler(self.graph, inputs.get("mask"), pads_left=text.padding.side == "left")
@@ -70,10 +76,7 @@ class TextSetup(FeedSetup[TextOptions]):
 
     def _read_feed(self, inputs: dict[str, Value]) -> TextFeed:
         options, sentence, length = self.options, self._sentence, (sizes(inputs["ids"]) or (None, None))[1]
-        path = fetch(options.tokenizer) if options.tokenizer else find_beside("tokenizer.json", self.path)
-        if path is None:
-            raise SpecError(f"There is no tokenizer.json beside {self.path}. Set model.text.tokenizer in the job file.")
-        saved = read_text(path)
+        path, saved = read_tokenizer(options.tokenizer, self.path)
         tokenizer = _load_tokenizer(saved, path)
         config = config_beside("config.json", self.path, options.tokenizer)
         with reading(f"the config files of {path}"):
@@ -92,7 +95,8 @@ class TextSetup(FeedSetup[TextOptions]):
             max_length, origin = min(limits, default=(DEFAULT_LENGTH, "the default; set model.text.max_length"))
             text = TextFeed(
                 inputs=[],
-                columns=[options.column, options.pair] if options.pair else [options.column],
+                columns=[options.column, *filter(None, [options.pair])] if options.column else [],
+                pair=options.pair,
                 description=[f"at most {max_length} tokens ({origin})"],
                 wanted=pa.string(),
                 varies=not length,
@@ -109,7 +113,9 @@ class TextSetup(FeedSetup[TextOptions]):
             )
         _measure_ends(text, _load_tokenizer(text.tokenizer_json, path) if amended else tokenizer, files, origin)
         self.facts["tokenizer"] = digest(f"{saved}{text.lowercase}{pad_id}")
-        self.facts["text"] = f"{json.dumps(text.columns)}, up to {max_length} tokens"
+        if options.chunk:
+            _allow_pieces(text, options.chunk.overlap)
+            self.facts["chunks"] = f"overlap {options.chunk.overlap}"
         if amended:
             self.facts["tokenizer settings"] = digest(text.tokenizer_json)
         for name, line in _departures(text, amended, pad_id, "types" in inputs):
@@ -117,6 +123,10 @@ class TextSetup(FeedSetup[TextOptions]):
             is_the_jobs = getattr(options, name.replace(" ", "_"), None) is not None
             self.facts[name if is_the_jobs else f"corrected: {name}"] = line
         return text
+
+    def fingerprint(self, feeds: Sequence[Feed]) -> dict[str, str]:
+        text = next(feed for feed in feeds if isinstance(feed, TextFeed))
+        return self.facts | {"text": f"{json.dumps(text.columns)}, up to {text.max_length} tokens"}
 
     def _stated_limits(self, overrides: Json, tokenizer: Json, model: Json) -> list[tuple[int, str]]:
         """Not the one in tokenizer.json, which is often left over from training."""
@@ -133,6 +143,7 @@ class TextSetup(FeedSetup[TextOptions]):
     def begin_output(self, output: Output) -> None:
         """The padding is ours, and so must not be written. A sentence model has a say in its own outputs."""
         assert self.pooler
+        self._text.tells_words |= "entities" in output.apply
         mask, shape = self.pooler.mask, output.value.shape or ()
         if mask and output.has_rows and not any(each in POOLING for each in output.apply):
             least_rank = 3 if self._text.padding.is_required else 2
@@ -156,12 +167,25 @@ class TextSetup(FeedSetup[TextOptions]):
         rows, graph = sketch.rows, sketch.graph
         if not (texts := [field.name for field in rows.schema if is_text(field.type)]):
             raise SpecError(f"The model reads text, but no column holds any: {flow_list(rows.column_names)}.")
-        column = max(texts, key=lambda name: sum(len(text or "") for text in rows[name].to_pylist()))
+
+        def size(name: str) -> int:
+            return sum(len(text or "") for text in rows[name].to_pylist())
+
+        column = max(texts, key=size)
         sketch.add("text:")
-        sketch.add(f"  column: {quoted(column)}", "the column with the most text; `pair:` adds a second")
-        if not find_beside("tokenizer.json", sketch.path):
+        if graph.facts.task == "pairs" and len(texts) > 1:
+            first = max((name for name in texts if name != column), key=size)
+            sketch.guess(
+                f"  column: {quoted(first)}",
+                f"the model scores two texts: is {first} the query, and {column} the passage?",
+            )
+            sketch.add(f"  pair: {quoted(column)}")
+        else:
+            sketch.add(f"  column: {quoted(column)}", "the column with the most text; `pair:` adds a second")
+        if not (graph.facts.task or find_beside("tokenizer.json", sketch.path)):
             sketch.guess("  tokenizer: tokenizer.json", "no tokenizer.json lies beside the model; give its path")
         sketch.add("  # max_length: 256", "default: the model's own limit")
+        sketch.add("  # chunk: {overlap: 32}", "a row for each piece of a long text; default: it is cut")
         setup = cls(TextOptions(column=column), graph, sketch.path, "")
         sentence = setup._sentence
         with suppress(SpecError):  # a model that is cached in part would pass for whole when offline
@@ -235,14 +259,26 @@ def _padding(
 def _measure_ends(text: TextFeed, tokenizer: Tokenizer, files: TokenizerFiles, origin: str) -> None:
     """Counts the prefix's tokens as sentence-transformers does, and checks that there is room for a text."""
     prefix = text.prefix.lower() if text.lowercase else text.prefix
-    empty, start, whole = tokenizer.encode(["", prefix, (prefix, "") if text.columns[1:] else prefix], NO_LIMIT)
+    empty, start, whole = tokenizer.encode(["", prefix, (prefix, "") if text.pair else prefix], NO_LIMIT)
     special = {*empty.ids, *(files.ids.get(token["content"]) for token in files.special_tokens)}
     text.prefix_tokens = len(start) - bool(special.intersection(start.ids[-1:]))
+    text.special_tokens = len(whole)
     if text.max_length <= len(whole):
         raise SpecError(
             f"A limit of {text.max_length} tokens ({origin}) leaves no room beside {len(whole)} "
             f"special tokens{' and tokens of the prefix' * bool(prefix)}."
         )
+
+
+def _allow_pieces(text: TextFeed, overlap: int) -> None:
+    if text.pair:
+        raise SpecError(
+            "model.text.chunk cannot cut a pair of texts. Cut the long one in a step before, and explode it."
+        )
+    if 2 * overlap > (room := text.max_length - text.special_tokens):
+        raise SpecError(f"model.text.chunk.overlap may be at most half of the {room} tokens that a piece has room for.")
+    text.writes, text.overlap = COLUMNS, overlap
+    text.description.append(f"a row for each piece of a longer text, which repeats up to {overlap} tokens")
 
 
 def _departures(text: TextFeed, amended: list[str], plain_pad_id: int, reads_types: bool) -> Iterator[tuple[str, str]]:
@@ -262,7 +298,7 @@ def _departures(text: TextFeed, amended: list[str], plain_pad_id: int, reads_typ
         yield "padding", f"texts are padded to at least {padding.least or 1} tokens{multiple}, as the graph has no mask"
     if padding.id != plain_pad_id or (padding.type_id and reads_types):
         yield "padding token", f"texts are padded with token {padding.id}, of type {padding.type_id}"
-    if not text.has_types and reads_types and text.columns[1:]:
+    if not text.has_types and reads_types and text.pair:
         yield "token types", "every token is of type 0, as model_input_names has no token_type_ids"
     if text.padding_position is not None:
         yield "positions", f"positions count from {text.padding_position + 1}"

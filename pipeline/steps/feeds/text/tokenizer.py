@@ -17,12 +17,14 @@ KEEP_SPACES = ("BertNormalizer", "Lowercase", "NFC", "NFD", "NFKC", "NFKD", "Str
 class Tokenizer:
     """One face for `tokenizers` before and since 1.0. It never pads, and cuts only as asked, whatever the file says."""
 
+    compiles = True
+
     def __init__(self, tokenizer_json: str, splits_special_tokens: bool = False) -> None:
         import tokenizers
 
         self._library: Any = tokenizers
         self._splits = splits_special_tokens
-        self._is_compiled = hasattr(tokenizers, "CompiledTokenizer")
+        self._is_compiled = self.compiles and hasattr(tokenizers, "CompiledTokenizer")
         self._tokenizer = self._library.Tokenizer.from_str(tokenizer_json)
         if self._is_compiled:
             self._library.set_max_threads(1)  # the other cores have actors of their own
@@ -38,9 +40,12 @@ class Tokenizer:
                 cut, splits = self._library.Truncation(limit, direction=side), self._splits
                 return self._tokenizer.encode_batch(texts, padding=None, truncation=cut, encode_special_tokens=splits)
             self._tokenizer.enable_truncation(limit, direction=side)
-            return self._tokenizer.encode_batch_fast(texts)
+            return self._encode_batch(texts)
         except Exception as error:  # the library has no class of its own, as for a word with no token
             raise ValueError(str(error)) from error
+
+    def _encode_batch(self, texts: list[Any]) -> list[Any]:
+        return self._tokenizer.encode_batch_fast(texts)
 
     def joined(self, encodings: list[Any], field: str) -> np.ndarray:
         """The `ids` or `type_ids` of all, end to end."""

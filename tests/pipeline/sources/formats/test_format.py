@@ -246,5 +246,5 @@ def test_an_image_folder_is_a_row_for_each_image(tmp_path, monkeypatch):
         write(tmp_path / name, name)
     assert read(tmp_path).columns.to_pylist() == [{"path": name, "image": name.encode()} for name in images]
     assert dataset(tmp_path).skipped == 4
-    monkeypatch.setattr("batchinfer.pipeline.sources.formats.images.MAX_IMAGE_BYTES", 1)
+    monkeypatch.setattr("batchinfer.pipeline.sources.formats.files.MAX_FILE_BYTES", 1)
     assert "over the limit" in read(tmp_path).rejected[0]

@@ -137,7 +137,7 @@ CASES = {
     "BitmaskForest": {"": lambda c: c.forest(16)},
     "WalkedForest": {"": lambda c: c.forest(1500)},
 }
-TAKE_ONLY_BYTES = {"QuantizedLookup"}
+TESTED_APART = {"QuantizedLookup", "WalkedShap"}
 
 
 def in_float64(graph, inputs, jitter=None):
@@ -161,7 +161,7 @@ def in_float64(graph, inputs, jitter=None):
 
 
 def test_no_tuned_kernel_is_left_out():
-    assert CASES.keys() | TAKE_ONLY_BYTES == TUNED.keys()
+    assert CASES.keys() | TESTED_APART == TUNED.keys()
 
 
 @targets

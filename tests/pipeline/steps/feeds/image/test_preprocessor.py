@@ -147,7 +147,7 @@ def test_timms_settings_are_followed(bench, beside, mode, size, box):
     ("files", "cause"),
     [
         ({OWN: {"image_processor_type": "DonutImageProcessor"}}, "Donut"),
-        ({OWN: {"size": 8}, "config.json": {"model_type": "detr"}}, "detr"),
+        ({OWN: {"size": 8}, "config.json": {"model_type": "sam"}}, "sam"),
         ({OWN: {"auto_map": {"auto.AutoImageProcessor": "mine.Processor"}}}, "code of the model's own"),
         ({OWN: VIT | {"do_pad": True, "pad_size": 12}}, "do_pad"),
         ({OWN: VIT | {"size": {"shortest_edge": 8, "longest_edge": 9}}}, "longest_edge"),

@@ -1,0 +1,34 @@
+"""From `model.path` to the one file that stands for a model, in one commit if it is on the hub."""
+
+import posixpath
+from collections.abc import Mapping
+from typing import Any
+
+from ....runtime.ir.facts import FOLDERS
+from ...errors import SpecError
+from ...storage import Location, fetch_if_present, pin
+from ..steward import Steward
+
+INSIDE = (*FOLDERS, "0_Transformer/config.json")
+"""The last is where older sentence-transformers models have it."""
+
+
+def locate(paths: list[str], model: str, commits: dict[str, str]) -> dict[str, str]:
+    """What each of a step's paths is to be read as. `commits` are kept to, and gains those that it lacks."""
+    found = pin(paths, commits)
+    if not found[model].startswith("hf://") and not fetch_if_present(found[model]):
+        inside = (posixpath.join(found[model], name) for name in INSIDE)
+        found[model] = next(filter(fetch_if_present, inside), found[model])
+        if (location := Location.parse(found[model])).is_local and location.info().type.name == "Directory":
+            raise SpecError(f"{model} is a folder with no {' and no '.join(FOLDERS)}. Name the model's file.")
+    return found
+
+
+class Commits(Steward):
+    """A resume takes the files that the job began with, although their branch has moved."""
+
+    def __init__(self, commits: Mapping[str, str]) -> None:
+        self._commits = dict(commits)
+
+    def decision(self) -> Any:
+        return self._commits or None
