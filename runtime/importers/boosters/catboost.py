@@ -28,7 +28,10 @@ def predict(model: Any, frame: Any, threads: int) -> np.ndarray:
 
 
 def explain(model: Any, frame: Any, threads: int) -> np.ndarray:
-    rows = import_module("catboost").Pool(frame, cat_features=model.get_cat_feature_indices(), thread_count=threads)
+    kinds = {
+        f"{kind}_features": getattr(model, f"get_{kind}_feature_indices")() for kind in ("cat", "text", "embedding")
+    }
+    rows = import_module("catboost").Pool(frame, **kinds, thread_count=threads)
     return model.get_feature_importance(rows, "ShapValues", thread_count=threads)
 
 
@@ -38,6 +41,9 @@ def read(model: Any) -> Estimator:
     found.link = CLASSIFIERS.get(loss) or (applying("Exp") if loss in EXPONENTIAL else identity)
     if loss not in ("MultiLogloss", "MultiCrossEntropy"):
         found.classes = model.classes_.tolist() or ([0, 1] if loss in CLASSIFIERS else None)
+    if len(found.classes or ()) == 2 and (threshold := model.get_metadata().get("binclass_probability_threshold")):
+        found.threshold = float(threshold)
+    found.untyped = set(model.get_embedding_feature_indices())
     found.strings = {*model.get_cat_feature_indices(), *model.get_text_feature_indices()}
     obstacles = {
         "categories, which only CatBoost can hash and count": model.get_cat_feature_indices(),
@@ -66,9 +72,8 @@ def _oblivious(saved: dict[str, Any]) -> Tree:
     while len(covers[0]) > 1:
         covers.insert(0, covers[0][::2] + covers[0][1::2])
     leaves, sizes = len(covers[-1]), [len(level) for level in covers]
-    features, borders = (
-        np.repeat([*(each[key] for each in splits), 0], sizes) for key in ("float_feature_index", "border")
-    )
+    features = np.repeat([*(each["float_feature_index"] for each in splits), 0], sizes)
+    borders = np.repeat([*(each["border"] for each in splits), 0], sizes)
     left = np.append(2 * np.arange(leaves - 1) + 1, np.full(leaves, -1))
     values = np.pad(np.reshape(saved["leaf_values"], (leaves, -1)), [(leaves - 1, 0), (0, 0)])
     return Tree(left, np.where(left < 0, -1, left + 1), features, borders, left < 0, values, np.concatenate(covers))
@@ -82,11 +87,8 @@ def _nested(root: dict[str, Any]) -> Tree:
     covers = np.array([node.get("weight", 0) for node in nodes], np.float64)
     for at in reversed([at for at, first in enumerate(left) if first >= 0]):
         covers[at] = covers[left[at]] + covers[left[at] + 1]
-    features, borders = (
-        np.array([node.get("split", {}).get(key, 0) for node in nodes]) for key in ("float_feature_index", "border")
-    )
-    values, firsts = (
-        np.stack(np.broadcast_arrays(*(np.ravel(node.get("value", 0.0)) for node in nodes))),
-        np.array(left),
-    )
+    features = np.array([node.get("split", {}).get("float_feature_index", 0) for node in nodes])
+    borders = np.array([node.get("split", {}).get("border", 0) for node in nodes])
+    values = np.stack(np.broadcast_arrays(*(np.ravel(node.get("value", 0.0)) for node in nodes)))
+    firsts = np.array(left)
     return Tree(firsts, np.where(firsts < 0, -1, firsts + 1), features, borders, firsts < 0, values, covers)

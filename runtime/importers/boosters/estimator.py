@@ -30,12 +30,17 @@ def number(x: Value, value: Any) -> np.ndarray:
     return np.array(value, x.dtype)
 
 
-def both_classes(op: Apply, second: Value) -> Value:
-    return op("Concat", op("Sub", number(second, 1), second), second, axis=1)
+def with_first_class(link: Function) -> Function:
+    """For a link that gives the probability of the second of two."""
+
+    def both(op: Apply, margin: Value) -> Value:
+        second = link(op, margin)
+        return op("Concat", op("Sub", number(second, 1), second), second, axis=1)
+
+    return both
 
 
-def logistic(op: Apply, margin: Value) -> Value:
-    return both_classes(op, op("Sigmoid", margin))
+logistic = with_first_class(applying("Sigmoid"))
 
 
 @dataclass
@@ -43,6 +48,8 @@ class Estimator:
     width: int
     names: list[str] | None = None
     classes: list[Any] | None = None
+    threshold: float | None = None
+    """The probability above which it predicts the second class, if it has been given one."""
     categories: dict[int, list[Any]] = field(default_factory=dict)
     """By feature, the values that it takes as their positions. Any other is missing, unless it is `strict`."""
     coders: dict[int, Callable[[Any], int]] = field(default_factory=dict)

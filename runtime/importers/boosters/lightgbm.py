@@ -9,13 +9,14 @@ import numpy as np
 from ...ir import Value
 from ...operators.composite import Apply
 from ...operators.tabular.ensemble import Ensemble, Tree
-from .estimator import Estimator, Function, applying, bits, both_classes, identity, in_columns, number, whole
+from .estimator import Estimator, Function, applying, bits, identity, in_columns, number, whole, with_first_class
 
 NAME = "LightGBM"
 ZERO = float(np.float32(1e-35))
 """Anything no larger is read as 0."""
 IS_CATEGORICAL, DEFAULT_LEFT = 1, 2
 NOTHING_MISSING, ZERO_MISSING = 0, 1
+CLASSIFIERS = ("binary", "multiclass", "multiclassova")
 AS_THEY_ARE = (
     "regression",
     "regression_l1",
@@ -40,9 +41,8 @@ def predict(model: Any, frame: Any, threads: int) -> np.ndarray:
 def explain(model: Any, frame: Any, threads: int) -> np.ndarray:
     booster = _booster(model)
     is_mean = "\naverage_output\n" in booster.model_to_string(1)
-    return booster.predict(frame, pred_contrib=True, num_threads=threads) / (
-        booster.current_iteration() if is_mean else 1
-    )
+    values = booster.predict(frame, pred_contrib=True, num_threads=threads)
+    return values / booster.current_iteration() if is_mean else values
 
 
 def read(model: Any) -> Estimator:
@@ -56,7 +56,8 @@ def read(model: Any) -> Estimator:
     found = Estimator(len(names), None if all(re.fullmatch(r"Column_\d+", name) for name in names) else names)
     objective, *words = head.get("objective", "custom").split()
     options = dict(word.partition(":")[::2] for word in words)
-    if objective in ("binary", "multiclass", "multiclassova"):
+    is_wrapped = _booster(model) is not model
+    if (hasattr(model, "classes_") and objective != "custom") if is_wrapped else objective in CLASSIFIERS:
         found.classes = np.asarray(getattr(model, "classes_", range(max(targets, 2)))).tolist()
     lists = json.loads(text.rpartition("\npandas_categorical:")[2] or "null") or []
     owners = _owners(head["feature_infos"].split(" "), lists)
@@ -75,6 +76,8 @@ def read(model: Any) -> Estimator:
     found.obstacle = next((reason for reason, holds in obstacles.items() if holds), "")
     found.untyped, found.has_shap = set(range(len(names)) if owners is None else ()), not obstacles["linear trees"]
     found.margin, found.link = Ensemble(trees, targets), link or identity
+    if found.classes and targets == 1:
+        found.link = with_first_class(found.link)
     if "average_output" in head:
         found.scale = lambda op, x: op("Div", x, number(x, max(len(blocks) // targets, 1)))
 
@@ -98,16 +101,11 @@ def _tree(block: dict[str, str], target: int, kinds: dict[int, set[str]]) -> Tre
     if len(leaves) == 1:
         return Tree.constant(leaves[0], target)
     features, thresholds, types = listed("split_feature"), listed("threshold", np.float64), listed("decision_type")
-    is_set, missing, bounds, words = (
-        types & IS_CATEGORICAL > 0,
-        types >> 2,
-        listed("cat_boundaries"),
-        listed("cat_threshold"),
-    )
+    is_set, missing = types & IS_CATEGORICAL > 0, types >> 2
+    bounds, words = listed("cat_boundaries"), listed("cat_threshold")
     sets = {at: bits(words[slice(*bounds[int(thresholds[at]) :][:2])]) for at in np.flatnonzero(is_set).tolist()}
-    for feature, kind in zip(
-        features.tolist(), np.select([is_set, missing == ZERO_MISSING], ["code", "zero"], "").tolist(), strict=True
-    ):
+    readings = np.select([is_set, missing == ZERO_MISSING], ["code", "zero"], "")
+    for feature, kind in zip(features.tolist(), readings.tolist(), strict=True):
         kinds.setdefault(feature, set()).add(kind)
     nan_left = np.where(missing == NOTHING_MISSING, thresholds >= 0, types & DEFAULT_LEFT > 0) & ~is_set
     thresholds = np.where(abs(thresholds) > ZERO, thresholds, np.where(thresholds < 0, np.nextafter(-ZERO, -1), ZERO))
@@ -130,7 +128,7 @@ def _link(objective: str, options: dict[str, str]) -> Function | None:
     if objective in AS_THEY_ARE:
         return (lambda op, x: op("Mul", x, op("Abs", x))) if "sqrt" in options else identity
     return {
-        "binary": lambda op, x: both_classes(op, sigmoid(op, x)),
+        "binary": sigmoid,
         "multiclass": applying("Softmax"),
         "multiclassova": sigmoid,
         "cross_entropy": sigmoid,

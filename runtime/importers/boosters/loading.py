@@ -15,6 +15,7 @@ SIGNATURES = {
     "lightgbm": rb"(\xef\xbb\xbf)?tree\r?\nversion=",
     "xgboost": rb'\{(\s*"|L\0{7}\x07)learner',
     "catboost": rb"CBM1",
+    "catboost's JSON": rb'\{\s*"(ctr_data|features_info)"',
     "lightgbm's dump": rb'\{\s*"name":\s*"tree"',
 }
 SUFFIXES = {".joblib": "pickle", ".pkl": "pickle", ".pickle": "pickle", ".skops": "skops", ".cbm": "catboost"}
@@ -37,6 +38,8 @@ class Saved(NamedTuple):
         """The library's own object."""
         if self.kind == "lightgbm's dump":
             raise ModelError("it is LightGBM's dump_model, which even LightGBM cannot load. Use save_model")
+        if self.kind == "catboost's JSON":
+            raise ModelError("it is CatBoost's JSON. Save the model as .cbm, which is the default of save_model")
         require(*EXTRAS.get(self.kind, (self.kind, self.kind)))
         try:
             with warnings.catch_warnings(action="ignore"):

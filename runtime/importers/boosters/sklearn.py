@@ -113,10 +113,8 @@ def _forest(model: Any, found: Estimator) -> None:
         _tree(each.tree_, each.tree_.value.reshape(each.tree_.node_count, -1))
         for each in getattr(model, "estimators_", [model])
     ]
-    found.margin, found.takes_nan = (
-        Ensemble(trees, trees[0].values.shape[1]),
-        model.__sklearn_tags__().input_tags.allow_nan,
-    )
+    found.margin = Ensemble(trees, trees[0].values.shape[1])
+    found.takes_nan = model.__sklearn_tags__().input_tags.allow_nan
     found.scale = lambda op, x: op("Div", x, float(len(trees)))
 
 

@@ -12,7 +12,7 @@ from ...errors import ModelError
 from ...ir import Value
 from ...operators.composite import Apply
 from ...operators.tabular.ensemble import Ensemble, Tree
-from .estimator import Estimator, applying, identity, logistic, number, whole
+from .estimator import Estimator, applying, identity, number, whole, with_first_class
 
 NAME = "XGBoost"
 
@@ -59,17 +59,14 @@ def explain(model: Any, frame: Any, threads: int) -> np.ndarray:
 def read(model: Any) -> Estimator:
     """Up to its best iteration, if it has one."""
     learner = json.loads(_booster(model).save_raw("json"))["learner"]
-    sizes, objective, booster = (
-        learner["learner_model_param"],
-        learner["objective"]["name"],
-        learner["gradient_booster"],
-    )
+    sizes, booster = learner["learner_model_param"], learner["gradient_booster"]
+    objective = learner["objective"]["name"]
     targets = max(int(sizes["num_class"]), int(sizes["num_target"]))
     found = Estimator(int(sizes["num_feature"]), learner["feature_names"] or None, strict=True, dtype=np.float32)
     to_margin, found.link = OBJECTIVES.get(objective, (np.array, identity))
-    if objective.startswith("multi:") or (objective, targets) == ("binary:logistic", 1):
+    if objective.startswith("multi:") or (targets == 1 and _is_classifier(model, learner)):
         found.classes = list(range(max(targets, 2)))
-        found.link = logistic if targets == 1 else found.link
+        found.link = with_first_class(found.link) if targets == 1 else found.link
     trained = booster.get("gbtree", booster)["model"]
     for feature, saved in enumerate(trained.get("cats", {}).get("enc", ())):
         if saved.get("offsets") and not _bytes(saved).isascii():
@@ -105,6 +102,14 @@ def read(model: Any) -> Estimator:
 
     found.prepare = prepare
     return found
+
+
+def _is_classifier(model: Any, learner: dict[str, Any]) -> bool:
+    """A wrapper says so itself, also in the file that it saves."""
+    if _booster(model) is not model:
+        return hasattr(model, "classes_")
+    wrapper = json.loads(learner["attributes"].get("scikit_learn", "{}")).get("_estimator_type")
+    return wrapper == "classifier" if wrapper else learner["objective"]["name"] == "binary:logistic"
 
 
 def _bytes(saved: dict[str, Any]) -> bytes:
@@ -155,9 +160,7 @@ def _tree(saved: dict[str, Any], target: int, weight: float) -> Tree:
     at = list(sets)
     left[at], right[at], nan_left[at] = right[at], left[at], ~nan_left[at]
     is_pruned = ~np.isin(np.arange(len(left)), [0, *left, *right])
-    covers, values = (
-        np.float64(np.array(saved["sum_hessian"], np.float32)) * ~is_pruned,
-        conditions[:, None] * np.float32(weight),
-    )
+    covers = np.float64(np.array(saved["sum_hessian"], np.float32)) * ~is_pruned
+    values = conditions[:, None] * np.float32(weight)
     below = np.nextafter(conditions, np.float32(-np.inf))
     return Tree(left, right, features, below, nan_left, values, covers, target, sets)

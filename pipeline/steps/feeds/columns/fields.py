@@ -117,11 +117,9 @@ class FrameFeed(Feed):
                     raise ValueError(f"{name!r} is null, or differs in length from the other rows")
                 columns += [flat[at :: max(lengths)] for at in range(max(lengths))]
             else:
-                must_cast = (
-                    field.dtype
-                    or pa.types.is_decimal(column.type)
-                    or (field.kind and is_text(column.type) != (field.kind == "text"))
-                )
+                is_other_kind = field.kind and is_text(column.type) != (field.kind == "text")
+                is_flag = field.kind == "text" and column.type == pa.bool_()  # the library has its own spelling
+                must_cast = field.dtype or pa.types.is_decimal(column.type) or (is_other_kind and not is_flag)
                 columns.append(column.cast(_type_of(field)) if must_cast else column)
         rows = pa.StructArray.from_arrays(columns, list(map(str, range(len(columns)))))
 
