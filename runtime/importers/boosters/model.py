@@ -15,13 +15,13 @@ from ...operators.tabular.ensemble import Ensemble
 from ..define import ModelFiles
 from . import sklearn, xgboost
 from .estimator import Estimator, UnconvertibleError, number
-from .fields import fields_of, library_of, steps_of
+from .fields import columns_of, fields_of, library_of, steps_of
 from .loading import Saved, kind_of
 from .own import OwnModel
-from .transformers import MISSING, Column, Converter, joined, look_up
+from .transformers import MISSING, Column, Converter, joined, look_up, require_plain
 
 ROUNDING = 1e-6
-FLOAT64 = np.dtype(np.float64)
+FLOAT64, INT64 = np.dtype(np.float64), np.dtype(np.int64)
 
 
 def import_model(files: ModelFiles) -> Graph:
@@ -47,9 +47,10 @@ def _import(saved: Saved, signature: list[Field]) -> Graph:
     sklearn.require_fitted(model)
     *transformers, last = steps_of(model)
     estimator = library_of(last).read(last)
+    names, uses = columns_of(model, estimator)
 
     def fields() -> list[Field]:
-        found = fields_of(model, estimator)
+        found = fields_of(names, uses)
         if signature and len(found) in (0, len(signature)):
             found = found or list(map(replace, signature))
             for field, stated in zip(found, signature, strict=True):
@@ -57,14 +58,20 @@ def _import(saved: Saved, signature: list[Field]) -> Graph:
         return found
 
     is_alone = not transformers and library_of(last) is not sklearn
-    lists = (estimator.categories, estimator.coders) if is_alone else ({}, {})
-    own = OwnModel(saved, fields(), [], [], estimator.classes, *lists)
+    listed = {use.place: use for use in uses if use.categories and use.place is not None}
+    own = OwnModel(saved, fields(), [], [], estimator.classes, estimator.threshold)
+    own.categories = {place: use.categories or [] for place, use in listed.items()}
+    own.coders = estimator.coders if is_alone else {}
+    own.gaps = {use.place: use.gap for use in uses if use.gap is None}
     try:
         if estimator.obstacle:
             raise UnconvertibleError(estimator.obstacle)
         return _converted(own, transformers, estimator, library_of(last))
     except UnconvertibleError as error:
         own = replace(own, model=saved if saved.kind == "mlflow" else model, fields=fields())
+        for place, use in listed.items():
+            if use.kind:
+                own.fields[place].categories, own.fields[place].strict = own.categories[place], use.strict
         return _delegated(own, model, estimator, str(error))
 
 
@@ -80,6 +87,7 @@ def _converted(own: OwnModel, transformers: list[Any], estimator: Estimator, lib
     for at, known in estimator.categories.items():
         if not columns[at].is_raw:
             raise UnconvertibleError("categories that an earlier step computes")
+        require_plain(known)
         codes = look_up(build, columns[at], known, np.arange(len(known), dtype=dtype), np.nan)
         field, columns[at] = fields[columns[at].source], columns[at]._replace(matrix=codes, at=0)
         field.categories, field.strict = known, estimator.strict
@@ -93,7 +101,10 @@ def _converted(own: OwnModel, transformers: list[Any], estimator: Estimator, lib
     total = op("Forest", x, **trees.attributes(x.dtype)) if isinstance(trees, Ensemble) else trees(op, x)
     result = estimator.link(op, _named(build, "margin", estimator.scale(op, total)))
     scores = result if estimator.classes else None
-    result = op("ArgMax", result, axis=1, keepdims=0) if scores else _flat(build, result)
+    if scores and estimator.threshold is not None:
+        result = op("Cast", op("Greater", op("Gather", scores, 1, axis=1), estimator.threshold), to=CODES[INT64])
+    else:
+        result = op("ArgMax", result, axis=1, keepdims=0) if scores else _flat(build, result)
     tensors = {"result": result} | ({"scores": scores} if scores else {})
     if isinstance(trees, Ensemble):
         sources = [column.source for column in columns]
@@ -124,10 +135,9 @@ def _inputs(build: GraphBuilder, fields: list[Field], dtype: Any) -> list[Any]:
 
 def _delegated(own: OwnModel, model: Any, estimator: Estimator, obstacle: str) -> Graph:
     build, library, classes = GraphBuilder(), library_of(model), estimator.classes
-    for at, field in enumerate(own.fields):
+    for field in own.fields:
         field.input, field.missing = field.input and "rows", MISSING if field.kind == "text" else np.nan
-        field.categories, field.strict = own.categories.get(at, []), estimator.strict
-    like = {"result": Value(np.dtype(np.int64), (1,)) if classes else Value()}
+    like = {"result": Value(INT64, (1,)) if classes else Value()}
     if classes and (library is not sklearn or hasattr(model, "predict_proba")):
         like["scores"] = Value(FLOAT64, (1, len(classes)))
     own.inputs, own.outputs, rows = ["rows"], list(like), build.input("rows", object, ["rows"])
@@ -162,12 +172,8 @@ def _finish(build: GraphBuilder, own: OwnModel, tensors: dict[str, Value]) -> Gr
     if shap := tensors.get("shap"):
         targets, read = shape_of(shap)[1], [at for at, field in enumerate(own.fields) if field.input]
         if len(classes or ()) > 2:
-            shap = op(
-                "GatherElements",
-                shap,
-                op("Expand", op("Reshape", result, [-1, 1, 1]), [1, 1, len(own.fields) + 1]),
-                axis=1,
-            )
+            predicted = op("Expand", op("Reshape", result, [-1, 1, 1]), [1, 1, len(own.fields) + 1])
+            shap = op("GatherElements", shap, predicted, axis=1)
         elif targets > 1 and not classes:
             facts.unexplained = "it has several targets"
             return graph

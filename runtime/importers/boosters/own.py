@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from dataclasses import field as default
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -26,9 +27,12 @@ class OwnModel:
     """`rows`, of Arrow structs; or else `x`, and a column for each field of text."""
     outputs: list[str]
     classes: list[Any] | None
-    categories: dict[int, list[Any]]
-    """Of a booster on its own."""
-    coders: dict[int, Callable[[Any], int]]
+    threshold: float | None
+    categories: dict[int, list[Any]] = default(default_factory=dict)
+    """By field, those that a booster had from pandas."""
+    coders: dict[int, Callable[[Any], int]] = default(default_factory=dict)
+    gaps: dict[Any, Any] = default(default_factory=dict)
+    """By field of text, what stood for a missing value in training, if not NaN."""
 
     def open(self, threads: int) -> Callable[..., Sequence[Any]]:
         require("pandas", "sklearn")
@@ -41,7 +45,9 @@ class OwnModel:
             if "scores" in self.outputs:
                 scores = model.predict_proba(frame) if library is sklearn else library.predict(model, frame, threads)
                 found["scores"] = np.stack([1 - scores, scores], axis=1) if scores.ndim == 1 else scores
-            if library is not sklearn and self.classes:
+            if library is not sklearn and self.classes and self.threshold is not None:
+                found["result"] = (found["scores"][:, 1] > self.threshold).astype(np.int64)
+            elif library is not sklearn and self.classes:
                 found["result"] = found["scores"].argmax(axis=1)
             else:
                 found["result"] = self._numbered(_plain(library.predict(model, frame, threads)))
@@ -57,8 +63,10 @@ class OwnModel:
         """As it was in training: a frame if the columns had names, else a matrix, or plain text."""
         pandas = import_module("pandas")
         if "rows" in tensors:
-            given = (each.to_pandas() for each in tensors["rows"].array.flatten())
-            own = {"rows": given}
+            read = [at for at, field in enumerate(self.fields) if field.input]
+            exact = {place for place, at in enumerate(read) if at in self.categories}  # a float would round them
+            arrays = enumerate(tensors["rows"].array.flatten())
+            own = {"rows": (each.to_pandas(integer_object_nulls=place in exact) for place, each in arrays)}
         else:
             texts = {name: np.asarray(each).T for name, each in tensors.items() if name != "x"}
             own = {name: iter(np.where(each == MISSING, np.array(None), each)) for name, each in texts.items()}
@@ -79,7 +87,7 @@ class OwnModel:
             elif _is_text(column) and library.NAME in ("LightGBM", "XGBoost"):
                 columns[at] = column.astype("category")
             elif _is_text(column):
-                columns[at] = column.astype(object).where(column.notna(), np.nan)
+                columns[at] = column.astype(object).where(column.notna(), self.gaps.get(at, np.nan))
         frame = pandas.DataFrame(columns).reindex(columns=range(len(self.fields)))
         if self.fields[0].name is not None:
             return frame.set_axis([field.name for field in self.fields], axis=1)

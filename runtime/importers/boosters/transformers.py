@@ -1,7 +1,7 @@
 """The transformers of scikit-learn that we convert, with the same arithmetic, so that no threshold is crossed."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -75,12 +75,24 @@ def is_missing(value: Any) -> bool:
     return value is None or (isinstance(value, float) and np.isnan(value))
 
 
-def branches(model: Any) -> list[tuple[Any, list[int]]]:
-    """Of a ColumnTransformer: each transformer that is used, with the positions of its columns."""
-    found = ((each, model._transformer_to_input_indices[name]) for name, each, _ in model.transformers_)
-    return [
-        (each, list(places)) for each, places in found if len(places) and not (isinstance(each, str) and each == "drop")
-    ]
+def is_plain(category: Any) -> bool:
+    """Whether it is text, or a float64 tells it from its neighbours."""
+    if isinstance(category, int | np.integer):
+        return abs(int(category)) < 2**53
+    return isinstance(category, str | float | np.floating | np.bool_ | None)
+
+
+def require_plain(categories: Sequence[Any]) -> None:
+    if not all(map(is_plain, categories)):
+        raise UnconvertibleError("categories that are neither text nor numbers within float64")
+
+
+def branches(model: Any) -> Iterator[tuple[str, Any, list[int]]]:
+    """Of a ColumnTransformer: each transformer that is used, with its name and the positions of its columns."""
+    for name, step, _ in model.transformers_:
+        places = list(model._transformer_to_input_indices[name])
+        if places and not (isinstance(step, str) and step == "drop"):
+            yield name, step, places
 
 
 def passes_through(model: Any) -> bool:
@@ -101,8 +113,8 @@ class Converter:
                     columns = self(step, columns)
                 return columns
             case "ColumnTransformer" if not model.transformer_weights:
-                made = (each for step, places in branches(model) for each in self(step, [columns[at] for at in places]))
-                return [column._replace(is_sparse=model.sparse_output_) for column in made]
+                made = (self(step, [columns[at] for at in places]) for _, step, places in branches(model))
+                return [column._replace(is_sparse=model.sparse_output_) for part in made for column in part]
             case name if name in SCALERS and not (
                 getattr(model, "clip", False) or any(each.is_sparse for each in columns)
             ):
@@ -133,10 +145,8 @@ class Converter:
                 raise UnconvertibleError("an imputer of text that does more than fill it in")
             return [column._replace(fill=fill, has_gaps=False) for column, fill in zip(columns, fills, strict=True)]
         gaps = op("IsNaN", x := joined(self._build, columns))
-        filled, flags = (
-            op("Where", gaps, np.array(fills, np.float64), x),
-            op("Cast", gaps, to=CODES[np.dtype(np.float64)]),
-        )
+        filled = op("Where", gaps, np.array(fills, np.float64), x)
+        flags = op("Cast", gaps, to=CODES[np.dtype(np.float64)])
         done = [column._replace(matrix=filled, at=at, has_gaps=False) for at, column in enumerate(columns)]
         flagged = model.indicator_.features_ if model.add_indicator else ()
         kept = [column for column, fill in zip(done, fills, strict=True) if not is_missing(fill)]
@@ -145,6 +155,7 @@ class Converter:
     def _encoded(self, model: Any, columns: list[Column]) -> list[Column]:
         """The encoder itself is asked what each category gives, and a missing one, and one that it has never seen."""
         lists, made = [each.tolist() for each in model.categories_], []
+        require_plain([each for known in lists for each in known])
         width = _encode(model, 0, lists[0][:1]).shape[1]
         stops = np.cumsum(getattr(model, "_n_features_outs", [width // len(lists)] * len(lists))).tolist()
         for at, (column, known, start, stop) in enumerate(zip(columns, lists, [0, *stops], stops, strict=False)):

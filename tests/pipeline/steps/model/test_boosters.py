@@ -319,3 +319,54 @@ def test_a_conversion_that_differs_gives_way_to_the_library(tmp_path, monkeypatc
     monkeypatch.setattr("batchinfer.runtime.importers.boosters.lightgbm.bits", lambda words: [0])
     with pytest.warns(UserWarning, match="The engine differs from LightGBM"):
         assert_same(score(path, NEW)["prediction"], booster.predict(categorical(NEW)))
+
+
+QUIET = {"iterations": 9, "verbose": 0, "allow_writing_files": False, "thread_count": 1}
+
+
+@pytest.mark.parametrize(
+    ("model", "name"),
+    [
+        (lightgbm.LGBMClassifier(objective="cross_entropy", n_estimators=5, verbose=-1), "model.pkl"),
+        (lightgbm.LGBMRegressor(objective="binary", n_estimators=5, verbose=-1), "model.pkl"),
+        (xgboost.XGBClassifier(objective="reg:logistic", n_estimators=5), "model.json"),
+        (xgboost.XGBClassifier(objective="binary:logitraw", n_estimators=5), "model.pkl"),
+        (xgboost.XGBClassifier(objective="binary:hinge", n_estimators=5), "model.pkl"),
+        (xgboost.XGBRegressor(objective="binary:logistic", n_estimators=5), "model.json"),
+    ],
+)
+def test_a_wrapper_and_not_its_objective_says_whether_it_classifies(tmp_path, model, name):
+    model.fit(X[NUMBERS], target(SIGNAL, "classes2"))
+    model.save_model(tmp_path / name) if name.endswith("json") else joblib.dump(model, tmp_path / name)
+    assert_predicts_as(model, tmp_path / name, NEW, NEW[NUMBERS])
+
+
+@pytest.mark.parametrize("categories", [[], ["branch"]])
+def test_catboosts_own_threshold(tmp_path, categories):
+    columns = NUMBERS + categories
+    model = catboost.CatBoostClassifier(**QUIET).fit(X[columns], target(SIGNAL, "classes2"), categories)
+    model.set_probability_threshold(0.8)
+    model.save_model(path := tmp_path / "model.cbm")
+    assert_predicts_as(model, path, NEW, NEW[columns])
+
+
+def test_catboost_with_flags_for_categories_and_with_text(tmp_path):
+    x = pd.DataFrame({"is_zero": X.often_zero == 0, "note": X.city.fillna("no") + " street " + X.branch.astype(str)})
+    model = catboost.CatBoostClassifier(**QUIET).fit(x, target(SIGNAL, "classes2"), ["is_zero"], ["note"])
+    model.save_model(path := tmp_path / "model.cbm")
+    assert_predicts_as(model, path, x)
+    rows = catboost.Pool(x, cat_features=["is_zero"], text_features=["note"])
+    assert_explains_as(path, x, model.get_feature_importance(rows, "ShapValues"))
+
+
+def test_catboosts_json_is_named(tmp_path):
+    catboost.CatBoostRegressor(**QUIET).fit(X[NUMBERS], SIGNAL).save_model(path := tmp_path / "model.json", "json")
+    with pytest.raises(SpecError, match=r"CatBoost's JSON\. Save the model as \.cbm"):
+        score(path, NEW)
+
+
+def test_categories_that_float64_would_merge(tmp_path):
+    x, new = (each.assign(branch=each.branch % 1000 + 2**60) for each in (X, NEW))
+    booster, path = lightgbm_file(tmp_path, categorical(x), SIGNAL)
+    new["branch"] = new.branch.astype("Int64").mask(new.age < 25)
+    assert_same(score(path, new)["prediction"], booster.predict(categorical(new)))

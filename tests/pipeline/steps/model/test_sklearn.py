@@ -16,9 +16,10 @@ import xgboost
 from sklearn import ensemble, linear_model, preprocessing
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.cluster import KMeans
-from sklearn.compose import make_column_transformer
+from sklearn.compose import TransformedTargetRegressor, make_column_transformer
 from sklearn.decomposition import PCA
 from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
 from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsRegressor
@@ -29,7 +30,18 @@ from sklearn.tree import DecisionTreeRegressor
 
 from batchinfer.jobs import Job, RejectedRowsError, SpecError
 
-from .tables import NUMBERS, around, assert_predicts_as, assert_same, frame, is_converted, matrix, score, target
+from .tables import (
+    NUMBERS,
+    around,
+    assert_predicts_as,
+    assert_same,
+    categorical,
+    frame,
+    is_converted,
+    matrix,
+    score,
+    target,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore", "error:The engine")
 X, SIGNAL = frame()
@@ -78,6 +90,15 @@ OTHERS = {
     "svc": ("classes3", prepared(), SVC()),
     "calibrated": ("classes2", prepared(), CalibratedClassifierCV(linear_model.RidgeClassifier())),
     "pca": ("real", prepared(), PCA(3), lightgbm.LGBMRegressor(n_estimators=5, verbose=-1)),
+    "voting": (
+        "real",
+        ensemble.VotingRegressor(
+            [
+                ("some", make_pipeline(make_column_transformer(("passthrough", ["age"])), linear_model.Ridge())),
+                ("all", make_pipeline(prepared(), linear_model.Ridge())),
+            ]
+        ),
+    ),
     "neighbours": ("real", prepared(), KNeighborsRegressor()),
     "clusters": ("real", prepared(), KMeans(3)),
     "words": (
@@ -251,3 +272,46 @@ def test_any_other_flavor_is_run_by_mlflow(tmp_path, mlflow):
     )
     expected = Rule().predict(None, x).to_dict("records")
     assert score(tmp_path / "rule", x.astype(str))["prediction"].to_pylist() == expected
+
+
+def leaving_categories(scaler):
+    return make_column_transformer((scaler, NUMBERS), remainder="passthrough").set_output(transform="pandas")
+
+
+LIGHTGBM = lightgbm.LGBMClassifier(n_estimators=5, verbose=-1)
+XGBOOST = xgboost.XGBClassifier(n_estimators=5, enable_categorical=True)
+AROUND_BOOSTERS = {
+    "scaled": make_pipeline(leaving_categories(preprocessing.StandardScaler()), XGBOOST),
+    "powers": make_pipeline(leaving_categories(preprocessing.PowerTransformer()), LIGHTGBM),
+    "calibrated": CalibratedClassifierCV(LIGHTGBM, cv=2),
+    "stacked": ensemble.StackingClassifier([("one", LIGHTGBM), ("other", XGBOOST)], cv=2),
+    "target": TransformedTargetRegressor(lightgbm.LGBMRegressor(n_estimators=5, verbose=-1)),
+}
+
+
+@pytest.mark.parametrize("name", AROUND_BOOSTERS)
+def test_a_booster_inside_gets_its_categories(tmp_path, name):
+    path, new = saved(tmp_path, model := AROUND_BOOSTERS[name], "classes2", categorical(X)), frame(300, seed=1)[0]
+    assert is_converted(path) == (name == "scaled")
+    assert_predicts_as(model, path, new, categorical(new))
+
+
+def test_a_frozen_pipeline_that_is_calibrated(tmp_path):
+    inner = make_pipeline(prepared(), linear_model.RidgeClassifier()).fit(X, target(SIGNAL, "classes2"))
+    path = saved(tmp_path, model := CalibratedClassifierCV(FrozenEstimator(inner)), "classes2")
+    assert_predicts_as(model, path, NEW)
+
+
+@pytest.mark.parametrize("last", [linear_model.Ridge(), KNeighborsRegressor()])
+@pytest.mark.parametrize(
+    "column",
+    [
+        pytest.param(X.city.astype(object).where(X.city.notna(), None), id="none-is-a-category"),
+        pytest.param(X.branch % 1000 + 2**60, id="float64-would-merge-them"),
+        pytest.param(pd.to_datetime(X.branch % 1000, unit="D"), id="dates"),
+    ],
+)
+def test_odd_categories_of_an_encoder(tmp_path, column, last):
+    x, encoder = X[["net income"]].assign(odd=column), preprocessing.OneHotEncoder(handle_unknown="ignore")
+    model = make_pipeline(make_column_transformer((encoder, ["odd"]), remainder=preprocessing.StandardScaler()), last)
+    assert_predicts_as(model, saved(tmp_path, model, x=x), x)
