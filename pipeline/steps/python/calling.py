@@ -5,7 +5,8 @@ import inspect
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -30,7 +31,8 @@ class Loop:
 
     def run(self, function: Callable[[], Any]) -> Any:
         async def inside() -> Any:
-            return function()
+            with _sparing_the_loop():
+                return function()
 
         return self._wait(inside())
 
@@ -40,10 +42,8 @@ class Loop:
 
         async def work() -> None:
             for at, batch in waiting:
-                try:
+                with _sparing_the_loop():
                     results[at] = await function(batch)
-                except (SystemExit, KeyboardInterrupt) as error:  # which would end the loop
-                    raise RuntimeError(repr(error)) from error
 
         async def together() -> None:
             tasks = [asyncio.create_task(work()) for _ in range(min(concurrency, len(batches)))]
@@ -65,21 +65,52 @@ class Loop:
             future.cancel()
 
 
-def as_table(result: Any) -> pa.Table | None:
+@contextmanager
+def _sparing_the_loop() -> Iterator[None]:
+    """These would end it, and leave the caller waiting."""
+    try:
+        yield
+    except (SystemExit, KeyboardInterrupt) as error:
+        raise RuntimeError(repr(error)) from error
+
+
+def as_table(result: Any, given: pa.RecordBatch) -> pa.Table | None:
     """None if it is no kind of table."""
     if isinstance(result, pa.RecordBatch):
         return pa.Table.from_batches([result])
-    if is_frame(result):
-        has_keys = any(result.index.names)  # an index with no name only numbers the rows
-        return pa.Table.from_pandas(result, preserve_index=has_keys)
+    if _is_pandas(result, "DataFrame"):
+        return _from_frame(result, given)
     if isinstance(result, Mapping):
         return pa.table({name: _column(values) for name, values in result.items()})
     is_column = isinstance(result, pa.Array | pa.ChunkedArray) or type(result).__name__ == "Series"
     return pa.table(result) if hasattr(result, "__arrow_c_stream__") and not is_column else None
 
 
-def is_frame(result: Any) -> bool:
-    return isinstance(result, getattr(sys.modules.get("pandas"), "DataFrame", ()))
+def has_shuffled_index(result: Any) -> bool:
+    """Whether a pandas frame, or a series in a dict, has the rows' numbers in another order."""
+    if isinstance(result, Mapping):
+        return any(map(has_shuffled_index, result.values()))
+    if not (_is_pandas(result, "DataFrame") or _is_pandas(result, "Series")):
+        return False
+    index, numbers = result.index, np.arange(len(result))
+    is_numbered = index.dtype.kind == "i" and not any(index.names) and np.array_equal(np.sort(index), numbers)
+    return is_numbered and not np.array_equal(index, numbers)
+
+
+def _is_pandas(value: Any, kind: str) -> bool:
+    return isinstance(value, getattr(sys.modules.get("pandas"), kind, ()))
+
+
+def _from_frame(frame: Any, given: pa.RecordBatch) -> pa.Table:
+    """A column that it only hands back stays as it was: pandas rounds integers beside a null, and takes NaN for one."""
+    has_keys = any(frame.index.names)  # an index with no name only numbers the rows
+    table = pa.Table.from_pandas(frame.copy(), preserve_index=has_keys)  # the step may fill its arrays again
+    for at, name in enumerate(table.column_names):
+        if name not in given.schema.names or table[name].equals(pa.chunked_array([given[name]])):
+            continue
+        if table[name].equals(pa.Table.from_pandas(given.select([name]).to_pandas())[name]):
+            table = table.set_column(at, given.field(name), [given[name]])
+    return table
 
 
 def _column(values: Any) -> Any:
@@ -87,4 +118,7 @@ def _column(values: Any) -> Any:
     if not isinstance(values, np.ndarray):
         return values
     values = values.copy()  # the step may fill its array again
-    return to_column(from_numpy(values), values.shape) if values.ndim > 1 else values
+    if values.ndim < 2:
+        return values
+    is_masked = isinstance(values, np.ma.MaskedArray)
+    return to_column(pa.array(values.ravel()) if is_masked else from_numpy(values), values.shape)

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Annotated, Any, Self
 
-import numpy as np
 import pyarrow as pa
 from pydantic import AfterValidator, ConfigDict, Field, PositiveInt
 
@@ -19,7 +18,7 @@ from ...storage.locations import is_passing
 from ..step import BoundStep, PreparedStep, Runner, StepOptions, Types, UserCodeError
 from ..user_code import digest_sources, import_step
 from ..watch import Digest, OwnFiles, Watch
-from .calling import Loop, as_table, is_async, is_frame
+from .calling import Loop, as_table, has_shuffled_index, is_async
 from .describing import describe
 from .files import StepFiles
 
@@ -120,14 +119,13 @@ class PythonStep(BoundStep, PreparedStep, Runner):
         return replace(self, target=loop.run(make) if loop else make(), arguments={}, loop=loop)
 
     def __call__(self, rows: Rows, briefs: Mapping[str, Any]) -> Rows:
-        size, call = (
-            self.run.batch_rows or -(-len(rows) // self.run.concurrency),
-            partial(self.target, **self.arguments),
-        )
+        size = self.run.batch_rows or -(-len(rows) // self.run.concurrency)
         batches = [rows.columns[start : start + size] for start in range(0, len(rows), size)]
         try:
-            results = self.loop.map(call, batches, self.run.concurrency) if self.loop else map(call, batches)
-            tables = list(map(self._table, batches, results))
+            if self.loop:
+                tables = self.loop.map(self._awaited, batches, self.run.concurrency)
+            else:
+                tables = [self._table(batch, self.target(batch, **self.arguments)) for batch in batches]
         except (Exception, SystemExit) as error:
             # A step that opens a row's file, or decodes its bytes, may raise an OSError that no retry will mend.
             is_outage = isinstance(error, OSError) and is_passing(error)
@@ -135,15 +133,20 @@ class PythonStep(BoundStep, PreparedStep, Runner):
                 raise
             raise UserCodeError(str(error)) from error
         try:
-            return Rows(
-                one_batch(pa.concat_tables(tables, promote_options="permissive") if tables[1:] else tables[0]),
-                rows.origin,
-            )
+            table = pa.concat_tables(tables, promote_options="permissive") if tables[1:] else tables[0]
+            return Rows(one_batch(table), rows.origin)
         except pa.ArrowException as error:
             raise SpecError(f"The Python step {self.name} must always return the same types ({error}).") from error
 
+    async def _awaited(self, batch: pa.RecordBatch) -> pa.Table:
+        """A result is read before the next call can fill its arrays again."""
+        return self._table(batch, await self.target(batch, **self.arguments))
+
     def _table(self, batch: pa.RecordBatch, result: Any) -> pa.Table:
-        if (table := as_table(result)) is None:
+        if inspect.iscoroutine(result):
+            result.close()
+            raise SpecError(f"The Python step {self.name} returned a coroutine. Make it an `async def` that awaits it.")
+        if (table := as_table(result, batch)) is None:
             raise SpecError(
                 f"The Python step {self.name} must return an Arrow batch, not {type(result).__name__}. "
                 'A pandas frame will do, and so will a dict of arrays, such as {"score": scores}.'
@@ -155,10 +158,8 @@ class PythonStep(BoundStep, PreparedStep, Runner):
             )
         common = set(batch.schema.names).intersection(table.column_names)
         signs = [repr(name) for name in common if _is_shuffled(batch.column(name), table[name])]
-        if is_frame(result) and result.index.dtype.kind == "i" and not any(result.index.names):
-            numbers = np.arange(len(batch))
-            is_permuted = np.array_equal(np.sort(result.index), numbers) and (result.index != numbers).any()
-            signs += ["its index"] * bool(is_permuted)
+        if has_shuffled_index(result):
+            signs.append("its index")
         if signs:
             raise SpecError(
                 f"The Python step {self.name} returned its rows in another order, as {signs[0]} shows. "

@@ -63,6 +63,52 @@ def test_a_frame_in_another_order_and_a_bare_array_are_refused():
         score(lambda batch: np.zeros(len(batch)))
 
 
+def test_a_series_in_another_order_and_a_bare_coroutine_are_refused():
+    with pytest.raises(SpecError, match="another order, as its index shows"):
+        score(lambda batch: {"y": batch.to_pandas().id.sort_values(ascending=False)})
+    with pytest.raises(SpecError, match=r"returned a coroutine\. Make it an `async def`"):
+        score(lambda batch: asyncio.sleep(0, batch))
+
+
+def test_a_frame_leaves_the_columns_that_it_hands_back_as_they_were():
+    rows = pa.table({"key": [2**60 + 1, None], "ratio": [np.nan, None], "count": [1, None]})
+    found = Job(steps=[{"python": lambda batch: batch.to_pandas().fillna({"count": 0})}]).score(rows)
+    assert found["key"].equals(rows["key"]) and found["ratio"].is_null().to_pylist() == [False, True]
+    assert found["count"].to_pylist() == [1, 0]
+
+
+def test_an_array_may_be_filled_again_by_an_async_step_or_under_a_frame():
+    reused = np.zeros(10)
+
+    def as_frame(batch):
+        reused[:] = batch["id"].to_numpy()
+        return pd.DataFrame({"y": reused}, copy=False)
+
+    async def later(batch):
+        reused[:] = batch["id"].to_numpy()
+        return {"y": reused}
+
+    for step in (as_frame, later):
+        assert score(step, batch_rows=10)["y"].to_pylist() == [*range(50)]
+
+
+def test_masked_values_are_null():
+    found = score(lambda batch: {"y": np.ma.masked_equal(np.tile([1.0, 2.0], (len(batch), 1)), 2)})
+    assert found["y"].to_pylist() == [[1, None]] * 50
+
+
+def test_an_async_class_that_exits_as_it_is_made_fails_the_job():
+    class Keyless:
+        def __init__(self):
+            raise SystemExit("no key")
+
+        async def __call__(self, batch):
+            return batch
+
+    with pytest.raises(Exception, match="no key"):
+        score(Keyless)
+
+
 def test_an_async_step_runs_inside_the_callers_own_loop():
     async def slow(batch):
         await asyncio.sleep(0)
