@@ -79,10 +79,8 @@ class ModelStep(BoundStep):
         self.feeds = self.feeds.pruned(graph)
 
         self.wanted = {name: feed.wanted for feed in self.feeds.feeds for name in feed.columns}
-        self.gpus, self.runs_users_code = (
-            int(options.device == "cuda"),
-            bool(options.plugins) or graph.facts.modules is not None,
-        )
+        self.gpus = int(options.device == "cuda")
+        self.runs_users_code = bool(options.plugins) or graph.facts.modules is not None
         self._name_outputs(None)
         self._rounding = rounding_of(graph)
         self.leeway = self._rounding + 2 * (options.tolerance or 0)  # a tolerance is held on samples only

@@ -23,11 +23,8 @@ def with_feed(options: Keys, graph: Graph, name: str) -> Keys:
         raise SpecError(
             f"{name} scores two texts at once. Name their columns: `text: {{column: query, pair: passage}}`."
         )
-    if (
-        (facts.task, facts.medium) == ("embedding", "text")
-        and name.startswith("hf://")
-        and _may_lack_modules(options.path)
-    ):
+    embeds_text = (facts.task, facts.medium) == ("embedding", "text")
+    if embeds_text and name.startswith("hf://") and _may_lack_modules(options.path):
         raise SpecError(
             f"The hub's cache cannot tell how {name} pools its tokens. "
             "Run `batchinfer check` on the job once where the hub can be reached."

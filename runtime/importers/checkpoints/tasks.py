@@ -50,12 +50,8 @@ def facts_of(config: dict[str, Any], files: ModelFiles) -> Facts:
         return facts
     sees = bool(files.peek("preprocessor_config.json") or files.peek("processor_config.json"))
     hears = sees and "sampling_rate" in json.dumps(read_json(files.peek("preprocessor_config.json")))
-    if (
-        not BARE.fullmatch(architecture)
-        or GENERATES.fullmatch(architecture)
-        or config.get("is_encoder_decoder")
-        or hears
-    ):
+    generates = GENERATES.fullmatch(architecture) or config.get("is_encoder_decoder")
+    if generates or hears or not BARE.fullmatch(architecture):
         raise ModelError(
             f"its task, that of {architecture or config['model_type']}, is not supported. These are: {SUPPORTED}"
         )

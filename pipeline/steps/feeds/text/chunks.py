@@ -1,8 +1,10 @@
 """Cutting a long text into pieces that each fit the model, so that no token is dropped."""
 
 import re
+from array import array
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -21,23 +23,20 @@ LINE, WORD = re.compile(r"\n\s*"), re.compile(r"\s+")
 Span = tuple[int, int]
 
 
-def pieces_of(text: str, tokens: list[Span], room: int, overlap: int, fits: Callable[[str], bool]) -> Iterator[Span]:
+def pieces_of(text: str, tokens: Iterable[Span], room: int, overlap: int, fits: Callable[[str], bool]) -> Iterator[Span]:
     """Each is as long as `room` tokens allow, and ends with a sentence, or else a line, a word or a token.
 
     The next starts up to `overlap` tokens earlier, at such a place. A piece is tokenized anew, so `fits` has the say.
     """
-    ends, stop = [end for _, end in tokens], len(text.rstrip())
-    places = [[found.end() for found in kind.finditer(text)] for kind in (SENTENCE, LINE, WORD)]
-    places.append([start for start, _ in tokens])
+    edges = array("q", chain.from_iterable(tokens))
+    starts, ends, stop = edges[::2], edges[1::2], len(text.rstrip())
+    places = [*(array("q", (found.end() for found in kind.finditer(text))) for kind in (SENTENCE, LINE, WORD)), starts]
     start = done = min(len(text) - len(text.lstrip()), stop)
     while True:
         first, spare = bisect_right(ends, start), room
         while True:
-            cut = (
-                stop
-                if first + spare >= len(tokens)
-                else _last(places, done, _past_space(text, tokens[first + spare][0]))
-            )
+            over = first + spare
+            cut = _last(places, done, _past_space(text, starts[over])) if over < len(starts) else stop
             end = start + len(text[start:cut].rstrip())
             if spare <= 1 or fits(text[start:end]):
                 break
@@ -46,19 +45,19 @@ def pieces_of(text: str, tokens: list[Span], room: int, overlap: int, fits: Call
         if cut >= stop:
             return
         done, back = _past_space(text, cut), max(bisect_right(ends, end) - overlap, first + 1)
-        start = _past_space(text, _first(places, tokens[back][0], done)) if overlap and back < len(tokens) else done
+        start = _past_space(text, _first(places, starts[back], done)) if overlap and back < len(starts) else done
 
 
 def _past_space(text: str, at: int) -> int:
     return found.end() if (found := WORD.match(text, at)) else at
 
 
-def _last(places: list[list[int]], after: int, most: int) -> int:
+def _last(places: Sequence[Sequence[int]], after: int, most: int) -> int:
     found = (each[at - 1] for each in places if (at := bisect_right(each, most)) and each[at - 1] > after)
     return next(found, max(most, after + 1))
 
 
-def _first(places: list[list[int]], least: int, before: int) -> int:
+def _first(places: Sequence[Sequence[int]], least: int, before: int) -> int:
     return next(
         (each[at] for each in places if (at := bisect_left(each, least)) < len(each) and each[at] < before), before
     )

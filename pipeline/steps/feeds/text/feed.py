@@ -15,7 +15,7 @@ from ...step import Types
 from .. import Feed, Loaded, Notes, Selection, Tensors
 from .chunks import Span, as_columns, pieces_of
 from .tokenizer import Tokenizer, WordTokenizer
-from .words import SpanTokenizer, Words
+from .words import WINDOW, SpanTokenizer, Words
 
 CALL_TOKENS = 2048
 UNNAMED = "the column of text"
@@ -77,9 +77,8 @@ class TextFeed(Feed):
             fitting = [name for name in self.reads(schema) if name != self.pair]
             columns = [sole_column("text", fitting, schema.names, "model.text.column"), *filter(None, [self.pair])]
             first, *rest = self.description
-            return replace(self, columns=columns, description=[first.replace(UNNAMED, repr(columns[0])), *rest]).bind(
-                schema
-            )
+            description = [first.replace(UNNAMED, repr(columns[0])), *rest]
+            return replace(self, columns=columns, description=description).bind(schema)
         for name in self.columns:
             type_ = schema.field(require(name, schema.names, "model.text")).type
             if not (is_text(type_) or pa.types.is_null(type_)):
@@ -101,7 +100,7 @@ class TextFeed(Feed):
             return len(self.tokenizer.encode([whole], self.max_length + 1)[0]) <= self.max_length
 
         def spans_of(text: str) -> list[Span]:
-            if fits(text):
+            if len(text) <= WINDOW and fits(text):
                 return [(0, len(text))]
             return list(pieces_of(text, self._spans.spans(text), room, self.overlap, fits))
 

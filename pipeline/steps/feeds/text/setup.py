@@ -64,10 +64,8 @@ class TextSetup(FeedSetup[TextOptions]):
         if text.padding.is_required and not text.has_mask:  # the graph needs none, but pooling does
             inputs["mask"] = GraphBuilder(self.graph).input("attention_mask", np.int64, inputs["ids"].shape or ())
         text.roles = {role: (value.name, np.dtype(value.dtype)) for role, value in inputs.items()}
-        text.inputs, named = (
-            [value.name for value in inputs.values()],
-            repr(text.columns[0]) if text.columns else UNNAMED,
-        )
+        text.inputs = [value.name for value in inputs.values()]
+        named = repr(text.columns[0]) if text.columns else UNNAMED
         source = f"{named} paired with {text.pair!r}" if text.pair else named
         lines = (f"{inputs['ids'].name}: {line}" for line in text.description)
         text.description = [f"{', '.join(text.inputs)}: the tokens of {source}", *lines]

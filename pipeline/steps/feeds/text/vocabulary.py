@@ -14,11 +14,8 @@ Json = dict[str, Any]
 
 def read_tokenizer(named: str | None, model_path: str) -> tuple[Path, str]:
     """The file that it comes from, and its JSON."""
-    if (
-        path := fetch(named)
-        if named
-        else find_beside("tokenizer.json", model_path) or find_beside("vocab.txt", model_path)
-    ):
+    path = fetch(named) if named else find_beside("tokenizer.json", model_path) or find_beside("vocab.txt", model_path)
+    if path:
         return path, _word_pieces(path, named or model_path) if path.name == "vocab.txt" else read_text(path)
     if (path := find_beside("vocab.json", model_path)) and (merges := find_beside("merges.txt", model_path)):
         return path, _byte_pairs(path, merges, model_path)

@@ -1,8 +1,12 @@
 """Where a text's tokens and words lie, in characters."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from .tokenizer import Tokenizer
+
+WINDOW = 1 << 16
+"""The most characters that are tokenized at once, as the library takes about 200 bytes for each."""
 
 
 class Words(NamedTuple):
@@ -22,10 +26,17 @@ class SpanTokenizer(Tokenizer):
     def _encode_batch(self, texts: list[Any]) -> list[Any]:
         return self._tokenizer.encode_batch(texts)
 
-    def spans(self, text: str) -> list[tuple[int, int]]:
-        """Of all its tokens, and no special ones."""
-        self._tokenizer.no_truncation()
-        return self._tokenizer.encode(text, add_special_tokens=False).offsets
+    def spans(self, text: str) -> Iterator[tuple[int, int]]:
+        """Of all its tokens, and no special ones. A window ends before a space, if it has one."""
+        at = 0
+        while at < len(text):
+            stop = at + WINDOW
+            if stop < len(text) and (space := text.rfind(" ", at + 1, stop)) > 0:
+                stop = space
+            self._tokenizer.no_truncation()
+            offsets = self._tokenizer.encode(text[at:stop], add_special_tokens=False).offsets
+            yield from ((at + start, at + end) for start, end in offsets)
+            at = stop
 
     def words(self, encoding: Any, prefix: str, text: str) -> Words:
         """As in transformers' pipeline: a token goes on with a word if it is marked, or else follows no space."""

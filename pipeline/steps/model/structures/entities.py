@@ -27,11 +27,8 @@ class Entities(Structure):
 
     def __call__(self, tensors: list[np.ndarray], call: Call) -> pa.Array:
         texts: list[Words] = call.contexts
-        best, scores, starts = (
-            tensors[0].argmax(axis=1),
-            tensors[0].max(axis=1),
-            offsets_of(np.array([each.tokens for each in texts])),
-        )
+        best, scores = tensors[0].argmax(axis=1), tensors[0].max(axis=1)
+        starts = offsets_of(np.array([each.tokens for each in texts]))
         rows = [
             list(self._found(words, best[start:], scores[start:])) for words, start in zip(texts, starts, strict=False)
         ]

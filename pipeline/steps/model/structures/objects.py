@@ -31,9 +31,8 @@ class Objects(Structure):
             scores = np.exp(-np.logaddexp(0, -logits))
         found = np.nonzero(scores > self.threshold)
         rows, queries, classes = (each[np.lexsort([-scores[found], found[0]])] for each in found)
-        (centres, sides), (corners, sizes) = (
-            np.hsplit(each, 2) for each in (boxes[rows, queries], np.array(call.contexts)[rows])
-        )
+        centres, sides = np.hsplit(boxes[rows, queries], 2)
+        corners, sizes = np.hsplit(np.array(call.contexts)[rows], 2)
         edges = np.hstack([corners + (centres + sign * sides / 2) * sizes for sign in (-1, 1)]).astype(np.float32)
         fields = strings(self.labels).take(from_numpy(classes)), from_numpy(scores[rows, queries, classes])
         box = pa.FixedSizeListArray.from_arrays(from_numpy(edges), 4)

@@ -37,7 +37,10 @@ def test_pieces_end_with_sentences():
     assert [text[start:end] for start, end in pieces(text, 9)] == expected
 
 
-def test_a_job_says_which_piece_each_row_is(bench):
+@pytest.mark.parametrize("window", [pytest.param(1 << 16, id="whole"), pytest.param(6, id="in-windows")])
+def test_a_job_says_which_piece_each_row_is(bench, window, monkeypatch):
+    for module in ("words", "feed"):
+        monkeypatch.setattr(f"batchinfer.pipeline.steps.feeds.text.{module}.WINDOW", window)
     bench.save("g (int64[N, L] input_ids) => (int64[N, L] y) { y = Identity(input_ids) }")
     words = {"type": "WordLevel", "vocab": {"?": 0, "One": 1, "two": 2, ".": 3}, "unk_token": "?"}
     tokenizer = {"version": "1.0", "added_tokens": [], "pre_tokenizer": {"type": "Whitespace"}, "model": words}
