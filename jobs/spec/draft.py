@@ -1,9 +1,12 @@
 """`batchinfer init`: a commented job file that fits a model and its data."""
 
+from contextlib import suppress
+
 import pyarrow as pa
 
 from ...pipeline.errors import SpecError
-from ...pipeline.sources import InputOptions, Layout, draw_from, open_dataset, spread_pieces
+from ...pipeline.sources import Dataset, InputOptions, Layout, draw_from, open_dataset, spread_pieces
+from ...pipeline.sources.formats.documents import Documents
 from ...pipeline.steps.feeds import Sketch, commented, feed_kinds, flow_list, quoted
 from ...pipeline.steps.model import load_model, task_columns
 
@@ -16,7 +19,12 @@ class Draft:
     def __init__(self, model: str, data: str) -> None:
         located, graph = load_model(model)
         sought = [field.name for field in graph.facts.fields if field.name and field.input]
-        sketch = Sketch(located, graph, _first_rows(data, sought or [value.name for value in graph.inputs]))
+        dataset, format_ = _open(data, sought or [value.name for value in graph.inputs])
+        sketch = Sketch(located, graph, _first_rows(dataset))
+        source, about = quoted(data), "a file, folder or glob, or a list of them"
+        if format_:
+            sketch.guesses.append("is each file one document, and so one row?")
+            source, about = f"{{path: {source}, format: {format_}}}", f"CHECK: {sketch.guesses[-1]}"
         for kind in reversed(feed_kinds()):
             kind.draft(sketch)
         if usual := task_columns(graph):
@@ -31,7 +39,7 @@ class Draft:
         self.guesses = sketch.guesses
         self.lines = [
             "# Relative paths start at this file. `batchinfer check` tries the job and writes nothing.",
-            commented(f"input: {quoted(data)}", "a file, folder or glob, or a list of them"),
+            commented(f"input: {source}", about),
             "model:",
             f"  path: {quoted(model)}",
             *sketch.lines,
@@ -45,11 +53,27 @@ class Draft:
         ]
 
 
-def _first_rows(data: str, input_names: list[str]) -> pa.Table:
+def _open(data: str, input_names: list[str]) -> tuple[Dataset, str | None]:
+    """With the format that the job must state, if any."""
+    with suppress(SpecError):  # the names help to find a header, but the columns need not have them
+        return open_dataset(InputOptions(path=[data]), dict.fromkeys(input_names), ()), None
     try:
-        dataset = open_dataset(InputOptions(path=[data]), dict.fromkeys(input_names), ())
-    except SpecError:  # the names help to find a header, but the columns need not have them
-        dataset = open_dataset(InputOptions(path=[data]), {}, ())
+        return open_dataset(InputOptions(path=[data]), {}, ()), None
+    except SpecError:
+        if "input_ids" in input_names and (documents := _documents(data)):
+            return documents, Documents.name
+        raise
+
+
+def _documents(data: str) -> Dataset | None:
+    with suppress(SpecError):
+        dataset = open_dataset(InputOptions(path=[data], format=Documents.name), {}, ())
+        if all(file.name.lower().endswith(Documents.suffixes) for file in dataset.files):
+            return dataset
+    return None
+
+
+def _first_rows(dataset: Dataset) -> pa.Table:
     reader = dataset.reader()
     sample = draw_from(reader, spread_pieces(Layout(dict(enumerate(dataset.files))), SAMPLE_ROWS), SAMPLE_ROWS)
     return pa.Table.from_batches([sample.columns])

@@ -54,10 +54,23 @@ def test_an_input_named_after_an_absent_column_is_refused(folder):
         command("init", "model.onnx", "rows.parquet")
 
 
-def test_a_text_model_gets_the_longest_text_and_no_pooling(folder):
+def save_text_model():
     graph = "g (int64[N, L] input_ids) => (float[N, L, 2] hidden) <float[3, 2] e = {0, 1, 2, 3, 4, 5}>"
     save_model("model.onnx", graph + "{ hidden = Gather(e, input_ids) }")
     Tokenizer.from_str(WORDS).save("tokenizer.json")
+
+
+def test_a_text_model_gets_a_folder_of_documents(folder):
+    (folder / "notes").mkdir()
+    (folder / "notes" / "a-name-longer-than-its-text.md").write_text("good day")
+    with pytest.raises(SpecError, match="no file whose name tells its format"):
+        command("init", "model.onnx", "notes")
+    save_text_model()
+    assert draft(folder, "notes").text.column == "text"
+
+
+def test_a_text_model_gets_the_longest_text_and_no_pooling(folder):
+    save_text_model()
     pq.write_table(pa.table({"tag": ["a", "b"], "body": ["good day", "day"]}), "rows.parquet")
     model = draft(folder, "rows.parquet")
     assert (model.text.column, model.outputs["hidden"].apply) == ("body", [])

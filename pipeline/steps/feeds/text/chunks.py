@@ -23,7 +23,9 @@ LINE, WORD = re.compile(r"\n\s*"), re.compile(r"\s+")
 Span = tuple[int, int]
 
 
-def pieces_of(text: str, tokens: Iterable[Span], room: int, overlap: int, fits: Callable[[str], bool]) -> Iterator[Span]:
+def pieces_of(
+    text: str, tokens: Iterable[Span], room: int, overlap: int, fits: Callable[[str], bool]
+) -> Iterator[Span]:
     """Each is as long as `room` tokens allow, and ends with a sentence, or else a line, a word or a token.
 
     The next starts up to `overlap` tokens earlier, at such a place. A piece is tokenized anew, so `fits` has the say.

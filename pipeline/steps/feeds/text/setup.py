@@ -169,7 +169,7 @@ class TextSetup(FeedSetup[TextOptions]):
         def size(name: str) -> int:
             return sum(len(text or "") for text in rows[name].to_pylist())
 
-        column = max(texts, key=size)
+        column = "text" if texts == ["path", "text"] else max(texts, key=size)  # a name may outdo a short document
         sketch.add("text:")
         if graph.facts.task == "pairs" and len(texts) > 1:
             first = max((name for name in texts if name != column), key=size)
