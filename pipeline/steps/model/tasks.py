@@ -49,6 +49,8 @@ def task_columns(graph: Graph, options: ModelKeys | None = None) -> dict[str, Ou
             columns["embedding"] = ("last_hidden_state", ["mean_pool"]) if facts.medium == "text" else ("embedding", [])
         case "classes":
             columns = {"label": ("logits", [*squashed, "argmax"]), "score": ("logits", [*squashed, "max"])}
+        case "pairs" if graph.outputs[0].name == "last_hidden_state":  # its head is in modules.json
+            columns["score"] = "last_hidden_state", ["embed", *squashed]
         case "score" | "pairs":  # CrossEncoder differs from the pipeline, where no file says which
             is_crossed = facts.task == "score" and options and options.text and options.text.pair
             columns["score"] = "logits", ["sigmoid"] if is_crossed else squashed

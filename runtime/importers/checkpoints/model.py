@@ -15,7 +15,7 @@ from ...ir import Facts, Graph, Original
 from ..define import ModelFiles, load_graph, require
 from .encoder import Encoder, is_known
 from .in_torch import TorchModel
-from .tasks import facts_of, read_json
+from .tasks import facts_of, is_pooled, read_json
 from .weights import INDEX, Tensors, weight_files
 
 
@@ -24,11 +24,12 @@ def import_checkpoint(files: ModelFiles) -> Graph:
         config = read_json(files.source)
         facts, paths = facts_of(config, files), weight_files(files)
         tensors = Tensors(*(path for name, path in paths.items() if name != INDEX))
+        task = "embedding" if is_pooled(files) else facts.task or ""
         if is_known(config):
-            graph = Encoder(config, tensors).graph(facts.task or "")
+            graph = Encoder(config, tensors).graph(task)
             graph.facts = replace(facts, notes=[f"a checkpoint of {config['model_type']}, on our own engine"])
             return graph
-        model = TorchModel({"config.json": files.source} | paths, facts.task or "", facts.medium or "", _example(files))
+        model = TorchModel({"config.json": files.source} | paths, task, facts.medium or "", _example(files))
         graph = files.keep(f"export {model.task} {model.medium} {model.example}", partial(_exported, model, config))
         assert graph.facts.original
         original = replace(graph.facts.original, program=model)

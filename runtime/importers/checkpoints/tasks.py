@@ -3,7 +3,7 @@
 import json
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from ...errors import ModelError
 from ...ir import Facts
@@ -19,6 +19,7 @@ HEADS: dict[str, Any] = {
 BARE = re.compile(r"\w*Model(WithProjection)?|\w*For(MaskedLM|PreTraining|MaskedImageModeling)|")
 """A model that was only pretrained is used for its embeddings."""
 GENERATES = re.compile(r"\w*LMHeadModel|VisionEncoderDecoderModel")
+SETTINGS = "config_sentence_transformers.json"
 SUPPORTED = "embeddings, classification, reranking, entities, and the classification, embedding and detection of images"
 
 
@@ -27,6 +28,11 @@ def read_json(path: Path | None) -> Any:
         return json.loads(path.read_text(encoding="utf-8-sig")) if path else {}
     except (ValueError, RecursionError) as error:
         raise ModelError(f"{path} is not valid JSON: {error}") from error
+
+
+def is_pooled(files: ModelFiles) -> bool:
+    """Whether modules of sentence-transformers take the place of a head."""
+    return any(each["type"].endswith(".Pooling") for each in read_json(files.peek("modules.json")))
 
 
 def facts_of(config: dict[str, Any], files: ModelFiles) -> Facts:
@@ -39,8 +45,11 @@ def facts_of(config: dict[str, Any], files: ModelFiles) -> Facts:
     if "model_type" not in config:
         raise ModelError("its config.json has no model_type, so it is no checkpoint of transformers or of timm")
     architecture = (config.get("architectures") or [""])[0]
-    if any(each["type"].endswith(".Pooling") for each in read_json(files.peek("modules.json"))):
-        return Facts("embedding", "text")
+    if is_pooled(files):
+        settings = read_json(files.peek(SETTINGS))
+        if settings.get("model_type") != "CrossEncoder":
+            return Facts("embedding", "text")
+        return Facts("pairs", "text", _squash(settings.get("activation_fn") or "Sigmoid"))
     if head := next((found for ending, found in HEADS.items() if architecture.endswith(ending)), None):
         facts, names = Facts(*head), config.get("id2label") or {}
         count = len(names) or config.get("num_labels") or config.get("_num_labels") or 2
@@ -60,13 +69,17 @@ def facts_of(config: dict[str, Any], files: ModelFiles) -> Facts:
 
 def _choose_scores(facts: Facts, config: dict[str, Any], files: ModelFiles) -> None:
     """As a cross-encoder's files say, or else as transformers' pipelines do."""
-    settings = read_json(files.peek("config_sentence_transformers.json")) if facts.medium == "text" else {}
+    settings = read_json(files.peek(SETTINGS)) if facts.medium == "text" else {}
     stated = settings.get("activation_fn") or (config.get("sentence_transformers") or {}).get("activation_fn")
     stated, problem = stated or config.get("sbert_ce_default_activation_function"), config.get("problem_type")
     if len(facts.labels["logits"]) > 1:
         facts.squash = {"regression": None, "multi_label_classification": "sigmoid"}.get(problem or "", "softmax")
         return
-    if stated and stated.rpartition(".")[2] not in ("Identity", "Sigmoid"):
-        raise ModelError(f"it passes its score through {stated}, which is not supported")
-    is_plain = stated.endswith("Identity") if stated else problem == "regression"
-    facts.task, facts.squash, facts.labels = "pairs" if stated else "score", None if is_plain else "sigmoid", {}
+    facts.task, facts.labels = "pairs" if stated else "score", {}
+    facts.squash = _squash(stated or ("Identity" if problem == "regression" else "Sigmoid"))
+
+
+def _squash(activation: str) -> Literal["sigmoid"] | None:
+    if (name := activation.rpartition(".")[2]) not in ("Identity", "Sigmoid"):
+        raise ModelError(f"it passes its score through {activation}, which is not supported")
+    return "sigmoid" if name == "Sigmoid" else None

@@ -52,7 +52,7 @@ class TextSetup(FeedSetup[TextOptions]):
         self._sentence = SentenceModel(options, path, graph, self.facts)
 
     def default_outputs(self) -> dict[str, Any]:
-        if not self._sentence.default_apply:
+        if not self._sentence.default_apply or self.graph.facts.task == "pairs":
             return {}
         reason = "a job with no outputs writes the embedding that modules.json defines"
         self.facts["corrected: default output"] = reason

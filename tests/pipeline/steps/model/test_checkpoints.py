@@ -130,6 +130,16 @@ def test_each_family_and_task_with_no_export(tmp_path, kind, monkeypatch):
     assert_finds_entities(checkpoint(tmp_path / "tokens", kind, "ForTokenClassification", id2label=tags))
 
 
+def test_a_cross_encoder_whose_head_is_made_of_modules(tmp_path):
+    parts = pytest.importorskip("sentence_transformers.models")
+    head = parts.Dense(32, 1, activation_function=torch.nn.Identity(), module_output_name="scores")
+    modules = [parts.Transformer(str(checkpoint(tmp_path / "plain", "bert"))), parts.Pooling(32, "cls"), head]
+    library.CrossEncoder(modules=modules).save(str(tmp_path / "crossed"), create_model_card=False)
+    assert_reranks(tmp_path / "crossed")
+    with pytest.raises(SpecError, match="scores two texts at once"):
+        score(tmp_path / "crossed")
+
+
 def test_several_labels_and_outputs_of_ones_own(tmp_path):
     checkpoint(tmp_path, "bert", "ForSequenceClassification", num_labels=3, problem_type="multi_label_classification")
     assert_classifies(tmp_path)
