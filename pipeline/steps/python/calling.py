@@ -6,7 +6,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable, Coroutine, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -108,8 +108,9 @@ def _from_frame(frame: Any, given: pa.RecordBatch) -> pa.Table:
     for at, name in enumerate(table.column_names):
         if name not in given.schema.names or table[name].equals(pa.chunked_array([given[name]])):
             continue
-        if table[name].equals(pa.Table.from_pandas(given.select([name]).to_pandas())[name]):
-            table = table.set_column(at, given.field(name), [given[name]])
+        with suppress(pa.ArrowException):  # a type that cannot come back from pandas has been replaced
+            if table[name].equals(pa.Table.from_pandas(given.select([name]).to_pandas())[name]):
+                table = table.set_column(at, given.field(name), [given[name]])
     return table
 
 

@@ -75,6 +75,8 @@ def test_a_frame_leaves_the_columns_that_it_hands_back_as_they_were():
     found = Job(steps=[{"python": lambda batch: batch.to_pandas().fillna({"count": 0})}]).score(rows)
     assert found["key"].equals(rows["key"]) and found["ratio"].is_null().to_pylist() == [False, True]
     assert found["count"].to_pylist() == [1, 0]
+    tags = pa.table({"tags": pa.array([[("a", 1)]], pa.map_(pa.string(), pa.int8()))})
+    assert Job(steps=[{"python": lambda _: pd.DataFrame({"tags": [1]})}]).score(tags)["tags"].to_pylist() == [1]
 
 
 def test_an_array_may_be_filled_again_by_an_async_step_or_under_a_frame():
