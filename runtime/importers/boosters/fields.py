@@ -48,14 +48,22 @@ class Use(NamedTuple):
 
 def columns_of(model: Any, last: Estimator) -> tuple[list[str | None], list[Use]]:
     """Their names and uses. None at all if the model does not say how many it takes, as one of plain text does not."""
-    first, *rest = steps = steps_of(model)
+    names = _names_of(model, last)
+    return names, list(_uses(steps_of(model), list(range(len(names))), last)) if names else []
+
+
+def _names_of(model: Any, last: Estimator | None = None) -> list[str | None]:
+    first, *rest = steps_of(model)
     if not rest and library_of(first) is not sklearn:
-        names, width = last.names, last.width
-    else:
-        names, width = getattr(model, "feature_names_in_", None), getattr(model, "n_features_in_", 0)
-        names = getattr(first, "feature_names_in_", None) if names is None else names
-    uses = list(_uses(steps, list(range(width)), last)) if width else []
-    return [None if names is None else str(names[at]) for at in range(width)], uses
+        own = last or library_of(first).read(first)
+        return [*(own.names or [None] * own.width)]
+    for each in model, first:
+        if hasattr(each, "feature_names_in_"):
+            return list(map(str, each.feature_names_in_))
+    width = getattr(model, "n_features_in_", 0)
+    # CatBoost does not tell an estimator around it the names, nor once it is unpickled their number.
+    inner = next(map(_names_of, _members(first, width)), [])
+    return inner or [None] * width
 
 
 def fields_of(names: list[str | None], uses: list[Use]) -> list[Field]:
@@ -113,7 +121,8 @@ def _members(model: Any, width: int) -> list[Any]:
     inner: Any = next((getattr(model, each) for each in WRAPPED if hasattr(model, each)), None)
     inner = inner[0] if isinstance(inner, list) else inner
     inner = inner.estimator if hasattr(inner, "calibrators") else inner
-    return [inner] if getattr(inner, "n_features_in_", None) == width else []
+    is_fitted = inner is not None and hasattr(inner, "n_features_in_")
+    return [inner] if is_fitted and (not width or len(_names_of(inner)) == width) else []
 
 
 def _kind_of(categories: Any) -> str | None:

@@ -5,6 +5,7 @@ import itertools
 import math
 import sys
 
+import catboost
 import joblib
 import lightgbm
 import numpy as np
@@ -294,6 +295,20 @@ def test_a_booster_inside_gets_its_categories(tmp_path, name):
     path, new = saved(tmp_path, model := AROUND_BOOSTERS[name], "classes2", categorical(X)), frame(300, seed=1)[0]
     assert is_converted(path) == (name == "scaled")
     assert_predicts_as(model, path, new, categorical(new))
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda inner: CalibratedClassifierCV(inner, cv=2),
+        lambda inner: ensemble.VotingClassifier([("a", inner)], voting="soft"),
+    ],
+    ids=["calibrated", "voting"],
+)
+def test_catboost_inside_gives_the_names(tmp_path, wrap):
+    inner = catboost.CatBoostClassifier(iterations=5, verbose=0, allow_writing_files=False, cat_features=("branch",))
+    path = saved(tmp_path, model := wrap(inner), "classes2", X[["age", "branch"]])
+    assert_predicts_as(model, path, NEW, NEW[["age", "branch"]])
 
 
 def test_a_frozen_pipeline_that_is_calibrated(tmp_path):
