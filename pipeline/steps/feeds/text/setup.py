@@ -24,6 +24,7 @@ from .sentence_model import SentenceModel
 from .tokenizer import Tokenizer
 from .tokenizer_files import Json, TokenizerFiles
 from .vocabulary import read_tokenizer
+from .words import require_offsets
 
 ROLES = {
     "ids": ("input_ids", "input_word_ids", "token_ids", "ids"),
@@ -141,7 +142,9 @@ class TextSetup(FeedSetup[TextOptions]):
     def begin_output(self, output: Output) -> None:
         """The padding is ours, and so must not be written. A sentence model has a say in its own outputs."""
         assert self.pooler
-        self._text.tells_words |= "entities" in output.apply
+        if "entities" in output.apply:
+            require_offsets("Finding entities")
+            self._text.tells_words = True
         mask, shape = self.pooler.mask, output.value.shape or ()
         if mask and output.has_rows and not any(each in POOLING for each in output.apply):
             least_rank = 3 if self._text.padding.is_required else 2
@@ -269,6 +272,7 @@ def _measure_ends(text: TextFeed, tokenizer: Tokenizer, files: TokenizerFiles, o
 
 
 def _allow_pieces(text: TextFeed, overlap: int) -> None:
+    require_offsets("model.text.chunk")
     if text.pair:
         raise SpecError(
             "model.text.chunk cannot cut a pair of texts. Cut the long one in a step before, and explode it."

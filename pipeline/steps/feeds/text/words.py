@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from ....errors import SpecError
 from .tokenizer import Tokenizer
 
 WINDOW = 1 << 16
@@ -16,6 +17,16 @@ class Words(NamedTuple):
     """Of each word, the position of its first token."""
     starts: list[int]
     ends: list[int]
+
+
+def require_offsets(purpose: str) -> None:
+    import tokenizers
+
+    if not hasattr(tokenizers.Encoding, "offsets"):
+        raise SpecError(
+            f"{purpose} needs to know where each token lies, which tokenizers {tokenizers.__version__} does not tell. "
+            "Run `pip install 'tokenizers<1'`."
+        )
 
 
 class SpanTokenizer(Tokenizer):

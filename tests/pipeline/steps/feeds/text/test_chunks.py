@@ -37,14 +37,18 @@ def test_pieces_end_with_sentences():
     assert [text[start:end] for start, end in pieces(text, 9)] == expected
 
 
-@pytest.mark.parametrize("window", [pytest.param(1 << 16, id="whole"), pytest.param(6, id="in-windows")])
-def test_a_job_says_which_piece_each_row_is(bench, window, monkeypatch):
-    for module in ("words", "feed"):
-        monkeypatch.setattr(f"batchinfer.pipeline.steps.feeds.text.{module}.WINDOW", window)
+def save_model(bench):
     bench.save("g (int64[N, L] input_ids) => (int64[N, L] y) { y = Identity(input_ids) }")
     words = {"type": "WordLevel", "vocab": {"?": 0, "One": 1, "two": 2, ".": 3}, "unk_token": "?"}
     tokenizer = {"version": "1.0", "added_tokens": [], "pre_tokenizer": {"type": "Whitespace"}, "model": words}
     (bench.folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+
+
+@pytest.mark.parametrize("window", [pytest.param(1 << 16, id="whole"), pytest.param(6, id="in-windows")])
+def test_a_job_says_which_piece_each_row_is(bench, window, monkeypatch):
+    for module in ("words", "feed"):
+        monkeypatch.setattr(f"batchinfer.pipeline.steps.feeds.text.{module}.WINDOW", window)
+    save_model(bench)
     rows, text = pa.table({"id": [7, 8, 9], "t": ["One two. One.", None, "two"]}), {"max_length": 4, "chunk": {}}
     scored = bench.open(rows, text=text, keep=["id"]).score(rows)
     assert [tuple(row.values()) for row in scored.table.to_pylist()] == [
@@ -55,3 +59,10 @@ def test_a_job_says_which_piece_each_row_is(bench, window, monkeypatch):
     assert list(scored.errors) == [1]
     with pytest.raises(SpecError, match="at most half of the 4 tokens"):
         bench.bind(rows, text=text | {"chunk": {"overlap": 3}})
+
+
+def test_a_library_that_tells_no_offsets_is_refused_before_any_work(bench, monkeypatch):
+    save_model(bench)
+    monkeypatch.setattr("tokenizers.Encoding", object)
+    with pytest.raises(SpecError, match=r"model\.text\.chunk needs to know where each token lies.*tokenizers<1"):
+        bench.bind(pa.table({"t": ["One"]}), text={"chunk": {}})
