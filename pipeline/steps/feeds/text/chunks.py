@@ -43,6 +43,9 @@ def pieces_of(
             if spare <= 1 or fits(text[start:end]):
                 break
             spare = min(spare, bisect_left(ends, end) - first + 1) - 1
+        while spare <= 1 and end > done + 1 and not fits(text[start:end]):  # a part of one token may be many
+            cut = (done + end) // 2
+            end = start + len(text[start:cut].rstrip())
         yield start, end
         if cut >= stop:
             return

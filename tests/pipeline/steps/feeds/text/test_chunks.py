@@ -37,6 +37,12 @@ def test_pieces_end_with_sentences():
     assert [text[start:end] for start, end in pieces(text, 9)] == expected
 
 
+def test_a_token_that_becomes_many_in_a_piece_is_cut():
+    text = "? " + "x" * 20  # as when a normalizer drops the space, and the whole word is unknown
+    found = [text[start:end] for start, end in pieces_of(text, [(0, 22)], 4, 0, lambda piece: len(piece) <= 4)]
+    assert max(map(len, found)) <= 4 and "".join(found).replace(" ", "") == text.replace(" ", "")
+
+
 def save_model(bench):
     bench.save("g (int64[N, L] input_ids) => (int64[N, L] y) { y = Identity(input_ids) }")
     words = {"type": "WordLevel", "vocab": {"?": 0, "One": 1, "two": 2, ".": 3}, "unk_token": "?"}
