@@ -17,7 +17,7 @@ test: .venv/installed
 # The same tests, with each dependency at the lower bound that pyproject.toml gives it.
 test-lowest:
 	$(PYTHON) -m venv --clear --upgrade-deps .venv-lowest
-	sed -n 's/^ *"\([A-Za-z0-9_.-]*\)[][a-z]*>=\([0-9.]*\)".*/\1==\2/p' pyproject.toml > .venv-lowest/bounds.txt
+	sed -n 's/^ *"\([A-Za-z0-9_.-]*\)[][a-z]*>=\([0-9.]*\)[",].*/\1==\2/p' pyproject.toml > .venv-lowest/bounds.txt
 	.venv-lowest/bin/pip install --quiet --disable-pip-version-check --constraint .venv-lowest/bounds.txt --editable '.[test]'
 	.venv-lowest/bin/pytest
 

@@ -135,6 +135,8 @@ def _suggest(section: type[Options], key: Key) -> str:
         section = _subsection(section, str(part)) or section
     name, valid = str(key[-1]), list(section.model_fields)
     elsewhere = [path for path in _all_keys(JobFields) if path[-1] == name]
+    if section is ModelOptions and name == "model":  # as a step, its keys stand by themselves
+        elsewhere = [("path",)]
     nearest = dotted(elsewhere[0]) if elsewhere else difflib.get_close_matches(name.lower(), valid, 1, 0)[0]
     return f"Did you mean {nearest!r}? The keys here are: {', '.join(valid)}."
 

@@ -100,9 +100,10 @@ class BoundChain:
         for step in self.steps:
             for name, type_ in (step.writes or {}).items():
                 if name in taken and name not in step.replaces:
+                    rename = f"Rename it under model.outputs, as in `outputs: {{predicted: {name}}}`, or leave"
+                    advice = "Leave" if step.cuts and name.startswith("chunk") else rename
                     raise SpecError(
-                        f"The output column {name!r} has the name of {taken[name]}. Rename it under "
-                        f"model.outputs, as in `outputs: {{predicted: {name}}}`, or leave it out of output.keep."
+                        f"The output column {name!r} has the name of {taken[name]}. {advice} it out of output.keep."
                     )
                 made[name], taken[name] = type_, "an earlier step's output"
         return made

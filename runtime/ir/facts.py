@@ -31,6 +31,8 @@ class Field(Feature):
     """If the model insists on one type of number."""
     input: str = ""
     """The one of the graph's that holds it, in the order of the fields. Empty if the model ignores it."""
+    needs_float64: bool = False
+    """Whether the library would scale float32 in float32, which moves values across the thresholds of trees."""
 
 
 class Program(Protocol):
@@ -50,6 +52,8 @@ class Original:
     """Tensors of the graph, as the program takes and gives them."""
     rounding: float | None = None
     """How far apart the two may be, relative to their size, if that is not as usual."""
+    optional: dict[str, Program] = field(default_factory=dict)
+    """Tensors that are slow to make, each with a program of its own."""
 
 
 Task = Literal["embedding", "classes", "score", "pairs", "entities", "objects", "table"]
@@ -68,6 +72,8 @@ class Facts:
     """By tensor, the names along its last axis."""
     fields: list[Field] = field(default_factory=list)
     original: Original | None = None
+    for_float32: Callable[[], Any] | None = None
+    """Gives the graph to use if a field that needs float64 is float32."""
     modules: list[str] | None = None
     """If the model's own code runs in place of our kernels: the modules that it comes from."""
     unexplained: str = "only a model of trees has exact SHAP values"

@@ -163,6 +163,10 @@ class FeedSetup(Generic[Keys]):
         """It is given all the model's feeds, bound if they can be."""
         return self.facts
 
+    def fits(self, schema: pa.Schema) -> bool:
+        """If not, the graph that the model has for columns of float32 is used."""
+        return True
+
     def labels(self, schema: pa.Schema | None) -> dict[str, list[str]]:
         """By tensor, any names along its last axis that only the columns tell."""
         return {}

@@ -58,7 +58,7 @@ def _are_older(files: list[Path], started: float) -> bool:
 class CachedModel:
     """No key could cover a user's code, so nothing is kept or used with a plugin, or of a model that runs its own."""
 
-    def __init__(self, uri: str) -> None:
+    def __init__(self, uri: str, for_float32: bool = False) -> None:
         path, self.digest, before = fetch(uri), "", None
         started = time.time()
         with suppress(OSError):  # loading it will say what is wrong
@@ -70,6 +70,9 @@ class CachedModel:
         self.graph = graph or _load(uri, path)
         if len(self.graph.files) > 1:
             self.digest = digest_files(self.graph.files)
+        if for_float32 and (make := self.graph.facts.for_float32):
+            files, self.graph = self.graph.files, make()
+            self.graph.files = files
         is_same = before is not None and os.path.samestat(before, path.stat())
         self._is_steady = is_same and _are_older(self.graph.files, started) and self.graph.facts.modules is None
         if not graph and len(self.graph.files) == 1:

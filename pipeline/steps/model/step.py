@@ -51,12 +51,15 @@ class ModelOptions(StepOptions, ModelKeys):
 
 
 class ModelStep(BoundStep):
-    def __init__(self, options: ModelOptions, folder: str, name: str, commits: Mapping[str, str]) -> None:
+    def __init__(
+        self, options: ModelOptions, folder: str, name: str, commits: Mapping[str, str], for_float32: bool = False
+    ) -> None:
         """`name` is the path as the job has it."""
+        self._again = partial(ModelStep, options, folder, name, commits)
         self.name, self._commits = name if "://" in name else Path(name).name, commits
         self._plugins = {module: import_plugin(module, folder) for module in options.plugins}
         with importable(folder):
-            self._cached = CachedModel(options.path)
+            self._cached = CachedModel(options.path, for_float32)
         self.graph = graph = self._cached.graph
         self._plugins |= import_users(graph.facts.modules or (), folder)
         self.options = options = with_feed(options, graph, name)
@@ -123,7 +126,9 @@ class ModelStep(BoundStep):
         if not self.one_row_because and any(each.first_axis == "other" for each in self._measured):
             self._measured = []  # no row's error can be told, so the model stays in float32
 
-    def bind(self, schema: pa.Schema | None) -> Self:
+    def bind(self, schema: pa.Schema | None) -> "ModelStep":
+        if schema is not None and not all(setup.fits(schema) for setup in self._setups):
+            return self._again(for_float32=True).bind(schema)
         bound = copy(self)
         bound.feeds = self.feeds if schema is None else self.feeds.bind(schema)
         bound._name_outputs(schema)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Annotated, Any, Self
 
+import numpy as np
 import pyarrow as pa
 from pydantic import AfterValidator, ConfigDict, Field, PositiveInt
 
@@ -146,6 +147,9 @@ class PythonStep(BoundStep, PreparedStep, Runner):
         if inspect.iscoroutine(result):
             result.close()
             raise SpecError(f"The Python step {self.name} returned a coroutine. Make it an `async def` that awaits it.")
+        for name, values in result.items() if isinstance(result, Mapping) else ():
+            if np.isscalar(values) or values is None:
+                raise SpecError(f"The Python step {self.name} returned one value for {name!r}. Give one for each row.")
         if (table := as_table(result, batch)) is None:
             raise SpecError(
                 f"The Python step {self.name} must return an Arrow batch, not {type(result).__name__}. "

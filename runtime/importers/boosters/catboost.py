@@ -56,6 +56,7 @@ def read(model: Any) -> Estimator:
     with tempfile.TemporaryDirectory() as folder:
         model.save_model(str(path := Path(folder, "model.json")), format="json")
         saved = json.loads(path.read_bytes())
+    found.has_shap = "trees" not in saved  # for those that are not symmetric, its own do not add up
     nan_left = np.array([each["nan_value_treatment"] != "AsTrue" for each in saved["features_info"]["float_features"]])
     trees = [*map(_oblivious, saved.get("oblivious_trees", ())), *map(_nested, saved.get("trees", ()))]
     for tree in trees:

@@ -21,6 +21,7 @@ from .own import OwnModel
 from .transformers import MISSING, Column, Converter, joined, look_up, require_plain
 
 ROUNDING = 1e-6
+FLOAT32_SCALED = "a scaler before its trees, which rounds columns of float32 as it does not round those of float64"
 FLOAT64, INT64 = np.dtype(np.float64), np.dtype(np.int64)
 
 
@@ -40,7 +41,7 @@ def import_model(files: ModelFiles) -> Graph:
         raise ModelError(f"Cannot load {files.name}: it is damaged, or has not been fitted ({reason}).") from error
 
 
-def _import(saved: Saved, signature: list[Field]) -> Graph:
+def _import(saved: Saved, signature: list[Field], obstacle: str = "") -> Graph:
     model = saved.open()
     if not hasattr(model, "predict"):
         raise ModelError(f"it holds a {type(model).__name__}, which has no `predict`. Save the model on its own")
@@ -64,9 +65,11 @@ def _import(saved: Saved, signature: list[Field]) -> Graph:
     own.coders = estimator.coders if is_alone else {}
     own.gaps = {use.place: use.gap for use in uses if use.gap is None}
     try:
-        if estimator.obstacle:
-            raise UnconvertibleError(estimator.obstacle)
-        return _converted(own, transformers, estimator, library_of(last))
+        if obstacle or estimator.obstacle:
+            raise UnconvertibleError(obstacle or estimator.obstacle)
+        graph = _converted(own, transformers, estimator, library_of(last))
+        graph.facts.for_float32 = partial(_import, saved, signature, FLOAT32_SCALED)
+        return graph
     except UnconvertibleError as error:
         own = replace(own, model=saved if saved.kind == "mlflow" else model, fields=fields())
         for place, use in listed.items():
@@ -114,7 +117,12 @@ def _converted(own: OwnModel, transformers: list[Any], estimator: Estimator, lib
     graph = _finish(build, own, tensors)
     own.inputs, own.outputs = [x.name for x in graph.inputs], [name for name in tensors if name != "shap"]
     name = sklearn.NAME if transformers else library.NAME
-    graph.facts.original = Original(name, own, own.inputs, [tensors[each].name for each in own.outputs], ROUNDING)
+    has_shap = "shap" in tensors and estimator.has_shap and not transformers and library is not sklearn
+    optional: Any = {tensors["shap"].name: replace(own, outputs=["shap"], classes=None)} if has_shap else {}
+    outputs = [tensors[each].name for each in own.outputs]
+    graph.facts.original = Original(name, own, own.inputs, outputs, ROUNDING, optional)
+    for at in convert.scaled if isinstance(trees, Ensemble) else ():
+        fields[at].needs_float64 = True
     kind = f"{len(trees.trees):,} trees" if isinstance(trees, Ensemble) else "no trees"
     graph.facts.notes = [f"a model of {name} with {kind}, on our own engine", *estimator.notes]
     return graph

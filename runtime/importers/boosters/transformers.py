@@ -103,6 +103,7 @@ class Converter:
     def __init__(self, build: GraphBuilder, fields: list[Field]) -> None:
         """It notes in the fields which categories each has, and which cannot be missing."""
         self._build, self._fields = build, fields
+        self.scaled: set[int] = set()
 
     def __call__(self, model: Any, columns: list[Column]) -> list[Column]:
         match class_of(model):
@@ -133,6 +134,7 @@ class Converter:
 
     def _scaled(self, model: Any, columns: list[Column]) -> list[Column]:
         x = joined(self._build, columns)
+        self.scaled.update(column.source for column in columns)
         for op, name, switch in SCALERS[class_of(model)]:
             x = self._build.op(op, x, np.float64(getattr(model, name))) if getattr(model, switch, True) else x
         return [column._replace(matrix=x, at=at, is_raw=False) for at, column in enumerate(columns)]

@@ -93,6 +93,7 @@ def test_no_break_spaces_from_a_web_page_are_spaces(load):
         pytest.param(
             PATHS + "workers: 2", "line 4: unknown key 'workers'. Did you mean 'run.workers'?", id="misplaced"
         ),
+        pytest.param("input: a\noutput: o\nsteps:\n- model: m", "Did you mean 'path'?", id="model-as-a-step"),
         pytest.param("input:\n  pth: a\nmodel: m\noutput: o", "line 2: unknown key 'input.pth'", id="typo-not-missing"),
         pytest.param(
             "input: a\noutput: o\nsteps:\n- path: m\n  outputs:\n    y: {tensor: t, aply: []}",

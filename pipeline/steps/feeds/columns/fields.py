@@ -13,6 +13,7 @@ from ....rows.arrays import decoded, from_numpy, is_list, is_text
 from ....rows.names import expand, listed, matches, namesake, not_found
 from ...step import Types
 from .. import Feed, Loaded, Notes, Selection, Tensors
+from .nested import shape_of
 from .values import Port, with_gaps
 
 KEY = "model.inputs.x"
@@ -52,6 +53,12 @@ class Naming:
                 f"The model takes {len(self.fields):,} features, but {KEY} gives {len(columns):,}: {listed(columns)}."
             )
         return [column for column, field in zip(columns, self.fields, strict=True) if field.input == input]
+
+    def lacks_float64(self, schema: pa.Schema) -> bool:
+        needs = [field.needs_float64 for field in self.fields if field.input == "x"]
+        types = [shape_of(schema.field(name).type)[1] for name in self.columns("x", schema)] if any(needs) else []
+        is_each = len(types) == len(needs)
+        return any(type_ == pa.float32() and (not is_each or needs[at]) for at, type_ in enumerate(types))
 
     def labels(self, schema: pa.Schema | None) -> list[str] | None:
         """For features with no names of their own, those of their columns, if each has one."""

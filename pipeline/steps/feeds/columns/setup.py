@@ -50,6 +50,9 @@ class ColumnsSetup(FeedSetup[dict[str, list[str]]]):
             )
         return Naming(self.graph.facts.fields, self.options.get("x"))
 
+    def fits(self, schema: pa.Schema) -> bool:
+        return not (self._naming and self._naming.lacks_float64(schema))
+
     def labels(self, schema: pa.Schema | None) -> dict[str, list[str]]:
         return {"contributions": names} if (names := self._naming and self._naming.labels(schema)) else {}
 

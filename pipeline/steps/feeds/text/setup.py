@@ -24,7 +24,6 @@ from .sentence_model import SentenceModel
 from .tokenizer import Tokenizer
 from .tokenizer_files import Json, TokenizerFiles
 from .vocabulary import read_tokenizer
-from .words import require_offsets
 
 ROLES = {
     "ids": ("input_ids", "input_word_ids", "token_ids", "ids"),
@@ -143,7 +142,6 @@ class TextSetup(FeedSetup[TextOptions]):
         """The padding is ours, and so must not be written. A sentence model has a say in its own outputs."""
         assert self.pooler
         if "entities" in output.apply:
-            require_offsets("Finding entities")
             self._text.tells_words = True
         mask, shape = self.pooler.mask, output.value.shape or ()
         if mask and output.has_rows and not any(each in POOLING for each in output.apply):
@@ -272,7 +270,6 @@ def _measure_ends(text: TextFeed, tokenizer: Tokenizer, files: TokenizerFiles, o
 
 
 def _allow_pieces(text: TextFeed, overlap: int) -> None:
-    require_offsets("model.text.chunk")
     if text.pair:
         raise SpecError(
             "model.text.chunk cannot cut a pair of texts. Cut the long one in a step before, and explode it."

@@ -15,30 +15,18 @@ KEEP_SPACES = ("BertNormalizer", "Lowercase", "NFC", "NFD", "NFKC", "NFKD", "Str
 
 
 class Tokenizer:
-    """One face for `tokenizers` before and since 1.0. It never pads, and cuts only as asked, whatever the file says."""
-
-    compiles = True
+    """It never pads, and cuts only as asked, whatever the file says."""
 
     def __init__(self, tokenizer_json: str, splits_special_tokens: bool = False) -> None:
         import tokenizers
 
-        self._library: Any = tokenizers
-        self._splits = splits_special_tokens
-        self._is_compiled = self.compiles and hasattr(tokenizers, "CompiledTokenizer")
-        self._tokenizer = self._library.Tokenizer.from_str(tokenizer_json)
-        if self._is_compiled:
-            self._library.set_max_threads(1)  # the other cores have actors of their own
-            self._tokenizer = self._tokenizer.compile()
-        else:
-            self._tokenizer.no_padding()
-            self._tokenizer.encode_special_tokens = splits_special_tokens
+        self._tokenizer: Any = tokenizers.Tokenizer.from_str(tokenizer_json)
+        self._tokenizer.no_padding()
+        self._tokenizer.encode_special_tokens = splits_special_tokens
 
     def encode(self, texts: list[str | tuple[str, str]], limit: int, side: str = "right") -> list[Any]:
         """Each encoding has a length and `ids`, and can be `joined`."""
         try:
-            if self._is_compiled:
-                cut, splits = self._library.Truncation(limit, direction=side), self._splits
-                return self._tokenizer.encode_batch(texts, padding=None, truncation=cut, encode_special_tokens=splits)
             self._tokenizer.enable_truncation(limit, direction=side)
             return self._encode_batch(texts)
         except Exception as error:  # the library has no class of its own, as for a word with no token
@@ -49,14 +37,10 @@ class Tokenizer:
 
     def joined(self, encodings: list[Any], field: str) -> np.ndarray:
         """The `ids` or `type_ids` of all, end to end."""
-        if self._is_compiled:
-            return np.concatenate([np.from_dlpack(getattr(each, f"{field}_dlpack")) for each in encodings])
         return np.fromiter(chain.from_iterable(getattr(each, field) for each in encodings), np.int64)
 
     def template(self) -> tuple[list[int], list[int]] | None:
         """The ids before and after any single text. None unless that is all that is added, and all are of type 0."""
-        if self._is_compiled:
-            return None
         self._tokenizer.no_truncation()
         token = self._tokenizer.id_to_token(0) or ""
         try:

@@ -29,7 +29,7 @@ def _word_pieces(path: Path, place: str) -> str:
     special = _special(ROBERTA | {"unk": "[UNK]"} if is_mpnet else BERT, ids, path, place)
     model = {"type": "WordPiece", "unk_token": special["unk"], "continuing_subword_prefix": "##", "vocab": ids}
     normalizer = {"type": "BertNormalizer", "clean_text": True, "handle_chinese_chars": True, "lowercase": True}
-    normalizer["strip_accents"] = None  # tokenizers 1.0 takes no default for it
+    normalizer["strip_accents"] = None
     parts = {"model": model | {"max_input_chars_per_word": 100}, "normalizer": normalizer}
     return _spec(parts | {"pre_tokenizer": {"type": "BertPreTokenizer"}}, special, "Roberta" if is_mpnet else "Bert")
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from ....errors import SpecError
 from .tokenizer import Tokenizer
 
 WINDOW = 1 << 16
@@ -19,20 +18,8 @@ class Words(NamedTuple):
     ends: list[int]
 
 
-def require_offsets(purpose: str) -> None:
-    import tokenizers
-
-    if not hasattr(tokenizers.Encoding, "offsets"):
-        raise SpecError(
-            f"{purpose} needs to know where each token lies, which tokenizers {tokenizers.__version__} does not tell. "
-            "Run `pip install 'tokenizers<1'`."
-        )
-
-
 class SpanTokenizer(Tokenizer):
     """Its encodings have offsets."""
-
-    compiles = False
 
     def _encode_batch(self, texts: list[Any]) -> list[Any]:
         return self._tokenizer.encode_batch(texts)

@@ -318,7 +318,9 @@ def test_a_conversion_that_differs_gives_way_to_the_library(tmp_path, monkeypatc
     booster, path = lightgbm_file(tmp_path, categorical(X), SIGNAL)
     monkeypatch.setattr("batchinfer.runtime.importers.boosters.lightgbm.bits", lambda words: [0])
     with pytest.warns(UserWarning, match="The engine differs from LightGBM"):
-        assert_same(score(path, NEW)["prediction"], booster.predict(categorical(NEW)))
+        scores = score(path, NEW, explain="all")
+    assert_same(scores["prediction"], booster.predict(categorical(NEW)))
+    assert_same(scores["contributions"], booster.predict(categorical(NEW), pred_contrib=True)[:, :-1])
 
 
 QUIET = {"iterations": 9, "verbose": 0, "allow_writing_files": False, "thread_count": 1}

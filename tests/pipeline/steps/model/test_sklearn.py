@@ -330,3 +330,15 @@ def test_odd_categories_of_an_encoder(tmp_path, column, last):
     x, encoder = X[["net income"]].assign(odd=column), preprocessing.OneHotEncoder(handle_unknown="ignore")
     model = make_pipeline(make_column_transformer((encoder, ["odd"]), remainder=preprocessing.StandardScaler()), last)
     assert_predicts_as(model, saved(tmp_path, model, x=x), x)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_scaler_before_trees_rounds_as_it_does_in_the_library(tmp_path, dtype):
+    x, new = (each[NUMBERS].round(1).astype(dtype) for each in (X, NEW))
+    model = make_pipeline(preprocessing.StandardScaler(), xgboost.XGBRegressor(n_estimators=30)).fit(x, SIGNAL)
+    joblib.dump(model, path := tmp_path / "model.joblib")
+    assert_predicts_as(model, path, new)
+    folder = tmp_path / "scores"
+    new.to_parquet(tmp_path / "rows.parquet")
+    Job(input=tmp_path / "rows.parquet", model=path, output=folder).run()
+    assert_same(pq.read_table(folder)["prediction"], model.predict(new))

@@ -61,6 +61,8 @@ def test_a_frame_in_another_order_and_a_bare_array_are_refused():
         score(lambda batch: pd.DataFrame({"y": -batch["id"].to_numpy()}).sort_values("y"))
     with pytest.raises(SpecError, match=r"not ndarray.*dict of arrays"):
         score(lambda batch: np.zeros(len(batch)))
+    with pytest.raises(SpecError, match="returned one value for 'version'"):
+        score(lambda batch: {"version": "v2"})
 
 
 def test_a_series_in_another_order_and_a_bare_coroutine_are_refused():

@@ -24,5 +24,3 @@ def test_a_plain_vocabulary_makes_a_tokenizer(tmp_path, family, files, expected)
     _, spec = read_tokenizer(None, str(tmp_path / "config.json"))
     tokenizer = Tokenizer(spec)
     assert tokenizer.joined(tokenizer.encode(["Ab b"], 9), "ids").tolist() == expected
-    if normalizer := json.loads(spec).get("normalizer"):
-        assert "strip_accents" in normalizer  # which tokenizers 1.0 demands
