@@ -33,6 +33,6 @@ class Options(BaseModel):
 
     def with_paths(self, locate: Callable[[list[str]], Mapping[str, str]]) -> Self:
         """`locate` is given every path in these options, and says what becomes of each."""
-        fields, paths = self.model_dump(exclude_unset=True), []
+        fields, paths = self.model_dump(exclude_unset=True, by_alias=True), []
         self.model_validate(fields, context=lambda path: paths.append(path) or path)
         return self.model_validate(fields, context=locate(paths).get)

@@ -61,9 +61,9 @@ class _Run:
         self._sink = Sink(start, lock, job.options.run.max_rejected, self._stewards, reporter)
         self._rows_left = start.rows_left
         self._is_counted = all(file.rows is not None for file in start.layout.files.values())
-        self._patience = Patience(job.options.run)
+        self._patience = Patience(job.options.run, steps_wait=job.chain.waits)
         self._scheduler: Scheduler | None = None
-        self._activity = "planning"
+        self._activity, self._is_spent = "planning", False
 
     async def supervise(self, thread: Executor, started: float, *, limit: int | None) -> Result:
         """Report while the work goes on, and record how it ends."""
@@ -108,10 +108,14 @@ class _Run:
             gaps = await asyncio.to_thread(self._start.gaps_before, limit, self._job.reader)
             self._rows_left = sum(map(layout.rows, gaps))
         await self._sink.begin()
+        state = self._start.destination.output.job
+        await asyncio.to_thread(self._stewards.begin, state, afresh=self._start.is_overwrite)
         if gaps:
             await self._score(gaps)
             await asyncio.to_thread(check_unchanged, layout, gaps)
-        await self._sink.finish(whole=limit is None)
+        await self._sink.finish(whole=(is_whole := limit is None and not self._is_spent))
+        if is_whole:
+            await asyncio.to_thread(self._stewards.end)
         self._activity, self._rows_left, self._is_counted = "finished", 0, True
         return await asyncio.to_thread(self._result, started)
 
@@ -122,11 +126,12 @@ class _Run:
         sample = start.layout.files[gaps[0].start.file]
         work = Work(job.options, job.chain, assignment, self._rows_left, sample, self._reporter.is_deadly, log, show)
         async with self._open_pool(work) as pool:
-            backlog = Backlog(start.layout, gaps)
-            self._scheduler = Scheduler(backlog, pool, self._sink, self._patience, log, show, self._stewards)
+            backlog = Backlog(start.layout, gaps, job.chain.least_rows)
+            budget = job.options.run.token_budget
+            self._scheduler = Scheduler(backlog, pool, self._sink, self._patience, log, show, self._stewards, budget)
             self._activity = "scoring"
             await self._scheduler.run()
-            self._activity = "finishing"
+            self._activity, self._is_spent = "finishing", bool(backlog)
 
     def _progress(self) -> Progress:
         sink, workers = self._sink, self._scheduler.workers if self._scheduler else 0
@@ -134,12 +139,14 @@ class _Run:
         activity = (self._scheduler and self._scheduler.activity) or activity
         total = max(sink.rows_resumed + self._rows_left, sink.rows_done)
         rows = sink.rows_done, total, self._is_counted, sink.rows_rejected, sink.rows_resumed
-        return Progress(activity, *rows, workers, self._patience.computing_seconds)
+        return Progress(activity, *rows, workers, self._patience.computing_seconds, self._reporter.tokens.total())
 
     def _result(self, started: float) -> Result:
         sink, reporter, output = self._sink, self._reporter, self._start.destination.output
         report = self._stewards.report()
         notes = [*self._start.notes, *report["notes"]]
+        if self._is_spent:
+            notes.append("Stopped at run.token_budget. Submit again to score more.")
         if skipped := self._job.dataset.skipped:
             notes.append(f"Files skipped in the input, as they are of another kind: {skipped:,}")
         if reporter.batch_error and not sink.rows_rejected:
@@ -163,4 +170,5 @@ class _Run:
             precision=report["precision"],
             stage_seconds=dict(reporter.seconds),
             step_seconds=dict(reporter.step_seconds),
+            tokens=dict(reporter.tokens),
         )

@@ -17,7 +17,7 @@ class Meter:
     """Turns a stream of progress reports into rows, rate and time left."""
 
     _start: tuple[float, int] | None = None
-    _rows, _rows_per_second = 0, 0.0
+    _rows, _rows_per_second, _tokens_per_second = 0, 0.0, 0.0
 
     def read(self, progress: Progress, now: float) -> str:
         if progress.activity == "scoring":
@@ -25,11 +25,14 @@ class Meter:
             # Rows arrive a shard at a time, so a rate taken between arrivals would sag and jump.
             if progress.rows_done != self._rows and now > since:
                 self._rows_per_second = (progress.rows_done - rows_then) / (now - since)
+                self._tokens_per_second = progress.tokens / (now - since)
         self._rows = progress.rows_done
         parts = [describe_rows(progress)]
         if self._rows_per_second > 0:
             rows_left = max(0, progress.rows_total - progress.rows_done)
             parts += [rate(self._rows_per_second), f"{duration(rows_left / self._rows_per_second)} left"]
+        if self._tokens_per_second:
+            parts.insert(2, f"{self._tokens_per_second:,.0f} tokens/s")
         if progress.computing_seconds:
             parts.append(f"a slow row is still computing after {duration(progress.computing_seconds)}")
         return ", ".join(parts)

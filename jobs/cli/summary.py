@@ -1,6 +1,7 @@
 """What is printed when a run ends, and for `status`."""
 
 import json
+from collections import Counter
 
 from ...pipeline.output.status import Result
 from ...pipeline.wording import count, duration, rate, size
@@ -53,6 +54,9 @@ def _describe_work(result: Result) -> list[str]:
         return ["had nothing to score"]
     speed = f"{rate(result.rows_scored / result.seconds)} on {count(result.workers, 'worker')}"
     lines = [f"scored {count(result.rows_scored, 'row')} in {duration(result.seconds)} ({speed})"]
+    if tokens := Counter(result.tokens):
+        speed = f"{tokens.total() / result.seconds:,.0f} tokens/s"
+        lines.append(f"{count(tokens['prompt'], 'token')} of prompts and {tokens['generated']:,} generated ({speed})")
     if busy := sum(result.stage_seconds.values()):
         lines.append(", ".join(f"{stage} {seconds / busy:.0%}" for stage, seconds in result.stage_seconds.items()))
     return lines

@@ -47,10 +47,12 @@ class JobFields(Options):
 def parse_job(fields: Mapping[str, Any], folder: Path) -> JobOptions:
     """Validate the fields. Relative paths start at `folder`."""
     given = {name: _long_form(fields[name]) for name in ("input", "model", "output") if fields.get(name) is not None}
-    job = _validate(JobFields, {**fields, **given}, (), folder)
-    if job.model and job.steps:
+    other = _kind_of(given.get("model", {})) is not ModelOptions and _parse_step(given.pop("model"), ("model",), folder)
+    job = _validate(JobFields, {**fields, "model": None, **given}, (), folder)
+    model = job.model or other
+    if model and job.steps:
         raise BadKeyError("a job has either model or steps, not both. Make the model one of the steps.", ("steps",))
-    steps = [job.model] if job.model else [_parse_step(step, i, folder) for i, step in enumerate(job.steps or [])]
+    steps = [model] if model else [_parse_step(step, ("steps", i), folder) for i, step in enumerate(job.steps or [])]
     if not steps:
         raise BadKeyError("model is missing. Give the path of a model, or a list of steps.")
     return JobOptions(input=job.input, steps=list(steps), output=job.output, run=job.run, folder=str(folder))
@@ -60,10 +62,15 @@ def dotted(key: Key) -> str:
     return ".".join(map(str, key))
 
 
-def _parse_step(step: Any, index: int, folder: Path) -> StepOptions:
+def _parse_step(step: Any, at: Key, folder: Path) -> StepOptions:
     step = {"python": step} if callable(step) else _long_form(step)
-    kind = next((kind for kind in step_kinds() if kind.key in step), ModelOptions)
-    return _validate(kind, step, ("steps", index), folder)
+    return _validate(_kind_of(step), step, at, folder)
+
+
+def _kind_of(step: Mapping[str, Any]) -> type[StepOptions]:
+    if step.keys() <= {BARE, *ModelOptions.model_fields}:  # which spares importing the others
+        return ModelOptions
+    return next((kind for kind in step_kinds() if kind.key in step), ModelOptions)
 
 
 def _long_form(section: Any) -> dict[str, Any]:
@@ -133,7 +140,7 @@ def _key_in(value: Any, location: Key) -> Key:
 def _suggest(section: type[Options], key: Key) -> str:
     for part in key[:-1]:
         section = _subsection(section, str(part)) or section
-    name, valid = str(key[-1]), list(section.model_fields)
+    name, valid = str(key[-1]), [field.alias or own for own, field in section.model_fields.items()]
     elsewhere = [path for path in _all_keys(JobFields) if path[-1] == name]
     if section is ModelOptions and name == "model":  # as a step, its keys stand by themselves
         elsewhere = [("path",)]

@@ -71,6 +71,7 @@ class Staged:
     seconds: dict[str, float] = field(default_factory=dict)
     """By stage: read, prepare, model and write."""
     step_seconds: dict[str, float] = field(default_factory=dict)
+    tokens: dict[str, int] = field(default_factory=dict)
     least_seconds: float = 0.0
     """A shard with less work than this would be mostly the fixed cost of calling the steps."""
     findings: Findings = field(default_factory=Findings)

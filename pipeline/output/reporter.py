@@ -91,7 +91,7 @@ class Reporter:
         self._due = self._history_due = 0.0
         self._history, self._started = History(), time.monotonic()
         self.is_deadly = was_deadly(output)
-        self.findings = Findings()
+        self.findings, self.tokens = Findings(), Counter[str]()
         self.batch_error: str | None = None
         self.seconds, self.step_seconds = Counter[str](), self._history.step_seconds
 
@@ -102,6 +102,7 @@ class Reporter:
         self.batch_error = self.batch_error or staged.batch_error
         self.seconds.update(staged.seconds)
         self.step_seconds.update(staged.step_seconds)
+        self.tokens.update(staged.tokens)
 
     def log(self, message: str) -> None:
         self._events.append((time.time(), _as_text(message.replace("\n", " "))))

@@ -24,6 +24,8 @@ class Progress:
     workers: int = 0
     computing_seconds: float = 0.0
     """How long a worker that is overdue, and busy, has been at its rows."""
+    tokens: int = 0
+    """That language models have read and written in this run."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,8 @@ class Result:
     """Time in read, prepare, model and write, summed over the workers."""
     step_seconds: dict[str, float] = field(default_factory=dict)
     """Time in each step, by its number and name, summed likewise."""
+    tokens: dict[str, int] = field(default_factory=dict)
+    """Of language models, in this run: `prompt` and `generated`."""
     precision: list[str] = field(default_factory=list)
     """With a tolerance, lines about the precisions that this run used and the worst error that it saw."""
 

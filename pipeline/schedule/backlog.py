@@ -47,8 +47,9 @@ class Backlog:
     stops early if it is long, or a streamer reads it. What a worker leaves also goes to a streamer.
     """
 
-    def __init__(self, layout: Layout, gaps: Iterable[Span]) -> None:
-        self.layout = layout
+    def __init__(self, layout: Layout, gaps: Iterable[Span], least_rows: int = 1) -> None:
+        """`least_rows` keep a worker's steps busy."""
+        self.layout, self.least_rows = layout, least_rows
         self.rows = 0
         self.unread: list[Shard] = []
         """Shards that wait for a streamer, in order."""
@@ -80,6 +81,8 @@ class Backlog:
         """How many would each have enough to do to be worth starting."""
         if self.is_measured:
             return int(self.seconds_for(self.rows) / FIRST_SECONDS) + 1
+        if self.least_rows > 1:
+            return min(math.ceil(4 * self.rows / self.least_rows) + 1, FIRST_WORKERS)
         by_size = max(self.rows * self.layout.bytes_per_row / FIRST_BYTES, FIRST_WORKERS)
         return max(1, math.ceil(min(self.rows / FIRST_ROWS, by_size)))
 
@@ -203,4 +206,7 @@ class Backlog:
         else:
             share = self.seconds_for(self.rows) / (2 * workers)
             rows = max(min(share, SHARD_SECONDS), TAIL_SECONDS, self._least_seconds) / self.seconds_for(1)
+        if self.least_rows > 1:
+            busy = min(self.least_rows, max(self.rows / workers, self.least_rows / 4))
+            rows = max(rows, busy) if self.is_measured else busy
         return max(1, round(rows))

@@ -16,6 +16,8 @@ class RunOptions(Options):
     """A Ray cluster to join, or `local` to start a Ray at once. Default: `RAY_ADDRESS`, else Ray if the job is long."""
     max_rejected: NonNegativeInt | Percentage = Field(default=0, union_mode="left_to_right")
     """How many rows may be rejected in a job that succeeds: a count, or a share such as `1%`."""
+    token_budget: PositiveInt | None = None
+    """Stop cleanly at about so many tokens of prompts and responses. A later submit goes on."""
     hang_seconds: PositiveFloat = 60
     """How long an overdue worker may use no CPU before it is replaced."""
     compute_seconds: PositiveFloat = 3600

@@ -1,6 +1,7 @@
 """How long to wait for a worker that is overdue, which depends on what it is doing."""
 
 import asyncio
+import math
 import time
 from collections.abc import Awaitable
 from contextlib import suppress
@@ -17,7 +18,8 @@ IO_PATIENCE = 10  # times run.hang_seconds
 
 
 class Patience:
-    def __init__(self, options: RunOptions) -> None:
+    def __init__(self, options: RunOptions, *, steps_wait: bool = False) -> None:
+        self._io_seconds = math.inf if steps_wait else IO_PATIENCE * options.hang_seconds
         self.hang_seconds = options.hang_seconds
         self._compute_seconds = max(options.compute_seconds, options.hang_seconds)
         self._computing: dict[asyncio.Timeout, float] = {}
@@ -70,8 +72,8 @@ class Patience:
             if asked_at - max(busy_at, waiting_at) > hang:
                 if not await worker.waits_for_io():
                     return WorkerDiedError(f"the worker hung for over {hang:g} s (run.hang_seconds)")
-                if now - busy_at > IO_PATIENCE * hang:
-                    return WorkerLostError(f"the worker waited over {IO_PATIENCE * hang:g} s for a disk or a store")
+                if now - busy_at > self._io_seconds:
+                    return WorkerLostError(f"the worker waited over {self._io_seconds:g} s for a disk or a store")
                 used_when_busy, waiting_at = used, now
             if busy_at - overdue_at > (most := self._compute_seconds):
                 return WorkerDiedError(f"the worker computed for over {most:g} s (run.compute_seconds)")

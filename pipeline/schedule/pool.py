@@ -38,6 +38,8 @@ class Task:
     briefs: Briefs = field(default_factory=dict)
     most_rows: float = math.inf
     """In one call to the steps, once memory has run short."""
+    allowed_rows: float = math.inf
+    """Stop after so many, for the sake of a budget."""
 
 
 @dataclass(frozen=True)

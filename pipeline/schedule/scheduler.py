@@ -13,6 +13,7 @@ from ..sources import spread_pieces
 from ..steps import Briefs, Stakes, Stewards
 from ..steps.failures import MAX_TRACEBACKS
 from .backlog import FIRST_SECONDS, SHARD_SECONDS, Backlog, Shard
+from .budget import Budget
 from .crew import Crew, Ration
 from .patience import Patience
 from .pool import PASSING, SLOTS, Pool, Task, Worker, WorkerDiedError
@@ -24,6 +25,7 @@ TICK_SECONDS = 0.25
 ASKING_SECONDS = 0.005
 RETRY_SECONDS = 0.25  # doubled for each further failure
 STRAGGLER_SECONDS = 5.0
+DEAR_SECONDS = 30.0  # for a shard whose steps take many rows at once
 SKIP_PATIENCE = 100  # times as long as a local disk would take
 
 
@@ -48,11 +50,13 @@ class Scheduler:
         log: Callable[[str], None],
         show: Callable[[str], None],
         stewards: Stewards,
+        token_budget: int | None = None,
     ) -> None:
         """`log` is told what happens, and `show` what the user should see at once."""
         self._backlog, self._pool, self._sink, self._patience = backlog, pool, sink, patience
         self._log, self._show, self._shown = log, show, set[str]()
         self._stewards, self._rows_left, self._has_asked = stewards, backlog.rows, False
+        self._tokens = Budget(token_budget)
         self._ration = Ration(show, backlog.describe)
         self._crew = Crew(pool, self._ration, self._ask, log)
         self._lane_of_file, self._busy_lanes = dict[int, int](), set[int]()
@@ -75,9 +79,10 @@ class Scheduler:
         return self._crew.most
 
     async def run(self) -> None:
+        """Rows are left in the backlog only if the budget is spent."""
         backlog = self._backlog
         try:
-            while backlog or self._flights or self._busy_lanes:
+            while (backlog and self._tokens.rows) or self._flights or self._busy_lanes:
                 for work in chain(self._crew.hire(backlog.useful_workers()), self._dispatch(), self._read_ahead()):
                     self._tasks.add(task := asyncio.create_task(work))
                     task.add_done_callback(self._on_done)
@@ -128,16 +133,18 @@ class Scheduler:
                 self._flights[flight] = None
                 flight.attempts += 1
                 flight.running += 1
-                yield self._attempt(flight, worker, slots)
+                yield self._attempt(flight, worker, slots, self._tokens.promise(flight.shard.rows))
 
     def _next_flight(self, *, idle: bool) -> _Flight | None:
         workers = len(self._crew)
         if len(self._flights) - self._waiting >= 2 * SLOTS * workers:
             return None  # publishing has fallen behind
+        if not self._tokens.rows:
+            return None
         if shard := self._backlog.take(max(workers, min(self._crew.wanted, 2 * workers)), idle=idle):
             return _Flight(shard)
         candidates = (f for f in self._flights if f.attempts == 1 and f.running and not f.shard.suspect)
-        oldest = next(candidates, None) if idle else None
+        oldest = next(candidates, None) if idle and self._backlog.least_rows == 1 else None
         if oldest and time.monotonic() - oldest.since > STRAGGLER_SECONDS + self._budget(oldest.shard):
             self._log(f"Running {self._backlog.describe(oldest.shard.span)} again on an idle worker, as it is late.")
             return oldest
@@ -145,10 +152,17 @@ class Scheduler:
 
     def _budget(self, shard: Shard) -> float:
         """After this much work a worker ends its shard early, and the rest returns to the backlog."""
-        return min(max(2 * self._backlog.seconds_for(shard.rows), FIRST_SECONDS), 2 * SHARD_SECONDS)
+        seconds = 2 * self._backlog.seconds_for(shard.rows)
+        return (
+            max(seconds, DEAR_SECONDS)
+            if self._backlog.least_rows > 1
+            else min(max(seconds, FIRST_SECONDS), 2 * SHARD_SECONDS)
+        )
 
-    async def _attempt(self, flight: _Flight, worker: Worker, slots: int) -> None:
-        shard, outcome = flight.shard, await self._run_on(worker, slots, flight.shard)
+    async def _attempt(self, flight: _Flight, worker: Worker, slots: int, allowed: float) -> None:
+        shard, outcome = flight.shard, await self._run_on(worker, slots, flight.shard, allowed)
+        used = (outcome.part.rows_read, sum(outcome.tokens.values())) if isinstance(outcome, Staged) else (0, 0)
+        self._tokens.settle(allowed, *used)
         self._wake.set()
         flight.running -= 1
         if flight.settled or (isinstance(outcome, Exception) and flight.running):
@@ -157,10 +171,10 @@ class Scheduler:
         await (self._commit(shard, outcome) if isinstance(outcome, Staged) else self._retry(shard, outcome))
         del self._flights[flight]
 
-    async def _run_on(self, worker: Worker, slots: int, shard: Shard) -> Staged | Exception:
+    async def _run_on(self, worker: Worker, slots: int, shard: Shard, allowed: float) -> Staged | Exception:
         seconds, pieces = self._budget(shard), list(self._backlog.layout.pieces(shard.span))
         briefs = self._stewards.brief(seconds, again=shard.again)
-        task = Task(shard.span, pieces, seconds, self._sink.schema, shard.verdict, briefs, self._ration.rows)
+        task = Task(shard.span, pieces, seconds, self._sink.schema, shard.verdict, briefs, self._ration.rows, allowed)
         is_alone = slots == SLOTS and self._crew.hired == 1
         try:
             outcome = await self._patience.wait(worker.run(task, shard.chunk), worker, SLOTS * seconds)

@@ -59,6 +59,8 @@ class BoundChain:
         self.gpus = max(step.gpus for step in steps)
         """For each worker. Its steps take turns."""
         self.runs_users_code = any(step.runs_users_code for step in steps)
+        self.least_rows = max(step.least_rows for step in steps)
+        self.waits, self.only_waits = any(step.waits for step in steps), all(step.waits for step in steps)
         self.kept = unmatched(self._choose_kept(keep), drop)
         self._made = self._made_columns()
         known = [*schema.names, *self._made]
@@ -153,7 +155,7 @@ class BoundChain:
         writes = [step.writes or {} for step in self.steps]
         names = [f"{place}. {step.name}" for place, step in enumerate(self.steps, 1)]
         return PreparedChain(
-            steps, names, writes, self.kept, self._drop, self._unseen, self._code, self.runs_users_code
+            steps, names, writes, self.kept, self._drop, self._unseen, self._code, self.runs_users_code, self.least_rows
         )
 
 

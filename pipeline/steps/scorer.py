@@ -1,6 +1,6 @@
 """Runs a job's steps over rows, and sets aside a row that makes one raise: for a run, a dry run and `Job.score`."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -38,6 +38,7 @@ class PreparedChain:
     """Those in `drop` that must be among the columns that only scoring can tell."""
     code: UserCode
     runs_users_code: bool
+    least_rows: int
 
     def open(self, threads: int = 1) -> "Scorer":
         with self.code.in_force():
@@ -56,6 +57,10 @@ class Scorer:
     @property
     def model_seconds(self) -> float:
         return sum(runner.model_seconds for runner in self._runners)
+
+    @property
+    def tokens(self) -> Counter[str]:
+        return sum((Counter(runner.tokens) for runner in self._runners), Counter())
 
     def score(self, rows: Rows, briefs: Briefs) -> Rows:
         """The rows to write. Raises RowError for a bad row that it cannot name, and ScoreAgain."""

@@ -5,11 +5,11 @@ StepOptions -> load() -> Step -> bind(schema) -> BoundStep -> prepare(target) ->
 """
 
 import pkgutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from importlib import import_module
 from pathlib import Path
-from types import MappingProxyType
-from typing import Any, ClassVar, Protocol, Self
+from types import CodeType, MappingProxyType
+from typing import Any, ClassVar, Protocol, Self, TypeVar
 
 import pyarrow as pa
 
@@ -19,6 +19,7 @@ from ..rows import Rows
 from .steward import Steward
 from .watch import OwnFiles, Watch
 
+F = TypeVar("F", bound=Callable[..., Any])
 Types = Mapping[str, pa.DataType | None]
 """Columns, each with its type if that is known."""
 
@@ -31,9 +32,20 @@ class UserCodeError(RowError):
     """Its cause is an exception in the user's own code."""
 
 
+WAITING: set[CodeType] = set()
+
+
+def waiting(function: F) -> F:
+    """While it runs, a worker that uses no CPU has not hung."""
+    WAITING.add(function.__code__)
+    return function
+
+
 class Runner(Protocol):
     model_seconds: float = 0.0
     """So far, in an engine."""
+    tokens: Mapping[str, int] = MappingProxyType({})
+    """So far, of a language model: `prompt` and `generated`."""
 
     def parses(self, schema: pa.Schema) -> Types:
         """The types in which it takes those of these columns that are text."""
@@ -70,6 +82,10 @@ class BoundStep(Protocol):
     gpus: float = 0
     """For each worker."""
     runs_users_code: bool = False
+    least_rows: int = 1
+    """How many it needs in a call to be kept busy. Over 1, its rows are also too dear to score twice on a guess."""
+    waits: bool = False
+    """Whether its work is done elsewhere. Its runner is then `waiting`, and keeps its own time."""
     leeway: float = 0.0
     """How far apart two right results may be, relative to their norm."""
 

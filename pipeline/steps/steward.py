@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from ..rows import Rows
+from ..storage import Location
 
 T = TypeVar("T")
 Draw = Callable[[int], Rows]
@@ -57,6 +58,12 @@ class Steward:
     def decision(self) -> Any:
         """As JSON, for the plan. None until there is something that a resume must keep to."""
 
+    def begin(self, folder: Location, *, afresh: bool) -> None:
+        """In a run, before any row is scored. It may keep files in this folder of the job's state."""
+
+    def end(self) -> None:
+        """Every row has been published."""
+
     def question(self, stakes: Stakes) -> Question | None:
         """For the first worker. The others score meanwhile."""
 
@@ -99,6 +106,14 @@ class Stewards:
             if (decision := steward.decision()) is not None:
                 decisions[str(place)][name] = decision
         return dict(decisions)
+
+    def begin(self, folder: Location, *, afresh: bool) -> None:
+        for steward in self._all.values():
+            steward.begin(folder, afresh=afresh)
+
+    def end(self) -> None:
+        for steward in self._all.values():
+            steward.end()
 
     def questions(self, stakes: Stakes) -> Questions:
         return {key: question for key, steward in self._all.items() if (question := steward.question(stakes))}

@@ -46,13 +46,14 @@ class Draft:
         self._opening_seconds = 0.0  # the wait for the first batch
         self.rows_read = 0
         self.seconds: dict[str, float] = dict.fromkeys(("read", "prepare", "model", "write"), 0.0)
-        self.step_seconds = Counter[str]()
+        self.step_seconds, self.tokens = Counter[str](), Counter[str]()
 
     @property
     def is_overdue(self) -> bool:
         """Reading counts for little, since whoever takes the rest of the shard may have to repeat it."""
         worked = sum(self.seconds.values()) - 0.75 * self.seconds["read"] - 0.25 * self._opening_seconds
-        return self.rows_read > 0 and worked > max(self._task.seconds, self._opening_seconds)
+        is_late = self.rows_read > 0 and worked > max(self._task.seconds, self._opening_seconds)
+        return is_late or self.rows_read >= self._task.allowed_rows
 
     @contextmanager
     def timing(self, stage: str) -> Iterator[None]:
@@ -103,6 +104,7 @@ class Draft:
             killed_worker=self._task.verdict is not None,
             seconds=self.seconds,
             step_seconds=dict(self.step_seconds),
+            tokens=dict(self.tokens),
             least_seconds=least_seconds,
             findings=self._findings + self._shard.findings(self.rows_read),
             briefs=self._task.briefs,

@@ -35,7 +35,7 @@ class Handover(Pool):
         self._ray: asyncio.Task[Pool] | None = None
 
     def recalled(self) -> Sequence[Worker]:
-        if self._local.pace.seconds_left > LONG_SECONDS:
+        if self._local.pace.seconds_left > LONG_SECONDS and not self._work.chain.only_waits:
             self._start_ray()
         if self._is_local:
             return ()

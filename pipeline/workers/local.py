@@ -21,6 +21,7 @@ T = TypeVar("T")
 
 MEASURING_SECONDS = 2.0
 STOPPING_SECONDS = 5.0
+WAITING_THREADS = 4
 
 
 class Pace:
@@ -53,7 +54,7 @@ class Pace:
 class LocalPool:
     def __init__(self, work: Work, chain: PreparedChain) -> None:
         self._work, self._chain = work, chain
-        self._size = work.options.run.workers or usable_cpus()
+        self._size = work.options.run.workers or (WAITING_THREADS if work.chain.only_waits else usable_cpus())
         self._lanes: dict[int, Streamer] = {}
         self._threads: set[threading.Thread] = set()
         self.workers: list[LocalWorker] = []

@@ -19,6 +19,7 @@ from ..shortage import RowTooLargeError, is_out_of_memory
 from ..sources import Piece, Position, ShardRows, Span, draw_from
 from ..steps import PreparedChain, Questions, until_settled
 from ..steps.failures import reason_for, users_traceback
+from ..steps.step import WAITING
 from ..storage.locations import read_objects
 from .draft import Assignment, Draft
 
@@ -41,9 +42,9 @@ class ShardScorer:
         self._users_thread = ThreadPoolExecutor(1) if chain.runs_users_code else None
         self._turn, self.stopping = threading.Lock(), threading.Event()
         self._scorer = self._in_turn(chain.open)
-        self._call_rows = 1
+        self._call_rows = self._least_rows = chain.least_rows
         self._fitting_rows = math.inf
-        self._is_warm = False
+        self._is_warm = chain.least_rows > 1
         self._least_call_seconds = 0.0  # until a call has scored a row
 
     def answer(self, questions: Questions, pieces: list[Piece]) -> dict[tuple[int, str], Any]:
@@ -53,10 +54,10 @@ class ShardScorer:
 
     @classmethod
     def waits_for_io(cls) -> bool:
-        """Whether a wait is for a store or a disk, and so the fault of no row."""
+        """Whether a wait is for a store, a disk or a server, and so the fault of no row."""
         stacks = sys._current_frames().values()
         running = {frame.f_code for stack in stacks for frame, _ in traceback.walk_stack(stack)}
-        return read_objects.__code__ in running or cls._score.__code__ not in running
+        return not running.isdisjoint({read_objects.__code__, *WAITING}) or cls._score.__code__ not in running
 
     def run(self, task: Task, chunk: list[Rows] | None = None) -> Staged:
         """`chunk` is what a streamer has read of the task's one file."""
@@ -99,7 +100,8 @@ class ShardScorer:
 
         while True:
             with draft.timing("read"):
-                batch = shard.take(max(1, int(min(self._call_rows, self._fitting_rows, task.most_rows))))
+                limits = self._fitting_rows, task.most_rows, task.allowed_rows - draft.rows_read
+                batch = shard.take(max(1, int(min(max(self._call_rows, self._least_rows), *limits))))
             if batch is None:
                 return task.span.stop
             pieces, end = self._scorer.isolating(batch, score, on_error), draft.rows_read + len(batch)
@@ -116,17 +118,19 @@ class ShardScorer:
         if self.stopping.is_set():
             raise WorkerLostError("the worker was stopped")
         started, in_model = time.perf_counter(), self._scorer.model_seconds
+        tokens = self._scorer.tokens
         self._scorer.seconds.clear()
         try:
             scored = self._scorer.score(rows, task.briefs)
         finally:
             draft.step_seconds.update(self._scorer.seconds)
+            draft.tokens += self._scorer.tokens - tokens
             elapsed, in_model = time.perf_counter() - started, self._scorer.model_seconds - in_model
             if self._is_warm:  # the first call's cost says little about the rows
                 draft.seconds["prepare"] += elapsed - in_model
                 draft.seconds["model"] += in_model
             self._is_warm = True
-        if len(scored.rejected) < len(rows):
+        if len(scored.rejected) < len(rows) and self._least_rows == 1:
             self._least_call_seconds = min(self._least_call_seconds or elapsed, elapsed)
         aim = max(CALL_SHARE * task.seconds, CALL_OVERHEADS * self._least_call_seconds)
         fitting = min(len(rows) * aim / elapsed, len(rows) * CALL_GROWTH, MAX_CALL_ROWS)

@@ -28,16 +28,20 @@ class ArrowStrings:
         return np.array(self.array.to_pylist(), object).reshape(self.shape)
 
 
+class State(np.ndarray):
+    """An input that the graph is meant to write to."""
+
+
 def checked(data: Any, declared: Value) -> Any:
-    """A read-only view of the data: nothing is copied, and no kernel can write to it."""
+    """A read-only view of the data: nothing is copied, and no kernel can write to it unless it is a State."""
     if declared.dtype is None:
         return data
     if declared.dtype == object and hasattr(data, "to_pylist"):
         data = ArrowStrings(data, (len(data),) + (1,) * ((declared.rank or 1) - 1))
     else:
-        data = np.asarray(data)
+        is_state, data = isinstance(data, State), np.asarray(data)
         data = data.astype(object) if declared.dtype == object and data.dtype.kind in "UT" else data.view()
-        data.flags.writeable = False
+        data.flags.writeable = is_state
     shape = data.shape if declared.shape is None else declared.shape
     if data.dtype != declared.dtype or len(data.shape) != len(shape) or any(map(differ, data.shape, shape)):
         raise RunError(f"Expected input {declared}, but got {data.dtype}{show(data.shape)}.")

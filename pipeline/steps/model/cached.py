@@ -45,12 +45,12 @@ def _kept(files: list[Path], key: str, make: Callable[[], Graph]) -> Graph:
     started, key = time.time(), f"{digest_files(files)} {key}"
     if not (graph := recall(key)):
         graph = make()
-        if _are_older(files, started) and graph.facts.modules is None:
+        if are_older(files, started) and graph.facts.modules is None:
             remember(key, FlatGraph(graph))
     return graph
 
 
-def _are_older(files: list[Path], started: float) -> bool:
+def are_older(files: list[Path], started: float) -> bool:
     """A file that changed as it was read might leave one model under the digest of another. The hub's never change."""
     return all(file.stat().st_ctime < started or is_cached(file) for file in files)
 
@@ -74,7 +74,7 @@ class CachedModel:
             files, self.graph = self.graph.files, make()
             self.graph.files = files
         is_same = before is not None and os.path.samestat(before, path.stat())
-        self._is_steady = is_same and _are_older(self.graph.files, started) and self.graph.facts.modules is None
+        self._is_steady = is_same and are_older(self.graph.files, started) and self.graph.facts.modules is None
         if not graph and len(self.graph.files) == 1:
             self.remember("graph", FlatGraph(self.graph))
 

@@ -2,10 +2,14 @@
 
 import posixpath
 from collections.abc import Mapping
-from typing import Any
+from functools import partial
+from typing import Any, Self
+
+from pydantic import PrivateAttr
 
 from ....runtime.ir.facts import FOLDERS
 from ...errors import SpecError
+from ...keys import Options
 from ...storage import Location, fetch_if_present, pin
 from ..steward import Steward
 
@@ -22,6 +26,22 @@ def locate(paths: list[str], model: str, commits: dict[str, str]) -> dict[str, s
         if (location := Location.parse(found[model])).is_local and location.info().type.name == "Directory":
             raise SpecError(f"{model} is a folder with no {' and no '.join(FOLDERS)}. Name the model's file.")
     return found
+
+
+class Located(Options):
+    """The keys of a step that has a `path`."""
+
+    _commits: dict[str, str] = PrivateAttr(default_factory=dict)
+
+    def resumed(self, decided: Mapping[str, Any]) -> Self:
+        options = self.model_copy()
+        options._commits = decided.get("commits", {})
+        return options
+
+    def located(self) -> tuple[Self, dict[str, str]]:
+        """With the commits that its paths are in."""
+        commits = dict(self._commits)
+        return self.with_paths(partial(locate, model=vars(self)["path"], commits=commits)), commits
 
 
 class Commits(Steward):

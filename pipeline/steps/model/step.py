@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, Self
 
 import pyarrow as pa
-from pydantic import PrivateAttr
 
 from .... import runtime
 from ....runtime import PRECISIONS, Graph, ModelError, PreparedModel, Target, fix_traced_batch, sizes
@@ -24,7 +23,7 @@ from ..user_code import import_plugin, import_users, importable
 from .batching import batching, quantize_by_row
 from .cached import CachedModel, outline
 from .constants import fix_constants
-from .locating import Commits, locate
+from .locating import Commits, Located
 from .options import ModelKeys, OutputColumnOptions
 from .original import as_original
 from .output_setup import OutputBuilder, default_outputs, find_tensor
@@ -33,21 +32,14 @@ from .runner import PreparedModelStep
 from .tasks import chosen_columns, task_columns, with_feed
 
 
-class ModelOptions(StepOptions, ModelKeys):
+class ModelOptions(Located, StepOptions, ModelKeys):
     """A model, what it reads and what it writes."""
 
     key = "path"
 
-    _commits: dict[str, str] = PrivateAttr(default_factory=dict)
-
-    def resumed(self, decided: Mapping[str, Any]) -> Self:
-        options = self.model_copy()
-        options._commits = decided.get("commits", {})
-        return options
-
     def load(self, folder: str) -> "ModelStep":
-        commits = dict(self._commits)
-        return ModelStep(self.with_paths(partial(locate, model=self.path, commits=commits)), folder, self.path, commits)
+        options, commits = self.located()
+        return ModelStep(options, folder, self.path, commits)
 
 
 class ModelStep(BoundStep):

@@ -1,12 +1,9 @@
-"""Calling a user's function, in batches of its own size and several at once if it is async, and reading its result."""
+"""What kind of function a user's step is, and reading its result."""
 
-import asyncio
 import inspect
 import sys
-import threading
-import weakref
-from collections.abc import Callable, Coroutine, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -19,59 +16,6 @@ from ...rows.arrays import from_numpy, to_column
 def is_async(target: Any) -> bool:
     target = target.func if isinstance(target, partial) else target
     return inspect.iscoroutinefunction(target) or inspect.iscoroutinefunction(getattr(target, "__call__", None))  # noqa: B004
-
-
-class Loop:
-    """An event loop on a thread of its own, so that a step's clients outlive a call, and the caller may have a loop."""
-
-    def __init__(self) -> None:
-        self._loop = loop = asyncio.new_event_loop()
-        threading.Thread(target=lambda: (loop.run_forever(), loop.close()), name="batchinfer-step", daemon=True).start()
-        weakref.finalize(self, loop.call_soon_threadsafe, loop.stop)
-
-    def run(self, function: Callable[[], Any]) -> Any:
-        async def inside() -> Any:
-            with _sparing_the_loop():
-                return function()
-
-        return self._wait(inside())
-
-    def map(self, function: Callable[[Any], Any], batches: list[pa.RecordBatch], concurrency: int) -> list[Any]:
-        """In order. The first exception cancels the other calls."""
-        results, waiting = [None] * len(batches), enumerate(batches)
-
-        async def work() -> None:
-            for at, batch in waiting:
-                with _sparing_the_loop():
-                    results[at] = await function(batch)
-
-        async def together() -> None:
-            tasks = [asyncio.create_task(work()) for _ in range(min(concurrency, len(batches)))]
-            try:
-                await asyncio.gather(*tasks)
-            finally:
-                for task in tasks:
-                    task.cancel()
-                await asyncio.wait(tasks)
-
-        self._wait(together())
-        return results
-
-    def _wait(self, work: Coroutine) -> Any:
-        future = asyncio.run_coroutine_threadsafe(work, self._loop)
-        try:
-            return future.result()
-        finally:
-            future.cancel()
-
-
-@contextmanager
-def _sparing_the_loop() -> Iterator[None]:
-    """These would end it, and leave the caller waiting."""
-    try:
-        yield
-    except (SystemExit, KeyboardInterrupt) as error:
-        raise RuntimeError(repr(error)) from error
 
 
 def as_table(result: Any, given: pa.RecordBatch) -> pa.Table | None:

@@ -16,10 +16,11 @@ from ...rows.arrays import one_batch
 from ...rows.rows import Rows
 from ...storage.digests import digest
 from ...storage.locations import is_passing
+from ..event_loop import Loop, together
 from ..step import BoundStep, PreparedStep, Runner, StepOptions, Types, UserCodeError
 from ..user_code import digest_sources, import_step
 from ..watch import Digest, OwnFiles, Watch
-from .calling import Loop, as_table, has_shuffled_index, is_async
+from .calling import as_table, has_shuffled_index, is_async
 from .describing import describe
 from .files import StepFiles
 
@@ -124,7 +125,7 @@ class PythonStep(BoundStep, PreparedStep, Runner):
         batches = [rows.columns[start : start + size] for start in range(0, len(rows), size)]
         try:
             if self.loop:
-                tables = self.loop.map(self._awaited, batches, self.run.concurrency)
+                tables = self.loop.wait(together(self._awaited, batches, self.run.concurrency))
             else:
                 tables = [self._table(batch, self.target(batch, **self.arguments)) for batch in batches]
         except (Exception, SystemExit) as error:

@@ -29,14 +29,21 @@ class Blocks:
         self.build, self._tensors, self._prefix = GraphBuilder(), tensors, prefix
         self.op = self.build.op
 
-    def find(self, name: str, part: str) -> np.ndarray | None:
+    def _name(self, name: str, part: str) -> str | None:
         names = (f"{start}{name}.{end}" for start in ("", f"{self._prefix}.") for end in (part, OLD_NAMES[part]))
-        return next((self._tensors[each] for each in names if each in self._tensors), None)
+        return next((each for each in names if each in self._tensors), None)
 
-    def weight(self, name: str) -> np.ndarray:
-        if (found := self.find(name, "weight")) is None:
+    def name_of(self, name: str) -> str:
+        """Of its weight, in the checkpoint."""
+        if not (found := self._name(name, "weight")):
             raise ModelError(f"it has no weight {name}.weight, which its config.json calls for")
         return found
+
+    def find(self, name: str, part: str) -> np.ndarray | None:
+        return self._tensors[found] if (found := self._name(name, part)) else None
+
+    def weight(self, name: str) -> np.ndarray:
+        return self._tensors[self.name_of(name)]
 
     def linear(self, x: Value, name: str, part: int = 0, parts: int = 1) -> Value:
         """Or one of the equal parts of its outputs."""

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from ...errors import ModelError
+from ...operators.networks.fused import from_bfloat16
 from ..define import ModelFiles
 
 SINGLE, INDEX = "model.safetensors", "model.safetensors.index.json"
@@ -32,13 +33,14 @@ class Tensors(Mapping[str, np.ndarray]):
                     self._stored[name] = entry, content[start:][slice(*entry["data_offsets"])]
 
     def __getitem__(self, name: str) -> np.ndarray:
+        return from_bfloat16(self.stored(name)).astype(np.float32, copy=False)
+
+    def stored(self, name: str) -> np.ndarray:
+        """In its own type, which for bfloat16 is uint16."""
         entry, data = self._stored[name]
         if entry["dtype"] not in FLOATS:
             raise ModelError(f"its weight {name} is {entry['dtype']}, and quantized checkpoints are not supported")
-        values = np.frombuffer(data, FLOATS[entry["dtype"]]).reshape(entry["shape"])
-        if entry["dtype"] == "BF16":  # the upper half of a float32
-            return (values.astype(np.uint32) << 16).view(np.float32)
-        return values.astype(np.float32, copy=False)
+        return np.frombuffer(data, FLOATS[entry["dtype"]]).reshape(entry["shape"])
 
     def __contains__(self, name: object) -> bool:
         return name in self._stored

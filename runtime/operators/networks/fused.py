@@ -144,5 +144,10 @@ def layer_operations(y: Value, x: Value, *operands: Value, layers: Sequence[Laye
 @reference("Dense", _dense, domain=OURS, glue=False, heavy=True, operations=layer_operations)
 def dense(x: np.ndarray, *operands: Any, layers: Sequence[Layer]) -> np.ndarray:
     for layer, weight, extras, affine in with_operands(layers, operands):
-        x = finish(layer, x if weight is None else centred(layer, x) @ weight, extras, affine)
+        x = finish(layer, x if weight is None else centred(layer, x) @ from_bfloat16(weight), extras, affine)
     return x
+
+
+def from_bfloat16(weight: np.ndarray) -> np.ndarray:
+    """A weight of uint16 holds the upper halves of float32s. Any other is left as it is."""
+    return (weight.astype(np.uint32) << 16).view(np.float32) if weight.dtype == np.uint16 else weight

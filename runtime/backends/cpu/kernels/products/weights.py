@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from .....execute import round_up
+from .....operators.networks.fused import from_bfloat16
 from ...jit import Expr, Function, Index, Pointer
 from ..tuned import Compact, as_floats
 from .narrow import Blocks, PairedBlocks, UnsaturatedBytes, WholeRow, has_vnni
@@ -47,10 +48,13 @@ class PackedWeight:
         of_pixels: bool = False,
     ) -> None:
         self.f, groups = f, len(weight)
+        weight = weight if precision == "float32" else from_bfloat16(weight)
         how = self.arithmetic = _arithmetic_for(f, x, weight, stretch, precision, sizes, of_pixels) or PLAIN
         weight = weight if how is PLAIN else how.weight.reshape(len(how.weight), groups, -1).swapaxes(0, 1)
         _, self.depth, self.width = weight.shape
-        self.packed = as_floats(f.constant(pack(weight, f.target, how.vectors)))
+        self.packed = as_floats(
+            f.constant(pack(weight, f.target, how.vectors)), 0 if weight.dtype == np.uint16 else None
+        )
         self.scales = None if how.scales is None else f.constant(how.scales)
         stretches = self.depth // (how.depth + how.panel_extra) if how.prepares_rows else 0
         self.row_floats = stretches and stretches * (how.depth + how.row_extra)

@@ -1,4 +1,4 @@
-"""Softmax and LayerNormalization along the last axis."""
+"""Softmax and normalizations along the last axis."""
 
 import math
 import operator
@@ -8,7 +8,7 @@ import numpy as np
 
 from .....execute import TUNED, Call, Target, register
 from .....ir import ABSENT, Node
-from .....operators import acts_on_last_axis, all_float32, operator_of
+from .....operators import acts_on_last_axis, all_float32, operator_of, shape_of
 from ...jit import Expr, Function, Index, Pointer, Total, across_lanes, exp_of_negative, fma, intrinsic, maximum, where
 from ..tuned import NodeFunction, TunedKernel
 
@@ -48,6 +48,16 @@ def normalize_row(
     for i, mask in f.vectors(width, Total.CHAINS):
         shift = 0.0 if bias is None else bias.load(i, mask)
         out.store(i, fma((x.load(i, mask) - mean) * factor, scale.load(i, mask), shift), mask)
+
+
+def scale_row(f: Function, x: Pointer, out: Pointer, width: int, gain: Pointer, epsilon: float) -> None:
+    """To a mean square of 1, and then by the gain."""
+    squares = Total(f, operator.add)
+    for i, mask in f.vectors(width, Total.CHAINS):
+        squares.add(x.load(i, mask) * x.load(i, mask))
+    factor = 1.0 / intrinsic("sqrt", fma(squares.value, 1 / width, epsilon))
+    for i, mask in f.vectors(width, Total.CHAINS):
+        out.store(i, x.load(i, mask) * factor * gain.load(i, mask), mask)
 
 
 class RowKernel(TunedKernel):
@@ -90,3 +100,10 @@ class RowLayerNormalization(RowKernel):
         affine = [value for value in node.inputs[1:] if value is not ABSENT]
         (known_width,) = affine[0].shape  # type: ignore[misc]
         normalize_row(f, x, out, known_width, *map(f.input, affine), epsilon=node.attributes.get("epsilon", 1e-5))
+
+
+@register("RootMeanSquare")
+class RowRootMeanSquare(RowKernel):
+    def emit_row(self, f: NodeFunction, node: Node, x: Pointer, out: Pointer, width: Expr) -> None:
+        gain = node.inputs[1]
+        scale_row(f, x, out, shape_of(gain)[0], f.input(gain), node.attributes["epsilon"])

@@ -1,0 +1,133 @@
+"""A worker's requests. The workers of one process share a client, so that one fills the server while another finishes."""
+
+import asyncio
+import json
+import re
+import threading
+import time
+import weakref
+from collections import Counter
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from ...errors import JobError, SpecError
+from ...rows import Rows
+from ...storage import digest
+from ..event_loop import Loop, together
+from ..step import Runner, waiting
+from .client import MOST_QUOTED, Client, RefusedError
+from .dialogues import Dialogue
+from .receipts import Pass, Wallet
+
+SAVING_SECONDS = 0.5
+PLAIN_WORDS = {"a", "an", "and", "be", "for", "in", "is", "it", "not", "of", "or", "than", "the", "this", "to", "too"}
+
+
+class _Line:
+    def __init__(self, *reach: Any) -> None:
+        self.loop = Loop()
+        self.client: Client = self.loop.run(partial(Client, *reach))
+        self.loop.at_end.append(self.client.session.close)
+        self.workers, self.renames_limit = 0, False
+        self.failure: JobError | None = None
+
+
+_LINES, _OPENING = weakref.WeakKeyDictionary[Any, _Line](), threading.Lock()
+
+
+class Asker(Runner):
+    def __init__(self, step: Any, name: str, dialogue: Dialogue, reach: tuple) -> None:
+        with _OPENING:
+            self._line = _LINES[step] = _LINES.get(step) or _Line(*reach)
+            self._line.workers += 1
+        self._name, self._dialogue, self._wallet = name, dialogue, Wallet()
+        self.tokens = self._tokens = Counter[str]()
+
+    @waiting
+    def __call__(self, rows: Rows, briefs: Mapping[str, Any]) -> Rows:
+        brief, line, started = briefs.get("receipts") or Pass(1), self._line, time.perf_counter()
+        line.client.limiter.most = max(brief.concurrency * min(line.workers, brief.workers) // brief.workers, 1)
+        self._wallet.use(brief)
+        questions = list(self._dialogue.questions(rows.columns))
+        keys = [each if isinstance(each, ValueError) else digest(json.dumps([self._name, each])) for each in questions]
+        new = {key: each for key, each in zip(keys, questions, strict=True) if self._answer(key) is None}
+        if new:
+            line.failure = None if line.workers == 1 else line.failure
+            line.loop.wait(self._ask_all(list(new.items())))
+        self.model_seconds += time.perf_counter() - started
+        return self._dialogue.rows(list(map(self._answer, keys)))
+
+    def _answer(self, key: Any) -> Any:
+        answer = key if isinstance(key, ValueError) else self._wallet.find(key)
+        return ValueError(answer) if isinstance(answer, str) else answer
+
+    async def _ask_all(self, asked: list[tuple[Any, Any]]) -> None:
+        size, line = self._dialogue.at_once, self._line
+        groups = [asked[start : start + size] for start in range(0, len(asked), size)]
+        work = asyncio.create_task(together(self._ask, groups, line.client.limiter.most))
+        try:
+            while not work.done():
+                await asyncio.wait([work], timeout=SAVING_SECONDS)
+                await asyncio.to_thread(self._wallet.save)
+                if line.failure:
+                    raise line.failure
+            work.result()
+        except JobError as error:
+            line.failure = error
+            raise
+        finally:
+            work.cancel()
+
+    async def _ask(self, asked: list[tuple[Any, Any]]) -> None:
+        keys, questions = map(list, zip(*asked, strict=True))
+        try:
+            reply = await self._post({"model": self._name} | self._dialogue.body(questions))
+        except RefusedError as error:
+            if len(asked) == 1:
+                return self._wallet.add(
+                    keys[0], f"the endpoint refused it: {_without_quotes(str(error), questions[0])}"
+                )
+            for each in asked:
+                await self._ask([each])
+            return
+        try:
+            answers, usage = dict(zip(keys, self._dialogue.answers(reply), strict=True)), reply.get("usage") or {}
+            self._tokens.update(
+                prompt=int(usage.get("prompt_tokens") or 0), generated=int(usage.get("completion_tokens") or 0)
+            )
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            reason = f"{type(error).__name__}: {error}"
+            raise SpecError(f"The endpoint's answer is not in the form of OpenAI's API ({reason}).") from error
+        for key, answer in answers.items():
+            self._wallet.add(key, answer)
+
+    async def _post(self, body: dict[str, Any]) -> Any:
+        """Some hosted models take the limit of tokens only under a newer name."""
+        line, path = self._line, self._dialogue.path
+        if not line.renames_limit:
+            try:
+                return await line.client.post(path, body)
+            except RefusedError as error:
+                if not re.search(r"(?i)(unsupported|not supported).*max_completion_tokens", str(error)):
+                    raise
+                line.renames_limit = True
+        return await line.client.post(
+            path, {key.replace("max_", "max_completion_"): each for key, each in body.items()}
+        )
+
+
+def _without_quotes(message: str, question: Any) -> str:
+    """A reason is stored, and must not show a column that is not kept."""
+    words = set(
+        re.findall(
+            r"\w+",
+            question if isinstance(question, str) else " ".join(each["content"] for each in question["messages"]),
+        )
+    )
+    pieces = re.split(r"(\w+)", message[:MOST_QUOTED])
+    shown = "".join(
+        "..." if at % 2 and each in words and each.lower() not in PLAIN_WORDS else each
+        for at, each in enumerate(pieces)
+    )
+    return re.sub(r"\.\.\.(?:\W*\.\.\.)+", "...", shown)

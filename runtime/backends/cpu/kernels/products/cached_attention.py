@@ -1,0 +1,164 @@
+"""Causal attention over a cache in pages. A query's result is the same bits however its sequence is cut into calls."""
+
+import math
+
+import numpy as np
+
+from .....execute import Call, register, round_up
+from .....ir import Node, Shape
+from .....operators.networks.decoder import PAGE, Grouped
+from ...jit import Expr, Index, Pointer, maximum, minimum, where
+from ..tuned import NodeFunction, TunedKernel, reserve
+from ..vectors.normalization import exponentiate_row, largest_of_row, scale_row
+from .product import Tile, panel_vectors
+
+HEIGHT = 6
+"""Queries in a tile. Those of a group are neighbours, so one token's share a pass over the cache."""
+KEY_VECTORS = 2
+TOKENS_PER_RESERVE = 1024
+
+
+@register("CachedAttention")
+class PagedAttention(TunedKernel):
+    # for each sequence and group:
+    #     put the new keys, rotated, and the new values in their pages
+    #     for each tile of queries: rotate them, score them against each page, exponentiate, and weigh the values
+    def emit(self, f: NodeFunction, node: Node) -> None:
+        self.grouped, self.layer = grouped, layer = node.attributes["grouped"], node.attributes["layer"]
+        cache, ends, count, layers = f.array(np.float32, written=True), f.array(np.int64), f.size(), f.size()
+        spans, pages = f.input(node.inputs[4]), f.input(node.inputs[5])
+        for task in f.tasks(count * grouped.groups):
+            at, group = task // grouped.groups, task % grouped.groups
+            new, past, wanted, first_page = (spans[4 * at + field] for field in range(4))
+            own = cache + (layer * grouped.groups + group) * grouped.page_floats
+            stride = layers * (grouped.groups * grouped.page_floats)
+            sequence = _Sequence(f, node, group, ends[4 * at] - new - past, own, stride, pages + first_page)
+            for position in f.range(past, past + new):
+                sequence.keep(position)
+            out = f.outputs[0] + (ends[4 * at + 2] - new - past) * (grouped.heads * grouped.depth)
+            stop = (past + new) * sequence.members
+            for first in f.range(stop - wanted * sequence.members, stop, HEIGHT):
+                sequence.attend([minimum(first + row, stop - 1) for row in range(HEIGHT)], out)
+
+    def sizes(
+        self, call: Call, qkv: Shape, like: Shape, cache: Shape, turns: Shape, spans: Shape, pages: Shape, *_: Shape
+    ) -> list:
+        grouped = self.grouped
+        expected = (grouped.heads + 2 * grouped.groups) * grouped.depth, (qkv[0], grouped.depth), 4
+        has_room = cache[1] > self.layer and cache[2:] == (grouped.groups, grouped.page_floats)
+        if (qkv[1], turns, spans[1]) != expected or not has_room:
+            raise ValueError("its inputs do not fit its heads")
+        reserve(call, HEIGHT * round_up(pages[0] * PAGE, TOKENS_PER_RESERVE))
+        return [spans[0], cache[1]]
+
+    def run(self, call: Call) -> None:
+        qkv, like, cache, _, spans, pages, *_ = call.inputs
+        (new, past, wanted, first), ends = spans.T, spans.cumsum(axis=0)
+        is_inside = (wanted <= new) & (first + (past + new + PAGE - 1) // PAGE <= len(pages))
+        has_pages = 0 <= pages.min() <= pages.max() < len(cache)
+        if (
+            spans.min() < 0
+            or not is_inside.all()
+            or not has_pages
+            or (ends[-1, 0], ends[-1, 2]) != (len(qkv), len(like))
+        ):
+            raise ValueError("its spans do not fit its inputs")
+        self.launch(call, cache, ends, *call.state)
+
+
+class _Sequence:
+    """One group of it. A page has its keys as panels of [depth, keys], then its values as panels of [PAGE, columns]."""
+
+    def __init__(
+        self, f: NodeFunction, node: Node, group: Expr, start: Expr, cache: Pointer, stride: Expr, pages: Pointer
+    ) -> None:
+        """`start` is the row of the inputs that its position 0 would have."""
+        self.f, self.group, self._cache, self._stride, self._pages = f, group, cache, stride, pages
+        self.grouped: Grouped = node.attributes["grouped"]
+        self.depth, self.members = self.grouped.depth, self.grouped.heads // self.grouped.groups
+        self._width = (self.grouped.heads + 2 * self.grouped.groups) * self.depth
+        self._qkv = f.input(node.inputs[0]) + start * self._width
+        self._turns = f.input(node.inputs[3]) + start * self.depth
+        self._gains = list(map(f.input, node.inputs[6:]))
+        self._keys, self._columns = KEY_VECTORS * f.lanes, panel_vectors(f.target) * f.lanes
+
+    def _page(self, position: Expr) -> Pointer:
+        return self._cache + self._pages[position // PAGE] * self._stride
+
+    def _key_panel(self, position: Expr) -> Pointer:
+        return self._page(position) + position % PAGE // self._keys * (self._keys * self.depth)
+
+    def _value_panel(self, position: Expr, column: int) -> Pointer:
+        return self._page(position) + (self.grouped.page_floats // 2 + column * PAGE)
+
+    def _rotate(self, position: Expr, head: Expr, out: Pointer, gain: int) -> None:
+        f, half, turns = self.f, self.depth // 2, self._turns + position * self.depth
+        x = self._qkv + position * self._width + head * self.depth
+        if self._gains:
+            scale_row(f, x, out, self.depth, self._gains[gain], self.grouped.epsilon)
+            x = out
+        for i, mask in f.vectors(half):
+            low, high = x.load(i, mask), x.load(half + i, mask)
+            cosine, sine = turns.load(i, mask), turns.load(half + i, mask)
+            out.store(i, low * cosine - high * sine, mask)
+            out.store(half + i, high * cosine + low * sine, mask)
+
+    def keep(self, position: Expr) -> None:
+        f, key, head = self.f, self.f.stack(np.float32, self.depth), self.grouped.heads + self.group
+        self._rotate(position, head, key, 1)
+        panel = self._key_panel(position) + position % self._keys
+        for d in f.range(0, self.depth):
+            panel[d * self._keys] = key[d]
+        value = self._qkv + position * self._width + (head + self.grouped.groups) * self.depth
+        for column in range(0, self.depth, self._columns):
+            row = self._value_panel(position, column) + position % PAGE * self._panel_width(column)
+            for i, mask in f.vectors(min(self.depth - column, self._columns)):
+                row.store(i, value.load(column + i, mask))
+
+    def _panel_width(self, column: int) -> int:
+        return round_up(min(self.depth - column, self._columns), self.f.lanes)
+
+    def attend(self, queries: list[Expr], out: Pointer) -> None:
+        """A query's number is its position times the members of a group, plus its place among them."""
+        f, positions = self.f, [each // self.members for each in queries]
+        heads = [self.group * self.members + each % self.members for each in queries]
+        rotated, count = f.stack(np.float32, HEIGHT * self.depth), positions[-1] + 1
+        padded = (count + PAGE - 1) // PAGE * PAGE
+        skipped = maximum(positions[0] + 1 - self.grouped.window, 0) // PAGE * PAGE
+        rows = [rotated + row * self.depth for row in range(HEIGHT)]
+        scores = [f.workspace + row * padded for row in range(HEIGHT)]
+        for position, head, row in zip(positions, heads, rows, strict=True):
+            self._rotate(position, head, row, 0)
+
+        for key in f.range(skipped, padded, self._keys):
+            ahead, tile = (
+                self._value_panel(key, 0) + key % PAGE * self.depth,
+                Tile(f, HEIGHT, KEY_VECTORS, lambda _: None),
+            )
+            for at in f.range(0, self._keys * self.depth, 16):
+                ahead.prefetch(at)
+            tile.sweep(rows, self._key_panel(key), self.depth)
+            for own, position, sums in zip(scores, positions, tile.sums, strict=True):
+                for j, total in enumerate(sums):
+                    own.store(key + j * f.lanes, self._masked(total.value, position - key - j * f.lanes))
+        shares = [self._exponentiate(own + skipped, padded - skipped) for own in scores]
+
+        for column in range(0, self.depth, self._columns):
+            tile = Tile(f, HEIGHT, self._panel_width(column) // f.lanes, lambda _: None)
+            for key in f.range(skipped, count, PAGE):
+                tile.sweep([own + key for own in scores], self._value_panel(key, column), minimum(count - key, PAGE))
+            for position, head, share, sums in zip(positions, heads, shares, tile.sums, strict=True):
+                result = out + (position * self.grouped.heads + head) * self.depth
+                for at, total in zip(range(column, self.depth, f.lanes), sums, strict=False):
+                    result.store(at, total.value * share, f.first(self.depth - at))
+
+    def _masked(self, scores: Expr, back: Expr) -> Expr:
+        """`back` is how far the first of these keys lies before the query."""
+        f, window = self.f, min(self.grouped.window, 1 << 30)
+        distances = back.to(np.int32).splat(f.lanes) - f.literal(np.arange(f.lanes), f.ints)
+        return where((distances >= 0) & (distances < window), scores * self.depth**-0.5, -math.inf)
+
+    def _exponentiate(self, scores: Pointer, count: Index) -> Expr:
+        """In place. Gives 1 over their sum."""
+        largest = largest_of_row(self.f, lambda i, mask: scores.load(i, mask, -math.inf), count)
+        return 1.0 / exponentiate_row(self.f, scores, largest, scores, count)
