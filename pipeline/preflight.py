@@ -66,8 +66,8 @@ def preflight_overwrite(options: JobOptions, destination: Destination) -> Prefli
             raise
 
 
-def survey(job: Preflight, destination: Destination, *, overwrite: bool) -> Resumption:
-    """What this submit has to do. The caller holds the lock."""
+def survey(job: Preflight, destination: Destination, *, overwrite: bool, rechecks: bool = True) -> Resumption:
+    """What this submit has to do. It holds for as long as the caller holds the lock."""
     options, chain, dataset, output = job.options, job.chain, job.dataset, destination.output
     kept = pa.schema([job.reader.schema.field(name) for name in chain.kept])
     try:
@@ -85,7 +85,7 @@ def survey(job: Preflight, destination: Destination, *, overwrite: bool) -> Resu
         return start_afresh(destination, plan, dataset.files)
     used = {*chain.kept, *chain.columns, *chain.required}
     start = resume(destination, plan, dataset, used, watches, allow_missing=options.input.allow_missing)
-    if start.was_format_1:
+    if start.was_format_1 and rechecks:
         start.notes.extend(recheck(start, chain, job.reader))
     return start
 

@@ -1,5 +1,7 @@
 """Amounts, as people read them."""
 
+from collections.abc import Mapping
+
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
@@ -22,3 +24,10 @@ def size(size_bytes: float) -> str:
 
 def rate(rows_per_second: float) -> str:
     return f"{rows_per_second:,.{0 if rows_per_second >= 10 else 1}f} rows/s"
+
+
+def tokens_used(tokens: Mapping[str, float]) -> str:
+    kinds = {"prompt": "of prompts", "generated": "generated"}
+    return " and ".join(
+        f"{count(round(tokens[kind]), 'token')} {what}" for kind, what in kinds.items() if tokens.get(kind)
+    )

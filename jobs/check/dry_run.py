@@ -14,17 +14,18 @@ import pyarrow.parquet as pq
 
 from ...pipeline.errors import JobError, SpecError
 from ...pipeline.options import JobOptions
-from ...pipeline.preflight import preflight
+from ...pipeline.preflight import Preflight, preflight, survey
 from ...pipeline.rows import Rows, table_of
 from ...pipeline.sources import Dataset, Layout, ShardRows, draw_from, sample_of, spread_pieces
 from ...pipeline.steps import Briefs, PreparedChain, Scorer, Stakes, until_settled
-from ...pipeline.wording import count, duration, rate, size
+from ...pipeline.wording import count, duration, rate, size, tokens_used
 from ...pipeline.workers.cpus import usable_cpus
 from ..terminal import say_headline, say_sections
 from .reference import agrees_with
 
 SAMPLE_ROWS, SAMPLE_SECONDS = 2000, 0.3
 LEAST_ROWS, LEAST_ROWS_SECONDS = 16, 4
+DEAR_ROWS = 12  # where each costs seconds or money
 TIMED_SECONDS = 0.15
 TIMED_ROWS = 500_000
 ROWS_SHOWN = 3
@@ -58,11 +59,15 @@ def check_job(options: JobOptions, rows: int | None, against: Path | None, toler
     scorer, stewards = _open(chain.prepare(thorough=True)), chain.stewards({}, thorough=True)
     from_the_start = partial(ShardRows.of, reader, list(layout.pieces(layout.whole)))
     briefs = stewards.brief(LEAST_ROWS_SECONDS if rows or against else SAMPLE_SECONDS)
+    is_dear, started = chain.least_rows > 1, time.perf_counter()
     if against:
-        sample = _score(scorer, briefs, from_the_start, rows or SAMPLE_ROWS, math.inf)
+        sample = _score(scorer, briefs, from_the_start, rows or SAMPLE_ROWS, math.inf, chain.least_rows)
     else:
+        rows = rows or (DEAR_ROWS if is_dear else None)
         rows, seconds = (rows, math.inf) if rows else (_rows_in_time(scorer, from_the_start), 2 * LEAST_ROWS_SECONDS)
-        sample = _score(scorer, briefs, partial(sample_of, reader, spread_pieces(layout, rows)), rows, seconds)
+        spread = partial(sample_of, reader, spread_pieces(layout, rows))
+        sample = _score(scorer, briefs, spread, rows, seconds, chain.least_rows)
+    cost = is_dear and _cost(checked, scorer, sample, time.perf_counter() - started, workers)
     stewards.take_back(briefs)
     if not sample.rows:
         say_headline("Ready:", "green", "but the input has no rows")
@@ -79,7 +84,7 @@ def check_job(options: JobOptions, rows: int | None, against: Path | None, toler
         "data": findings.lines() or [f"nothing odd in {tried}"],
         "rejected": [f"{len(rejections):,} of {tried}", *rejections[:ROWS_SHOWN]] if rejections else [],
         **stewards.report(),
-        "estimate": _estimate(scorer, stewards.brief(0), from_the_start, total_rows, workers),
+        "estimate": cost or _estimate(scorer, stewards.brief(0), from_the_start, total_rows, workers),
     }
     say_sections(sections)
     if against and not agrees_with(against, sample.parts, chain.kept, dataset.schema.names, tolerance):
@@ -93,12 +98,12 @@ def check_job(options: JobOptions, rows: int | None, against: Path | None, toler
     return 0
 
 
-def _score(scorer: Scorer, briefs: Briefs, source: Source, most: int, seconds: float) -> Sample:
+def _score(scorer: Scorer, briefs: Briefs, source: Source, most: int, seconds: float, least: int = 1) -> Sample:
     """In growing batches, until `seconds` have passed: a slow model is tried on fewer rows."""
 
     def attempt() -> Sample:
         sample, deadline = Sample(source()), time.monotonic() + seconds
-        while sample.rows < most and (batch := sample.source.take(min(sample.rows + 1, most - sample.rows))):
+        while sample.rows < most and (batch := sample.source.take(min(sample.rows + least, most - sample.rows))):
             with sample.source.naming_files(batch):
                 for given, scored in scorer.isolating(batch, partial(scorer.score, briefs=briefs)):
                     sample.rows += len(given)
@@ -179,6 +184,25 @@ def _estimate(scorer: Scorer, briefs: Briefs, source: Source, rows: int, workers
         f"about {duration(rows / speed / workers)} after start-up, on {count(workers, 'worker')} at {rate(speed)} each",
         f"about {size(overhead + (sample_bytes - overhead) * rows / sample.rows)} of output",
     ]
+
+
+def _cost(job: Preflight, scorer: Scorer, sample: Sample, seconds: float, workers: int) -> list[str]:
+    """Of the rows that are left, going by the sample alone."""
+    try:
+        rows = survey(job, job.options.output.destination(), overwrite=False, rechecks=False).rows_left
+        lines = [f"the next submit would score {count(rows, 'row')}"]
+    except (SpecError, OSError):
+        rows = round(sum(file.estimated_rows for file in job.dataset.files))
+        lines = [f"the output cannot be resumed; with --overwrite, a submit would score {count(rows, 'row')}"]
+    samples, at_once = rows / max(sample.rows, 1), job.chain.least_rows
+    if rows and scorer.tokens:
+        lines.append(f"about {tokens_used({kind: each * samples for kind, each in scorer.tokens.items()})}")
+    if rows and job.chain.waits:
+        speedup = max(min(at_once, rows) / max(sample.rows, 1), 1)
+        lines.append(f"about {duration(seconds * samples / speedup)}, if the server is as quick under a full load")
+    elif rows:
+        lines.append(f"about {duration(seconds * samples / workers)} after start-up, on {count(workers, 'worker')}")
+    return lines
 
 
 def _parquet_bytes(table: pa.Table) -> int:

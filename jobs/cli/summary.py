@@ -4,7 +4,7 @@ import json
 from collections import Counter
 
 from ...pipeline.output.status import Result
-from ...pipeline.wording import count, duration, rate, size
+from ...pipeline.wording import count, duration, rate, size, tokens_used
 from ..handle import JobHandle
 from ..terminal import describe_rows, say_headline, say_sections, short_path
 
@@ -55,8 +55,7 @@ def _describe_work(result: Result) -> list[str]:
     speed = f"{rate(result.rows_scored / result.seconds)} on {count(result.workers, 'worker')}"
     lines = [f"scored {count(result.rows_scored, 'row')} in {duration(result.seconds)} ({speed})"]
     if tokens := Counter(result.tokens):
-        speed = f"{tokens.total() / result.seconds:,.0f} tokens/s"
-        lines.append(f"{count(tokens['prompt'], 'token')} of prompts and {tokens['generated']:,} generated ({speed})")
+        lines.append(f"{tokens_used(tokens)} ({tokens.total() / result.seconds:,.0f} tokens/s)")
     if busy := sum(result.stage_seconds.values()):
         lines.append(", ".join(f"{stage} {seconds / busy:.0%}" for stage, seconds in result.stage_seconds.items()))
     return lines

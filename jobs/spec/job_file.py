@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -62,7 +63,7 @@ class _Document:
     """Turns YAML into plain values, and remembers where each key was written.
 
     Scalars stay the text that was typed, so a column `001` or a folder `2024-01-31` keeps its name, and
-    validation makes numbers of those that should be. Only the arguments of a Python step get YAML's types.
+    validation makes numbers of those that should be. Only a Python step's arguments and a JSON Schema get YAML's types.
     """
 
     def __init__(self, name: str) -> None:
@@ -126,6 +127,7 @@ class _Document:
         return value
 
     def _value(self, node: Node, key: Key, typed: bool, label: Node | None = None) -> Any:
+        typed = typed or ("generate", "schema") in pairwise(key)
         if label:
             self._places[key] = self._line(label.start_mark)
         self._values += 1

@@ -70,7 +70,7 @@ def _parse_step(step: Any, at: Key, folder: Path) -> StepOptions:
 def _kind_of(step: Mapping[str, Any]) -> type[StepOptions]:
     if step.keys() <= {BARE, *ModelOptions.model_fields}:  # which spares importing the others
         return ModelOptions
-    return next((kind for kind in step_kinds() if kind.key in step), ModelOptions)
+    return next((kind for kind in step_kinds() if kind.key in step and kind is not ModelOptions), ModelOptions)
 
 
 def _long_form(section: Any) -> dict[str, Any]:
@@ -82,11 +82,12 @@ def _spelled_out(value: Any, section: type[Options] | None) -> Any:
     if not (section and isinstance(value, Mapping)):
         return value
     kept, first = {}, next(iter(section.model_fields))
+    aliases = {field.alias for field in section.model_fields.values()}
     for name, item in {first if name == BARE else name: item for name, item in value.items()}.items():
         field, subsection = section.model_fields.get(name), _subsection(section, name)
         if field and isinstance(item, Mapping) and _holds_names(field.annotation):
             kept[name] = _without_empty_names(item, subsection)
-        elif item is not None or not field:
+        elif item is not None or not (field or name in aliases):
             kept[name] = _spelled_out(item, subsection)
     return kept
 

@@ -66,7 +66,9 @@ def job_schema() -> str:
     step = {"anyOf": [TEXT, *({"$ref": f"#/$defs/{kind.__name__}"} for kind in step_kinds())]}
     schema["properties"] |= {
         "input": section("InputOptions", TEXT, {"type": "array", "items": TEXT}),
-        "model": section("ModelOptions", TEXT, *(section(name) for name in ("GenerationOptions", "EndpointOptions"))),
+        "model": section(
+            "ModelOptions", TEXT, *(section(name) for name in ("GenerationOptions", "SpeechOptions", "EndpointOptions"))
+        ),
         "steps": {"description": "Models and Python steps, in order.", "type": "array", "minItems": 1, "items": step},
         "output": section("OutputOptions", TEXT),
     }

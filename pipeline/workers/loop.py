@@ -30,6 +30,7 @@ CALL_GROWTH = 16
 CALL_OVERHEADS = 3  # a step that is slow to call, however few the rows, must still get more of them
 MAX_CALL_ROWS = 1 << 20
 MAX_CALL_BYTES = 16 << 20  # of results. More would be joined from several calls of a model, and leave the CPU's cache.
+DEAR_CALL_BYTES = 64 << 20  # of rows, for steps that need many at once
 REGROWTH = 1.02  # with each call, of a batch that was halved for want of memory
 
 
@@ -101,7 +102,8 @@ class ShardScorer:
         while True:
             with draft.timing("read"):
                 limits = self._fitting_rows, task.most_rows, task.allowed_rows - draft.rows_read
-                batch = shard.take(max(1, int(min(max(self._call_rows, self._least_rows), *limits))))
+                count = max(1, int(min(max(self._call_rows, self._least_rows), *limits)))
+                batch = shard.take(count, DEAR_CALL_BYTES) if self._least_rows > 1 else shard.take(count)
             if batch is None:
                 return task.span.stop
             pieces, end = self._scorer.isolating(batch, score, on_error), draft.rows_read + len(batch)

@@ -16,7 +16,6 @@ from ..operators.networks.decoder import PAGE
 from ..operators.networks.fused import from_bfloat16
 from .executor import Executor
 from .inputs import State
-from .program import PreparedModel
 
 STEP_TOKENS = 480
 MOST_ROWS = 128
@@ -34,7 +33,7 @@ class Ask(NamedTuple):
 
 
 Row = Generator[Ask, np.ndarray, T]
-"""The tokens before those that an Ask reads must be a start of those of the row's last Ask."""
+"""Up to those that it reads, an Ask's tokens must agree with those of the row's last Ask, as far as both go."""
 
 
 @dataclass(frozen=True)
@@ -45,12 +44,15 @@ class Decoder:
     rates: np.ndarray
     page_shape: tuple[int, int, int]
     context: int
+    positions: np.ndarray | None = None
+    """Added to the words, in a model that rotates nothing."""
 
 
 @dataclass(eq=False)
 class _Place:
     row: Any
     ask: Ask
+    number: int = 0
     done: int = 0
     """How many of its tokens are in the cache."""
     pages: list[int] = field(default_factory=list)
@@ -63,24 +65,24 @@ class _Place:
 
 
 class Batcher:
-    def __init__(
-        self, decoder: Decoder, model: PreparedModel, threads: int = 1, cache_bytes: int = CACHE_BYTES
-    ) -> None:
-        self._decoder, self._engine = decoder, Executor(model, threads)
+    def __init__(self, decoder: Decoder, engine: Executor, cache_bytes: int = CACHE_BYTES) -> None:
+        self._decoder, self.engine = decoder, engine
         pages = max(cache_bytes // (4 * int(np.prod(decoder.page_shape))), 8)
         self._cache = np.empty((pages, *decoder.page_shape), np.float32)
         self._prefix = _Place(None, Ask([]))
         self._free: list[int] = []
+        self._memory: np.ndarray | None = None
 
-    def run(self, rows: Sequence[Row[T]]) -> list[T]:
-        places = [_Place(row, next(row)) for row in rows]
-        self._share([each.ask.tokens[: -each.ask.reads] for each in places])
+    def run(self, rows: Sequence[Row[T]], memory: np.ndarray | None = None) -> list[T]:
+        """`memory` is what an encoder has made of each row, if the decoder attends to that."""
+        places, self._memory = [_Place(row, next(row), number) for number, row in enumerate(rows)], memory
+        self._share([each.ask.tokens[: -each.ask.reads] for each in places] if places and memory is None else [[]])
         waiting, running = deque(places), []
         while waiting or running:
             for place, logits in self._step(self._choose(running, waiting)):
                 try:
                     place.ask = place.row.send(logits)
-                    place.done = len(place.ask.tokens) - place.ask.reads
+                    place.done = min(place.done, len(place.ask.tokens) - place.ask.reads)
                 except StopIteration as end:
                     place.result = end.value
                     running.remove(self._release(place))
@@ -166,7 +168,14 @@ class Batcher:
             "pages": np.array(pages),
             "cache": self._cache.view(State),
         }
-        logits = np.split(self._engine.run(inputs)["logits"], last_spans[:-1, 2].cumsum())
+        if self._decoder.positions is not None:
+            inputs["tokens"] += self._decoder.positions[positions]
+        if self._memory is not None:
+            inputs |= {
+                "memory": self._memory,
+                "owners": np.repeat([each.number for each, _ in chosen], last_spans[:, 0]),
+            }
+        logits = np.split(self.engine.run(inputs)["logits"], last_spans[:-1, 2].cumsum())
         for place, count in chosen:
             place.done += count
         return [

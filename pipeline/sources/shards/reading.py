@@ -37,15 +37,16 @@ class ShardRows:
         files = reader.format.fetch_ahead([piece.file for piece in pieces], reader.request)
         return cls(pieces, (reader.read(file, p.start, p.stop) for p, file in zip(pieces, files, strict=True)))
 
-    def take(self, count: int) -> Rows | None:
-        """At least one row and at most `count`, or None at the end."""
+    def take(self, count: int, most_bytes: int = JOIN_BYTES) -> Rows | None:
+        """At least one row and at most `count`, or None at the end. Small batches are joined up to `most_bytes`."""
         parts, taken, size = [], 0, 0
         while (
             taken < min(count, JOIN_ROWS)
-            and size < JOIN_BYTES
+            and size < most_bytes
             and (rows := self._left_over or next(self._batches, None))
         ):
-            if parts and (len(rows) > JOIN_ROWS or rows.decimal != parts[0].decimal):  # a large one is not worth a copy
+            is_large = len(rows) > JOIN_ROWS or (len(rows) == 1 and rows.columns.nbytes > most_bytes)
+            if parts and (is_large or rows.decimal != parts[0].decimal):  # it is not worth a copy
                 self._left_over = rows
                 break
             head, self._left_over = rows.split(count - taken) if len(rows) > count - taken else (rows, None)

@@ -1,4 +1,4 @@
-"""A worker's requests. The workers of one process share a client, so that one fills the server while another finishes."""
+"""A worker's requests. A process's workers share a client, so that one fills the server while another finishes."""
 
 import asyncio
 import json

@@ -1,4 +1,4 @@
-"""Requests to a server. Passing trouble is waited out, a refusal is that of one row, and anything else stops the job."""
+"""Requests to a server. Passing trouble is waited out, a refusal is that of one row, and all else stops the job."""
 
 import asyncio
 import json

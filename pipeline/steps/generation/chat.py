@@ -2,7 +2,7 @@
 
 import json
 import re
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NoReturn
 
 from ...errors import SpecError
@@ -62,7 +62,7 @@ class Chat:
         jinja = ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
         )
-        jinja.filters["tojson"] = lambda value, **options: json.dumps(value, **{"ensure_ascii": False} | options)
+        jinja.filters["tojson"] = partial(json.dumps, ensure_ascii=False)
         return jinja.from_string(self._template, {"raise_exception": _refuse, **self._names}).render
 
     def tokens(self, messages: Messages) -> list[int]:

@@ -76,16 +76,16 @@ class Writer:
         return int(totals.searchsorted(random.random() * totals[-1], "right"))
 
     def _choose(self, prompt: list[int]) -> Row[Answer]:
-        scores, (first,) = [], _logarithms((yield Ask(prompt)))
+        scores, (first,) = [], logarithms((yield Ask(prompt)))
         for spelling, must_end in zip(self._spellings, self._must_end, strict=True):
             scores.append(first[spelling[0]])
             if fed := spelling if must_end else spelling[:-1]:
-                later = _logarithms((yield Ask(prompt + fed, len(fed))))
+                later = logarithms((yield Ask(prompt + fed, len(fed))))
                 scores[-1] += later[np.arange(len(spelling) - 1), spelling[1:]].sum()
                 scores[-1] += np.logaddexp.reduce(later[-1, self._chat.ends]) if must_end else 0
         if not np.isfinite(np.max(scores)):
             return ValueError(NOT_FINITE)
-        return Choice(self._choices[np.argmax(scores)], np.exp(_logarithms(np.array(scores, np.float64))).tolist())
+        return Choice(self._choices[np.argmax(scores)], np.exp(logarithms(np.array(scores, np.float64))).tolist())
 
     def _matchers(self) -> Callable[[], Any]:
         """Each follows one response, in the plain spelling of JSON, where a model cannot lose itself in spaces."""
@@ -102,7 +102,7 @@ class Writer:
         return matcher.deep_copy
 
 
-def _logarithms(logits: np.ndarray) -> np.ndarray:
+def logarithms(logits: np.ndarray) -> np.ndarray:
     """Of the probabilities."""
     shifted = logits - logits.max(axis=-1, keepdims=True)
     return shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True, dtype=np.float64))

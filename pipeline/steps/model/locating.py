@@ -10,7 +10,7 @@ from pydantic import PrivateAttr
 from ....runtime.ir.facts import FOLDERS
 from ...errors import SpecError
 from ...keys import Options
-from ...storage import Location, fetch_if_present, pin
+from ...storage import Location, fetch_if_present, find_beside, pin, read_config
 from ..steward import Steward
 
 INSIDE = (*FOLDERS, "0_Transformer/config.json")
@@ -26,6 +26,20 @@ def locate(paths: list[str], model: str, commits: dict[str, str]) -> dict[str, s
         if (location := Location.parse(found[model])).is_local and location.info().type.name == "Directory":
             raise SpecError(f"{model} is a folder with no {' and no '.join(FOLDERS)}. Name the model's file.")
     return found
+
+
+def key_implied_by(path: str) -> str | None:
+    """That of the step which a checkpoint needs, if it is no plain model."""
+    config = read_config(fetch_if_present(path)) if posixpath.basename(path) == "config.json" else {}
+    architecture = str(config.get("architectures"))
+    is_pooled = "ForCausalLM" in architecture and find_beside("modules.json", path)
+    return (
+        "audio"
+        if "WhisperForCond" in architecture
+        else "generate"
+        if "ForCausalLM" in architecture and not is_pooled
+        else None
+    )
 
 
 class Located(Options):

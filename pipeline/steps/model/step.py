@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from copy import copy
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import pyarrow as pa
 
@@ -16,14 +16,14 @@ from ...errors import SpecError
 from ...rows.names import not_found
 from ...storage import digest
 from ..feeds import MAX_CALL_ROWS, Feeds, FeedSetup, feed_kinds
-from ..step import BoundStep, StepOptions, Types
+from ..step import BoundStep, Step, StepOptions, Types, step_kinds
 from ..steward import Steward
 from ..tolerance import Memory, Tabulator, Tuner, precisions_within
 from ..user_code import import_plugin, import_users, importable
 from .batching import batching, quantize_by_row
 from .cached import CachedModel, outline
 from .constants import fix_constants
-from .locating import Commits, Located
+from .locating import Commits, Located, key_implied_by
 from .options import ModelKeys, OutputColumnOptions
 from .original import as_original
 from .output_setup import OutputBuilder, default_outputs, find_tensor
@@ -37,8 +37,15 @@ class ModelOptions(Located, StepOptions, ModelKeys):
 
     key = "path"
 
-    def load(self, folder: str) -> "ModelStep":
+    def load(self, folder: str) -> Step:
         options, commits = self.located()
+        if key_implied_by(options.path) == "audio":
+            if odd := self.model_fields_set - {"path", "outputs", "tolerance"}:
+                raise SpecError(f"{self.path} transcribes audio, so it cannot have model.{min(odd)}.")
+            outputs = self.outputs and {name: each.tensor for name, each in self.outputs.items()}
+            keys = {"path": self.path, "outputs": outputs, "tolerance": self.tolerance}
+            speech = next(kind for kind in step_kinds() if kind.key == "audio").model_validate(keys, context=str)
+            return speech.resumed({"commits": commits}).load(folder)
         return ModelStep(options, folder, self.path, commits)
 
 

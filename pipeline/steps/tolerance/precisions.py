@@ -3,14 +3,13 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
 
 from ....runtime import PRECISIONS
 from ...rows import Rows
-from ..feeds import Call
 from .difference import Difference
 
 Precisions = dict[str, str]
@@ -29,6 +28,10 @@ def precisions_within(tolerance: float | None) -> list[str]:
 
 def widened(precision: str) -> str:
     return PRECISIONS[max(PRECISIONS.index(precision) - 1, 0)]
+
+
+Call = Any
+"""A runner's own form of some rows. It has a length, and `only` picks from them."""
 
 
 class Narrowable(Protocol):

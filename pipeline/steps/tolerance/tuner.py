@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ..feeds import Call
 from ..steward import Question, ScoreAgain, Stakes, Steward
 from .choosing import MIN_JOB_ROWS, Choosing
-from .precisions import FLOAT32, Choice, Narrowable, row_errors
+from .precisions import FLOAT32, Call, Choice, Narrowable, row_errors
 
 CHECKED_SHARE = 1 / 200
 MAX_CHECKED_AT_ONCE = 8

@@ -1,6 +1,5 @@
 """The graph of a decoder of Llama's kind, for one step of generation."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from ...ir import Graph, Value
 from ...operators.networks.decoder import Grouped
 from ...operators.networks.fused import Layer
 from .blocks import ACTIVATIONS, Blocks
-from .weights import INDEX, Tensors
+from .weights import Tensors
 
 KINDS = ("llama", "mistral", "qwen2", "qwen3")
 
@@ -25,80 +24,81 @@ def check_decoder(config: dict[str, Any]) -> None:
             f"it is {kind}, and our engine generates with Llama, SmolLM2, Mistral, Qwen2 and Qwen3. "
             "Serve it with vLLM or llama.cpp, and use model.endpoint"
         )
+    _rates(config, 2)
 
 
-def import_decoder(config: dict[str, Any], files: dict[str, Path]) -> tuple[Graph, Decoder]:
-    builder = _Builder(config, Tensors(*(path for name, path in files.items() if name != INDEX)))
-    graph, words = builder.graph(), builder.stored("embed_tokens")
-    shape = config["num_hidden_layers"], builder.groups, builder.grouped(0).page_floats
-    return graph, Decoder(np.array(words), _rates(config, builder.depth), shape, config["max_position_embeddings"])
+class DecoderBlocks(Blocks):
+    """Tokens are [tokens, width], one sequence after another. The inputs are those that a Batcher gives."""
 
-
-class _Builder:
-    def __init__(self, config: dict[str, Any], tensors: Tensors) -> None:
-        self.config, self._tensors, self.b = config, tensors, Blocks(tensors, "model")
-        self.heads = config["num_attention_heads"]
-        self.groups = config.get("num_key_value_heads") or self.heads
-        self.depth = config.get("head_dim") or config["hidden_size"] // self.heads
-        self._epsilon = config.get("rms_norm_eps", 1e-6)
-        if self.heads % self.groups or self.depth % 2:
-            raise ValueError("its heads do not divide")
-
-    def graph(self) -> Graph:
-        b, layers, whole = self.b, self.config["num_hidden_layers"], np.int64
-        x = b.build.input("tokens", np.float32, ["tokens", self.config["hidden_size"]])
-        cache = b.build.input("cache", np.float32, ["room", layers, self.groups, self.grouped(0).page_floats])
-        turns, pages = (
-            b.build.input("turns", np.float32, ["tokens", self.depth]),
-            b.build.input("pages", whole, ["pages"]),
+    def __init__(self, tensors: Tensors, prefix: str, width: int, layers: int, grouped: Grouped) -> None:
+        super().__init__(tensors, prefix)
+        self._stored, self.layers, add = tensors.stored, layers, self.build.input
+        self.page_shape = layers, grouped.groups, grouped.page_floats
+        self.tokens = add("tokens", np.float32, ["tokens", width])
+        self._state = (
+            add("cache", np.float32, ["room", *self.page_shape]),
+            add("turns", np.float32, ["tokens", grouped.depth]),
         )
-        spans, last_spans = (b.build.input(name, whole, ["sequences", 4]) for name in ("spans", "last_spans"))
-        for number in range(layers):
-            own, is_last = f"layers.{number}.", number == layers - 1
-            qkv = self._linear(
-                self._normalize(x, own + "input_layernorm"), *(f"{own}self_attn.{p}_proj" for p in "qkv")
-            )
-            if is_last:  # from here on, only the tokens that are read matter
-                x = b.op("Gather", x, b.build.input("reads", whole, ["reads"]))
-            gains = [gain for part in "qk" if (gain := b.find(f"{own}self_attn.{part}_norm", "weight")) is not None]
-            inputs = qkv, x, cache, turns, last_spans if is_last else spans, pages, *gains
-            attended = b.op("CachedAttention", *inputs, grouped=self.grouped(number), layer=number)
-            x = b.op("Add", self._linear(attended, own + "self_attn.o_proj"), x)
-            y = self._normalize(x, own + "post_attention_layernorm")
-            gate = b.activate(self._linear(y, own + "mlp.gate_proj"), self.config.get("hidden_act", "silu"))
-            x = b.op(
-                "Add", self._linear(b.op("Mul", self._linear(y, own + "mlp.up_proj"), gate), own + "mlp.down_proj"), x
-            )
-        is_tied = self.config.get("tie_word_embeddings") and "lm_head.weight" not in self._tensors
-        return b.build.output(
-            "logits", self._linear(self._normalize(x, "norm"), "embed_tokens" if is_tied else "lm_head")
-        )
-
-    def grouped(self, layer: int) -> Grouped:
-        config, window = self.config, self.config.get("sliding_window")
-        if kinds := config.get("layer_types"):
-            is_local = kinds[layer] == "sliding_attention"
-        elif config["model_type"] == "mistral":
-            is_local, window = True, config.get("sliding_window", 4096)
-        else:
-            is_local = config.get("use_sliding_window") and layer >= config.get("max_window_layers", 28)
-        return Grouped(self.heads, self.groups, self.depth, (is_local and window) or Grouped.window, self._epsilon)
+        self._pages, self.reads = add("pages", np.int64, ["pages"]), add("reads", np.int64, ["reads"])
+        self._spans = [add(name, np.int64, ["sequences", 4]) for name in ("spans", "last_spans")]
 
     def stored(self, name: str) -> np.ndarray:
-        found = self._tensors.stored(self.b.name_of(name))
+        found = self._stored(self.name_of(name))
         return found.astype(np.float32) if found.dtype == np.float64 else found
 
-    def _normalize(self, x: Value, name: str) -> Value:
-        if (gain := self.b.weight(name)).shape != (self.config["hidden_size"],):
-            raise ValueError(f"{name} has the shape {gain.shape}")
-        return self.b.op("RootMeanSquare", x, gain, epsilon=self._epsilon)
+    def merged(self, x: Value, *names: str) -> Value:
+        """Linear layers, with their outputs side by side. Weights of 16 bits stay so."""
+        weights, biases = list(map(self.stored, names)), [self.find(name, "bias") for name in names]
+        y = self.op("Dense", x, (np.vstack(weights) if weights[1:] else weights[0]).T, layers=(Layer(),))
+        whole = [np.zeros(len(w), np.float32) if b is None else b for w, b in zip(weights, biases, strict=True)]
+        return self.op("Add", y, np.hstack(whole)) if any(each is not None for each in biases) else y
 
-    def _linear(self, x: Value, *names: str) -> Value:
-        """With their outputs side by side. Weights of 16 bits stay so."""
-        weights, biases = list(map(self.stored, names)), [self.b.find(name, "bias") for name in names]
-        weight = (np.vstack(weights) if weights[1:] else weights[0]).T
-        y = self.b.op("Dense", x, weight, layers=(Layer(),))
-        return y if biases[0] is None else self.b.op("Add", y, np.hstack([each for each in biases if each is not None]))
+    def attend_to_past(self, x: Value, normal: Value, layer: int, grouped: Grouped, out: str) -> Value:
+        """Adds that to `x`. From the last layer on, only the tokens that are read are left."""
+        own, is_last = f"layers.{layer}.self_attn.", layer == self.layers - 1
+        qkv = self.merged(normal, *(f"{own}{part}_proj" for part in "qkv"))
+        x = self.op("Gather", x, self.reads) if is_last else x
+        gains = [gain for part in "qk" if (gain := self.find(f"{own}{part}_norm", "weight")) is not None]
+        inputs = qkv, x, *self._state, self._spans[is_last], self._pages, *gains
+        return self.op(
+            "Add", self.merged(self.op("CachedAttention", *inputs, grouped=grouped, layer=layer), own + out), x
+        )
+
+
+def import_decoder(config: dict[str, Any], tensors: Tensors) -> tuple[Graph, Decoder]:
+    width, grouped = config["hidden_size"], _grouped(config, 0)
+    b = DecoderBlocks(tensors, "model", width, config["num_hidden_layers"], grouped)
+
+    def normalize(x: Value, name: str) -> Value:
+        if (gain := b.weight(name)).shape != (width,):
+            raise ValueError(f"{name} has the shape {gain.shape}")
+        return b.op("RootMeanSquare", x, gain, epsilon=grouped.epsilon)
+
+    x = b.tokens
+    for layer in range(b.layers):
+        own = f"layers.{layer}."
+        x = b.attend_to_past(x, normalize(x, own + "input_layernorm"), layer, _grouped(config, layer), "o_proj")
+        y = normalize(x, own + "post_attention_layernorm")
+        gate = b.activate(b.merged(y, own + "mlp.gate_proj"), config.get("hidden_act", "silu"))
+        x = b.op("Add", b.merged(b.op("Mul", b.merged(y, own + "mlp.up_proj"), gate), own + "mlp.down_proj"), x)
+    is_tied = config.get("tie_word_embeddings") and "lm_head.weight" not in tensors
+    graph = b.build.output("logits", b.merged(normalize(x, "norm"), "embed_tokens" if is_tied else "lm_head"))
+    words, context = np.array(b.stored("embed_tokens")), config["max_position_embeddings"]
+    return graph, Decoder(words, _rates(config, grouped.depth), b.page_shape, context)
+
+
+def _grouped(config: dict[str, Any], layer: int) -> Grouped:
+    heads, window = config["num_attention_heads"], config.get("sliding_window")
+    groups, depth = config.get("num_key_value_heads") or heads, config.get("head_dim") or config["hidden_size"] // heads
+    if heads % groups or depth % 2:
+        raise ValueError("its heads do not divide")
+    if kinds := config.get("layer_types"):
+        is_local = kinds[layer] == "sliding_attention"
+    elif config["model_type"] == "mistral":
+        is_local, window = True, config.get("sliding_window", 4096)
+    else:
+        is_local = config.get("use_sliding_window") and layer >= config.get("max_window_layers", 28)
+    return Grouped(heads, groups, depth, (is_local and window) or Grouped.window, config.get("rms_norm_eps", 1e-6))
 
 
 def _rates(config: dict[str, Any], depth: int) -> np.ndarray:

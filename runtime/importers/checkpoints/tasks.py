@@ -59,6 +59,8 @@ def facts_of(config: dict[str, Any], files: ModelFiles) -> Facts:
         return facts
     if architecture.endswith("ForCausalLM"):
         raise ModelError("it generates text, and so needs a prompt: `model: {path: ..., generate: {prompt: ...}}`")
+    if architecture == "WhisperForConditionalGeneration":
+        raise ModelError("it transcribes audio, which takes a job and not one graph")
     sees = bool(files.peek("preprocessor_config.json") or files.peek("processor_config.json"))
     hears = sees and "sampling_rate" in json.dumps(read_json(files.peek("preprocessor_config.json")))
     generates = GENERATES.fullmatch(architecture) or config.get("is_encoder_decoder")

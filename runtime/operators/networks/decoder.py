@@ -81,3 +81,10 @@ def cached_attention(
 def _rotated(x: np.ndarray, turns: np.ndarray) -> np.ndarray:
     (low, high), (cosines, sines) = np.split(x, 2, axis=-1), np.split(turns[:, None], 2, axis=-1)
     return np.concatenate([low * cosines - high * sines, high * cosines + low * sines], axis=-1)
+
+
+@reference("MemoryAttention", lambda q, *_: Value(q.dtype, q.shape), domain=OURS, types=ANY, glue=False, heavy=True)
+def memory_attention(q: np.ndarray, memory: np.ndarray, owners: np.ndarray) -> np.ndarray:
+    """For queries of [heads, tokens, width]. A token's keys and values are both its owner's [length, width]."""
+    own = memory[owners]
+    return np.einsum("htk,tkd->htd", softmax(np.einsum("htd,tkd->htk", q, own)), own)

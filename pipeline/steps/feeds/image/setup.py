@@ -19,7 +19,8 @@ from ....rows.arrays import is_text
 from ....rows.names import listed
 from ....storage import fetch, find_beside, read_config
 from .. import Feed, FeedSetup, Sketch, quoted
-from .feed import ImageFeed, holds_files
+from ..files import holds_files
+from .feed import ImageFeed
 from .preprocessor import UNFIT, Transform, find_preprocessor, read_at_face_value, read_transform
 
 IMAGE_NAME = re.compile(r".*\.(jpe?g|png|webp|gif|tiff?|bmp|avif|hei[cf]|hif)", re.IGNORECASE)

@@ -137,7 +137,7 @@ CASES = {
     "BitmaskForest": {"": lambda c: c.forest(16)},
     "WalkedForest": {"": lambda c: c.forest(1500)},
 }
-TESTED_APART = {"QuantizedLookup", "WalkedShap"}
+TESTED_APART = {"QuantizedLookup", "WalkedShap", "PagedAttention", "StreamedAttention", "RowRootMeanSquare"}
 
 
 def in_float64(graph, inputs, jitter=None):

@@ -1,0 +1,3 @@
+"""Recordings as text, with Whisper on our own decoder."""
+
+from .step import SpeechOptions

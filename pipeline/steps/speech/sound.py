@@ -1,0 +1,109 @@
+"""From a file's bytes to windows of sound that Whisper can hear, and to their spectrograms."""
+
+import itertools
+from collections.abc import Iterator
+from functools import cache
+from importlib import import_module
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+RATE, HOP, SPAN = 16_000, 160, 400
+FORMATS = "wav,w64,aiff,caf,flac,mp3,aac,ogg,mov,matroska"
+"""Others, such as playlists, can name further files and addresses."""
+UNSURE_LENGTHS = ("mp3", "aac")
+ENDLESS = 0x7F00_0000  # a WAV file that was written to a pipe states such a size
+BLOCK = RATE // 10
+PAUSE_BLOCKS = 3
+QUIETEST, LEAST_SWING = 1e-9, 2.0
+"""In the power of a block."""
+
+
+class Window(NamedTuple):
+    start: int
+    samples: np.ndarray
+
+    def after(self, cut: int) -> "Window":
+        return Window(self.start + cut, self.samples[cut:])
+
+    def cut(self, first: int, last: int) -> "tuple[Window, Window]":
+        """At the quietest moment between these samples, or the last of several."""
+        powers = np.convolve(_powers(self.samples[first:last]), np.ones(PAUSE_BLOCKS), "valid")
+        at = first + (len(powers) - 1 - int(powers[::-1].argmin())) * BLOCK + PAUSE_BLOCKS * BLOCK // 2
+        return Window(self.start, self.samples[:at]), self.after(at)
+
+    @property
+    def is_silent(self) -> bool:
+        """Speech swells and fades. Hiss and hum do not, and Whisper would find words in them."""
+        powers = _powers(np.diff(self.samples))  # less the rumble, which does swell
+        return len(powers) < 2 or powers.max() < max(QUIETEST, LEAST_SWING * np.quantile(powers, 0.1))
+
+
+def _powers(samples: np.ndarray) -> np.ndarray:
+    return np.square(samples[: len(samples) // BLOCK * BLOCK].reshape(-1, BLOCK)).mean(axis=1)
+
+
+def windows_of(content: pa.Buffer, most: int) -> Iterator[Window]:
+    """Of at most so many samples. Raises ValueError when it comes to any damage."""
+    rest = Window(0, np.zeros(0, np.float32))
+    for samples in _decoded(content):
+        rest = rest._replace(samples=np.concatenate([rest.samples, samples]))
+        while len(rest.samples) > most:
+            window, rest = rest.cut(most // 2, most)
+            yield window
+    yield rest
+
+
+def _decoded(content: pa.Buffer) -> Iterator[np.ndarray]:
+    """The mean of its channels, a few seconds at a time."""
+    av = import_module("av")
+
+    is_wave = (head := content[:8].to_pybytes()).startswith(b"RIFF")
+    if is_wave and len(content) < int.from_bytes(head[4:], "little") < ENDLESS:
+        raise ValueError("it is cut short")
+    try:
+        with av.open(pa.BufferReader(content), "r", options={"format_whitelist": FORMATS}) as file:
+            if not file.streams.audio:
+                raise ValueError("it has no sound")
+            stream, count = file.streams.audio[0], 0
+            for samples in _resampled(file.decode(stream), av.AudioResampler("flt", rate=RATE, frame_size=5 * RATE)):
+                count += len(samples)
+                yield samples
+            stated = (stream.duration or 0) * (stream.time_base or 0) * (file.format.name not in UNSURE_LENGTHS)
+    except av.FFmpegError as error:
+        raise ValueError(f"it is damaged, or is no WAV, FLAC, MP3, Ogg or M4A ({error.strerror})") from None
+    if count / RATE < 0.95 * stated - 0.5 and not is_wave:
+        raise ValueError("it is cut short")
+
+
+def _resampled(frames: Iterator[Any], resampler: Any) -> Iterator[np.ndarray]:
+    for frame in itertools.chain(frames, [None]):
+        for each in resampler.resample(frame):
+            samples = each.to_ndarray().reshape(each.samples, -1).mean(axis=1)
+            if not np.abs(samples).max() < 1e15:
+                raise ValueError("it has samples that are not finite")
+            yield samples
+
+
+def spectrogram(samples: np.ndarray, frames: int, bands: int) -> np.ndarray:
+    """[frames, bands], as Whisper was trained on. The sound is filled up with silence."""
+    padded = np.pad(np.pad(samples, (0, frames * HOP - len(samples))), SPAN // 2, "reflect")
+    heard = np.lib.stride_tricks.sliding_window_view(padded, SPAN)[::HOP][: min(len(samples) // HOP + 3, frames)]
+    spectrum = np.fft.rfft(heard * np.hanning(SPAN + 1)[:-1].astype(np.float32))
+    levels = np.full((frames, bands), -10, np.float32)
+    levels[: len(heard)] = np.log10(np.maximum((spectrum.real**2 + spectrum.imag**2) @ _filters(bands), 1e-10))
+    return (np.maximum(levels, levels.max() - 8) + 4) / 4
+
+
+@cache
+def _filters(bands: int) -> np.ndarray:
+    """Triangles of equal area, evenly spaced on Slaney's scale, which is linear up to 1 kHz."""
+    step = np.log(6.4) / 27
+    mels = np.linspace(0, 15 + np.log(RATE / 2000) / step, bands + 2)
+    edges, hertz = (
+        np.where(mels < 15, mels * 200 / 3, 1000 * np.exp(step * (mels - 15))),
+        np.fft.rfftfreq(SPAN, 1 / RATE),
+    )
+    triangles = [np.interp(hertz, edges[at : at + 3], [0, 2 / (edges[at + 2] - edges[at]), 0]) for at in range(bands)]
+    return np.array(triangles, np.float32).T

@@ -1,0 +1,147 @@
+"""Whisper beside transformers, on speech that espeak-ng makes."""
+
+import io
+import json
+import shutil
+import subprocess
+from difflib import SequenceMatcher
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from batchinfer.jobs import Job, RejectedRowsError, SpecError
+from batchinfer.pipeline.steps.speech.sound import RATE, spectrogram, windows_of
+
+from ....jobs.conftest import command
+from ..generation.checkpoints import downloaded, transformers
+
+av = pytest.importorskip("av")
+pytestmark = pytest.mark.filterwarnings("ignore")
+SENTENCES = [
+    "Good morning. This is a test of the system, and we hope that you can hear it.",
+    "The weather will be cold tomorrow. Please bring a coat, and do not be late.",
+    "Thank you very much for your time today.",
+]
+CODECS = {"wav": "pcm_s24le", "flac": "flac", "mp3": "libmp3lame", "ogg": "libopus", "ipod": "aac"}
+
+
+@pytest.fixture(scope="module")
+def whisper():
+    return downloaded("openai/whisper-tiny")
+
+
+@pytest.fixture(scope="module")
+def scoring(whisper):
+    job = Job(model={"path": whisper, "audio": {"language": "en"}}, output={"path": "unused", "keep": []})
+    return lambda *files: job.score({"audio": list(files)})["text"].to_pylist()
+
+
+def spoken(text, voice="en-us"):
+    if not shutil.which("espeak-ng"):
+        pytest.skip("espeak-ng is not on the PATH")
+    wave = subprocess.check_output(["espeak-ng", "-v", voice, "-s", "140", "--stdout", text])
+    return np.concatenate([window.samples for window in windows_of(pa.py_buffer(wave), 30 * RATE)])
+
+
+def encoded(samples, container="wav", codec="pcm_f32le", rate=RATE, layout="mono"):
+    with av.open(file := io.BytesIO(), "w", container) as output:
+        stream = output.add_stream(codec, rate, layout=layout)
+        frame = av.AudioFrame.from_ndarray(np.float32(samples)[None], "flt", "mono")
+        frame.rate = RATE
+        output.mux([*stream.encode(frame), *stream.encode(None)])
+    return file.getvalue()
+
+
+def oracle(whisper, samples, **options):
+    processor = transformers.WhisperProcessor.from_pretrained(whisper)
+    model = transformers.WhisperForConditionalGeneration.from_pretrained(whisper)
+    tokens = model.generate(processor(samples, sampling_rate=RATE, return_tensors="pt").input_features, **options)[0]
+    return processor.tokenizer.decode(tokens, skip_special_tokens=True, output_offsets="return_timestamps" in options)
+
+
+def likeness(found, expected):
+    return SequenceMatcher(None, *(each.lower().split() for each in (found, expected)), autojunk=False).ratio()
+
+
+@pytest.mark.parametrize(("seconds", "bands"), [(0.01, 80), (3.3, 128), (30, 80)])
+def test_the_spectrogram_is_that_of_transformers(seconds, bands):
+    samples = np.random.default_rng(0).standard_normal(int(seconds * RATE), np.float32).cumsum() / 1e3
+    expected = transformers.WhisperFeatureExtractor(bands)(samples, sampling_rate=RATE).input_features[0]
+    np.testing.assert_allclose(spectrogram(samples, 3000, bands).T, expected, atol=1e-3)
+
+
+def test_clips_are_heard_as_by_transformers(whisper, scoring):
+    clips = list(map(spoken, SENTENCES))
+    assert scoring(*map(encoded, clips)) == [oracle(whisper, clip, language="en").strip() for clip in clips]
+
+
+def test_timestamps_and_a_language_that_is_found(whisper):
+    clips = [spoken(" ".join(SENTENCES)), spoken("Buenos días. Muchas gracias por venir a nuestra casa hoy.", "es")]
+    job = Job(model={"path": whisper, "audio": {"timestamps": True}}, output={"path": "unused", "keep": []})
+    for clip, row in zip(clips, job.score({"sound": list(map(encoded, clips))}).to_pylist(), strict=True):
+        expected = oracle(whisper, clip, return_timestamps=True)
+        assert row["text"] == expected["text"].strip()
+        assert [each["text"] for each in row["segments"]] == [each["text"].strip() for each in expected["offsets"]]
+        times = np.minimum([each["timestamp"] for each in expected["offsets"]], len(clip) / RATE)
+        np.testing.assert_allclose([(each["start"], each["end"]) for each in row["segments"]], times, atol=1e-6)
+
+
+def test_any_format_rate_and_channels(scoring):
+    clip, ways = (
+        spoken(SENTENCES[2]),
+        [(8000, "stereo"), (96000, "7.1"), (44100, "stereo"), (48000, "5.1"), (22050, "mono")],
+    )
+    files = [encoded(clip, *form, *way) for form, way in zip(CODECS.items(), ways, strict=True)]
+    assert min(likeness(text, SENTENCES[2]) for text in scoring(*files)) > 0.7
+
+
+def test_a_long_recording_is_heard_whole(whisper):
+    pause = np.zeros(RATE // 2)
+    clips = [np.concatenate([spoken(each), pause]) for each in SENTENCES]
+    sound = np.concatenate([*clips * 4, np.zeros(70 * RATE), *clips * 2])
+    for timestamps in False, True:
+        job = Job(model={"path": whisper, "audio": {"language": "en", "timestamps": timestamps}}, output="unused")
+        (row,) = job.score({"audio": [encoded(sound)]}).to_pylist()
+        assert likeness(row["text"], " ".join(SENTENCES * 6)) > 0.75
+    starts = [each["start"] for each in row["segments"]]
+    assert starts == sorted(starts) and row["segments"][-1]["end"] == pytest.approx(len(sound) / RATE, abs=2)
+
+
+def test_silence_and_noise_give_no_text(scoring):
+    noise, time = np.random.default_rng(0).standard_normal(12 * RATE), np.arange(12 * RATE) / RATE
+    click = np.where(np.abs(time - 3) < 0.01, noise, noise / 300) / 9
+    sounds = [0 * noise, noise / 1e4, noise / 9, noise.cumsum() / 1e3, np.sin(314 * time) / 5, click, noise[:9]]
+    assert scoring(*map(encoded, sounds)) == [""] * len(sounds)
+
+
+def test_a_damaged_file_rejects_its_row(scoring, tmp_path):
+    clip = spoken(SENTENCES[0])
+    (tmp_path / "good.wav").write_bytes(good := encoded(clip))
+    whole = [encoded(clip, *each, 48000) for each in CODECS.items() if each[0] in ("wav", "flac", "mp3", "ipod")]
+    playlist = f"ffconcat version 1.0\nfile '{tmp_path}/good.wav'\n".encode()
+    bad = [*(each[: len(each) // 2] for each in whole), b"", b"no sound" * 99, playlist, encoded(clip * np.nan), None]
+    with pytest.raises(RejectedRowsError) as raised:
+        scoring(good, *bad)
+    assert list(raised.value.errors) == list(range(1, len(bad) + 1)) and len(raised.value.table) == 1
+    with pytest.raises(RejectedRowsError, match=r"1 of 2 rows.*\n  row 1: .* no such file"):
+        scoring(str(tmp_path / "good.wav"), "absent.wav")
+
+
+def test_a_folder_on_actors_with_no_keys_and_with_drafted_ones(whisper, scoring, tmp_path):
+    (tmp_path / "calls").mkdir()
+    files = [encoded(spoken(each), "flac", "flac") for each in SENTENCES]
+    for at, file in enumerate(files):
+        (tmp_path / "calls" / f"{at}.FLAC").write_bytes(file)
+    keys = {"input": "calls", "model": whisper, "output": "out", "run": {"address": "local", "workers": 1}}
+    (path := tmp_path / "job.yaml").write_text(json.dumps(keys))
+    assert command("submit", path).exit_code == 0
+    assert pq.read_table(tmp_path / "out").to_pydict() == {
+        "path": ["0.FLAC", "1.FLAC", "2.FLAC"],
+        "text": scoring(*files),
+    }
+    path.write_text(command("init", whisper, tmp_path / "calls").stdout)
+    assert "int16: " in command("check", path, "--set", "model.tolerance=1e-2").output
+    with pytest.raises(SpecError, match="no language 'english'"):
+        Job.from_yaml(path, ["model.audio.language=english"]).run()
