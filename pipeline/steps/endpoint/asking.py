@@ -21,6 +21,7 @@ from .dialogues import Dialogue
 from .receipts import Pass, Wallet
 
 SAVING_SECONDS = 0.5
+USAGE = {"prompt": "prompt_tokens", "generated": "completion_tokens"}
 PLAIN_WORDS = {"a", "an", "and", "be", "for", "in", "is", "it", "not", "of", "or", "than", "the", "this", "to", "too"}
 
 
@@ -29,7 +30,7 @@ class _Line:
         self.loop = Loop()
         self.client: Client = self.loop.run(partial(Client, *reach))
         self.loop.at_end.append(self.client.session.close)
-        self.workers, self.renames_limit = 0, False
+        self.workers, self.renames_limit, self.first_way = 0, False, 0
         self.failure: JobError | None = None
 
 
@@ -82,25 +83,41 @@ class Asker(Runner):
     async def _ask(self, asked: list[tuple[Any, Any]]) -> None:
         keys, questions = map(list, zip(*asked, strict=True))
         try:
-            reply = await self._post({"model": self._name} | self._dialogue.body(questions))
+            answers = await self._answers(questions)
         except RefusedError as error:
-            if len(asked) == 1:
-                return self._wallet.add(
-                    keys[0], f"the endpoint refused it: {_without_quotes(str(error), questions[0])}"
-                )
-            for each in asked:
-                await self._ask([each])
-            return
+            if asked[1:]:
+                for each in asked:
+                    await self._ask([each])
+                return
+            answers = [f"the endpoint refused it: {_without_quotes(str(error), questions[0])}"]
+        for key, answer in zip(keys, answers, strict=True):
+            self._wallet.add(key, answer)
+
+    async def _answers(self, questions: list[Any]) -> list[Any]:
+        """A way of asking that the server refuses, although it takes the next, is not tried again."""
+        *earlier, last = self._dialogue.bodies(questions)
+        is_refused = False
+        for body in earlier[self._line.first_way :]:
+            try:
+                if "fault" not in (answers := await self._buy(body, len(questions)))[0]:
+                    return answers
+            except RefusedError:
+                is_refused = True
+        answers = await self._buy(last, len(questions))
+        self._line.first_way = len(earlier) if is_refused else self._line.first_way
+        return answers
+
+    async def _buy(self, body: dict[str, Any], count: int) -> list[Any]:
+        reply = await self._post({"model": self._name} | body)
         try:
-            answers, usage = dict(zip(keys, self._dialogue.answers(reply), strict=True)), reply.get("usage") or {}
-            self._tokens.update(
-                prompt=int(usage.get("prompt_tokens") or 0), generated=int(usage.get("completion_tokens") or 0)
-            )
+            answers, usage = self._dialogue.answers(reply), reply.get("usage") or {}
+            self._tokens.update({kind: int(usage.get(name) or 0) for kind, name in USAGE.items()})
+            if len(answers) != count:
+                raise ValueError(f"it has {len(answers)} results for {count} rows")
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             reason = f"{type(error).__name__}: {error}"
             raise SpecError(f"The endpoint's answer is not in the form of OpenAI's API ({reason}).") from error
-        for key, answer in answers.items():
-            self._wallet.add(key, answer)
+        return answers
 
     async def _post(self, body: dict[str, Any]) -> Any:
         """Some hosted models take the limit of tokens only under a newer name."""

@@ -24,7 +24,9 @@ CONTROLS = re.compile(
 )
 """How control tokens look. A server would take them as such wherever they stand, so a row's get spaces of no width."""
 MOST_ALTERNATIVES = 20
-LABEL_START = re.compile(r'\s*(?:\{\s*"label"\s*:\s*)?"?')
+END = "\0"
+"""Stands for the end of the turn."""
+LABEL_START = re.compile(r'(?s).*?"label"\s*:\s*"?|\s*')
 
 
 class Dialogue(Protocol):
@@ -46,7 +48,9 @@ class Dialogue(Protocol):
         """For each row some JSON, or else a ValueError."""
         ...
 
-    def body(self, questions: list[Any]) -> dict[str, Any]: ...
+    def bodies(self, questions: list[Any]) -> list[dict[str, Any]]:
+        """Ways to ask, best first. The next is tried if one is refused, or its answer has a `fault`."""
+        ...
 
     def answers(self, reply: Any) -> list[Any]:
         """As JSON. Raises LookupError or the like if the reply is of another form."""
@@ -81,13 +85,8 @@ class Chatting(Dialogue):
         options, schema = self._request.options, self._request.schema
         settings: dict[str, Any] = {"max_tokens": options.max_tokens, "temperature": options.temperature}
         settings |= {"stop": options.stop} if options.stop else {}
-        if self._choices:
-            label = {"type": "string", "enum": self._choices}
-            schema = {"type": "object", "properties": {"label": label}, "required": ["label"]}
-            settings |= {"logprobs": True, "top_logprobs": MOST_ALTERNATIVES}
-        if schema is not None:
-            form = {"name": "response", "schema": closed(schema), "strict": _requires_all(schema)}
-            settings["response_format"] = {"type": "json_schema", "json_schema": form}
+        settings |= {"logprobs": True, "top_logprobs": MOST_ALTERNATIVES} if self._choices else {}
+        settings |= {} if schema is None else _response_format(schema)
         for messages in self._request.prompt.fill(batch, CONTROLS, "\N{ZERO WIDTH SPACE}"):
             if isinstance(messages, ValueError):
                 yield messages
@@ -95,8 +94,15 @@ class Chatting(Dialogue):
                 sampling = {"top_p": options.top_p, "seed": self._request.seed_for(messages)}
                 yield {"messages": messages} | settings | (sampling if options.temperature else {})
 
-    def body(self, questions: list[Any]) -> dict[str, Any]:
-        return questions[0]
+    def bodies(self, questions: list[Any]) -> list[dict[str, Any]]:
+        """llama.cpp and vLLM can be held to a bare choice, whose tokens are then as likely as they are unheld."""
+        if not (choices := self._choices):
+            return questions
+        grammar = "root ::= " + " | ".join(json.dumps(each, ensure_ascii=False) for each in choices)
+        longest = max(len(each.encode()) for each in choices)
+        bare = {"grammar": grammar, "structured_outputs": {"choice": choices}, "max_tokens": longest + 1}
+        label = {"type": "object", "properties": {"label": {"type": "string", "enum": choices}}, "required": ["label"]}
+        return [questions[0] | bare, questions[0] | _response_format(label)]
 
     def answers(self, reply: Any) -> list[Any]:
         choice = reply["choices"][0]
@@ -115,7 +121,8 @@ class Chatting(Dialogue):
             label = label if label in choices else json.loads(text)["label"]
         if label not in choices:
             return {"fault": "the response is none of the choices"}
-        return {"choice": [label, _probabilities(choices, label, tokens) if tokens else None]}
+        shares = _probabilities(choices, label, tokens) if tokens else None
+        return {"choice": [choices[np.argmax(shares)] if shares else label, shares]}
 
     def rows(self, answers: Sequence[Any]) -> Rows:
         def typed(answer: Any) -> Answer:
@@ -127,6 +134,11 @@ class Chatting(Dialogue):
             return answer if isinstance(answer, ValueError) else ValueError(answer["fault"])
 
         return self._request.rows(list(map(typed, answers)))
+
+
+def _response_format(schema: dict[str, Any]) -> dict[str, Any]:
+    form = {"name": "response", "schema": closed(schema), "strict": _requires_all(schema)}
+    return {"response_format": {"type": "json_schema", "json_schema": form}}
 
 
 def _requires_all(node: Any) -> bool:
@@ -142,7 +154,7 @@ def _probabilities(choices: list[str], label: str, tokens: list[Any]) -> list[fl
     whole = "".join(each["token"] for each in tokens)
     opening = found[0] if (found := LABEL_START.match(whole)) else ""
     spellings = [
-        opening + (json.dumps(each, ensure_ascii=False)[1:] if '"' in opening else each + "\n") for each in choices
+        opening + (json.dumps(each, ensure_ascii=False)[1:] if '"' in opening else each + END) for each in choices
     ]
     shares, reached, said = np.zeros(len(choices)), 1.0, ""
 
@@ -152,17 +164,23 @@ def _probabilities(choices: list[str], label: str, tokens: list[Any]) -> list[fl
     for token in tokens:
         if leads_to(said).sum() <= 1:
             break
-        chances = {each["token"]: math.exp(each["logprob"]) for each in [*(token.get("top_logprobs") or ()), token]}
-        chances = {text: chance for text, chance in chances.items() if text and leads_to(said + text).any()}
-        if len(said + token["token"]) > len(opening):
-            if not chances.get(token["token"]):
+        chances = {
+            _spelled(each): math.exp(each["logprob"]) for each in [*(token.get("top_logprobs") or ())[::-1], token]
+        }
+        chances = {text: chance for text, chance in chances.items() if leads_to(said + text).any()}
+        if len(said + (own := _spelled(token))) > len(opening):
+            if not chances.get(own):
                 return None
-            for text in chances.keys() - {token["token"]}:
+            for text in chances.keys() - {own}:
                 shares += reached * chances[text] / sum(chances.values()) * (led := leads_to(said + text)) / led.sum()
-            reached *= chances[token["token"]] / sum(chances.values())
-        said += token["token"]
+            reached *= chances[own] / sum(chances.values())
+        said += own
     shares[choices.index(label)] += reached
     return shares.tolist()
+
+
+def _spelled(token: dict[str, Any]) -> str:
+    return END if not token["token"] or CONTROLS.fullmatch(token["token"]) else token["token"]
 
 
 class Embedding(Dialogue):
@@ -195,8 +213,8 @@ class Embedding(Dialogue):
         for text in decoded(batch[name]).to_pylist():
             yield ValueError(f"the text in {name!r} is null") if text is None else self._prefix + text
 
-    def body(self, questions: list[Any]) -> dict[str, Any]:
-        return {"input": questions, "encoding_format": "float"}
+    def bodies(self, questions: list[Any]) -> list[dict[str, Any]]:
+        return [{"input": questions, "encoding_format": "float"}]
 
     def answers(self, reply: Any) -> list[Any]:
         vectors = [each["embedding"] for each in sorted(reply["data"], key=lambda each: each["index"])]

@@ -64,7 +64,8 @@ class DecodingRunner(Runner):
         return [pa.FixedSizeListArray.from_arrays(from_numpy(logits), logits.shape[1])]
 
     def labels(self, call: Inputs, precisions: Precisions) -> list[pa.Array]:
-        return [from_numpy(self.first_logits(call, precisions).argmax(axis=1))]
+        with self.timed():
+            return [from_numpy(self.first_logits(call, precisions).argmax(axis=1))]
 
     def layer_seconds(self, call: Inputs) -> dict[str, float]:
         return dict.fromkeys(self.uniform("float32"), 1.0)

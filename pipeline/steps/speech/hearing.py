@@ -19,6 +19,8 @@ TICK = RATE // 50
 NO_SPEECH, UNSURE = 0.6, -1.0
 """A window is taken for silence if Whisper finds that likelier than this, and its tokens' mean logarithm is lower."""
 SHORTEST_HALVED = 4 * RATE
+"""A window in which Whisper loses itself is heard again in halves, or if it is short, with no repetition allowed."""
+LOOP_TOKENS = 64
 
 
 class Segment(NamedTuple):
@@ -73,7 +75,11 @@ class Listener:
         return digest(json.dumps(vars(self)))
 
     def row(self, window: Window, transcript: Transcript) -> Row[Heard]:
-        """The first window with speech tells a recording's language, if the job does not."""
+        """The first window with speech tells a recording's language, if the job does not.
+
+        Whisper may leave out the end of a full window. So the parts of a long recording are timed, which shows that.
+        """
+        is_timed = (self._timestamps or window.is_part) and not window.has_looped
         first = logarithms((yield Ask([self.start])))[0]
         is_doubted = first[self._untimed - 1] > np.log(NO_SPEECH)
         language = transcript.language or self._languages[first[self._languages].argmax()]
@@ -81,29 +87,32 @@ class Listener:
         prompt = [
             self.start,
             *([language, *self._task] if self._task else []),
-            *[self._untimed] * (not self._timestamps),
+            *[self._untimed] * (not is_timed),
         ]
         said, total, logits = [], 0.0, first[None]
-        while len(prompt) + len(said) < self._context:
+        while len(prompt) + len(said) < self._context and not _is_looping(said):
             logits = (yield Ask(prompt + said)) if len(prompt + said) > 1 else logits
             if not np.isfinite(logits.max()):
                 transcript.fault = NOT_FINITE
                 return Heard(len(said), [])
-            token = int((allowed := self._allowed(logits[0], said)).argmax())
+            if window.has_looped:  # no three tokens may then come twice
+                logits[0, [said[at + 2] for at in range(len(said) - 2) if said[at : at + 2] == said[-2:]]] = -np.inf
+            token = int((allowed := self._allowed(logits[0], said, is_timed)).argmax())
             total += logarithms(allowed)[token] if is_doubted else 0
             if token == self._end:
                 is_silent = total / (len(said) + 1) < UNSURE
                 return Heard(len(said), [] if is_silent else self._note(said, window, transcript))
             said.append(token)
-        size = len(window.samples)  # it has lost itself in a loop
-        return Heard(len(said), [*window.cut(size // 4, size - size // 4)] if size > SHORTEST_HALVED else [])
+        if (size := len(window.samples)) > SHORTEST_HALVED:
+            return Heard(len(said), [*window.cut(size // 4, size - size // 4)])
+        return Heard(len(said), [] if window.has_looped else [window._replace(has_looped=True)])
 
-    def _allowed(self, logits: np.ndarray, said: list[int]) -> np.ndarray:
+    def _allowed(self, logits: np.ndarray, said: list[int], is_timed: bool) -> np.ndarray:
         """Timestamps open and close each segment, and never go back."""
         zero, end = self._untimed + 1, self._end
         logits[self._banned if said else self._banned + self._banned_first] = -np.inf
-        logits[end + 1 : zero if self._timestamps else None] = -np.inf
-        if not self._timestamps:
+        logits[end + 1 : zero if is_timed else None] = -np.inf
+        if not is_timed:
             return logits
         if not said:
             logits[:zero] = logits[zero + self._latest_first + 1 :] = -np.inf
@@ -118,7 +127,7 @@ class Listener:
         return logits
 
     def _note(self, said: list[int], window: Window, transcript: Transcript) -> list[Window]:
-        """If it ends with a segment left open, the sound from there on is heard again."""
+        """If it ends with a segment left open, or before the speech does, the sound from there on is heard again."""
         from tokenizers.decoders import ByteLevel
 
         runs = [list(run) for _, run in groupby(said, lambda token: token > self._untimed)]
@@ -126,9 +135,15 @@ class Listener:
         for at, run in enumerate(runs):
             if run[0] > self._untimed:
                 start = min((run[-1] - self._untimed - 1) * TICK, size)
-                if len(run) > 1 and start and len(runs) - at <= 2:
+                is_early = window.is_part and at + 1 == len(runs) and window.goes_on_after(start)
+                if start and (is_early or (len(run) > 1 and len(runs) - at <= 2)):
                     return [window.after(start)]
             elif (text := ByteLevel().decode([self._words[token] for token in run])).strip():
                 stop = min((runs[at + 1][0] - self._untimed - 1) * TICK, size) if runs[at + 1 :] else size
                 transcript.segments.append(Segment((window.start + start) / RATE, (window.start + stop) / RATE, text))
         return []
+
+
+def _is_looping(said: list[int]) -> bool:
+    last = said[-LOOP_TOKENS:]
+    return len(last) == LOOP_TOKENS and any(last[size:] == last[:-size] for size in range(1, LOOP_TOKENS // 4))

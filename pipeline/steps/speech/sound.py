@@ -12,7 +12,7 @@ import pyarrow as pa
 RATE, HOP, SPAN = 16_000, 160, 400
 FORMATS = "wav,w64,aiff,caf,flac,mp3,aac,ogg,mov,matroska"
 """Others, such as playlists, can name further files and addresses."""
-UNSURE_LENGTHS = ("mp3", "aac")
+HEAD_BYTES = 1 << 18
 ENDLESS = 0x7F00_0000  # a WAV file that was written to a pipe states such a size
 BLOCK = RATE // 10
 PAUSE_BLOCKS = 3
@@ -23,15 +23,28 @@ QUIETEST, LEAST_SWING = 1e-9, 2.0
 class Window(NamedTuple):
     start: int
     samples: np.ndarray
+    is_part: bool = False
+    """Of a longer recording."""
+    has_looped: bool = False
 
     def after(self, cut: int) -> "Window":
-        return Window(self.start + cut, self.samples[cut:])
+        return Window(self.start + cut, self.samples[cut:], self.is_part)
+
+    def trimmed(self) -> "Window":
+        """Whisper's first timestamp is within a second, however long the silence before the first word."""
+        powers = _powers(self.samples)
+        return self.after(max(int((powers > powers.max() / 1e5).argmax()) - PAUSE_BLOCKS, 0) * BLOCK)
+
+    def goes_on_after(self, cut: int) -> bool:
+        """Whether half a second is still about as loud as the speech, beyond the half by which a timestamp may err."""
+        powers = _powers(self.samples)
+        return bool((powers[cut // BLOCK + 5 :] > np.quantile(powers, 0.9) / 10).sum() >= 5)
 
     def cut(self, first: int, last: int) -> "tuple[Window, Window]":
         """At the quietest moment between these samples, or the last of several."""
         powers = np.convolve(_powers(self.samples[first:last]), np.ones(PAUSE_BLOCKS), "valid")
         at = first + (len(powers) - 1 - int(powers[::-1].argmin())) * BLOCK + PAUSE_BLOCKS * BLOCK // 2
-        return Window(self.start, self.samples[:at]), self.after(at)
+        return self._replace(samples=self.samples[:at]), self.after(at)
 
     @property
     def is_silent(self) -> bool:
@@ -50,7 +63,7 @@ def windows_of(content: pa.Buffer, most: int) -> Iterator[Window]:
     for samples in _decoded(content):
         rest = rest._replace(samples=np.concatenate([rest.samples, samples]))
         while len(rest.samples) > most:
-            window, rest = rest.cut(most // 2, most)
+            window, rest = rest._replace(is_part=True).cut(most // 2, most)
             yield window
     yield rest
 
@@ -59,8 +72,8 @@ def _decoded(content: pa.Buffer) -> Iterator[np.ndarray]:
     """The mean of its channels, a few seconds at a time."""
     av = import_module("av")
 
-    is_wave = (head := content[:8].to_pybytes()).startswith(b"RIFF")
-    if is_wave and len(content) < int.from_bytes(head[4:], "little") < ENDLESS:
+    is_wave = (head := content[:HEAD_BYTES].to_pybytes()).startswith(b"RIFF")
+    if is_wave and len(content) < int.from_bytes(head[4:8], "little") < ENDLESS:
         raise ValueError("it is cut short")
     try:
         with av.open(pa.BufferReader(content), "r", options={"format_whitelist": FORMATS}) as file:
@@ -70,10 +83,11 @@ def _decoded(content: pa.Buffer) -> Iterator[np.ndarray]:
             for samples in _resampled(file.decode(stream), av.AudioResampler("flt", rate=RATE, frame_size=5 * RATE)):
                 count += len(samples)
                 yield samples
-            stated = (stream.duration or 0) * (stream.time_base or 0) * (file.format.name not in UNSURE_LENGTHS)
+            is_guess = file.format.name in ("mp3", "aac") and b"Xing\0" not in head and b"Info\0" not in head
+            stated = 0 if is_guess or is_wave else (stream.duration or 0) * (stream.time_base or 0)
     except av.FFmpegError as error:
         raise ValueError(f"it is damaged, or is no WAV, FLAC, MP3, Ogg or M4A ({error.strerror})") from None
-    if count / RATE < 0.95 * stated - 0.5 and not is_wave:
+    if count / RATE < 0.95 * stated - 0.5:
         raise ValueError("it is cut short")
 
 

@@ -82,7 +82,8 @@ class Recordings:
         if isinstance(content, str | None):
             raise ValueError(f"cannot read the audio in {name!r}: {content or 'it is null'}")
         try:
-            yield from (window for window in windows_of(pa.py_buffer(content), most) if not window.is_silent)
+            heard = (window for window in windows_of(pa.py_buffer(content), most) if not window.is_silent)
+            yield from (window.trimmed() if window.is_part else window for window in heard)
         except ValueError as error:
             raise ValueError(f"cannot decode the audio in {name!r}: {error}") from None
 

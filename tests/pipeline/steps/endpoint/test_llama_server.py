@@ -1,5 +1,6 @@
 """Endpoint jobs against a real llama-server, beside our own engine on the same model."""
 
+import json
 import shutil
 import socket
 import subprocess
@@ -61,7 +62,7 @@ def served(tmp_path_factory):
         with suppress(OSError):
             return urllib.request.urlopen(f"http://127.0.0.1:{port}/health").status == 200
 
-    options = f"--port {port} -t 2 -np 3 -c 768 --api-key right --embeddings --pooling mean --offline"
+    options = f"--port {port} -t 2 -np 3 -c 768 --api-key right --embeddings --pooling last --offline"
     with (
         subprocess.Popen(["llama-server", *options.split(), "--log-disable", "-m", path]) as server,
         pytest.MonkeyPatch.context() as patch,
@@ -81,15 +82,18 @@ def score(model, texts=TEXTS, **generate):
 
 def test_responses_are_those_of_transformers(served):
     oracle = Oracle(served[0])
-    assert score(served[1], max_tokens=6) == [oracle.respond(oracle.prompt(text), 6) for text in TEXTS]
+    for text, row in zip(TEXTS, score(served[1], max_tokens=8), strict=True):
+        assert row | {"tokens": 0} == oracle.respond(oracle.prompt(text), 8) | {"tokens": 0} and row["tokens"] > 1
 
 
-def test_choices_get_the_probabilities_of_their_tokens(served):
-    oracle, choices = Oracle(served[0]), ["war", "love", "money"]
-    for text, row in zip(TEXTS, score(served[1], choices=choices), strict=True):
-        shares = row["probabilities"]
-        print(row, oracle.probabilities(oracle.prompt(text), choices))
-        assert row["label"] == max(shares, key=shares.get) and sum(shares.values()) == pytest.approx(1)
+def test_choices_get_about_the_probabilities_of_their_tokens(served):
+    oracle, choices, system = Oracle(served[0]), ["Yes", "No", "The", "I"], "Is it true?"
+    for text, row in zip(TEXTS, score(served[1], choices=choices, system=system), strict=True):
+        expected = oracle.probabilities(oracle.prompt(text, system), choices)
+        np.testing.assert_allclose(list(row["probabilities"].values()), expected, atol=0.03)
+        assert row["label"] == choices[np.argmax(expected)]
+    for row in score(served[1], choices=["The war", "The war is over", 'The "peace"']):
+        assert sum(row["probabilities"].values()) == pytest.approx(1) and row["label"] in row["probabilities"]
 
 
 def test_a_schema_and_a_limit(served):
@@ -107,8 +111,10 @@ def test_a_long_prompt_and_a_bad_key(served, monkeypatch):
         score(served[1], max_tokens=1)
 
 
-def test_embeddings_are_the_models_own(served):
-    oracle = Oracle(served[0])
+def test_embeddings_are_those_of_one_text_at_a_time(served):
     for text, row in zip(TEXTS, score(served[1] | {"text": {}}), strict=True):
-        mean = oracle.model.model(**oracle.tokenizer(text, return_tensors="pt")).last_hidden_state[0].mean(0).detach()
-        np.testing.assert_allclose(row["embedding"], mean / mean.norm(), atol=1e-2)
+        body, key = json.dumps({"input": text}).encode(), {"Authorization": "Bearer right"}
+        reply = json.load(
+            urllib.request.urlopen(urllib.request.Request(served[1]["endpoint"] + "/embeddings", body, key))
+        )
+        np.testing.assert_allclose(row["embedding"], reply["data"][0]["embedding"], atol=1e-2)

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -115,9 +116,9 @@ def test_an_outage_stops_the_job_and_a_resume_buys_no_row_again(tmp_path, server
     with pytest.raises(JobError, match="is not answering: status 502"):
         run(tmp_path, server, retry_seconds=1.5)
     server.fault = lambda text: None
-    run(tmp_path, server)
+    Job.from_yaml(tmp_path / "job.yaml").run()
     assert_whole(tmp_path)
-    assert set(server.sold.values()) == {1}
+    assert server.sold.total() == len(TEXTS)
 
 
 def test_a_killed_job_buys_again_only_what_was_on_its_way(tmp_path, server):
@@ -169,3 +170,23 @@ def test_what_is_sent_and_a_response_that_breaks_its_schema(server):
     assert raised.value.table["response"].to_pylist() == [{"N": 4}] and list(raised.value.errors) == [1, 2]
     assert len({body["seed"] for body in server.bodies}) == 3 and "<|im_end|>" not in server.asked
     assert all(body["response_format"]["json_schema"]["strict"] and body["max_tokens"] == 9 for body in server.bodies)
+
+
+def test_a_hosted_model_is_asked_for_its_choice_in_json_and_under_the_newer_name(server):
+    def answer(body):
+        server.bodies.append(body)
+        if "grammar" in body or "max_tokens" in body:
+            unknown = "Unrecognized: grammar" if "grammar" in body else "Unsupported. Use max_completion_tokens"
+            return 400, {"error": {"message": unknown}}
+        likely = [{"token": text, "logprob": np.log(p)} for text, p in {"war": 0.5, "lo": 0.2, "x": 0.2}.items()]
+        ends = [{"token": '"}', "logprob": np.log(0.1)}, {"token": "m", "logprob": np.log(0.3)}]
+        tokens = [{"token": '{"label":"', "logprob": 0}, *(each[0] | {"top_logprobs": each} for each in (likely, ends))]
+        return 200, {"choices": [{"message": {"content": '{"label":"war"}'}, "logprobs": {"content": tokens}}]}
+
+    server.answer, generate = answer, {"prompt": "{text}", "choices": ["war", "warm", "love"]}
+    model = {"endpoint": server.url, "name": "m", "generate": generate, "concurrency": 1}
+    for row in Job(model=model, output="unused").score({"text": TEXTS[:5]}).to_pylist():
+        assert row["label"] == "warm" and row["probabilities"] == pytest.approx(
+            {"war": 5 / 28, "warm": 15 / 28, "love": 2 / 7}
+        )
+    assert len(server.bodies) == 5 + 2

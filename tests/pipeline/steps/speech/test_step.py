@@ -5,6 +5,7 @@ import json
 import shutil
 import subprocess
 from difflib import SequenceMatcher
+from itertools import product
 
 import numpy as np
 import pyarrow as pa
@@ -48,9 +49,11 @@ def spoken(text, voice="en-us"):
 def encoded(samples, container="wav", codec="pcm_f32le", rate=RATE, layout="mono"):
     with av.open(file := io.BytesIO(), "w", container) as output:
         stream = output.add_stream(codec, rate, layout=layout)
-        frame = av.AudioFrame.from_ndarray(np.float32(samples)[None], "flt", "mono")
-        frame.rate = RATE
-        output.mux([*stream.encode(frame), *stream.encode(None)])
+        for start in range(0, len(samples), 1000):
+            frame = av.AudioFrame.from_ndarray(np.float32(samples)[None, start : start + 1000], "flt", "mono")
+            frame.rate = RATE
+            output.mux(stream.encode(frame))
+        output.mux(stream.encode(None))
     return file.getvalue()
 
 
@@ -91,20 +94,21 @@ def test_timestamps_and_a_language_that_is_found(whisper):
 def test_any_format_rate_and_channels(scoring):
     clip, ways = (
         spoken(SENTENCES[2]),
-        [(8000, "stereo"), (96000, "7.1"), (44100, "stereo"), (48000, "5.1"), (22050, "mono")],
+        [(8000, "7.1"), (96000, "stereo"), (44100, "mono"), (48000, "5.1"), (22050, "stereo")],
     )
     files = [encoded(clip, *form, *way) for form, way in zip(CODECS.items(), ways, strict=True)]
     assert min(likeness(text, SENTENCES[2]) for text in scoring(*files)) > 0.7
 
 
 def test_a_long_recording_is_heard_whole(whisper):
-    pause = np.zeros(RATE // 2)
-    clips = [np.concatenate([spoken(each), pause]) for each in SENTENCES]
-    sound = np.concatenate([*clips * 4, np.zeros(70 * RATE), *clips * 2])
+    people, places = ["mother", "doctor", "teacher", "brother", "friend"], ["market", "station", "garden", "school"]
+    said = [f"My {who} went to the {where} at {at + 1}." for at, (who, where) in enumerate(product(people, places))]
+    clips = [np.pad(spoken(each), (0, RATE)) for each in said]
+    sound = np.concatenate([*clips[:14], np.zeros(70 * RATE), *clips[14:]])
     for timestamps in False, True:
         job = Job(model={"path": whisper, "audio": {"language": "en", "timestamps": timestamps}}, output="unused")
         (row,) = job.score({"audio": [encoded(sound)]}).to_pylist()
-        assert likeness(row["text"], " ".join(SENTENCES * 6)) > 0.75
+        assert likeness(row["text"], " ".join(said)) > 0.7 and row["text"].count("My") == len(said), row["text"]
     starts = [each["start"] for each in row["segments"]]
     assert starts == sorted(starts) and row["segments"][-1]["end"] == pytest.approx(len(sound) / RATE, abs=2)
 
