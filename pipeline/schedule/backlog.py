@@ -207,6 +207,7 @@ class Backlog:
             share = self.seconds_for(self.rows) / (2 * workers)
             rows = max(min(share, SHARD_SECONDS), TAIL_SECONDS, self._least_seconds) / self.seconds_for(1)
         if self.least_rows > 1:
-            busy = min(self.least_rows, max(self.rows / workers, self.least_rows / 4))
+            rounds = math.ceil(self._first_rows / (self.least_rows * workers))  # equal ones end together
+            busy = max(math.ceil(self._first_rows / (max(rounds, 1) * workers)), self.least_rows / 8)
             rows = max(rows, busy) if self.is_measured else busy
         return max(1, round(rows))

@@ -20,7 +20,7 @@ from .request import Request
 from .runner import DecodingRunner, Inputs, logits_after
 from .writing import Writer
 
-MOST_AT_ONCE, USUAL_PROMPT = 64, 256
+MOST_AT_ONCE, USUAL_PROMPT = 96, 256
 
 
 class GenerationOptions(CheckpointKeys, StepOptions):

@@ -18,7 +18,7 @@ BRIEF_SECONDS = 150e-6
 
 @dataclass(frozen=True, eq=False)
 class Compact(Pointer):
-    """Points to 16-bit weights, or to bytes that stand for their distance from a zero point. They load as float32."""
+    """Points to float16 weights, or to bytes that stand for their distance from a zero point. They load as float32."""
 
     zero_point: int = 0
 
@@ -26,8 +26,6 @@ class Compact(Pointer):
         return Pointer(self.f, np.dtype(dtype), self.name)
 
     def load(self, at: Index, mask: Expr | None = None, fill: float = 0, *, lanes: int | None = None) -> Expr:
-        if self.dtype == np.uint16:  # bfloat16
-            return (self.view(np.uint16).load(at, mask, lanes=lanes).to(np.uint32) << 16).view(np.float32)
         if self.dtype != np.float16:
             return self.view(self.dtype).load(at, mask, lanes=lanes).to(np.float32) - float(self.zero_point)
         bits = self.view(np.uint16).load(at, mask, np.float16(fill).view(np.uint16).item(), lanes=lanes)

@@ -1,4 +1,4 @@
-"""What a graph proves about the size of its activations. Every proof starts at a LayerNormalization."""
+"""What a graph proves about the size of its activations. Every proof starts at a normalization."""
 
 import math
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ import numpy as np
 from ....editing import Op, Replacement, rewrite
 from ....ir import Node, Value
 from ....operators import Heads, Layer, axes_along, is_per_column, normalization_of, per_column, shape_of, trusted
+from ....operators.networks.fused import from_bfloat16
 
 _QUANTIZED_PRODUCT = Op(
     "Mul", Op("Sub", Op("MatMul", "steps", "weight"), "shift"), Op("Mul", Op("DynamicRange", "x"), "scales")
@@ -55,11 +56,13 @@ def _ellipsoid(value: Value) -> Ellipsoid | None:
     if (node := value.made_by("LayerNormalization")) and (normalization := normalization_of(node)):
         epsilon, (gain, shift) = normalization
         return Ellipsoid(shift, gain) if epsilon >= 0 else None
+    if (node := value.made_by("RootMeanSquare")) and (gain := node.inputs[1].constant) is not None:
+        return Ellipsoid(np.zeros_like(gain), gain)
     if names := _QUANTIZED_PRODUCT.match(value):
         inner, weight, scales = _ellipsoid(names["x"]), names["weight"].constant, names["scales"].constant
         return None if not inner or weight is None or scales is None else inner.quantized().times(weight * scales)
     if (names := _PRODUCT.match(value)) and (weight := names["weight"].constant) is not None:
-        return (inner := _ellipsoid(names["x"])) and inner.times(weight)
+        return (inner := _ellipsoid(names["x"])) and inner.times(from_bfloat16(weight))
     for names, (node,) in _AFFINE.matches(value, {}):
         if is_per_column(names["c"]) and names["x"].shape == value.shape and (inner := _ellipsoid(names["x"])):
             c, centre, axes = per_column(names["c"], len(inner.centre)), inner.centre, inner.axes

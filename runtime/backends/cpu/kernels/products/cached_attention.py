@@ -1,20 +1,21 @@
 """Causal attention over a cache in pages. A query's result is the same bits however its sequence is cut into calls."""
 
 import math
+from collections.abc import Callable
+from itertools import product
 
 import numpy as np
 
 from .....execute import Call, register, round_up
 from .....ir import Node, Shape
 from .....operators.networks.decoder import PAGE, Grouped
-from ...jit import Expr, Index, Pointer, maximum, minimum, where
+from ...jit import Expr, Index, Pointer, maximum, minimum
 from ..tuned import NodeFunction, TunedKernel, reserve
 from ..vectors.normalization import exponentiate_row, largest_of_row, scale_row
-from .product import Tile, panel_vectors
+from .product import Tile
 
-HEIGHT = 6
-"""Queries in a tile. Those of a group are neighbours, so one token's share a pass over the cache."""
-KEY_VECTORS = 2
+MOST_HEIGHT, VECTORS = 12, 2
+"""Of a tile. A group's queries are neighbours in it, so one token's share a pass over the cache."""
 TOKENS_PER_RESERVE = 1024
 
 
@@ -23,9 +24,11 @@ class PagedAttention(TunedKernel):
     # for each sequence and group:
     #     put the new keys, rotated, and the new values in their pages
     #     for each tile of queries: rotate them, score them against each page, exponentiate, and weigh the values
+    # The first tile has only one token's queries, which in decoding are all. It fetches the pages from memory.
     def emit(self, f: NodeFunction, node: Node) -> None:
-        self.grouped, self.layer = grouped, layer = node.attributes["grouped"], node.attributes["layer"]
-        cache, ends, count, layers = f.array(np.float32, written=True), f.array(np.int64), f.size(), f.size()
+        self.grouped, self.layer = grouped, _ = node.attributes["grouped"], node.attributes["layer"]
+        cache, ends = f.array(np.float32, written=True), f.array(np.int64)
+        count, layer, layers, height = f.size(), f.size(), f.size(), f.target.registers * 3 // 4 // VECTORS
         spans, pages = f.input(node.inputs[4]), f.input(node.inputs[5])
         for task in f.tasks(count * grouped.groups):
             at, group = task // grouped.groups, task % grouped.groups
@@ -36,9 +39,12 @@ class PagedAttention(TunedKernel):
             for position in f.range(past, past + new):
                 sequence.keep(position)
             out = f.outputs[0] + (ends[4 * at + 2] - new - past) * (grouped.heads * grouped.depth)
-            stop = (past + new) * sequence.members
-            for first in f.range(stop - wanted * sequence.members, stop, HEIGHT):
-                sequence.attend([minimum(first + row, stop - 1) for row in range(HEIGHT)], out)
+            stop, few = (past + new) * sequence.members, min(sequence.members, height)
+            start = stop - wanted * sequence.members
+            with f.when(wanted > 0):
+                sequence.attend([start + row for row in range(few)], out, fetches=True)
+            for first in f.range(start + few, stop, height):
+                sequence.attend([minimum(first + row, stop - 1) for row in range(height)], out, fetches=False)
 
     def sizes(
         self, call: Call, qkv: Shape, like: Shape, cache: Shape, turns: Shape, spans: Shape, pages: Shape, *_: Shape
@@ -48,8 +54,8 @@ class PagedAttention(TunedKernel):
         has_room = cache[1] > self.layer and cache[2:] == (grouped.groups, grouped.page_floats)
         if (qkv[1], turns, spans[1]) != expected or not has_room:
             raise ValueError("its inputs do not fit its heads")
-        reserve(call, HEIGHT * round_up(pages[0] * PAGE, TOKENS_PER_RESERVE))
-        return [spans[0], cache[1]]
+        reserve(call, MOST_HEIGHT * round_up((pages[0] + 1) * PAGE, TOKENS_PER_RESERVE))
+        return [spans[0], self.layer, cache[1]]
 
     def run(self, call: Call) -> None:
         qkv, like, cache, _, spans, pages, *_ = call.inputs
@@ -80,7 +86,7 @@ class _Sequence:
         self._qkv = f.input(node.inputs[0]) + start * self._width
         self._turns = f.input(node.inputs[3]) + start * self.depth
         self._gains = list(map(f.input, node.inputs[6:]))
-        self._keys, self._columns = KEY_VECTORS * f.lanes, panel_vectors(f.target) * f.lanes
+        self._keys = self._columns = VECTORS * f.lanes
 
     def _page(self, position: Expr) -> Pointer:
         return self._cache + self._pages[position // PAGE] * self._stride
@@ -118,33 +124,34 @@ class _Sequence:
     def _panel_width(self, column: int) -> int:
         return round_up(min(self.depth - column, self._columns), self.f.lanes)
 
-    def attend(self, queries: list[Expr], out: Pointer) -> None:
+    def attend(self, queries: list[Expr], out: Pointer, *, fetches: bool) -> None:
         """A query's number is its position times the members of a group, plus its place among them."""
-        f, positions = self.f, [each // self.members for each in queries]
+        f, height, positions = self.f, len(queries), [each // self.members for each in queries]
         heads = [self.group * self.members + each % self.members for each in queries]
-        rotated, count = f.stack(np.float32, HEIGHT * self.depth), positions[-1] + 1
+        rotated, count = f.stack(np.float32, height * self.depth), positions[-1] + 1
         padded = (count + PAGE - 1) // PAGE * PAGE
         skipped = maximum(positions[0] + 1 - self.grouped.window, 0) // PAGE * PAGE
-        rows = [rotated + row * self.depth for row in range(HEIGHT)]
-        scores = [f.workspace + row * padded for row in range(HEIGHT)]
+        rows = [rotated + row * self.depth for row in range(height)]
+        scores = [f.workspace + row * (padded + PAGE) for row in range(height)]
         for position, head, row in zip(positions, heads, rows, strict=True):
             self._rotate(position, head, row, 0)
 
         for key in f.range(skipped, padded, self._keys):
-            ahead, tile = (
-                self._value_panel(key, 0) + key % PAGE * self.depth,
-                Tile(f, HEIGHT, KEY_VECTORS, lambda _: None),
-            )
-            for at in f.range(0, self._keys * self.depth, 16):
-                ahead.prefetch(at)
+            ahead = self._value_panel(key, 0) + key % PAGE * self.depth, self._key_panel(minimum(key + PAGE, count - 1))
+            tile = Tile(f, height, VECTORS, self._fetcher(*ahead) if fetches else lambda _: None)
             tile.sweep(rows, self._key_panel(key), self.depth)
-            for own, position, sums in zip(scores, positions, tile.sums, strict=True):
+            for own, sums in zip(scores, tile.sums, strict=True):
                 for j, total in enumerate(sums):
-                    own.store(key + j * f.lanes, self._masked(total.value, position - key - j * f.lanes))
+                    own.store(key + j * f.lanes, total.value * self.depth**-0.5)
+        for own, position in zip(scores, positions, strict=True):
+            for key in f.range(position + 1, padded, f.lanes):
+                own.store(key, f.vector(-math.inf))
+            for key in f.range(skipped, position + 1 - self.grouped.window) if self.grouped.window < 1 << 40 else ():
+                own[key] = -math.inf
         shares = [self._exponentiate(own + skipped, padded - skipped) for own in scores]
 
         for column in range(0, self.depth, self._columns):
-            tile = Tile(f, HEIGHT, self._panel_width(column) // f.lanes, lambda _: None)
+            tile = Tile(f, height, self._panel_width(column) // f.lanes, lambda _: None)
             for key in f.range(skipped, count, PAGE):
                 tile.sweep([own + key for own in scores], self._value_panel(key, column), minimum(count - key, PAGE))
             for position, head, share, sums in zip(positions, heads, shares, tile.sums, strict=True):
@@ -152,11 +159,16 @@ class _Sequence:
                 for at, total in zip(range(column, self.depth, f.lanes), sums, strict=False):
                     result.store(at, total.value * share, f.first(self.depth - at))
 
-    def _masked(self, scores: Expr, back: Expr) -> Expr:
-        """`back` is how far the first of these keys lies before the query."""
-        f, window = self.f, min(self.grouped.window, 1 << 30)
-        distances = back.to(np.int32).splat(f.lanes) - f.literal(np.arange(f.lanes), f.ints)
-        return where((distances >= 0) & (distances < window), scores * self.depth**-0.5, -math.inf)
+    def _fetcher(self, *panels: Pointer) -> Callable[[int], None]:
+        """In step with a sweep over a panel of keys."""
+        done = self.f.variable(0)
+
+        def fetch(_: int) -> None:
+            for panel, line in product(panels, range(0, self._keys, 16)):
+                panel.prefetch(done.value + line)
+            done.set(done.value + self._keys)
+
+        return fetch
 
     def _exponentiate(self, scores: Pointer, count: Index) -> Expr:
         """In place. Gives 1 over their sum."""

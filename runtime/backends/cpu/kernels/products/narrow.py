@@ -148,7 +148,9 @@ class Blocks(InWords):
 
     def __init__(self, precision: str, weight: np.ndarray, stretch: int, lanes: int) -> None:
         self.format, self.stretch = FORMATS[precision], stretch
-        self.size = math.ceil(stretch / math.ceil(stretch / self.format.longest_block) / lanes) * lanes
+        count = math.ceil(stretch / self.format.longest_block)
+        count -= count > 4 and stretch % (count * lanes) > 0 and stretch % ((count - 1) * lanes) == 0  # no padding
+        self.size = math.ceil(stretch / count / lanes) * lanes
         self.depth = self.size // self.format.per_word
 
         form, width = self.format, weight.shape[1]

@@ -94,6 +94,16 @@ class Paired(Arithmetic):
         self.weight, self.scales = np.vstack([turned, weight[len(turned) :], -terms]), first * second
         self.factors = factors * signs
 
+    def in_bfloat16(self) -> "Paired | None":
+        """Powers of two keep such weights exact, unless they underflow. A column's term takes three."""
+        *weight, terms = np.split(self.weight, [self.depth])
+        for _ in range(3):
+            weight.append((terms.view(np.int32) & -65536).view(np.float32))
+            terms = terms - weight[-1]
+        bits = np.vstack(weight).view(np.uint32)
+        self.weight, self.panel_extra = (bits >> 16).astype(np.uint16), 3
+        return None if bits.astype(np.uint16).any() else self
+
     def prepare_row(self, f: Function, stretches: Iterable[tuple[list[Pointer], Index]], out: Pointer) -> None:
         factors, peak, total = f.constant(self.factors), Total(f, maximum), Total(f, operator.add)
         done = f.variable(0)
@@ -126,8 +136,10 @@ class Paired(Arithmetic):
 
     def add(self, tile: Tile, starts: list[Pointer], weights: Pointer, depth: Index) -> None:
         f, grouped = tile.f, self.groups * 3 * tile.f.lanes
+        parts = zip(*(tile.columns(weights, self.depth + at) for at in range(self.panel_extra)), strict=True)
+        terms = [reduce(operator.add, each) for each in parts]
         for row in tile.sums:
-            for total, term in zip(row, tile.columns(weights, self.depth), strict=True):
+            for total, term in zip(row, terms, strict=True):
                 total.set(term)
         for first in f.range(0, grouped, 3 * f.lanes):
             group = [start + first for start in starts]

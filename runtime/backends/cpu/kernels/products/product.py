@@ -13,6 +13,8 @@ Left = Callable[[list[Expr]], Iterable[tuple[list[Pointer], Index]]]
 Sums = list[list[Variable]]
 
 FETCHED_PANEL_BYTES = 16 << 10
+MOST_FETCHES = 3
+"""In a turn of the innermost loop. With few rows, one would not keep up."""
 ROW_MULTIPLE = 24
 """Whole tiles of every height fit this many rows."""
 
@@ -23,7 +25,10 @@ def panel_vectors(target: Target) -> int:
 
 
 def pack(weight: np.ndarray, target: Target, vectors: int | None = None) -> np.ndarray:
-    """[..., depth, width] as panels of columns, each [depth, its columns] and padded to whole vectors."""
+    """[..., depth, width] as panels of columns, each [depth, its columns] and padded to whole vectors.
+
+    Two vectors of bfloat16 are interleaved, so that one instruction widens each.
+    """
     *leading, depth, width = weight.shape
     step, padded = (vectors or panel_vectors(target)) * target.lanes, round_up(width, target.lanes)
     packed = aligned_empty((*leading, depth * padded), weight.dtype)
@@ -31,6 +36,9 @@ def pack(weight: np.ndarray, target: Target, vectors: int | None = None) -> np.n
         stop = min(start + step, padded)
         panel = packed[..., start * depth : stop * depth].reshape(*leading, depth, stop - start, copy=False)
         panel[..., : width - start], panel[..., width - start :] = weight[..., start:stop], 0
+        for at in range(0, stop - start - target.lanes, 2 * target.lanes) if weight.dtype == np.uint16 else ():
+            pair = panel[..., at : at + 2 * target.lanes]
+            pair[..., ::2], pair[..., 1::2] = np.split(pair.copy(), 2, axis=-1)
     return packed
 
 
@@ -78,7 +86,12 @@ class Tile:
         self.sums = [[f.variable(0.0) for _ in range(vectors)] for _ in range(height)]
 
     def columns(self, weights: Pointer, d: Index) -> list[Expr]:
-        return [weights.load(d * self.width + j) for j in range(0, self.width, self.f.lanes)]
+        lanes, row = self.f.lanes, weights + d * self.width
+        if weights.dtype != np.uint16:
+            return [row.load(j) for j in range(0, self.width, lanes)]
+        pairs = [row.view(np.int32).load(j * lanes) for j in range(self.width // (2 * lanes))]
+        last = [row.load(self.width - lanes).to(np.int32) << 16] * (self.width // lanes % 2)
+        return [each.view(np.float32) for each in (*(x for pair in pairs for x in (pair << 16, pair & -65536)), *last)]
 
     def turns(self, count: Index, stride: int = 1) -> Iterator[Expr]:
         """The innermost loop. Each turn takes `stride` of the depth."""
@@ -175,18 +188,18 @@ def multiply(
     fetched, pace = f.variable(stream_depth * width), (rows + width * height - 1) // maximum(rows, 1)
 
     def fetch_next(stride: int) -> None:
-        if stream_depth * width * 4 >= FETCHED_PANEL_BYTES:
+        for _ in range(min(stride, MOST_FETCHES) * (stream_depth * width * 4 >= FETCHED_PANEL_BYTES)):
             right.prefetch(fetched.value)
             fetched.set(fetched.value + steps[stride])
 
-    columns = [panel.column + j * f.lanes for j in range(vectors)]
-    steps = {stride: minimum(pace * stride, 16) for stride in (1, 2, 3, 4)}
+    columns, line = [panel.column + j * f.lanes for j in range(vectors)], max(64 // right.dtype.itemsize, 16)
+    steps = {stride: minimum(pace * -(-stride // min(stride, MOST_FETCHES)), line) for stride in (1, 2, 3, 4)}
     for first in f.range(0, rows, height):
         indices = [first, *(minimum(first + i, rows - 1) for i in range(1, height))]
         for index in indices:
-            for line in store.touches(index, panel.column):
-                for at in range(0, width, 64 // line.dtype.itemsize):
-                    line.prefetch(at)
+            for start in store.touches(index, panel.column):
+                for at in range(0, width, 64 // start.dtype.itemsize):
+                    start.prefetch(at)
         tile = Tile(f, height, vectors, fetch_next)
         arithmetic.add_all(tile, left(indices), right)
         finished = [

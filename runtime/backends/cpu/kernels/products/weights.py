@@ -30,7 +30,7 @@ def even_blocks(rows: int, largest: int, threads: int, tile_rows: int = ROW_MULT
 
 
 def can_narrow(weight: np.ndarray) -> bool:
-    return min(weight.shape[-2:]) >= LEAST_NARROWED and bool(np.isfinite(weight).all())
+    return min(weight.shape[-2:]) >= LEAST_NARROWED and bool(np.isfinite(from_bfloat16(weight)).all())
 
 
 class PackedWeight:
@@ -48,13 +48,10 @@ class PackedWeight:
         of_pixels: bool = False,
     ) -> None:
         self.f, groups = f, len(weight)
-        weight = weight if precision == "float32" else from_bfloat16(weight)
         how = self.arithmetic = _arithmetic_for(f, x, weight, stretch, precision, sizes, of_pixels) or PLAIN
         weight = weight if how is PLAIN else how.weight.reshape(len(how.weight), groups, -1).swapaxes(0, 1)
         _, self.depth, self.width = weight.shape
-        self.packed = as_floats(
-            f.constant(pack(weight, f.target, how.vectors)), 0 if weight.dtype == np.uint16 else None
-        )
+        self.packed = as_floats(f.constant(pack(weight, f.target, how.vectors)))
         self.scales = None if how.scales is None else f.constant(how.scales)
         stretches = self.depth // (how.depth + how.panel_extra) if how.prepares_rows else 0
         self.row_floats = stretches and stretches * (how.depth + how.row_extra)
@@ -97,7 +94,7 @@ def _arithmetic_for(
     """To it, the groups are one matrix, side by side."""
 
     def matrix() -> np.ndarray:
-        return weight.swapaxes(0, 1).reshape(weight.shape[1], -1)
+        return from_bfloat16(weight.swapaxes(0, 1).reshape(weight.shape[1], -1))
 
     if isinstance(x, Compact):
         return WholeRow.of(weight[0], x.dtype, x.zero_point, stretch, f.target) if len(weight) == 1 else None
@@ -107,6 +104,9 @@ def _arithmetic_for(
         if precision == "int8" and not has_vnni(f.target):
             return UnsaturatedBytes(matrix(), stretch, f.lanes)
         return Blocks(precision, matrix(), stretch, f.lanes)
-    if weight.dtype == np.float32 and (sizes is not None or of_pixels) and pairs_pay(weight, stretch, f.target):
-        return Paired.of(f, matrix(), sizes)
+    is_bfloat16 = weight.dtype == np.uint16
+    may_pair = is_bfloat16 or (weight.dtype == np.float32 and (sizes is not None or of_pixels))
+    if may_pair and pairs_pay(weight, stretch, f.target):
+        paired = Paired.of(f, matrix(), sizes)
+        return paired.in_bfloat16() if paired and is_bfloat16 else paired
     return None
