@@ -61,9 +61,8 @@ def compare(args: argparse.Namespace, url: str, folder: Path) -> None:
     seconds = interleave({"ours": submit(job), "plain": plain(best)}, args.repeats)
     if pq.read_table(folder / "output").select(["id", "response"]) != pq.read_table(folder / "plain.parquet"):
         sys.exit("the responses differ")
-    print(
-        f"{seconds['ours']:.2f} s; plainly, {best} at once, {seconds['plain']:.2f} s: {seconds['plain'] / seconds['ours']:.2f}x"
-    )
+    ours, theirs = seconds.values()
+    print(f"{ours:.2f} s; a plain client with {best} at once {theirs:.2f} s: {theirs / ours:.2f}x")
 
 
 def main() -> None:

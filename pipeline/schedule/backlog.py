@@ -87,13 +87,14 @@ class Backlog:
         return max(1, math.ceil(min(self.rows / FIRST_ROWS, by_size)))
 
     def must_run_alone(self, shard: Shard) -> bool:
-        return shard.suspect or not self.is_measured
+        return shard.suspect or not self.is_measured or self.least_rows > 1  # else another worker might go idle
 
-    def take(self, workers: int, *, idle: bool) -> Shard | None:
-        """The next shard, for a worker that is `idle` or has one already."""
+    def take(self, workers: int, *, idle: bool, busy_seconds: float = 0) -> Shard | None:
+        """The next shard, for a worker that is `idle` or has one already. The others have `busy_seconds` of work."""
         if not self._ready or (self.must_run_alone(self._ready[0]) and not idle):
             return None
         rows = self._shard_rows(workers)
+        rows = rows if self.least_rows == 1 else self._busy_rows(workers, rows, busy_seconds)
         shard = heapq.heappop(self._ready)
         self.rows -= shard.rows
         self.chunks_ready -= shard.chunk is not None
@@ -206,8 +207,11 @@ class Backlog:
         else:
             share = self.seconds_for(self.rows) / (2 * workers)
             rows = max(min(share, SHARD_SECONDS), TAIL_SECONDS, self._least_seconds) / self.seconds_for(1)
-        if self.least_rows > 1:
-            rounds = math.ceil(self._first_rows / (self.least_rows * workers))  # equal ones end together
-            busy = max(math.ceil(self._first_rows / (max(rounds, 1) * workers)), self.least_rows / 8)
-            rows = max(rows, busy) if self.is_measured else busy
         return max(1, round(rows))
+
+    def _busy_rows(self, workers: int, usual: int, busy_seconds: float) -> int:
+        """Each call ends with a few rows that trail, so there are few calls. The last are cut to end together."""
+        rows = self.rows + busy_seconds / self.seconds_for(1) if self.is_measured else self._first_rows
+        rounds = max(round(rows / (self.least_rows * workers)), 1)
+        rows = max(rows / (rounds * workers), self.least_rows / 8, usual * self.is_measured)
+        return math.ceil(rows) if self.rows - rows > self.least_rows / 8 else max(self.rows, 1)

@@ -141,7 +141,8 @@ class Scheduler:
             return None  # publishing has fallen behind
         if not self._tokens.rows:
             return None
-        if shard := self._backlog.take(max(workers, min(self._crew.wanted, 2 * workers)), idle=idle):
+        sharing = max(workers, min(self._crew.wanted, 2 * workers))
+        if shard := self._backlog.take(sharing, idle=idle, busy_seconds=self._busy_seconds() if idle else 0):
             return _Flight(shard)
         candidates = (f for f in self._flights if f.attempts == 1 and f.running and not f.shard.suspect)
         oldest = next(candidates, None) if idle and self._backlog.least_rows == 1 else None
@@ -150,14 +151,17 @@ class Scheduler:
             return oldest
         return None
 
+    def _busy_seconds(self) -> float:
+        backlog, now = self._backlog, time.monotonic()
+        running = (each for each in self._flights if each.running) if backlog.least_rows > 1 else ()
+        return sum(max(each.since + backlog.seconds_for(each.shard.rows) - now, 0) for each in running)
+
     def _budget(self, shard: Shard) -> float:
         """After this much work a worker ends its shard early, and the rest returns to the backlog."""
         seconds = 2 * self._backlog.seconds_for(shard.rows)
-        return (
-            max(seconds, DEAR_SECONDS)
-            if self._backlog.least_rows > 1
-            else min(max(seconds, FIRST_SECONDS), 2 * SHARD_SECONDS)
-        )
+        if self._backlog.least_rows > 1:
+            return max(seconds, DEAR_SECONDS)
+        return min(max(seconds, FIRST_SECONDS), 2 * SHARD_SECONDS)
 
     async def _attempt(self, flight: _Flight, worker: Worker, slots: int, allowed: float) -> None:
         shard, outcome = flight.shard, await self._run_on(worker, slots, flight.shard, allowed)

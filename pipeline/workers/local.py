@@ -22,19 +22,24 @@ T = TypeVar("T")
 MEASURING_SECONDS = 2.0
 STOPPING_SECONDS = 5.0
 WAITING_THREADS = 4
+LONG_CALLS = 3  # times as long a wait for rows tells nothing, where they come many at once
 
 
 class Pace:
     """How long the rows that are left will take, going by those that have been scored."""
 
-    def __init__(self, rows: int) -> None:
-        self._rows_left, self._opened = rows, time.monotonic()
+    def __init__(self, rows: int, held_rows: int = 0) -> None:
+        """`held_rows` are in the threads' hands at any time, if a call takes so many that it lasts for seconds.
+
+        Those are not left for anyone else, and neither are the next, which the threads take while Ray starts.
+        """
+        self._rows_left, self._opened, self._held_rows = rows, time.monotonic(), held_rows
         self._lock = threading.Lock()
         self.restart()
 
     def restart(self) -> None:
         with self._lock:
-            self._first = self._latest = None
+            self._first, self._latest = (time.monotonic(), self._rows_left) if self._held_rows else None, None
 
     def count(self, rows: int) -> None:
         with self._lock:
@@ -47,8 +52,9 @@ class Pace:
         """Until it is measured, or if no row comes, the wait so far is the best guess of the wait to come."""
         with self._lock:
             (began, rows_then), (latest, rows) = (each or (self._opened, 0) for each in (self._first, self._latest))
-        is_measured = latest - began >= MEASURING_SECONDS
-        return max(time.monotonic() - latest, rows * (latest - began) / (rows_then - rows) if is_measured else 0)
+        waited = (time.monotonic() - latest) / (LONG_CALLS if self._held_rows else 1)
+        is_measured = latest - began >= MEASURING_SECONDS and rows_then - rows >= max(self._held_rows, 1)
+        return max(waited, (rows - 2 * self._held_rows) * (latest - began) / (rows_then - rows) if is_measured else 0)
 
 
 class LocalPool:
@@ -58,7 +64,7 @@ class LocalPool:
         self._lanes: dict[int, Streamer] = {}
         self._threads: set[threading.Thread] = set()
         self.workers: list[LocalWorker] = []
-        self.pace = Pace(work.rows)
+        self.pace = Pace(work.rows, self._size * work.chain.least_rows * (work.chain.least_rows > 1))
         self.is_unsafe = False
         """Whether something has hung or run out of memory. Only a process can be rid of that."""
 

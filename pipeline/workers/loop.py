@@ -102,7 +102,7 @@ class ShardScorer:
         while True:
             with draft.timing("read"):
                 limits = self._fitting_rows, task.most_rows, task.allowed_rows - draft.rows_read
-                count = max(1, int(min(max(self._call_rows, self._least_rows), *limits)))
+                count = max(1, int(min(max(self._call_rows, 2 * self._least_rows - 1), *limits)))
                 batch = shard.take(count, DEAR_CALL_BYTES) if self._least_rows > 1 else shard.take(count)
             if batch is None:
                 return task.span.stop

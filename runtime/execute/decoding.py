@@ -17,7 +17,7 @@ from ..operators.networks.fused import from_bfloat16
 from .executor import Executor
 from .inputs import State
 
-STEP_TOKENS = 480
+STEP_TOKENS = 240
 MOST_ROWS = 128
 CACHE_BYTES = 768 << 20
 """Unless one row alone needs more."""
@@ -165,7 +165,7 @@ class Batcher:
             "spans": last_spans.take([0, 1, 0, 3], axis=1),
             "last_spans": last_spans,
             "reads": np.array(reads),
-            "pages": np.array(pages),
+            "pages": np.array(pages + [0] * (-len(pages) % 256)),  # so that steps share a plan
             "cache": self._cache.view(State),
         }
         if self._decoder.positions is not None:

@@ -16,7 +16,9 @@ OFFLINE = ["quickstart", "tabular", "image-classification", "chained-steps", "cl
 LARGE = [pytest.param(name, marks=pytest.mark.large) for name in ("text-classification", "entities", "detection")]
 
 
-@pytest.mark.parametrize("name", [*OFFLINE, "python-model", "text-embedding", "reranking", *LARGE])
+@pytest.mark.parametrize(
+    "name", [*OFFLINE, "python-model", "text-embedding", "reranking", "summaries", "labels", *LARGE]
+)
 def test_an_example_is_ready_and_proven(configs, name):
     if name == "detection":
         pytest.importorskip("timm")
@@ -38,7 +40,7 @@ def test_a_librarys_own_file_is_drafted_checked_and_inspected(configs, tmp_path,
 def test_every_key_is_in_the_manual():
     manual = (ROOT / "docs" / "job-file.md").read_text()
     sections = [*Options.__subclasses__(), *step_kinds()]
-    keys = {name for section in sections if section is not JobOptions for name in section.model_fields}
+    keys = {name.rstrip("_") for section in sections if section is not JobOptions for name in section.model_fields}
     assert {key for key in keys if f"`{key}" not in manual} == set()
 
 

@@ -19,10 +19,12 @@ from ..model.cached import are_older
 from ..model.locating import Commits, Located
 from ..step import BoundStep
 from ..steward import Steward
-from ..tolerance import Memory, Tabulator, Tuner, precisions_within
+from ..tolerance import Choice, Memory, Tabulator, Tuner, precisions_within
 
-T = TypeVar("T")
+T = TypeVar("T", bound=tuple)
 
+LIKELY_INT16 = 3e-3
+"""From this tolerance on, the other workers begin in int16 while one chooses."""
 LEAST_AT_ONCE = 4
 CALL_WORK = 1e13
 """In multiplications: what one core does in a minute or two."""
@@ -53,6 +55,7 @@ class CheckpointStep(BoundStep):
         with self._loading():
             check(self.config)
             self._weights = [path for name, path in weight_files(files).items() if name != INDEX]
+        self._guess: Choice | None = None
         self._files, self._digest = files.paths, digest_files(files.paths)
 
     def rows_at_once(self, tokens: float, most: int) -> int:
@@ -64,7 +67,7 @@ class CheckpointStep(BoundStep):
         stewards: dict[str, Steward] = {"commits": Commits(self._commits)}
         if tolerance := self.options.tolerance:
             key = f"choice {self.fingerprint()}"
-            memory = Memory(partial(recall, key), partial(remember, key))
+            memory = Memory(lambda: recall(key) or self._guess, partial(remember, key))
             stewards["tolerance"] = (Tabulator if thorough else Tuner)(tolerance, decided.get("tolerance"), memory)
         return stewards
 
@@ -75,7 +78,7 @@ class CheckpointStep(BoundStep):
         return [f"{branch} is commit {commit}" for branch, commit in self._commits.items()]
 
     def compiled(self, make: Callable[[Any, list[str]], T], target: Target, *, thorough: bool) -> T:
-        """`make` is given the tensors and the precisions. What it makes is cached."""
+        """`make` is given the tensors and the precisions. Its result is cached, and starts with the model to narrow."""
         tolerance = self.options.tolerance
         precisions: list[str] = list(PRECISIONS) if thorough and tolerance else precisions_within(tolerance)
 
@@ -88,7 +91,10 @@ class CheckpointStep(BoundStep):
                 raise SpecError(f"{self.name} changed while it was being loaded. Submit the job again.")
             return made
 
-        return once(f"{self._digest} decoder {precisions} {target.identity}", make_anew)
+        made = once(f"{self._digest} decoder {precisions} {target.identity}", make_anew)
+        if (tolerance or 0) >= LIKELY_INT16:
+            self._guess = Choice({step.name: "int16" for step in made[0].steps if "int16" in step.variants}, [0], 0, 0)
+        return made
 
     @contextmanager
     def _loading(self) -> Iterator[None]:

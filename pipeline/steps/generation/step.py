@@ -64,11 +64,11 @@ class Generation(CheckpointStep):
         return [first, *super().explain(), *self._request.explain()]
 
     def prepare(self, target: Target, *, thorough: bool) -> "PreparedGeneration":
-        def make(tensors: Any, precisions: list[str]) -> tuple[Decoder, PreparedModel]:
+        def make(tensors: Any, precisions: list[str]) -> tuple[PreparedModel, Decoder]:
             from ....runtime.importers.checkpoints.decoder import import_decoder
 
             graph, decoder = import_decoder(self.config, tensors)
-            return decoder, runtime.prepare(graph, target, delegate=False, precisions=precisions)
+            return runtime.prepare(graph, target, delegate=False, precisions=precisions), decoder
 
         return PreparedGeneration(self._request, self._chat, *self.compiled(make, target, thorough=thorough))
 
@@ -77,8 +77,8 @@ class Generation(CheckpointStep):
 class PreparedGeneration(PreparedStep):
     request: Request
     chat: Chat
-    decoder: Decoder
     model: PreparedModel
+    decoder: Decoder
 
     def reads(self, schema: pa.Schema) -> Types:
         return self.request.reads(schema)

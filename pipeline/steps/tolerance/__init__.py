@@ -1,5 +1,5 @@
 """How far results are apart, and the narrowest precisions that keep a model within its tolerance."""
 
 from .difference import FINE, Difference, compare, differs
-from .precisions import Precisions, precisions_within, widened
+from .precisions import Choice, Precisions, precisions_within, widened
 from .tuner import Guard, Memory, Tabulator, Tuner

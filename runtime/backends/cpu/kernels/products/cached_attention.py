@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import reduce
 from itertools import product
 
 import numpy as np
@@ -27,24 +28,28 @@ class PagedAttention(TunedKernel):
     # The first tile has only one token's queries, which in decoding are all. It fetches the pages from memory.
     def emit(self, f: NodeFunction, node: Node) -> None:
         self.grouped, self.layer = grouped, _ = node.attributes["grouped"], node.attributes["layer"]
-        cache, ends = f.array(np.float32, written=True), f.array(np.int64)
-        count, layer, layers, height = f.size(), f.size(), f.size(), f.target.registers * 3 // 4 // VECTORS
-        spans, pages = f.input(node.inputs[4]), f.input(node.inputs[5])
+        cache, fault = f.array(np.float32, written=True), f.array(np.int64, written=True)
+        count, layer, layers, *limits = (f.size() for _ in range(7))
+        spans, pages, height = f.input(node.inputs[4]), f.input(node.inputs[5]), f.target.registers * 3 // 4 // VECTORS
         for task in f.tasks(count * grouped.groups):
             at, group = task // grouped.groups, task % grouped.groups
             new, past, wanted, first_page = (spans[4 * at + field] for field in range(4))
-            own = cache + (layer * grouped.groups + group) * grouped.page_floats
-            stride = layers * (grouped.groups * grouped.page_floats)
-            sequence = _Sequence(f, node, group, ends[4 * at] - new - past, own, stride, pages + first_page)
-            for position in f.range(past, past + new):
-                sequence.keep(position)
-            out = f.outputs[0] + (ends[4 * at + 2] - new - past) * (grouped.heads * grouped.depth)
-            stop, few = (past + new) * sequence.members, min(sequence.members, height)
-            start = stop - wanted * sequence.members
-            with f.when(wanted > 0):
-                sequence.attend([start + row for row in range(few)], out, fetches=True)
-            for first in f.range(start + few, stop, height):
-                sequence.attend([minimum(first + row, stop - 1) for row in range(height)], out, fetches=False)
+            tokens, results, fits = _checked(f, spans, pages, at, *limits)
+            with f.when(~fits):
+                fault[0] = 1
+            with f.when(fits):
+                own = cache + (layer * grouped.groups + group) * grouped.page_floats
+                stride = layers * (grouped.groups * grouped.page_floats)
+                sequence = _Sequence(f, node, group, tokens - past, own, stride, pages + first_page)
+                for position in f.range(past, past + new):
+                    sequence.keep(position)
+                out = f.outputs[0] + (results + wanted - new - past) * (grouped.heads * grouped.depth)
+                stop, few = (past + new) * sequence.members, min(sequence.members, height)
+                start = stop - wanted * sequence.members
+                with f.when(wanted > 0):
+                    sequence.attend([start + row for row in range(few)], out, fetches=True)
+                for first in f.range(start + few, stop, height):
+                    sequence.attend([minimum(first + row, stop - 1) for row in range(height)], out, fetches=False)
 
     def sizes(
         self, call: Call, qkv: Shape, like: Shape, cache: Shape, turns: Shape, spans: Shape, pages: Shape, *_: Shape
@@ -55,21 +60,30 @@ class PagedAttention(TunedKernel):
         if (qkv[1], turns, spans[1]) != expected or not has_room:
             raise ValueError("its inputs do not fit its heads")
         reserve(call, MOST_HEIGHT * round_up((pages[0] + 1) * PAGE, TOKENS_PER_RESERVE))
-        return [spans[0], self.layer, cache[1]]
+        return [np.zeros(1, np.int64), spans[0], self.layer, cache[1], qkv[0], like[0], pages[0], cache[0]]
 
     def run(self, call: Call) -> None:
-        qkv, like, cache, _, spans, pages, *_ = call.inputs
-        (new, past, wanted, first), ends = spans.T, spans.cumsum(axis=0)
-        is_inside = (wanted <= new) & (first + (past + new + PAGE - 1) // PAGE <= len(pages))
-        has_pages = 0 <= pages.min() <= pages.max() < len(cache)
-        if (
-            spans.min() < 0
-            or not is_inside.all()
-            or not has_pages
-            or (ends[-1, 0], ends[-1, 2]) != (len(qkv), len(like))
-        ):
+        fault, *sizes = call.state
+        fault[0] = 0
+        self.launch(call, call.inputs[2], fault, *sizes)
+        if fault[0]:
             raise ValueError("its spans do not fit its inputs")
-        self.launch(call, cache, ends, *call.state)
+
+
+def _checked(f: NodeFunction, spans: Pointer, pages: Pointer, at: Expr, *limits: Expr) -> tuple[Expr, Expr, Expr]:
+    """The tokens and results before a sequence, and whether all that it touches is within bounds."""
+    (most_tokens, most_results, most_pages, room), tokens, results = limits, f.variable(0), f.variable(0)
+    for earlier in f.range(0, at):
+        tokens.set(tokens.value + spans[4 * earlier])
+        results.set(results.value + spans[4 * earlier + 2])
+    new, past, wanted, first = (spans[4 * at + field] for field in range(4))
+    stop, starts = first + (past + new + PAGE - 1) // PAGE, (tokens.value, results.value)
+    spare = most_tokens - starts[0] - new, most_results - starts[1] - wanted, most_pages - stop
+    least = f.variable(reduce(minimum, [*starts, past, first, wanted, new - wanted, *spare]))
+    with f.when(least.value >= 0):
+        for page in f.range(first, stop):
+            least.set(minimum(least.value, minimum(pages[page], room - 1 - pages[page])))
+    return *starts, least.value >= 0
 
 
 class _Sequence:
