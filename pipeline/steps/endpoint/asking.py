@@ -60,8 +60,11 @@ class Asker(Runner):
         return self._dialogue.rows(list(map(self._answer, keys)))
 
     def _answer(self, key: Any) -> Any:
-        answer = key if isinstance(key, ValueError) else self._wallet.find(key)
+        answer = key if isinstance(key, ValueError) else self._wallet.find(key, self._is_good)
         return ValueError(answer) if isinstance(answer, str) else answer
+
+    def _is_good(self, answer: Any) -> bool:
+        return not (isinstance(answer, str) or self._dialogue.rows([answer]).rejected)
 
     async def _ask_all(self, asked: list[tuple[Any, Any]]) -> None:
         size, line = self._dialogue.at_once, self._line

@@ -5,6 +5,7 @@ Each attempt at a shard writes files under its own name. If it fails, or its run
 
 import json
 import secrets
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -75,8 +76,11 @@ class Wallet:
                 with suppress(ValueError):  # it was cut short, or has just been deleted
                     self._recalled[name].update(json.loads(read(brief.folder / info.base_name) or ""))
 
-    def find(self, key: str) -> Any:
-        return next((each[key] for each in (self._own, *self._recalled.values()) if key in each), None)
+    def find(self, key: str, is_good: Callable[[Any], bool]) -> Any:
+        """An earlier attempt's answer serves only if it is good, since the server may have been put right."""
+        if key in self._own:
+            return self._own[key]
+        return next((each[key] for each in self._recalled.values() if key in each and is_good(each[key])), None)
 
     def add(self, key: str, answer: Any) -> None:
         self._own[key] = answer

@@ -190,3 +190,19 @@ def test_a_hosted_model_is_asked_for_its_choice_in_json_and_under_the_newer_name
             {"war": 5 / 28, "warm": 15 / 28, "love": 2 / 7}
         )
     assert len(server.bodies) == 5 + 2
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        pytest.param((400, {"error": "the context is too small"}), id="refused"),
+        pytest.param((200, {"choices": [{"message": {}, "finish_reason": "content_filter"}]}), id="answered-in-vain"),
+    ],
+)
+def test_rows_whose_rejection_stopped_the_job_are_asked_about_again(tmp_path, server, fault):
+    server.fault = lambda text: fault
+    with pytest.raises(JobError, match="failed"):
+        run(tmp_path, server)
+    server.fault = lambda text: None
+    Job.from_yaml(tmp_path / "job.yaml").run()
+    assert_whole(tmp_path)
