@@ -76,7 +76,8 @@ class Client:
             raise _PassingError(self._quoted(getattr(error, "strerror", None) or type(error).__name__)) from None
         if status == 200:
             with suppress(ValueError):
-                reply = json.loads(content)
+                if _is_broken_off(reply := json.loads(content)):
+                    raise _PassingError("it breaks off its answer")
                 self.limiter.note_answer()
                 return reply
             raise _PassingError("its answer is not JSON")
@@ -107,6 +108,14 @@ def read_key(variable: str | None) -> str:
     if variable and not (key and key.isascii() and key.isprintable()):
         raise SpecError("The variable that model.api_key_env names holds no key. Set it wherever a worker runs.")
     return key
+
+
+def _is_broken_off(reply: Any) -> bool:
+    """A server that is shutting down, or a gateway that has sent its status already, fails with a 200."""
+    match reply:
+        case {"choices": [{"finish_reason": "abort" | "error"}, *_]} | {"error": {"message": _}}:
+            return True
+    return False
 
 
 def _message(content: bytes) -> str:

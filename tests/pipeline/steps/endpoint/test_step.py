@@ -206,3 +206,16 @@ def test_rows_whose_rejection_stopped_the_job_are_asked_about_again(tmp_path, se
     server.fault = lambda text: None
     Job.from_yaml(tmp_path / "job.yaml").run()
     assert_whole(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        pytest.param({"error": {"message": "upstream is down"}}, id="error-after-the-status-was-sent"),
+        pytest.param({"choices": [{"message": {"content": "RO"}, "finish_reason": "abort"}]}, id="broken-off"),
+    ],
+)
+def test_a_failure_with_the_status_200_is_retried(tmp_path, server, reply):
+    server.fault = lambda text: text == "row 1" and server.asked[text] == 1 and (200, reply)
+    run(tmp_path, server, TEXTS[:3])
+    assert_whole(tmp_path, TEXTS[:3])
