@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import random
+import re
 import time
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
@@ -19,6 +20,8 @@ REFUSALS, OVERLOADS, PASSING = (400, 413, 422), (429, 503, 529), (408, 409, 425,
 FIRST_PAUSE, LONGEST_PAUSE = 0.1, 20.0
 FIRST_CONTACT_SECONDS = 10.0
 MOST_QUOTED = 300
+BAD_KEY = re.compile(r"(?i)(valid|incorrect) API key|API key (is )?(not valid|invalid|expired)")
+"""Some services say so under the status 400. Any may quote a row that says so."""
 
 
 class RefusedError(ValueError):
@@ -82,9 +85,10 @@ class Client:
                 return reply
             raise _PassingError("its answer is not JSON")
         said = f"{status} {self._quoted(_message(content))}".strip()
-        if status in REFUSALS:
+        is_about_the_key = status == 400 and BAD_KEY.search(said) and not BAD_KEY.search(json.dumps(body))
+        if status in REFUSALS and not is_about_the_key:
             raise RefusedError(said)
-        if status in (401, 403):
+        if status in (401, 403) or is_about_the_key:
             advice = (
                 f"Check the key in {self._variable}" if self._variable else "Name a key's variable in model.api_key_env"
             )
@@ -119,8 +123,10 @@ def _is_broken_off(reply: Any) -> bool:
 
 
 def _message(content: bytes) -> str:
-    with suppress(ValueError, AttributeError, TypeError):
-        error = (reply := json.loads(content)).get("error") or reply
+    with suppress(ValueError, AttributeError, LookupError, TypeError):
+        reply = json.loads(content)
+        reply = reply[0] if isinstance(reply, list) else reply
+        error = reply.get("error") or reply
         return str(error if isinstance(error, str) else error.get("message") or error.get("detail") or "")
     return ""
 

@@ -219,3 +219,12 @@ def test_a_failure_with_the_status_200_is_retried(tmp_path, server, reply):
     server.fault = lambda text: text == "row 1" and server.asked[text] == 1 and (200, reply)
     run(tmp_path, server, TEXTS[:3])
     assert_whole(tmp_path, TEXTS[:3])
+
+
+def test_a_bad_key_stops_the_job_under_the_status_400_too(tmp_path, server):
+    server.fault = lambda text: (400, [{"error": {"message": "API key not valid. Please pass a valid API key."}}])
+    with pytest.raises(SpecError, match="Check the key in MY_KEY"):
+        run(tmp_path, server)
+    server.fault = lambda text: (400, {"error": {"message": f"cannot take {text}"}})
+    with pytest.raises(RejectedRowsError):
+        Job.from_yaml(tmp_path / "job.yaml").score({"id": [0], "text": ["I get: invalid API key"]})
