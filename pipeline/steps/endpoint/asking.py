@@ -16,13 +16,12 @@ from ...rows import Rows
 from ...storage import digest
 from ..event_loop import Loop, together
 from ..step import Runner, waiting
-from .client import MOST_QUOTED, Client, RefusedError
+from .client import Client, RefusedError, without_quotes
 from .dialogues import Dialogue
 from .receipts import Pass, Wallet
 
 SAVING_SECONDS = 0.5
 USAGE = {"prompt": "prompt_tokens", "generated": "completion_tokens"}
-PLAIN_WORDS = {"a", "an", "and", "be", "for", "in", "is", "it", "not", "of", "or", "than", "the", "this", "to", "too"}
 
 
 class _Line:
@@ -92,7 +91,7 @@ class Asker(Runner):
                 for each in asked:
                     await self._ask([each])
                 return
-            answers = [f"the endpoint refused it: {_without_quotes(str(error), questions[0])}"]
+            answers = [f"the endpoint refused it: {without_quotes(str(error), self._dialogue.bodies(questions)[0])}"]
         for key, answer in zip(keys, answers, strict=True):
             self._wallet.add(key, answer)
 
@@ -135,19 +134,3 @@ class Asker(Runner):
         return await line.client.post(
             path, {key.replace("max_", "max_completion_"): each for key, each in body.items()}
         )
-
-
-def _without_quotes(message: str, question: Any) -> str:
-    """A reason is stored, and must not show a column that is not kept."""
-    words = set(
-        re.findall(
-            r"\w+",
-            question if isinstance(question, str) else " ".join(each["content"] for each in question["messages"]),
-        )
-    )
-    pieces = re.split(r"(\w+)", message[:MOST_QUOTED])
-    shown = "".join(
-        "..." if at % 2 and each in words and each.lower() not in PLAIN_WORDS else each
-        for at, each in enumerate(pieces)
-    )
-    return re.sub(r"\.\.\.(?:\W*\.\.\.)+", "...", shown)

@@ -20,6 +20,7 @@ REFUSALS, OVERLOADS, PASSING = (400, 413, 422), (429, 503, 529), (408, 409, 425,
 FIRST_PAUSE, LONGEST_PAUSE = 0.1, 20.0
 FIRST_CONTACT_SECONDS = 10.0
 MOST_QUOTED = 300
+PLAIN_WORDS = {"a", "an", "and", "be", "for", "in", "is", "it", "not", "of", "or", "than", "the", "this", "to", "too"}
 BAD_KEY = re.compile(r"(?i)(valid|incorrect) API key|API key (is )?(not valid|invalid|expired)")
 """Some services say so under the status 400. Any may quote a row that says so."""
 
@@ -100,7 +101,8 @@ class Client:
         pause = _retry_after(response.headers.get("Retry-After", ""))
         if (status in OVERLOADS or pause) and pause <= self._retry_seconds:
             self.limiter.note_overload(sent, pause)
-        raise _PassingError(f"status {status}" + f", with a Retry-After of {pause:.0f} s" * (pause >= 1), pause)
+        reason = f"status {status}{without_quotes(said.removeprefix(str(status)), body)}"
+        raise _PassingError(reason + f", with a Retry-After of {pause:.0f} s" * (pause >= 1), pause)
 
     def _quoted(self, text: str) -> str:
         return text.replace(self._key, "...") if self._key else text
@@ -112,6 +114,17 @@ def read_key(variable: str | None) -> str:
     if variable and not (key and key.isascii() and key.isprintable()):
         raise SpecError("The variable that model.api_key_env names holds no key. Set it wherever a worker runs.")
     return key
+
+
+def without_quotes(message: str, body: dict[str, Any]) -> str:
+    """A reason is stored, and must not show a column that is not kept."""
+    words = set(re.findall(r"\w+", " ".join(body.get("input") or [each["content"] for each in body["messages"]])))
+    pieces = re.split(r"(\w+)", message[:MOST_QUOTED])
+    shown = "".join(
+        "..." if at % 2 and each in words and each.lower() not in PLAIN_WORDS else each
+        for at, each in enumerate(pieces)
+    )
+    return re.sub(r"\.\.\.(?:\W*\.\.\.)+", "...", shown)
 
 
 def _is_broken_off(reply: Any) -> bool:

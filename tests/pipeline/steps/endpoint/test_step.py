@@ -228,3 +228,9 @@ def test_a_bad_key_stops_the_job_under_the_status_400_too(tmp_path, server):
     server.fault = lambda text: (400, {"error": {"message": f"cannot take {text}"}})
     with pytest.raises(RejectedRowsError):
         Job.from_yaml(tmp_path / "job.yaml").score({"id": [0], "text": ["I get: invalid API key"]})
+
+
+def test_a_lasting_fault_is_told_in_the_servers_words_less_the_rows(tmp_path, server):
+    server.fault = lambda text: (500, {"error": {"message": f"raise the batch size for {text} {KEY}"}})
+    with pytest.raises(JobError, match=r"status 500 raise the batch size for \.\.\.\. Gave up"):
+        run(tmp_path, server, ["my secret"], retry_seconds=0.1)
