@@ -16,11 +16,12 @@ from ...rows import Rows
 from ...storage import digest
 from ..event_loop import Loop, together
 from ..step import Runner, waiting
-from .client import Client, RefusedError, without_quotes
+from .client import Client, RefusedError, texts_in, without_quotes
 from .dialogues import Dialogue
 from .receipts import Pass, Wallet
 
 SAVING_SECONDS = 0.5
+TOKEN_BYTES = 4
 USAGE = {"prompt": "prompt_tokens", "generated": "completion_tokens"}
 
 
@@ -112,7 +113,7 @@ class Asker(Runner):
     async def _buy(self, body: dict[str, Any], count: int) -> list[Any]:
         reply = await self._post({"model": self._name} | body)
         try:
-            answers, usage = self._dialogue.answers(reply), reply.get("usage") or {}
+            answers, usage = self._dialogue.answers(reply), reply.get("usage") or _guessed_usage(body, reply)
             self._tokens.update({kind: int(usage.get(name) or 0) for kind, name in USAGE.items()})
             if len(answers) != count:
                 raise ValueError(f"it has {len(answers)} results for {count} rows")
@@ -134,3 +135,10 @@ class Asker(Runner):
         return await line.client.post(
             path, {key.replace("max_", "max_completion_"): each for key, each in body.items()}
         )
+
+
+def _guessed_usage(body: dict[str, Any], reply: Any) -> dict[str, int]:
+    """So that a budget holds where a server counts nothing."""
+    responses = [each["message"].get("content") or "" for each in reply.get("choices", ())]
+    sizes = (len("".join(texts).encode(errors="replace")) for texts in (texts_in(body), responses))
+    return {name: -(-size // TOKEN_BYTES) for name, size in zip(USAGE.values(), sizes, strict=True)}

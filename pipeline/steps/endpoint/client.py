@@ -116,9 +116,13 @@ def read_key(variable: str | None) -> str:
     return key
 
 
+def texts_in(body: dict[str, Any]) -> list[str]:
+    return body.get("input") or [each["content"] for each in body["messages"]]
+
+
 def without_quotes(message: str, body: dict[str, Any]) -> str:
     """A reason is stored, and must not show a column that is not kept."""
-    words = set(re.findall(r"\w+", " ".join(body.get("input") or [each["content"] for each in body["messages"]])))
+    words = set(re.findall(r"\w+", " ".join(texts_in(body))))
     pieces = re.split(r"(\w+)", message[:MOST_QUOTED])
     shown = "".join(
         "..." if at % 2 and each in words and each.lower() not in PLAIN_WORDS else each

@@ -234,3 +234,9 @@ def test_a_lasting_fault_is_told_in_the_servers_words_less_the_rows(tmp_path, se
     server.fault = lambda text: (500, {"error": {"message": f"raise the batch size for {text} {KEY}"}})
     with pytest.raises(JobError, match=r"status 500 raise the batch size for \.\.\.\. Gave up"):
         run(tmp_path, server, ["my secret"], retry_seconds=0.1)
+
+
+def test_a_budget_holds_where_the_server_counts_no_tokens(tmp_path, server):
+    server.fault = lambda text: (200, {"choices": [{"message": {"content": "word " * 40}}]})
+    result = run(tmp_path, server, run={"token_budget": 1000})
+    assert 10 < result.rows_written == server.asked.total() < 25
