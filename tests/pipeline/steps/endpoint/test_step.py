@@ -240,3 +240,9 @@ def test_a_budget_holds_where_the_server_counts_no_tokens(tmp_path, server):
     server.fault = lambda text: (200, {"choices": [{"message": {"content": "word " * 40}}]})
     result = run(tmp_path, server, run={"token_budget": 1000})
     assert 10 < result.rows_written == server.asked.total() < 25
+
+
+@pytest.mark.parametrize("free", ["same", None])
+def test_rows_that_cost_nothing_do_not_loosen_the_budget(tmp_path, server, free):
+    result = run(tmp_path, server, [free] * 300 + TEXTS, run={"token_budget": 600, "max_rejected": 300})
+    assert 500 <= sum(result.tokens.values()) <= 700
