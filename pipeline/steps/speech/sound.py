@@ -18,6 +18,8 @@ BLOCK = RATE // 10
 PAUSE_BLOCKS = 3
 QUIETEST, LEAST_SWING = 1e-9, 2.0
 """In the power of a block."""
+VOICE = np.repeat(np.float32([0.25, -0.25]), 4)
+"""A filter that passes the band of vowels. Rumble does swell, and the hiss above them would hide that they do."""
 
 
 class Window(NamedTuple):
@@ -49,7 +51,7 @@ class Window(NamedTuple):
     @property
     def is_silent(self) -> bool:
         """Speech swells and fades. Hiss and hum do not, and Whisper would find words in them."""
-        powers = _powers(np.diff(self.samples))  # less the rumble, which does swell
+        powers = _powers(np.convolve(self.samples, VOICE, "valid")) if len(self.samples) > BLOCK else np.zeros(0)
         return len(powers) < 2 or powers.max() < max(QUIETEST, LEAST_SWING * np.quantile(powers, 0.1))
 
 

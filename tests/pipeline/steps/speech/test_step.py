@@ -149,3 +149,9 @@ def test_a_folder_on_actors_with_no_keys_and_with_drafted_ones(whisper, scoring,
     assert "int16: " in command("check", path, "--set", "model.tolerance=1e-2").output
     with pytest.raises(SpecError, match="no language 'english'"):
         Job.from_yaml(path, ["model.audio.language=english"]).run()
+
+
+def test_speech_under_loud_hiss_is_not_taken_for_silence(scoring):
+    clip = spoken(SENTENCES[2])
+    noise = np.random.default_rng(0).standard_normal(len(clip)) * clip.std()
+    assert scoring(encoded(clip + noise)) != [""]
