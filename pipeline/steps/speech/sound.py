@@ -96,10 +96,16 @@ def _decoded(content: pa.Buffer) -> Iterator[np.ndarray]:
 def _resampled(frames: Iterator[Any], resampler: Any) -> Iterator[np.ndarray]:
     for frame in itertools.chain(frames, [None]):
         for each in resampler.resample(frame):
-            samples = each.to_ndarray().reshape(each.samples, -1).mean(axis=1)
-            if not np.abs(samples).max() < 1e15:
+            channels = each.to_ndarray().reshape(each.samples, -1)
+            if not np.abs(channels).max() < 1e15:
                 raise ValueError("it has samples that are not finite")
-            yield samples
+            yield _mixed(channels)
+
+
+def _mixed(channels: np.ndarray) -> np.ndarray:
+    """Their mean, unless they cancel, as where one was wired the wrong way round."""
+    mean, powers = channels.mean(axis=1), np.einsum("ij,ij->j", channels, channels)
+    return channels[:, powers.argmax()] if np.square(mean * len(powers)).sum() < powers.max() / 10 else mean
 
 
 def spectrogram(samples: np.ndarray, frames: int, bands: int) -> np.ndarray:

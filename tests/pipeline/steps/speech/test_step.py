@@ -4,6 +4,7 @@ import io
 import json
 import shutil
 import subprocess
+import wave
 from difflib import SequenceMatcher
 from itertools import product
 
@@ -42,8 +43,11 @@ def scoring(whisper):
 def spoken(text, voice="en-us"):
     if not shutil.which("espeak-ng"):
         pytest.skip("espeak-ng is not on the PATH")
-    wave = subprocess.check_output(["espeak-ng", "-v", voice, "-s", "140", "--stdout", text])
-    return np.concatenate([window.samples for window in windows_of(pa.py_buffer(wave), 30 * RATE)])
+    return decoded(subprocess.check_output(["espeak-ng", "-v", voice, "-s", "140", "--stdout", text]))
+
+
+def decoded(file):
+    return np.concatenate([window.samples for window in windows_of(pa.py_buffer(file), 30 * RATE)])
 
 
 def encoded(samples, container="wav", codec="pcm_f32le", rate=RATE, layout="mono"):
@@ -155,3 +159,11 @@ def test_speech_under_loud_hiss_is_not_taken_for_silence(scoring):
     clip = spoken(SENTENCES[2])
     noise = np.random.default_rng(0).standard_normal(len(clip)) * clip.std()
     assert scoring(encoded(clip + noise)) != [""]
+
+
+def test_channels_in_opposite_phase_do_not_cancel():
+    clip = spoken(SENTENCES[2])
+    with wave.open(file := io.BytesIO(), "wb") as output:
+        output.setparams((2, 2, RATE, 0, "NONE", ""))
+        output.writeframes(np.int16(np.outer(clip, [2**15, -(2**15)])).tobytes())
+    np.testing.assert_allclose(np.abs(decoded(file.getvalue())), np.abs(clip), atol=1e-4)
