@@ -87,10 +87,11 @@ def _decoded(content: pa.Buffer) -> Iterator[np.ndarray]:
                 yield samples
             is_guess = file.format.name in ("mp3", "aac") and b"Xing\0" not in head and b"Info\0" not in head
             stated = 0 if is_guess or is_wave else (stream.duration or 0) * (stream.time_base or 0)
+            least = 0.95 * stated if "mov" in file.format.name else stated  # whose track may have gaps by design
     except av.FFmpegError as error:
         raise ValueError(f"it is damaged, or is no WAV, FLAC, MP3, Ogg or M4A ({error.strerror})") from None
-    if count / RATE < 0.95 * stated - 0.5:
-        raise ValueError("it is cut short")
+    if count / RATE < least - 0.5:
+        raise ValueError("it is cut short, or a part of it is missing")
 
 
 def _resampled(frames: Iterator[Any], resampler: Any) -> Iterator[np.ndarray]:

@@ -167,3 +167,11 @@ def test_channels_in_opposite_phase_do_not_cancel():
         output.setparams((2, 2, RATE, 0, "NONE", ""))
         output.writeframes(np.int16(np.outer(clip, [2**15, -(2**15)])).tobytes())
     np.testing.assert_allclose(np.abs(decoded(file.getvalue())), np.abs(clip), atol=1e-4)
+
+
+@pytest.mark.parametrize("container", ["flac", "mp3", "ogg"])
+def test_a_small_part_that_is_missing_from_a_long_recording_shows(container):
+    whole = encoded(np.random.default_rng(0).standard_normal(60 * RATE) / 9, container, CODECS[container])
+    start, lost = len(whole) // 2, len(whole) // 40
+    with pytest.raises(ValueError, match="cut short"):
+        decoded(whole[:-lost] if container == "mp3" else whole[:start] + bytes(lost) + whole[start + lost :])
