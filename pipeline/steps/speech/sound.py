@@ -82,7 +82,7 @@ def _decoded(content: pa.Buffer) -> Iterator[np.ndarray]:
             if not file.streams.audio:
                 raise ValueError("it has no sound")
             stream, count = file.streams.audio[0], 0
-            for samples in _resampled(file.decode(stream), av.AudioResampler("flt", rate=RATE, frame_size=5 * RATE)):
+            for samples in _resampled(_frames(file.demux(stream))):
                 count += len(samples)
                 yield samples
             is_guess = file.format.name in ("mp3", "aac") and b"Xing\0" not in head and b"Info\0" not in head
@@ -94,9 +94,22 @@ def _decoded(content: pa.Buffer) -> Iterator[np.ndarray]:
         raise ValueError("it is cut short, or a part of it is missing")
 
 
-def _resampled(frames: Iterator[Any], resampler: Any) -> Iterator[np.ndarray]:
-    for frame in itertools.chain(frames, [None]):
-        for each in resampler.resample(frame):
+def _frames(packets: Iterator[Any]) -> Iterator[Any]:
+    """An MP3 may be padded at its end, or have a tag where two were joined. Any other bad packet is damage."""
+    for packet, following in itertools.pairwise(itertools.chain(packets, [None])):
+        try:
+            yield from packet.decode()
+        except import_module("av").InvalidDataError:
+            is_last = following is None or not following.size
+            if packet.stream.codec.canonical_name != "mp3" or not (is_last or bytes(packet)[:3] in (b"ID3", b"TAG")):
+                raise
+
+
+def _resampled(frames: Iterator[Any]) -> Iterator[np.ndarray]:
+    """The rate and the channels may change on the way."""
+    for _, run in itertools.groupby(frames, lambda frame: (frame.rate, frame.layout.name, frame.format.name)):
+        resampler = import_module("av").AudioResampler("flt", rate=RATE, frame_size=5 * RATE)
+        for each in itertools.chain.from_iterable(map(resampler.resample, itertools.chain(run, [None]))):
             channels = each.to_ndarray().reshape(each.samples, -1)
             if not np.abs(channels).max() < 1e15:
                 raise ValueError("it has samples that are not finite")

@@ -175,3 +175,10 @@ def test_a_small_part_that_is_missing_from_a_long_recording_shows(container):
     start, lost = len(whole) // 2, len(whole) // 40
     with pytest.raises(ValueError, match="cut short"):
         decoded(whole[:-lost] if container == "mp3" else whole[:start] + bytes(lost) + whole[start + lost :])
+
+
+def test_mp3s_that_are_padded_or_joined_are_whole():
+    clip = spoken(SENTENCES[0])
+    mono, stereo = (encoded(clip, "mp3", "libmp3lame", *way) for way in [(44100, "mono"), (22050, "stereo")])
+    for file, times in (mono + bytes(2000), 1), (mono + mono, 2), (mono + stereo, 2):
+        assert len(decoded(file)) == pytest.approx(times * len(clip), abs=RATE / 4)
