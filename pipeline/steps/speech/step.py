@@ -19,7 +19,6 @@ from ....runtime.operators import shape_of
 from ...errors import SpecError
 from ...keys import Options
 from ...rows import Rows
-from ...rows.arrays import is_bytes
 from ...rows.names import sole_column
 from ..feeds.files import check_column, contents, fitting_columns
 from ..generation.checkpoint import CheckpointKeys, CheckpointStep
@@ -77,8 +76,7 @@ class Recordings:
         """Those that are not silent. Raises ValueError."""
         name = self.bind(rows.columns.schema).column
         cell = rows.columns[name][row : row + 1]
-        is_held = isinstance(cell[0], pa.BinaryScalar) and is_bytes(cell.type)  # an hour of it is not worth a copy
-        (content,) = [cell[0].as_buffer()] if is_held else contents(cell, self.folder)
+        content = _held(cell) or next(contents(cell, self.folder))
         if isinstance(content, str | None):
             raise ValueError(f"cannot read the audio in {name!r}: {content or 'it is null'}")
         try:
@@ -86,6 +84,17 @@ class Recordings:
             yield from (window.trimmed() if window.is_part else window for window in heard)
         except ValueError as error:
             raise ValueError(f"cannot decode the audio in {name!r}: {error}") from None
+
+
+def _held(cell: pa.Array) -> pa.Buffer | None:
+    """Its bytes where they lie. A scalar would copy them, and an hour may have hundreds of megabytes."""
+    if isinstance(cell, pa.StructArray):
+        cell = cell.flatten()[cell.type.names.index("bytes")]
+    if cell.null_count or cell.type not in (pa.binary(), pa.large_binary()):
+        return None
+    _, offsets, data = cell.buffers()
+    start, stop = np.frombuffer(offsets, np.int32 if cell.type == pa.binary() else np.int64, 2 + cell.offset)[-2:]
+    return data[start:stop] if stop > start else None
 
 
 class Speech(CheckpointStep):

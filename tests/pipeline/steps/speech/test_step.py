@@ -7,6 +7,7 @@ import subprocess
 import wave
 from difflib import SequenceMatcher
 from itertools import product
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +15,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from batchinfer.jobs import Job, RejectedRowsError, SpecError
+from batchinfer.pipeline.rows import Rows
 from batchinfer.pipeline.steps.speech.sound import RATE, spectrogram, windows_of
+from batchinfer.pipeline.steps.speech.step import Recordings
 
 from ....jobs.conftest import command
 from ..generation.checkpoints import downloaded, transformers
@@ -182,3 +185,11 @@ def test_mp3s_that_are_padded_or_joined_are_whole():
     mono, stereo = (encoded(clip, "mp3", "libmp3lame", *way) for way in [(44100, "mono"), (22050, "stereo")])
     for file, times in (mono + bytes(2000), 1), (mono + mono, 2), (mono + stereo, 2):
         assert len(decoded(file)) == pytest.approx(times * len(clip), abs=RATE / 4)
+
+
+def test_a_recording_is_not_copied_to_be_heard():
+    rows = Rows.numbered(pa.record_batch({"audio": [b"first", b"second"]}))
+    with mock.patch("batchinfer.pipeline.steps.speech.step.windows_of", return_value=[]) as heard:
+        list(Recordings("audio", "").windows(rows, 1, 30 * RATE))
+    content = heard.call_args.args[0]
+    assert content == b"second" and content.address == rows.columns[0].buffers()[2].address + len("first")
