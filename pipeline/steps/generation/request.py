@@ -14,7 +14,7 @@ from ...storage import digest, fetch, read_config
 from ..step import Types
 from .options import GenerateOptions
 from .prompts import Prompt
-from .schemas import struct_of
+from .schemas import struct_of, valid
 
 
 class Response(NamedTuple):
@@ -37,7 +37,7 @@ class Request:
         """`renamed` has the columns to write, each with its usual name."""
         self.options, self.prompt = options, Prompt(options.prompt, options.system)
         given = options.schema_
-        self.schema = read_config(fetch(given)) if isinstance(given, str) else given
+        self.schema = None if given is None else valid(read_config(fetch(given)) if isinstance(given, str) else given)
         if options.choices:
             types = {"label": pa.string(), "probabilities": pa.struct(dict.fromkeys(options.choices, pa.float64()))}
         else:

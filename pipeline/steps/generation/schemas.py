@@ -1,5 +1,6 @@
 """A JSON Schema as the type of a column."""
 
+import json
 from typing import Any
 
 import pyarrow as pa
@@ -9,6 +10,29 @@ from ...errors import SpecError
 PLAIN = {"string": pa.string(), "integer": pa.int64(), "number": pa.float64(), "boolean": pa.bool_()}
 NAMES = {str: "string", int: "integer", float: "number", bool: "boolean"}
 MOST_DEPTH, MOST_PARTS = 32, 10_000
+
+
+def valid(schema: dict[str, Any]) -> dict[str, Any]:
+    """As JSON. YAML makes a date of `2024-01-31`, and None of the `null` in `type: [string, null]`."""
+    from jsonschema import Draft202012Validator, SchemaError
+
+    def naming_null(node: dict[str, Any]) -> dict[str, Any]:
+        if isinstance(types := node.get("type"), list):
+            node["type"] = [each or "null" for each in types]
+        elif node == {"type": None}:
+            node["type"] = "null"
+        return node
+
+    try:
+        Draft202012Validator.check_schema(
+            schema := json.loads(json.dumps(schema, default=str), object_hook=naming_null)
+        )
+    except SchemaError as error:
+        place = ".".join(map(str, error.absolute_path))
+        raise SpecError(f"generate.schema is no valid JSON Schema at {place}: {error.message}.") from None
+    except (RecursionError, ValueError):
+        raise SpecError(f"generate.schema refers to itself, or has over {MOST_DEPTH} levels.") from None
+    return schema
 
 
 def struct_of(schema: dict[str, Any]) -> pa.DataType:

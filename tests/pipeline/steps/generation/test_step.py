@@ -140,6 +140,8 @@ def test_a_null_and_a_prompt_beyond_the_context_are_rejected(small):
         ({"choices": ["a", "b"], "temperature": 1}, "With choices there can be no"),
         ({"schema": {"type": "object", "properties": {"a": {}}}}, "must give a one type"),
         ({"schema": {"properties": {"a": {"$ref": "#"}}}}, "refers to itself"),
+        ({"schema": {"properties": {"a": {"type": "string", "required": True}}}}, "at properties.a.required"),
+        ({"schema": {"properties": {"a": {"type": "string", "pattern": r"\p{L}"}}}}, "at properties.a.pattern"),
         ({"shema": {}}, "Did you mean 'schema'"),
     ],
 )
@@ -193,3 +195,10 @@ def test_a_tolerance_narrows_the_products_and_holds(tmp_path, small, monkeypatch
         for rows in (pq.read_table(tmp_path / "out").to_pylist(), score(small, texts, **generate))
     )
     assert 0 < np.abs(found - exact).max() < 1e-2
+
+
+def test_a_bare_null_and_a_date_in_a_schema_are_taken_as_meant(tmp_path, small):
+    schema = "{type: object, properties: {day: {type: [string, null], enum: [2024-01-31]}}, required: [day]}"
+    path = job_file(tmp_path, small, TEXTS[:1], {})
+    scored = Job.from_yaml(path, [f"model.generate.schema={schema}"]).score({"id": [0], "text": ["a"]})
+    assert scored["response"].to_pylist() == [{"day": "2024-01-31"}]
