@@ -92,4 +92,5 @@ def closed(node: Any) -> Any:
     if isinstance(properties := node.get("properties"), dict):
         inner["properties"] = {name: closed(each) for name, each in properties.items()}
         inner["additionalProperties"] = False
+        inner.setdefault("type", "object")  # else any value that is no object would do
     return inner

@@ -202,3 +202,9 @@ def test_a_bare_null_and_a_date_in_a_schema_are_taken_as_meant(tmp_path, small):
     path = job_file(tmp_path, small, TEXTS[:1], {})
     scored = Job.from_yaml(path, [f"model.generate.schema={schema}"]).score({"id": [0], "text": ["a"]})
     assert scored["response"].to_pylist() == [{"day": "2024-01-31"}]
+
+
+def test_a_schema_with_properties_and_no_type_gives_objects(small):
+    inner = {"properties": {"b": {"const": 1}}, "required": ["b"]}
+    rows = score(small, schema={"properties": {"a": inner}, "required": ["a"]}, max_tokens=40)
+    assert [row["response"] for row in rows] == [{"a": {"b": 1}}] * len(TEXTS)
