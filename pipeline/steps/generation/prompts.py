@@ -12,7 +12,7 @@ from ...errors import SpecError
 from ...rows.arrays import decoded, is_bytes, value_type
 from ...rows.names import require
 
-PART = re.compile(r"\{\{|\}\}|\{([^{}\"'\n]+)\}")
+PART = re.compile(r"\{([^{}\"'\n]+)\}|\{\{?|\}\}?")
 """Other braces, as in an example of JSON, stand for themselves."""
 
 Messages = list[dict[str, str]]
@@ -44,11 +44,15 @@ class Prompt:
 
 def _parts(template: str) -> list[str]:
     """Plain text and the names of columns, in turn."""
-    parts, done = [""], 0
-    for found in PART.finditer(template):
+    parts, done, opened = [""], 0, []
+    while found := PART.search(template, done):
         parts[-1] += template[done : found.start()] + ("" if found[1] else found[0][0])
         parts += [found[1], ""] if found[1] else []
         done = found.end()
+        if found[0] in ("{", "{{"):
+            opened.append(found[0])
+        elif not found[1] and opened and opened.pop() == "{":  # so in nested JSON, `}}` is two
+            done = found.start() + 1
     return [*parts[:-1], parts[-1] + template[done:]]
 
 

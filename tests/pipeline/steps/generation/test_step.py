@@ -1,6 +1,7 @@
 """Generation on our engine, beside transformers."""
 
 import json
+import re
 
 import numpy as np
 import pyarrow as pa
@@ -208,3 +209,16 @@ def test_a_schema_with_properties_and_no_type_gives_objects(small):
     inner = {"properties": {"b": {"const": 1}}, "required": ["b"]}
     rows = score(small, schema={"properties": {"a": inner}, "required": ["a"]}, max_tokens=40)
     assert [row["response"] for row in rows] == [{"a": {"b": 1}}] * len(TEXTS)
+
+
+@pytest.mark.parametrize(
+    ("template", "filled"),
+    [
+        pytest.param('As {"a": {"b": 1}}: {x}', 'As {"a": {"b": 1}}: 7', id="nested-json"),
+        pytest.param('As {{"a": {{"b": {x}}}}}', 'As {"a": {"b": 7}}', id="nested-json-escaped"),
+        pytest.param('{"a": {x}} {{x}} {"a": "{{x}}"} }}', '{"a": 7} {x} {"a": "{x}"} }', id="mixed"),
+    ],
+)
+def test_a_prompts_braces(template, filled):
+    (messages,) = Prompt(template, None).fill(pa.record_batch({"x": [7]}), re.compile("(?!)"), MARK)
+    assert messages == [{"role": "user", "content": filled}]
