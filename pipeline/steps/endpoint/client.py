@@ -20,6 +20,8 @@ REFUSALS, OVERLOADS, PASSING = (400, 413, 422), (429, 503, 529), (408, 409, 425,
 FIRST_PAUSE, LONGEST_PAUSE = 0.1, 20.0
 FIRST_CONTACT_SECONDS = 10.0
 MOST_QUOTED = 300
+TOO_LONG = re.compile(r"500 input (\(\d+ tokens\) )?is too large to process")
+"""How llama.cpp refuses to embed a text. Asking again cannot help."""
 PLAIN_WORDS = {"a", "an", "and", "be", "for", "in", "is", "it", "not", "of", "or", "than", "the", "this", "to", "too"}
 BAD_KEY = re.compile(r"(?i)(valid|incorrect) API key|API key (is )?(not valid|invalid|expired)")
 """Some services say so under the status 400. Any may quote a row that says so."""
@@ -87,7 +89,7 @@ class Client:
             raise _PassingError("its answer is not JSON")
         said = f"{status} {self._quoted(_message(content))}".strip()
         is_about_the_key = status == 400 and BAD_KEY.search(said) and not BAD_KEY.search(json.dumps(body))
-        if status in REFUSALS and not is_about_the_key:
+        if (status in REFUSALS and not is_about_the_key) or TOO_LONG.match(said):
             raise RefusedError(said)
         if status in (401, 403) or is_about_the_key:
             advice = (

@@ -246,3 +246,11 @@ def test_a_budget_holds_where_the_server_counts_no_tokens(tmp_path, server):
 def test_rows_that_cost_nothing_do_not_loosen_the_budget(tmp_path, server, free):
     result = run(tmp_path, server, [free] * 300 + TEXTS, run={"token_budget": 600, "max_rejected": 300})
     assert 500 <= sum(result.tokens.values()) <= 700
+
+
+def test_a_text_that_llama_cpp_finds_too_long_to_embed_is_one_rows_refusal(server):
+    said = "input (701 tokens) is too large to process. increase the physical batch size (current batch size: 512)"
+    server.fault = lambda text: text == "long" and (500, {"error": {"message": said}})
+    model = {"endpoint": server.url, "name": "m", "text": {}, "retry_seconds": 0.1}
+    with pytest.raises(RejectedRowsError, match=r"1 of 2 rows.*\n  row 1: .*701 tokens"):
+        Job(model=model, output="unused").score({"text": ["a", "long"]})
