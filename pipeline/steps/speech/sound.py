@@ -1,6 +1,7 @@
 """From a file's bytes to windows of sound that Whisper can hear, and to their spectrograms."""
 
 import itertools
+import re
 from collections.abc import Iterator
 from functools import cache
 from importlib import import_module
@@ -13,6 +14,7 @@ RATE, HOP, SPAN = 16_000, 160, 400
 FORMATS = "wav,w64,aiff,caf,flac,mp3,aac,ogg,mov,matroska"
 """Others, such as playlists, can name further files and addresses."""
 HEAD_BYTES = 1 << 18
+STATED_LENGTH = re.compile(rb"\0(Xing|Info)\0\0\0")  # in the first frame of an MP3
 ENDLESS = 0x7F00_0000  # a WAV file that was written to a pipe states such a size
 BLOCK = RATE // 10
 PAUSE_BLOCKS = 3
@@ -85,8 +87,9 @@ def _decoded(content: pa.Buffer) -> Iterator[np.ndarray]:
             for samples in _resampled(_frames(file.demux(stream))):
                 count += len(samples)
                 yield samples
-            is_guess = file.format.name in ("mp3", "aac") and b"Xing\0" not in head and b"Info\0" not in head
-            stated = 0 if is_guess or is_wave else (stream.duration or 0) * (stream.time_base or 0)
+            is_guess = file.format.name in ("mp3", "aac") and not STATED_LENGTH.search(head)
+            skipped = (stream.start_time or 0) if file.format.name == "ogg" else 0  # which its duration includes
+            stated = 0 if is_guess or is_wave else ((stream.duration or 0) - skipped) * (stream.time_base or 0)
             least = 0.95 * stated if "mov" in file.format.name else stated  # whose track may have gaps by design
     except av.FFmpegError as error:
         raise ValueError(f"it is damaged, or is no WAV, FLAC, MP3, Ogg or M4A ({error.strerror})") from None

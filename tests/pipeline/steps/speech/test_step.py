@@ -53,12 +53,12 @@ def decoded(file):
     return np.concatenate([window.samples for window in windows_of(pa.py_buffer(file), 30 * RATE)])
 
 
-def encoded(samples, container="wav", codec="pcm_f32le", rate=RATE, layout="mono"):
+def encoded(samples, container="wav", codec="pcm_f32le", rate=RATE, layout="mono", first=None):
     with av.open(file := io.BytesIO(), "w", container) as output:
         stream = output.add_stream(codec, rate, layout=layout)
         for start in range(0, len(samples), 1000):
             frame = av.AudioFrame.from_ndarray(np.float32(samples)[None, start : start + 1000], "flt", "mono")
-            frame.rate = RATE
+            frame.rate, frame.pts = RATE, first and first + start
             output.mux(stream.encode(frame))
         output.mux(stream.encode(None))
     return file.getvalue()
@@ -193,3 +193,14 @@ def test_a_recording_is_not_copied_to_be_heard():
         list(Recordings("audio", "").windows(rows, 1, 30 * RATE))
     content = heard.call_args.args[0]
     assert content == b"second" and content.address == rows.columns[0].buffers()[2].address + len("first")
+
+
+def test_an_ogg_that_was_taken_from_the_middle_of_a_stream_is_whole():
+    assert len(decoded(encoded(np.zeros(RATE), "ogg", "libopus", first=9 * RATE))) == pytest.approx(RATE, rel=0.1)
+
+
+def test_a_word_in_an_mp3s_tag_is_not_taken_for_its_stated_length():
+    """Without one, FFmpeg guesses it from the first frames, whose bit rate is low here."""
+    thin, thick = (b"\xff\xfb" + bytes([rate]) + bytes(size - 3) for rate, size in [(0x14, 96), (0xE4, 960)])
+    tag = b"ID3\4\0\0\0\0\0\x15TIT2\0\0\0\x0b\0\0\3More Info\0"
+    assert len(decoded(tag + 300 * thin + 300 * thick)) == 600 * 1152 // 3
