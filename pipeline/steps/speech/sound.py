@@ -20,7 +20,7 @@ BLOCK = RATE // 10
 PAUSE_BLOCKS = 3
 QUIETEST, LEAST_SWING = 1e-9, 2.0
 """In the power of a block."""
-VOICE = np.repeat(np.float32([0.25, -0.25]), 4)
+VOICE = np.array([0.25, -0.25], np.float32).repeat(4)
 """A filter that passes the band of vowels. Rumble does swell, and the hiss above them would hide that they do."""
 
 
