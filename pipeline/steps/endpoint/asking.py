@@ -31,7 +31,6 @@ class _Line:
         self.client: Client = self.loop.run(partial(Client, *reach))
         self.loop.at_end.append(self.client.session.close)
         self.workers, self.renames_limit, self.first_way = 0, False, 0
-        self.failure: JobError | None = None
 
 
 _LINES, _OPENING = weakref.WeakKeyDictionary[Any, _Line](), threading.Lock()
@@ -54,7 +53,7 @@ class Asker(Runner):
         keys = [each if isinstance(each, ValueError) else digest(json.dumps([self._name, each])) for each in questions]
         new = {key: each for key, each in zip(keys, questions, strict=True) if self._answer(key) is None}
         if new:
-            line.failure = None if line.workers == 1 else line.failure
+            line.client.failure = None if line.workers == 1 else line.client.failure
             line.loop.wait(self._ask_all(list(new.items())))
         self.model_seconds += time.perf_counter() - started
         return self._dialogue.rows(list(map(self._answer, keys)))
@@ -74,11 +73,11 @@ class Asker(Runner):
             while not work.done():
                 await asyncio.wait([work], timeout=SAVING_SECONDS)
                 await asyncio.to_thread(self._wallet.save)
-                if line.failure:
-                    raise line.failure
+                if line.client.failure:
+                    raise line.client.failure
             work.result()
         except JobError as error:
-            line.failure = error
+            line.client.failure = error
             raise
         finally:
             work.cancel()

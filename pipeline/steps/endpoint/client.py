@@ -44,6 +44,8 @@ class Client:
         self._url, self._variable, self._retry_seconds = url.rstrip("/"), key_variable, retry_seconds
         self._key = read_key(key_variable)
         self.limiter, self._has_answered = Limiter(), False
+        self.failure: JobError | None = None
+        """What stops the job. Nothing is sent after it."""
         self.session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
             headers={"Authorization": f"Bearer {self._key}"} if self._key else {},
@@ -54,8 +56,13 @@ class Client:
         failing_since = None
         for attempt in count():
             async with self.limiter.slot() as sent:
+                if self.failure:
+                    raise self.failure
                 try:
                     return await self._attempt(path, body, sent)
+                except SpecError as error:
+                    self.failure = error
+                    raise
                 except _PassingError as error:
                     failing_since, trouble = failing_since or time.monotonic(), error
             patience = self._retry_seconds if self._has_answered else min(self._retry_seconds, FIRST_CONTACT_SECONDS)

@@ -97,7 +97,7 @@ def test_a_bad_key_or_name_stops_the_job_at_once(tmp_path, server, status, messa
     server.fault = lambda text: (status, {"error": {"message": f"not {KEY}"}}, ("Location", server.url))
     with pytest.raises(SpecError, match=message) as raised:
         run(tmp_path, server)
-    assert KEY not in str(raised.value) and server.asked.total() <= 64 and not rejected_rows(tmp_path)
+    assert KEY not in str(raised.value) and server.asked.total() <= 16 and not rejected_rows(tmp_path)
 
 
 def test_keys_that_cannot_work_are_named_before_any_request(tmp_path, server):
