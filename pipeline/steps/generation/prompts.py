@@ -33,7 +33,7 @@ class Prompt:
     def fill(self, batch: pa.RecordBatch, controls: re.Pattern, mark: str) -> Iterator[Messages | ValueError]:
         """Where a row's text would make one of the `controls`, the `mark` is put inside that."""
         self.check(batch.schema)
-        for values in zip(*(decoded(batch[name]).to_pylist() for name in self.columns), strict=True):
+        for values in zip(*(_values(decoded(batch[name])) for name in self.columns), strict=True):
             row = dict(zip(self.columns, map(_as_text, values), strict=True))
             if None in values:
                 yield ValueError(f"{self.columns[values.index(None)]!r} is null")
@@ -54,6 +54,11 @@ def _parts(template: str) -> list[str]:
         elif not found[1] and opened and opened.pop() == "{":  # so in nested JSON, `}}` is two
             done = found.start() + 1
     return [*parts[:-1], parts[-1] + template[done:]]
+
+
+def _values(column: pa.Array) -> list[Any]:
+    """A float32 has its own few digits, not a float64's."""
+    return (column.cast(pa.string()).cast(pa.float64()) if column.type == pa.float32() else column).to_pylist()
 
 
 def _as_text(value: Any) -> str:
