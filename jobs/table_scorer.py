@@ -17,7 +17,8 @@ from ..pipeline.rows.arrays import from_numpy, one_batch
 from ..pipeline.rows.rows import Rows, table_of
 from ..pipeline.shortage import is_out_of_memory
 from ..pipeline.sources import RENAMED, draw_from_table
-from ..pipeline.steps import Briefs, Chain, Stakes, UserCodeError, until_settled
+from ..pipeline.steps import Briefs, Chain, OwnFiles, Stakes, UserCodeError, until_settled
+from ..pipeline.storage import Location
 from ..pipeline.workers.cpus import usable_cpus
 
 SCHEMAS_KEPT = 4
@@ -39,6 +40,8 @@ class TableScorer:
 
     def __init__(self, options: JobOptions) -> None:
         self._chain = Chain(options.steps, options.folder, options.output.keep, options.output.drop)
+        output = Location.parse(options.output.path)
+        self._own = OwnFiles(output, Location.parse(f"{output}.job"), ())
         self._threads = options.run.workers or usable_cpus()
         self._recent = deque[_SchemaScorer](maxlen=SCHEMAS_KEPT)
         self._lock = threading.Lock()  # an engine has one arena
@@ -52,7 +55,7 @@ class TableScorer:
             # Comparing schemas ignores their metadata, where pandas notes a frame's length. Hashing them does not.
             scorer = next((each for each in self._recent if each.schema.equals(table.schema)), None)
             if scorer is None:
-                self._recent.appendleft(scorer := _SchemaScorer(self._chain, table.schema, self._threads))
+                self._recent.appendleft(scorer := _SchemaScorer(self._chain, table.schema, self._threads, self._own))
             parts, notes = scorer.score(table)
         if any(part.rejected for part in parts):
             errors = dict(sorted(item for part in parts for item in part.rejected.items()))
@@ -63,11 +66,11 @@ class TableScorer:
 
 
 class _SchemaScorer:
-    def __init__(self, chain: Chain, schema: pa.Schema, threads: int) -> None:
+    def __init__(self, chain: Chain, schema: pa.Schema, threads: int, own: OwnFiles) -> None:
         self.schema, ours = schema, {theirs: name for name, theirs in RENAMED.items()}
         named = pa.schema(field.with_name(ours.get(field.name, field.name)) for field in schema)
         # pandas adds the unnamed index of a frame that has been filtered or sorted.
-        bound = chain.bind(pa.schema(field for field in named if not field.name.startswith("__index_level_")))
+        bound = chain.bind(pa.schema(field for field in named if not field.name.startswith("__index_level_")), own)
         self._names = None if named.names == schema.names else named.names
         self._columns = [name for name in bound.columns if name != "_file"]
         self._is_whole, self._adds_row = self._columns == schema.names, "_row" in self._columns

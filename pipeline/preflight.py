@@ -8,15 +8,19 @@ import pyarrow as pa
 from .errors import SpecError
 from .keys import Options
 from .options import JobOptions
-from .output.destinations import Destination, OutputOptions
+from .output.destinations import Destination
 from .output.folders import Output
 from .output.plan import Plan
 from .output.recheck import recheck
 from .output.resume import Resumption, resume, start_afresh
+from .output.scope import Pending
 from .output.stamps import stamps_of
-from .output.writer import open_writer
+from .output.status import Status
 from .sources import Dataset, Reader, Request, open_dataset
 from .steps import BoundChain, Chain, Decisions, OwnFiles
+
+WHICH_ROWS = {"path", "where", "version", "allow_missing", "drop_missing"}
+"""The keys of `input` that do not change a row's result."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,10 @@ class Preflight:
     chain: BoundChain
     reader: Reader
 
+    @property
+    def kept(self) -> pa.Schema:
+        return pa.schema([self.reader.schema.field(name) for name in self.chain.kept])
+
 
 def preflight(options: JobOptions, *, afresh: bool = False) -> Preflight:
     """Load the models, list the input and bind the two. Writes nothing, and raises SpecError."""
@@ -34,11 +42,15 @@ def preflight(options: JobOptions, *, afresh: bool = False) -> Preflight:
     steps = [step.resumed(decided.get(str(place), {})) for place, step in enumerate(options.steps)]
     chain = Chain(steps, options.folder, options.output.keep, options.output.drop)
     ours = {options.output.path, *map(str, (output.folder, output.states, output.with_state_beside().job))}
-    dataset = open_dataset(options.input, chain.wanted, exclude=sorted(ours))
+    dataset = open_dataset(options.input, chain.wanted, sorted(ours), "" if afresh else _begun(options, output))
     inside = tuple(f"{folder}/" for folder in ours)
     if named := next((file for file in dataset.files if str(file.location).startswith(inside)), None):
         raise SpecError(f"The input {named.location} lies in this job's own output. Choose another output.path.")
-    bound = chain.bind(dataset.schema)
+    bound = chain.bind(
+        dataset.schema, OwnFiles(output.folder, output.states, dataset.files), options.output.partition_by
+    )
+    if options.run.token_budget and bound.least_rows == 1:
+        raise SpecError("run.token_budget counts the tokens of a language model, and this job has none.")
     keeps_all = options.output.keep is None
     request = Request(bound.columns, bound.numbers, bound.required, bound.kept, keeps_all, bound.parses_late)
     return Preflight(options, dataset, bound, dataset.reader(request))
@@ -49,6 +61,16 @@ def _decisions(output: Output) -> Decisions:
     with suppress(SpecError, OSError):
         return plan.decisions if (plan := Plan.load(output)) else {}
     return {}
+
+
+def _begun(options: JobOptions, output: Output) -> str:
+    """The version of the table that an unfinished run was reading. A failure with no progress may be its fault."""
+    with suppress(OSError):
+        if (pending := Pending.load(output)).version and pending.input == Pending.input_of(options.input):
+            progress = (status := Status.load(output)).progress
+            is_stuck = status.state == "failed" and progress and progress.rows_done == progress.rows_resumed
+            return "" if is_stuck else pending.version
+    return ""
 
 
 def preflight_overwrite(options: JobOptions, destination: Destination) -> Preflight:
@@ -68,23 +90,15 @@ def preflight_overwrite(options: JobOptions, destination: Destination) -> Prefli
 
 def survey(job: Preflight, destination: Destination, *, overwrite: bool, rechecks: bool = True) -> Resumption:
     """What this submit has to do. It holds for as long as the caller holds the lock."""
-    options, chain, dataset, output = job.options, job.chain, job.dataset, destination.output
-    kept = pa.schema([job.reader.schema.field(name) for name in chain.kept])
-    try:
-        open_writer(pa.MockOutputStream(), pa.Table.from_batches([], kept)).close()
-    except pa.ArrowException as error:
-        raise SpecError(
-            f"Parquet cannot hold one of the kept columns ({error}). Leave it out of output.keep."
-        ) from error
-    watches = chain.watches(OwnFiles(output.folder, output.states, dataset.files))
-    fingerprint = chain.fingerprint | _keys_of("input", options.input, {"path", "allow_missing"})
-    fingerprint |= _keys_of("output", options.output, set(OutputOptions.model_fields))
-    fingerprint |= {name: watch.record for name, watch in watches.items() if watch.record}
-    plan = Plan(fingerprint, stamps_of(dataset.files), kept, chain.schema)
+    options, chain, dataset, kept = job.options, job.chain, job.dataset, job.kept
+    destination.accept(kept, chain.schema)
+    fingerprint = chain.fingerprint | _keys_of("input", options.input, WHICH_ROWS)
+    fingerprint |= _keys_of("output", options.output, {"path", "keep", "drop"})
+    fingerprint |= {name: watch.record for name, watch in chain.watches.items() if watch.record}
+    plan = Plan(fingerprint, stamps_of(dataset), kept, chain.schema)
     if overwrite:
-        return start_afresh(destination, plan, dataset.files)
-    used = {*chain.kept, *chain.columns, *chain.required}
-    start = resume(destination, plan, dataset, used, watches, allow_missing=options.input.allow_missing)
+        return start_afresh(destination, plan, dataset)
+    start = resume(destination, plan, dataset, {*chain.kept, *chain.columns, *chain.required}, chain.watches)
     if start.was_format_1 and rechecks:
         start.notes.extend(recheck(start, chain, job.reader))
     return start

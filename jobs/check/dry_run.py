@@ -14,9 +14,19 @@ import pyarrow.parquet as pq
 
 from ...pipeline.errors import JobError, SpecError
 from ...pipeline.options import JobOptions
+from ...pipeline.output.destinations import Destination
 from ...pipeline.preflight import Preflight, preflight, survey
 from ...pipeline.rows import Rows, table_of
-from ...pipeline.sources import Dataset, Layout, ShardRows, draw_from, sample_of, spread_pieces
+from ...pipeline.sources import (
+    Dataset,
+    InputFile,
+    Layout,
+    ShardRows,
+    draw_from,
+    sample_of,
+    selected_files,
+    spread_pieces,
+)
 from ...pipeline.steps import Briefs, PreparedChain, Scorer, Stakes, until_settled
 from ...pipeline.wording import count, duration, rate, size, tokens_used
 from ...pipeline.workers.cpus import usable_cpus
@@ -53,9 +63,11 @@ def check_job(options: JobOptions, rows: int | None, against: Path | None, toler
     """Print the report, and return the exit code. With no `rows`, the sample is one that is soon scored."""
     checked = preflight(options)
     dataset, chain, reader = checked.dataset, checked.chain, checked.reader
-    total_rows = round(sum(file.estimated_rows for file in dataset.files))
-    say_sections({"input": [_describe_input(dataset, total_rows)], "bindings": chain.explain()})
-    layout, workers = Layout(dict(enumerate(dataset.files))), options.run.workers or usable_cpus()
+    destination, files = options.output.destination(), selected_files(dataset)
+    destination.accept(checked.kept, chain.schema)
+    layout, workers = Layout(dict(enumerate(files))), options.run.workers or usable_cpus()
+    total_rows, (rows_left, next_submit) = layout.total_rows, _rows_left(checked, destination, layout.total_rows)
+    say_sections({"input": [_describe_input(dataset, files, total_rows), next_submit], "bindings": chain.explain()})
     scorer, stewards = _open(chain.prepare(thorough=True)), chain.stewards({}, thorough=True)
     from_the_start = partial(ShardRows.of, reader, list(layout.pieces(layout.whole)))
     briefs = stewards.brief(LEAST_ROWS_SECONDS if rows or against else SAMPLE_SECONDS)
@@ -67,7 +79,7 @@ def check_job(options: JobOptions, rows: int | None, against: Path | None, toler
         rows, seconds = (rows, math.inf) if rows else (_rows_in_time(scorer, from_the_start), 2 * LEAST_ROWS_SECONDS)
         spread = partial(sample_of, reader, spread_pieces(layout, rows))
         sample = _score(scorer, briefs, spread, rows, seconds, chain.least_rows)
-    cost = is_dear and _cost(checked, scorer, sample, time.perf_counter() - started, workers)
+    cost = is_dear and _cost(checked, rows_left, scorer, sample, time.perf_counter() - started, workers)
     stewards.take_back(briefs)
     if not sample.rows:
         say_headline("Ready:", "green", "but the input has no rows")
@@ -81,10 +93,10 @@ def check_job(options: JobOptions, rows: int | None, against: Path | None, toler
     findings = sum((part.findings for part in sample.parts), sample.source.findings(sample.rows))
     sections = {
         "output": _describe_columns(table),
-        "data": findings.lines() or [f"nothing odd in {tried}"],
+        "data": [*findings.lines(), *destination.warnings(table)] or [f"nothing odd in {tried}"],
         "rejected": [f"{len(rejections):,} of {tried}", *rejections[:ROWS_SHOWN]] if rejections else [],
         **stewards.report(),
-        "estimate": cost or _estimate(scorer, stewards.brief(0), from_the_start, total_rows, workers),
+        "estimate": cost or _estimate(scorer, stewards.brief(0), from_the_start, rows_left or total_rows, workers),
     }
     say_sections(sections)
     if against and not agrees_with(against, sample.parts, chain.kept, dataset.schema.names, tolerance):
@@ -132,9 +144,18 @@ def _open(chain: PreparedChain) -> Scorer:
         raise SpecError(f"Cannot start the job's steps. {type(error).__name__}: {error}") from error
 
 
-def _describe_input(dataset: Dataset, rows: int) -> str:
-    about = "about " if any(file.rows is None for file in dataset.files) else ""
-    files = f"{count(len(dataset.files), 'file')} ({size(sum(file.size for file in dataset.files))})"
+def _rows_left(job: Preflight, destination: Destination, total: int) -> tuple[int, str]:
+    try:
+        rows = survey(job, destination, overwrite=False, rechecks=False).rows_left
+        return rows, f"the next submit would score {count(rows, 'row')}"
+    except (SpecError, OSError):
+        return total, f"the output cannot be resumed; with --overwrite, a submit would score {count(total, 'row')}"
+
+
+def _describe_input(dataset: Dataset, chosen: list[InputFile], rows: int) -> str:
+    about = "about " if any(file.rows is None for file in chosen) else ""
+    files = f"{count(len(chosen), 'file')} ({size(sum(file.size for file in chosen))})"
+    files += f" of version {dataset.version}" if dataset.version else ""
     skipped = f"; {count(dataset.skipped, 'other file')} skipped" if dataset.skipped else ""
     return f"{about}{count(rows, 'row')} in {files}{skipped}"
 
@@ -186,14 +207,9 @@ def _estimate(scorer: Scorer, briefs: Briefs, source: Source, rows: int, workers
     ]
 
 
-def _cost(job: Preflight, scorer: Scorer, sample: Sample, seconds: float, workers: int) -> list[str]:
+def _cost(job: Preflight, rows: int, scorer: Scorer, sample: Sample, seconds: float, workers: int) -> list[str]:
     """Of the rows that are left, going by the sample alone."""
-    try:
-        rows = survey(job, job.options.output.destination(), overwrite=False, rechecks=False).rows_left
-        lines = [f"the next submit would score {count(rows, 'row')}"]
-    except (SpecError, OSError):
-        rows = round(sum(file.estimated_rows for file in job.dataset.files))
-        lines = [f"the output cannot be resumed; with --overwrite, a submit would score {count(rows, 'row')}"]
+    lines = []
     samples, at_once = rows / max(sample.rows, 1), job.chain.least_rows
     if rows and scorer.tokens:
         lines.append(f"about {tokens_used({kind: each * samples for kind, each in scorer.tokens.items()})}")
@@ -202,7 +218,7 @@ def _cost(job: Preflight, scorer: Scorer, sample: Sample, seconds: float, worker
         lines.append(f"about {duration(seconds * samples / speedup)}, if the server is as quick under a full load")
     elif rows:
         lines.append(f"about {duration(seconds * samples / workers)} after start-up, on {count(workers, 'worker')}")
-    return lines
+    return lines or ["no cost"]
 
 
 def _parquet_bytes(table: pa.Table) -> int:

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from ...pipeline.errors import SpecError
 from ...pipeline.rows import Rows, table_of
-from ...pipeline.sources import InputOptions, open_dataset
+from ...pipeline.sources import InputOptions, open_dataset, selected_files
 from ...pipeline.steps.tolerance import Difference, compare
 from ...pipeline.wording import count
 from ..terminal import say_sections
@@ -21,7 +21,7 @@ def agrees_with(file: Path, scored: list[Rows], kept: Sequence[str], inputs: Seq
     path = str(file.absolute())
     dataset = open_dataset(InputOptions(path=[path]), {}, ())
     reader, ours = dataset.reader(), table_of(scored)
-    batches = (rows.columns for each in dataset.files for rows in reader.read(each))
+    batches = (rows.columns for each in selected_files(dataset) for rows in reader.read(each))
     key = next((name for name in kept if name in dataset.schema.names and _is_key(ours[name])), None)
     positions = np.concatenate([part.origin for part in scored])
     if len(np.unique(positions)) < len(positions):  # after an explode, the file can only follow the output's rows

@@ -7,7 +7,7 @@ import pyarrow as pa
 from ...pipeline.errors import SpecError
 from ...pipeline.rows.arrays import is_text
 from ...pipeline.rows.names import sole_column
-from ...pipeline.sources import Dataset, InputOptions, Layout, draw_from, open_dataset, spread_pieces
+from ...pipeline.sources import Dataset, InputOptions, Layout, draw_from, open_dataset, selected_files, spread_pieces
 from ...pipeline.sources.formats.documents import Documents
 from ...pipeline.steps.feeds import Sketch, commented, feed_kinds, flow_list, quoted
 from ...pipeline.steps.feeds.files import fitting_columns
@@ -102,7 +102,7 @@ def _documents(data: str) -> Dataset | None:
 
 def _first_rows(dataset: Dataset, rows: int) -> pa.Table:
     reader = dataset.reader()
-    sample = draw_from(reader, spread_pieces(Layout(dict(enumerate(dataset.files))), rows), rows)
+    sample = draw_from(reader, spread_pieces(Layout(dict(enumerate(selected_files(dataset)))), rows), rows)
     return pa.Table.from_batches([sample.columns])
 
 

@@ -32,6 +32,7 @@ class Output:
         self.rejected = self.job / "rejected"
         self.staging = self.job / "staging"
         self.cancel_request = self.job / "cancel"
+        self.pending = self.job / "pending.json"
         self.discarded = self.job / "discarded"
         """Names the parts that no longer count, from before the first of them is deleted until after the last."""
 

@@ -46,7 +46,7 @@ class Part:
         return json.dumps({name: getattr(self, name) for name in self.__slots__ if name != "edition"})
 
     @classmethod
-    def from_footer(cls, footer: bytes, name: str) -> Self:
+    def from_footer(cls, footer: bytes | str, name: str) -> Self:
         record = json.loads(footer)
         if record["version"] not in READABLE_VERSIONS:
             return cls("", "", Span(Position(0), Position(0)), 0, 0, 0, record["version"])

@@ -20,7 +20,7 @@ START_AFRESH = "Submit with --overwrite to score everything afresh, or choose an
 
 @dataclass(frozen=True)
 class Plan:
-    """A file keeps its number for good, and new files take the next ones. Shards are recorded in the parts."""
+    """A file keeps its number while it has scores, and new files take the next ones. Shards are in the parts."""
 
     fingerprint: dict[str, str]
     files: list[Stamp]
@@ -39,7 +39,8 @@ class Plan:
 
     def save(self, output: Output, lock: Lock) -> None:
         schemas = {"kept": _encode(self.kept), "schema": None if self.schema is None else _encode(self.schema)}
-        lock.write(output.plan, json.dumps(vars(self) | schemas).encode())
+        files = [stamp if any(stamp[5:]) else stamp[:5] for stamp in self.files]
+        lock.write(output.plan, json.dumps(vars(self) | schemas | {"files": files}).encode())
 
     @classmethod
     def load(cls, output: Output) -> Self | None:

@@ -19,7 +19,8 @@ from ..steps import BoundChain, until_settled
 from ..steps.step import BoundStep
 from ..steps.tolerance import Difference, differs
 from .parts import Part, batches_of
-from .resume import Resumption, corrected
+from .refusals import corrected
+from .resume import Resumption
 
 ROWS, ROWS_AT_ONCE = 48, 4
 HEAD_ROWS = 4096  # of a part, among which some are chosen

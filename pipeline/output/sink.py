@@ -23,6 +23,7 @@ from .parts import Part, Staged
 from .plan import Plan
 from .reporter import Reporter
 from .resume import Resumption
+from .scope import Pending
 
 PUBLISHING_THREADS = 32
 # A job that has written nothing stops after this many rejections. Those that kill a worker are far slower to find.
@@ -63,13 +64,18 @@ class Sink:
 
     @property
     def rejects_too_many(self) -> bool:
-        return self.rows_rejected > self._allowance(self.rows_done)
+        """Rows outside `input.where` do not count."""
+        others = list(filter(self._start.is_outside, self._start.done)) if self.rows_rejected else []
+        rejected = self.rows_rejected - sum(part.rows_rejected for part in others)
+        return rejected > self._allowance(self.rows_done - sum(part.rows_read for part in others))
 
     async def begin(self) -> None:
         """An overwrite only goes on record: the old scores stay until there is a new one to put in their place."""
         if self._start.is_overwrite:
             await self._in_thread(self._output.save_discarded, self._lock, self._stale)
-        else:
+        if self._start.pending and self._changes_parts:
+            await self._in_thread(self._start.pending.save, self._output, self._lock)
+        if not self._start.is_overwrite:
             await self._record_plan()
 
     async def _record_plan(self) -> None:
@@ -104,6 +110,8 @@ class Sink:
             await self._in_thread(self._remove_success)
         elif whole:
             await self._in_thread(self._write_success)
+        if whole and self._start.pending:
+            await self._in_thread(Pending().save, self._output, self._lock)
 
     def close(self) -> None:
         """Waits for what is being published, which must not outlive the lock."""

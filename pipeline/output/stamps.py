@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..errors import JobError
-from ..sources import InputFile, Layout, Span
+from ..sources import NEVER_CHANGES, Dataset, InputFile, Layout, Span
 from ..storage import REMOTE_THREADS, digest_ends, is_passing, is_same_time
 
 MOST_SAMPLES = 32
@@ -17,7 +17,7 @@ MOST_SAMPLES = 32
 
 
 class Stamp(NamedTuple):
-    """How a file is known from one run to the next."""
+    """How a file, or some of its rows, is known from one run to the next."""
 
     name: str
     """Its path under the input root."""
@@ -27,15 +27,23 @@ class Stamp(NamedTuple):
     """Its URI, or its path with no links in it. Format 1 did not record it."""
     sample: str = ""
     """For some files, a digest of their two ends. It tells a moved data set from another with the same names."""
+    version: str = ""
+    """Of a table's file: what else decides its rows, such as its deletes."""
+    rows: str = ""
+    """Which of them it stands for, `packed`, unless that is all."""
+    extent: Sequence[Any] = ()
+    """Boxes that hold those rows, as JSON. With none, only the file's name tells."""
 
     def is_as(self, other: "Stamp") -> bool:
-        return self.size == other.size and is_same_time(self.mtime_ns, other.mtime_ns)
+        return (self.size, self.version) == (other.size, other.version) and is_same_time(self.mtime_ns, other.mtime_ns)
 
 
-def stamps_of(files: Sequence[InputFile]) -> list[Stamp]:
+def stamps_of(dataset: Dataset) -> list[Stamp]:
     real_folder = cache(lambda folder: os.path.realpath(folder + "/").rstrip("/"))
 
     def place(file: InputFile) -> str:
+        if file.mtime_ns == NEVER_CHANGES:
+            return f"{dataset.place}/{file.name}"
         if not file.location.is_local:
             return str(file.location)
         if os.path.islink(file.location.path):  # noqa: PTH114 (there may be millions)
@@ -43,7 +51,7 @@ def stamps_of(files: Sequence[InputFile]) -> list[Stamp]:
         folder, _, name = file.location.path.rpartition("/")
         return f"{real_folder(folder)}/{name}"
 
-    return [Stamp(file.name, file.size, file.mtime_ns, place(file)) for file in files]
+    return [Stamp(file.name, file.size, file.mtime_ns, place(file), "", file.version) for file in dataset.files]
 
 
 def with_samples(stamps: list[Stamp], files: dict[int, InputFile]) -> list[Stamp]:
@@ -53,21 +61,25 @@ def with_samples(stamps: list[Stamp], files: dict[int, InputFile]) -> list[Stamp
     return [stamp._replace(sample=samples[n]) if n in samples else stamp for n, stamp in enumerate(stamps)]
 
 
-def renumber(
+def recognize(
     known: list[Stamp], found: list[Stamp], files: Sequence[InputFile]
-) -> tuple[list[Stamp], dict[int, InputFile]]:
-    """The `known` as they now are, then the new ones; and `files`, which are the `found`, by their numbers there."""
-    numbers, stamps, present = _recognize(known, found, files), list(known), {}
-    for at, (file, stamp) in enumerate(zip(files, found, strict=True)):
-        if (number := numbers.get(at, len(stamps))) < len(known):
-            stamps[number] = stamp._replace(sample=known[number].sample) if known[number].is_as(stamp) else stamp
-        else:
-            stamps.append(stamp)
-        present[number] = file
-    return stamps, present
+) -> tuple[list[Stamp], list[list[int]]]:
+    """The `known` where they now lie; and for each of `files`, which are the `found`, the numbers that it has had."""
+    stamps, by_file = list(known), defaultdict(list)
+    for number, old in enumerate(known):
+        by_file[old.place, old.name].append(number)
+    groups = list(by_file.values())
+    latest = [known[max(group, key=lambda n: (known[n].mtime_ns, known[n].sample))] for group in groups]
+    matches = _match(latest, found, files)
+    numbers = [groups[matches[at]] if at in matches else [] for at in range(len(found))]
+    for new, own in zip(found, numbers, strict=True):
+        for number in (number for number in own if known[number][:4] != new[:4]):
+            time = new.mtime_ns if known[number].is_as(new) else known[number].mtime_ns
+            stamps[number] = known[number]._replace(name=new.name, place=new.place, mtime_ns=time)
+    return stamps, numbers
 
 
-def _recognize(known: list[Stamp], found: list[Stamp], files: Sequence[InputFile]) -> dict[int, int]:
+def _match(known: list[Stamp], found: list[Stamp], files: Sequence[InputFile]) -> dict[int, int]:
     """For each of the `found` that is one of the `known`, its number there."""
     numbers: dict[int, int] = {}
 
@@ -90,7 +102,7 @@ def find_renamed(gone: list[Stamp], new: list[InputFile]) -> tuple[Stamp, InputF
     by_signs = defaultdict(list)
     for old in gone:
         by_signs[old.size, old.mtime_ns // 10**9].append(old)
-    for file in new:
+    for file in (file for file in new if file.mtime_ns != NEVER_CHANGES):
         near = by_signs[file.size, file.mtime_ns // 10**9]
         twins = [old for old in near if is_same_time(old.mtime_ns, file.mtime_ns)]
         samples = ["", _sample(file)] if twins and file.size else []
@@ -108,6 +120,7 @@ def check_unchanged(layout: Layout, scored: list[Span]) -> None:
             raise JobError(f"{file.name} changed while the job ran. Submit again to score it as it now is.")
 
     files = [layout.files[number] for number in {number for span in scored for number in span.files}]
+    files = [file for file in files if file.mtime_ns != NEVER_CHANGES]
     with ThreadPoolExecutor(REMOTE_THREADS) as threads:
         # An image in a store is read in one request, and may have been forbidden.
         list(threads.map(check, (file for file in files if not file.location.is_local and file.rows != 1)))
@@ -116,6 +129,8 @@ def check_unchanged(layout: Layout, scored: list[Span]) -> None:
 
 def _has_moved(namesakes: list[tuple[Stamp, Stamp, InputFile]]) -> bool:
     """Whether the files that have left their places are those which now have their names elsewhere."""
+    if any(old.mtime_ns == NEVER_CHANGES and old.is_as(new) for old, new, _ in namesakes):
+        return True
     sampled = {at: file for at, (old, new, file) in enumerate(namesakes) if old.sample and old.size == new.size}
     samples = _samples(sampled)
     differing = {at for at, sample in samples.items() if sample != namesakes[at][0].sample}
@@ -137,7 +152,7 @@ def _samples(files: dict[int, InputFile]) -> dict[int, str]:
 
 def _sample(file: InputFile) -> str:
     try:
-        return digest_ends(file.location, file.size)
+        return "" if file.mtime_ns == NEVER_CHANGES else digest_ends(file.location, file.size)
     except OSError as error:
         if is_passing(error):
             raise

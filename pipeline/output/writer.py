@@ -20,6 +20,11 @@ SMALL_DICTIONARY = 4096
 class PartWriter(ABC):
     """Gathers tables into row groups. Without a schema, it takes the widest types in its first row group."""
 
+    is_full = False
+    """Whether it holds so much that its part should end."""
+    least_seconds = 0.0
+    """A part with less work than this would be mostly the cost of its files."""
+
     def __init__(self, schema: pa.Schema | None) -> None:
         self.schema, self.rows = schema, 0
         self._tables: list[pa.Table] = []
@@ -74,6 +79,7 @@ class ParquetWriter(PartWriter):
     def seal(self, part: Part) -> Location:
         self._writer.add_key_value_metadata({FOOTER_KEY: part.footer})
         self._writer.close()
+        self.size = self._stream.tell()
         self._stream.close()
         sync(self._file)
         return self._file

@@ -12,7 +12,7 @@ from .formats import InputFile, partition_of
 
 
 def unify(
-    schemas: Iterable[tuple[pa.Schema, Location]], declared: Mapping[str, pa.DataType]
+    schemas: Iterable[tuple[pa.Schema, Location | str]], declared: Mapping[str, pa.DataType]
 ) -> tuple[dict[str, pa.Field], dict[str, str]]:
     """The columns of all the files, and why some cannot be read, which matters only if a job asks for them."""
     fields, origins, problems = {}, {}, {}
@@ -51,7 +51,7 @@ def partition_types(files: Sequence[InputFile]) -> dict[str, pa.DataType]:
     return {key: pa.string() if key in texts else pa.int64() for key, _ in pairs}
 
 
-def _check_cast(field: pa.Field, type: pa.DataType, file: Location) -> None:
+def _check_cast(field: pa.Field, type: pa.DataType, file: Location | str) -> None:
     try:
         pa.nulls(0, field.type).cast(type)
     except pa.ArrowException as error:

@@ -12,8 +12,9 @@ import pyarrow.fs as pafs
 
 from ..errors import SpecError
 from ..rows.names import is_pattern
+from ..storage.hub import dataset_files
 from ..storage.locations import Location, utf8_path
-from .formats import FORMATS, Format, InputFile, format_of
+from .formats import FORMATS, NEVER_CHANGES, Format, InputFile, format_of
 from .tables import TABLES, Found
 
 
@@ -23,6 +24,7 @@ class Entry(NamedTuple):
     mtime_ns: int
     parts: Sequence[str] = ()
     """Its path under the folder that was searched. Empty for a file that the user named."""
+    version: str = ""
 
 
 class Listing(NamedTuple):
@@ -30,6 +32,8 @@ class Listing(NamedTuple):
     files: list[InputFile]
     skipped: int
     corrections: dict[str, str]
+    saved: str
+    """Its folder, if it is a data set that Hugging Face saved."""
 
 
 def list_input(paths: Sequence[str], format_name: str | None, exclude: Sequence[str]) -> Listing:
@@ -55,8 +59,12 @@ def list_input(paths: Sequence[str], format_name: str | None, exclude: Sequence[
             utf8_path(entry.location.path)
     prefix = os.path.commonprefix([posixpath.join(str(root), "") for root in roots])  # noqa: RUF071
     folder = prefix[: prefix.rfind("/") + 1]
-    named = [InputFile(str(entry.location).removeprefix(folder), *entry[:3]) for entry in chosen]
-    return Listing(format, named, len(reached) - len(chosen), corrections)
+    is_saved = format.name == "arrow" and all(
+        {root / "state.json", root / "dataset_dict.json"} & set(found.listed) for root in roots
+    )
+    saved = Location.parse(folder).real if is_saved else ""
+    named = [InputFile(str(each.location).removeprefix(folder), *each[:3], version=each.version) for each in chosen]
+    return Listing(format, named, len(reached) - len(chosen), corrections, saved)
 
 
 def _search(location: Location, excluded: list[Location]) -> tuple[Location, list[Entry], list[Entry]]:
@@ -65,6 +73,8 @@ def _search(location: Location, excluded: list[Location]) -> tuple[Location, lis
     What exists is never taken as a pattern.
     """
     try:
+        if location.scheme == "hf":
+            return _search_hub(location)
         root, pattern = location, []
         while (info := root.info()).type == pafs.FileType.NotFound and is_pattern(root.path):
             root, pattern = root.parent, [root.name, *pattern]
@@ -80,6 +90,18 @@ def _search(location: Location, excluded: list[Location]) -> tuple[Location, lis
         absent = "does not exist" if pattern else "holds no files"
         raise SpecError(f"The input {location} {'matches no files' if is_pattern(''.join(pattern)) else absent}.")
     return root, sorted(entries, key=lambda entry: entry.location.path), walk
+
+
+def _search_hub(location: Location) -> tuple[Location, list[Entry], list[Entry]]:
+    """A file's name is its path in the repository, whatever part of that is asked for."""
+    parts = location.path.split("/")
+    root, pattern = Location("hf", "/".join(parts[:3])), parts[3:]
+    walk = [
+        Entry(root / name, size, NEVER_CHANGES, name.split("/"), blob) for name, size, blob in dataset_files(root.path)
+    ]
+    if not (entries := [entry for entry in walk if _matches(entry.parts, pattern)]):
+        raise SpecError(f"The input {location} matches no files.")
+    return root, entries, []
 
 
 def _matches(parts: Sequence[str], pattern: Sequence[str]) -> bool:

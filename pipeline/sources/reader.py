@@ -44,6 +44,9 @@ class Reader:
             stop = file.rows if stop is None else min(stop, file.rows)
         if stop is not None and start >= stop:
             return
+        if file.chosen:
+            yield from filter(len, (between(rows, start, stop) for rows in file.chosen.read(self.read, start, stop)))
+            return
         row, mark = file.seek_row(start), self.format.decimal(file)
         with file.blamed():
             for batch, errors, blank_rows in self.format.read(file, self.request, row, stop):

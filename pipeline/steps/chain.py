@@ -14,7 +14,8 @@ from ..errors import SpecError
 from ..rows.arrays import is_bytes, is_list, is_text
 from ..rows.names import expand, listed, matches, unmatched
 from ..sources import PLACES, RESERVED
-from .scorer import NO_COLUMNS, PreparedChain
+from ..storage import digest
+from .scorer import MODEL, NO_COLUMNS, PreparedChain
 from .step import BoundStep, StepOptions, Types
 from .steward import Decisions, Stewards, of_step
 from .user_code import UserCode
@@ -37,9 +38,10 @@ class Chain:
     def wanted(self) -> Types:
         """The columns and patterns that must come from the input, with the types that the steps take."""
         wanted = dict(_from_input([step.bind(None) for step in self.steps], lambda step: step.wanted))
-        return dict.fromkeys(name for name in self.keep or [] if name not in PLACES.names) | wanted
+        return dict.fromkeys(name for name in self.keep or [] if name not in (*PLACES.names, MODEL)) | wanted
 
-    def bind(self, schema: pa.Schema) -> "BoundChain":
+    def bind(self, schema: pa.Schema, own: OwnFiles | None = None, needed: Sequence[str] = ()) -> "BoundChain":
+        """Columns that are `needed` in the output are kept, unless a step makes them."""
         if len(set(schema.names)) < len(schema):
             twice = next(name for name in schema.names if schema.names.count(name) > 1)
             raise SpecError(f"The data has two columns named {twice!r}.")
@@ -47,14 +49,23 @@ class Chain:
         for step in self.steps:
             steps.append(step.bind(None if visible is None or None in visible.values() else pa.schema(visible)))
             visible = None if visible is None or steps[-1].writes is None else visible | dict(steps[-1].writes)
-        return BoundChain(steps, schema, self.keep, self.drop, self._code)
+        made = {name for step in steps for name in step.writes or ()}
+        also = [name for name in needed if name in (*schema.names, *PLACES.names) and name not in made]
+        keep = self.keep if self.keep is None else [*self.keep, *also]
+        return BoundChain(steps, schema, keep, self.drop, self._code, own)
 
 
 class BoundChain:
     def __init__(
-        self, steps: list[BoundStep], schema: pa.Schema, keep: Sequence[str] | None, drop: Sequence[str], code: UserCode
+        self,
+        steps: list[BoundStep],
+        schema: pa.Schema,
+        keep: Sequence[str] | None,
+        drop: Sequence[str],
+        code: UserCode,
+        own: OwnFiles | None = None,
     ) -> None:
-        self.steps, self._input, self._drop, self._code = steps, schema, drop, code
+        self.steps, self._input, self._drop, self._code, self._own = steps, schema, drop, code, own
         self._is_open = any(step.writes is None for step in steps)
         self.gpus = max(step.gpus for step in steps)
         """For each worker. Its steps take turns."""
@@ -62,6 +73,8 @@ class BoundChain:
         self.least_rows = max(step.least_rows for step in steps)
         self.waits, self.only_waits = any(step.waits for step in steps), all(step.waits for step in steps)
         self.kept = unmatched(self._choose_kept(keep), drop)
+        self._mark_at = self.kept.index(MODEL) if MODEL in self.kept and MODEL in (keep or ()) else None
+        self.kept = self.kept if self._mark_at is None else [name for name in self.kept if name != MODEL]
         self._made = self._made_columns()
         known = [*schema.names, *self._made]
         self._unseen = [pattern for pattern in drop if not matches(pattern, known)]
@@ -94,11 +107,13 @@ class BoundChain:
             left_out = {field.name for field in self._input if field.name in fed and _is_bulky(field.type)}
             left_out.update(*(step.cuts for step in self.steps))
             return [name for name in self._input.names if name not in left_out]
-        groups = ([name] if name in PLACES.names else expand([name], self._input.names, "output.keep") for name in keep)
+        ours = (*PLACES.names, MODEL)
+        groups = ([name] if name in ours else expand([name], self._input.names, "output.keep") for name in keep)
         return list(dict.fromkeys(name for group in groups for name in group))
 
     def _made_columns(self) -> Types:
         made, taken = {}, dict.fromkeys(self.kept, "a kept column") | dict.fromkeys(RESERVED, "one of ours")
+        taken |= {} if self._mark_at is None else {MODEL: "one of ours"}
         for step in self.steps:
             for name, type_ in (step.writes or {}).items():
                 if name in taken and name not in step.replaces:
@@ -117,17 +132,32 @@ class BoundChain:
         if self._is_open or None in made.values():
             return None
         kept = {name: (PLACES if name in PLACES.names else self._input).field(name) for name in self.kept}
-        return pa.schema((kept | {name: pa.field(name, type_) for name, type_ in made.items()}).values())
+        schema = pa.schema((kept | {name: pa.field(name, type_) for name, type_ in made.items()}).values())
+        return schema if self._mark_at is None else schema.insert(self._mark_at, pa.field(MODEL, pa.string()))
 
     @cached_property
     def fingerprint(self) -> dict[str, str]:
         """Everything here that changes results, part by part."""
         parts = self._named([step.fingerprint() for step in self.steps])
         dropped = {"dropped columns": json.dumps(sorted(self._drop))} if self._drop else {}
-        return parts | {"kept columns": json.dumps(self.kept)} | dropped
+        return parts | {"kept columns": json.dumps(self._kept_with_mark)} | dropped
 
-    def watches(self, own: OwnFiles) -> dict[str, Watch]:
-        return self._named([step.watches(own) for step in self.steps])
+    @property
+    def _kept_with_mark(self) -> list[str]:
+        at = self._mark_at
+        return self.kept if at is None else [*self.kept[:at], MODEL, *self.kept[at:]]
+
+    @cached_property
+    def watches(self) -> dict[str, Watch]:
+        assert self._own
+        return self._named([step.watches(self._own) for step in self.steps])
+
+    def _mark(self) -> tuple[int, str] | None:
+        """The place and value of `_model`: a digest of the steps, and of the code and files that they use."""
+        if self._mark_at is None:
+            return None
+        parts = [[step.fingerprint() for step in self.steps], [watch.record for watch in self.watches.values()]]
+        return self._mark_at, digest(json.dumps(parts, sort_keys=True))[:12]
 
     def _named(self, by_step: list[Mapping[str, T]]) -> dict[str, T]:
         return {
@@ -139,7 +169,7 @@ class BoundChain:
     def explain(self) -> list[str]:
         lines = [line for place, step in enumerate(self.steps) for line in of_step(place, self.steps, step.explain())]
         dropped = [f"dropped: {listed(self._drop)}"] if self._drop else []
-        return [*lines, f"kept: {listed(self.kept) or 'nothing'}", *dropped]
+        return [*lines, f"kept: {listed(self._kept_with_mark) or 'nothing'}", *dropped]
 
     def alone(self, step: BoundStep, schema: pa.Schema) -> "BoundChain":
         """One of its steps, which is given these columns and keeps none."""
@@ -155,7 +185,16 @@ class BoundChain:
         writes = [step.writes or {} for step in self.steps]
         names = [f"{place}. {step.name}" for place, step in enumerate(self.steps, 1)]
         return PreparedChain(
-            steps, names, writes, self.kept, self._drop, self._unseen, self._code, self.runs_users_code, self.least_rows
+            steps,
+            names,
+            writes,
+            self.kept,
+            self._drop,
+            self._unseen,
+            self._code,
+            self.runs_users_code,
+            self.least_rows,
+            self._mark(),
         )
 
 

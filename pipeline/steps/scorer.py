@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from ..errors import SpecError
 from ..rows import Rows
-from ..rows.arrays import decoded, is_text
+from ..rows.arrays import decoded, is_text, strings
 from ..rows.names import expand, unmatched
 from ..shortage import RowTooLargeError, is_out_of_memory
 from ..sources import CATEGORIES, PLACES
@@ -21,6 +21,7 @@ from .steward import Briefs, Draw, Questions
 from .user_code import UserCode
 
 NO_COLUMNS = "The job leaves no column to write. Correct output.keep or output.drop."
+MODEL = "_model"
 FEW_ROWS = 64  # are not worth a dictionary
 
 
@@ -39,6 +40,8 @@ class PreparedChain:
     code: UserCode
     runs_users_code: bool
     least_rows: int
+    mark: tuple[int, str] | None
+    """The place of `_model` among the columns, and its value."""
 
     def open(self, threads: int = 1) -> "Scorer":
         with self.code.in_force():
@@ -70,6 +73,9 @@ class Scorer:
             expand(self._chain.unseen, made, "output.drop")
         if (written := self._written(made)) != rows.columns.schema.names:
             rows = rows.select(written)
+        if self._chain.mark:
+            at, value = self._chain.mark
+            rows = replace(rows, columns=rows.columns.add_column(at, MODEL, pa.repeat(strings([value])[0], len(rows))))
         if len(rows) and not rows.columns.num_columns:
             raise SpecError(NO_COLUMNS)
         return replace(rows, columns=rows.columns.replace_schema_metadata()) if rows.columns.schema.metadata else rows

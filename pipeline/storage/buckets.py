@@ -10,11 +10,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from functools import cache, lru_cache
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Any, cast
+from urllib.parse import urlsplit
 
 import pyarrow.fs as pafs
 from obstore.exceptions import AlreadyExistsError, BaseError, InvalidPathError, PermissionDeniedError, PreconditionError
-from obstore.store import GCSStore, S3Store
+from obstore.store import AzureStore, GCSStore, S3Store
+
+from ..errors import SpecError
 
 ATTEMPTS = 6
 CONNECT_TIME = timedelta(seconds=10)
@@ -25,7 +30,7 @@ CREDENTIALS_TIME = timedelta(minutes=1)
 
 _NOT_THE_OBJECTS_FAULT = re.compile(
     r"<Code>(InvalidAccessKeyId|SignatureDoesNotMatch|\w*Token\w*|RequestTime\w+|RequestExpired|InvalidSecurity"
-    r"|Authorization\w+|AccountProblem|NotSignedUp|UserProject\w+|\w*Throttl\w+|KMS\.Throttl\w+)</Code>"
+    r"|Authorization\w+|\w*Authentication\w+|AccountProblem|NotSignedUp|UserProject\w+|\w*Throttl\w+|KMS\.Throttl\w+)</Code>"
 )
 _opening = threading.Lock()
 
@@ -66,6 +71,12 @@ class S3Bucket:
         keys = dict(zip(("access_key_id", "secret_access_key", "token"), self._keys(), strict=True))
         return keys | {"expires_at": _next_asking()}
 
+    def options(self) -> dict[str, str]:
+        names = "aws_access_key_id", "aws_secret_access_key", "aws_session_token"
+        found = {"aws_skip_signature": "true"} if self.is_anonymous else dict(zip(names, self._keys(), strict=True))
+        found |= {"aws_endpoint": self._endpoint, "aws_region": self._region, "allow_http": "true"}
+        return {name: value for name, value in found.items() if value}
+
 
 class GcsBucket:
     def __init__(self, name: str) -> None:
@@ -97,14 +108,68 @@ class GcsBucket:
     def _provide(self) -> Any:
         return {"token": self._token(), "expires_at": _next_asking()}
 
+    def options(self) -> dict[str, str]:
+        """The libraries find Application Default Credentials themselves."""
+        found = {"google_base_url": self._emulator, "allow_http": "true"} if self._emulator else {}
+        return found | ({"google_skip_signature": "true"} if self.is_anonymous else {})
 
-def open_bucket(scheme: str, name: str) -> S3Bucket | GcsBucket:
+
+class AzureContainer:
+    """With no key or token in the variables of Azure's own tools, each client takes DefaultAzureCredential."""
+
+    is_anonymous = False
+
+    def __init__(self, name: str) -> None:
+        pairs = (each.partition("=") for each in os.environ.get("AZURE_STORAGE_CONNECTION_STRING", "").split(";"))
+        stated = {key.strip(): value for key, _, value in pairs}
+
+        def setting(key: str, *variables: str) -> str | None:
+            return stated.get(key) or next(
+                filter(None, (os.environ.get(f"AZURE_STORAGE_{each}") for each in variables)), None
+            )
+
+        if not (account := setting("AccountName", "ACCOUNT_NAME", "ACCOUNT")):
+            raise SpecError("az:// needs AZURE_STORAGE_ACCOUNT_NAME, or AZURE_STORAGE_CONNECTION_STRING.")
+        key = setting("AccountKey", "ACCOUNT_KEY", "KEY")
+        sas = None if key else (setting("SharedAccessSignature", "SAS_TOKEN") or "").lstrip("?") or None
+        usual = f"https://{account}.blob.{stated.get('EndpointSuffix', 'core.windows.net')}"
+        endpoint = (setting("BlobEndpoint", "ENDPOINT") or usual).rstrip("/")
+        given = {"account_name": account, "account_key": key, "sas_key": sas, "endpoint": endpoint}
+        self._config: Any = {name: value for name, value in given.items() if value}
+        provider = None if key or sas else self._provide
+        self.store = AzureStore(name, credential_provider=provider, **self._config, **_patience())
+        url = urlsplit(endpoint)  # an emulator has the account in its path, and the cloud in its host
+        authority = url.netloc if url.path else url.netloc.removeprefix(account)
+        reach = {
+            f"{api}_storage_{part}": value
+            for api in ("blob", "dfs")
+            for part, value in (("authority", authority), ("scheme", url.scheme))
+        }
+        reach["dfs_storage_authority"] = authority.replace(".blob.", ".dfs.")
+        self.fs = pafs.AzureFileSystem(account, account_key=key, **reach, **({"sas_token": f"?{sas}"} if sas else {}))
+
+    def _provide(self) -> Any:
+        with _credentials_of("Azure"):
+            token = _azure(_variables()).get_token("https://storage.azure.com/.default").token
+        return {"token": token, "expires_at": _next_asking()}
+
+    def options(self) -> dict[str, str]:
+        token = {} if self._config.keys() & {"account_key", "sas_key"} else {"token": self._provide()["token"]}
+        return {f"azure_storage_{name}": value for name, value in (self._config | token).items()} | {
+            "allow_http": "true"
+        }
+
+
+Bucket = S3Bucket | GcsBucket | AzureContainer
+
+
+def open_bucket(scheme: str, name: str) -> Bucket:
     with _opening:
         return _bucket(scheme, name, _variables())
 
 
 @contextmanager
-def os_errors(bucket: S3Bucket | GcsBucket) -> Iterator[None]:
+def os_errors(bucket: Bucket) -> Iterator[None]:
     """obstore's errors as Python's own. Whatever is not known to be the object's fault is a `ConnectionError`."""
     try:
         yield
@@ -128,13 +193,13 @@ def os_errors(bucket: S3Bucket | GcsBucket) -> Iterator[None]:
 
 def _variables() -> tuple[tuple[str, str], ...]:
     """The key of each cache here, since a program may change these between jobs."""
-    names = (name for name in os.environ if name.startswith(("AWS_", "GOOGLE_", "STORAGE_EMULATOR_HOST")))
+    names = (name for name in os.environ if name.startswith(("AWS_", "AZURE_", "GOOGLE_", "STORAGE_EMULATOR_HOST")))
     return tuple((name, os.environ[name]) for name in names)
 
 
 @lru_cache(maxsize=256)
-def _bucket(scheme: str, name: str, variables: object) -> S3Bucket | GcsBucket:
-    return S3Bucket(name) if scheme == "s3" else GcsBucket(name)
+def _bucket(scheme: str, name: str, variables: object) -> Bucket:
+    return {"s3": S3Bucket, "gs": GcsBucket, "az": AzureContainer}[scheme](name)
 
 
 @cache
@@ -158,6 +223,13 @@ def _google(variables: object) -> Any:
             if os.environ.get("GOOGLE_APPLICATION_CREDENTIALS"):
                 raise
             return None
+
+
+@cache
+def _azure(variables: object) -> Any:
+    if not find_spec("azure") or not find_spec("azure.identity"):
+        raise ImportError("with no key or token, run: pip install 'batchinfer[azure]'")
+    return import_module("azure.identity").DefaultAzureCredential()
 
 
 @contextmanager

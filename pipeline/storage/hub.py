@@ -1,14 +1,15 @@
 """Files on the Hugging Face hub. Its client keeps the cache, and decides when that will do."""
 
 import re
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import unquote
 
 from ..errors import SpecError
 from .digests import cache_for
 
+DATASETS = "hf://datasets/"
 _URI = re.compile(r"hf://([^/@]+/[^/@]+)(?:@(refs/pr/\d+|refs/convert/[\w.-]+|[^/]+))?(?:/(.*))?")
 
 
@@ -73,6 +74,36 @@ def pin(uris: Iterable[str], commits: dict[str, str]) -> dict[str, str]:
                 commits[branch], roots[branch] = _root(exact)
             pinned[uri] = f"{roots[branch]}/{name}"
     return pinned
+
+
+def pin_dataset(uri: str, commit: str | None) -> tuple[str, str]:
+    """The URI with a commit in it, and that commit: the one given, or else that of its revision."""
+    from huggingface_hub import HfApi
+
+    repository, revision, _ = _parse(rest := uri.replace(DATASETS, "hf://", 1))
+    with _reaching(uri):
+        commit = commit or HfApi().dataset_info(repository, revision=revision).sha or ""
+    inside = found[3] if (found := _URI.fullmatch(rest)) else ""
+    return f"{DATASETS}{repository}@{commit}/{inside or ''}", commit
+
+
+def dataset_files(path: str) -> list[tuple[str, int, str]]:
+    """The name, size and digest of each, for `datasets/OWNER/NAME@COMMIT`."""
+    from huggingface_hub import HfApi
+    from huggingface_hub.hf_api import RepoFile
+
+    repository, _, commit = path.removeprefix("datasets/").partition("@")
+    with _reaching(f"hf://{path}"):
+        found = list(HfApi().list_repo_tree(repository, recursive=True, revision=commit, repo_type="dataset"))
+    return sorted((each.path, each.size, each.blob_id) for each in found if isinstance(each, RepoFile))
+
+
+@contextmanager
+def _reaching(uri: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # some are of the client's HTTP library
+        raise SpecError(f"Cannot read {uri}. If it is private or gated, set HF_TOKEN. {error}") from error
 
 
 def is_cached(path: Path) -> bool:

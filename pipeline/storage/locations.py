@@ -18,10 +18,10 @@ import pyarrow.fs as pafs
 
 from ..errors import SpecError
 from .digests import cache_for, digest
-from .hub import fetch_from_hub
+from .hub import DATASETS, fetch_from_hub
 
 if TYPE_CHECKING:
-    from obstore.store import GCSStore, S3Store
+    from obstore.store import AzureStore, GCSStore, S3Store
 
 OBJECTS_AHEAD = 32
 BYTES_AHEAD = 8 << 20
@@ -38,7 +38,7 @@ class Location:
     """A file or folder. It holds no credentials: each process that opens it finds its own."""
 
     scheme: str
-    """`s3`, `gs`, or empty for a local path."""
+    """`s3`, `gs`, `az`, `hf` for a data set on the hub, or empty for a local path."""
     path: str
     """As `fs` takes it: absolute if local, else `bucket/key`. It never ends in a slash."""
 
@@ -50,8 +50,8 @@ class Location:
             return cls("", utf8_path(os.path.abspath(uri)))  # noqa: PTH100 (Path.resolve would follow links)
         if scheme == "file":
             return cls.parse(path)
-        if scheme not in ("s3", "gs"):
-            raise SpecError(f"{scheme}:// is not supported here. Use a local path, s3:// or gs://.")
+        if scheme not in ("s3", "gs", "az") and not os.fspath(uri).startswith(DATASETS):
+            raise SpecError(f"{scheme}:// is not supported here. Use a local path, s3://, gs:// or az://.")
         if not re.fullmatch(r"\w[\w.-]*", path.partition("/")[0], re.ASCII):
             raise SpecError(
                 f"Write {scheme}://BUCKET/KEY, with no credentials or host in it. "
@@ -67,16 +67,30 @@ class Location:
     def fs(self) -> pafs.FileSystem:
         if self.is_local:
             return _DISK
+        if self.scheme == "hf":
+            from huggingface_hub import HfFileSystem
+
+            return pafs.PyFileSystem(pafs.FSSpecHandler(HfFileSystem()))
         from .buckets import open_bucket
 
         return open_bucket(self.scheme, self.path.partition("/")[0]).fs
 
+    def library_options(self) -> dict[str, str] | None:
+        """What leads deltalake and Lance to it, with the credentials that we have found. They are never stored."""
+        if self.is_local:
+            return None
+        from .buckets import open_bucket
+
+        return open_bucket(self.scheme, self.path.partition("/")[0]).options()
+
     @contextmanager
-    def in_store(self) -> "Iterator[tuple[S3Store | GCSStore, str]]":
+    def in_store(self) -> "Iterator[tuple[S3Store | GCSStore | AzureStore, str]]":
         """obstore's client and this object's key. What the client raises comes out as an `OSError`."""
         from .buckets import open_bucket, os_errors
 
         name, _, key = self.path.partition("/")
+        if self.scheme == "hf":
+            raise PermissionError("the hub can only be read from")
         if not key:
             raise IsADirectoryError("it is a bucket")
         bucket = open_bucket(self.scheme, name)
@@ -91,8 +105,18 @@ class Location:
     def parent(self) -> "Location":
         return Location(self.scheme, posixpath.dirname(self.path))
 
+    @property
+    def real(self) -> str:
+        """With no links in it."""
+        return os.path.realpath(self.path) if self.is_local else str(self)
+
     def info(self) -> pafs.FileInfo:
-        return self.fs.get_file_info(self.path)
+        info = self.fs.get_file_info(self.path)
+        if self.scheme == "az" and not info.type and "/" in self.path:  # Arrow misses `a/` where `a.job/` sorts first
+            with self.in_store() as (store, key):
+                is_folder = next(iter(store.list(key, chunk_size=1)), None)
+            return pafs.FileInfo(self.path, pafs.FileType.Directory) if is_folder else info
+        return info
 
     def __truediv__(self, name: str) -> "Location":
         return Location(self.scheme, posixpath.join(self.path, name))
@@ -164,6 +188,10 @@ def read_objects(locations: Iterable[Location], max_bytes: int) -> Iterator[byte
 @contextmanager
 def _opened(location: Location) -> Iterator[tuple[int, Iterable[bytes]]]:
     """Its size, and its content, which is not read until it is asked for."""
+    if location.scheme == "hf":
+        with location.fs.open_input_file(location.path) as remote:
+            yield remote.size(), map(remote.read, [remote.size()])
+        return
     if not location.is_local:
         with location.in_store() as (store, key):
             response = store.get(key)

@@ -53,7 +53,7 @@ class Draft:
         """Reading counts for little, since whoever takes the rest of the shard may have to repeat it."""
         worked = sum(self.seconds.values()) - 0.75 * self.seconds["read"] - 0.25 * self._opening_seconds
         is_late = self.rows_read > 0 and worked > max(self._task.seconds, self._opening_seconds)
-        return is_late or self.rows_read >= self._task.allowed_rows
+        return is_late or self.rows_read >= self._task.allowed_rows or self._written.is_full
 
     @contextmanager
     def timing(self, stage: str) -> Iterator[None]:
@@ -84,6 +84,9 @@ class Draft:
         texts = [reasons[row][:MAX_REASON_LENGTH].encode(errors="replace").decode() for row in rows]
         self._first_error = self._first_error or texts[0]
         pieces, numbers = zip(*map(self._shard.place_of, rows), strict=True)
+        chosen = {piece.number: piece.file.chosen for piece in pieces if piece.file.chosen}
+        places = {number: each.places() for number, each in chosen.items()}
+        numbers = [places[p.number][at] if p.number in places else at for p, at in zip(pieces, numbers, strict=True)]
         ours = [strings([piece.file.name for piece in pieces]), from_numpy(np.array(numbers, np.int64)), strings(texts)]
         kept = given.columns.select([name for name in self._assignment.kept if name not in RESERVED])
         kept = take(kept, np.searchsorted(given.origin, rows))
@@ -94,6 +97,7 @@ class Draft:
         part = Part(job.job, job.fingerprint, span, *counts)
         with self.timing("write"):
             file, rejected_file = self._written.close(part), self._rejected.close(part)
+        least_seconds = max(least_seconds, self._written.least_seconds)
         return Staged(
             part,
             file,

@@ -6,25 +6,32 @@ It only keeps parts. The plan, resuming, rejected rows, the lock, the status and
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import pyarrow as pa
+import pyarrow.fs as pafs
 from pydantic import Field, ValidatorFunctionWrapHandler, model_validator
 
+from ...errors import SpecError
 from ...keys import FilePath, Names, Options
-from ...storage import Lock
+from ...rows.names import listed
+from ...storage import Lock, list_folder
 from ..folders import Output
 from ..parts import Part
-from ..writer import PartWriter
+from ..writer import PartWriter, open_writer
 
 
 class OutputOptions(Options):
     """Where the results go."""
 
     path: FilePath
-    """A folder for the Parquet files; local, `s3://` or `gs://`."""
+    """A folder; local, `s3://`, `gs://` or `az://`."""
+    format: Literal["parquet", "delta"] = "parquet"
+    """A folder of Parquet files, or a Delta table."""
+    partition_by: Names = Field(default_factory=list)
+    """Columns whose values become Hive folders, such as `day=2027-01-31`. They are kept."""
     keep: Names | None = None
-    """Input columns to carry over; also `_file` and `_row`. Default: all but images and tensors that feed a model."""
+    """Input columns to carry over; also `_file`, `_row` and `_model`. Default: all but a model's images and tensors."""
     drop: Names = Field(default_factory=list)
     """Columns to leave out, such as those that steps make only for later steps. `f*` is a pattern."""
 
@@ -56,6 +63,19 @@ class Destination(ABC):
     def check(self) -> None:
         """Raises SpecError if the folder holds anything that is not ours."""
 
+    def accept(self, kept: pa.Schema, schema: pa.Schema | None) -> None:
+        """Raises SpecError if it cannot hold the kept columns, or all of them if those are known."""
+        try:
+            open_writer(pa.MockOutputStream(), pa.Table.from_batches([], kept)).close()
+        except pa.ArrowException as error:
+            raise SpecError(
+                f"Parquet cannot hold one of the kept columns ({error}). Leave it out of output.keep."
+            ) from error
+
+    def warnings(self, sample: pa.Table) -> list[str]:
+        """Where its readers would not get these rows back as they are."""
+        return []
+
     @abstractmethod
     def names(self) -> list[str]:
         """Of the parts that are committed, in order."""
@@ -79,6 +99,19 @@ class Destination(ABC):
     @abstractmethod
     def flush(self, lock: Lock) -> None:
         """What has been published must now survive a loss of power. A run ends with this."""
+
+    def _refusal(self, names: Sequence[str]) -> SpecError:
+        return SpecError(
+            f"{self.output.folder} holds {listed(sorted(names), 5)}, which batchinfer did not write to this kind of "
+            "output and will not delete, even with --overwrite. Set output.path to a new or empty folder."
+        )
+
+    def _listing(self, *, recursive: bool = False) -> list[pafs.FileInfo]:
+        """Less `_SUCCESS`."""
+        folder, success = self.output.folder, (self.output.success.path, 0)
+        if folder.info().is_file:
+            raise SpecError(f"{folder} is a file. Set output.path to a new or empty folder.")
+        return [info for info in list_folder(folder, recursive=recursive) if (info.path, info.size) != success]
 
 
 def _kind_for(keys: Mapping[str, Any]) -> type[Destination]:

@@ -8,8 +8,6 @@ import pyarrow as pa
 import pyarrow.fs as pafs
 import pyarrow.parquet as pq
 
-from ...errors import SpecError
-from ...rows.names import listed
 from ...storage import REMOTE_THREADS, Location, Lock, delete, is_passing, list_folder, sync
 from ..parts import PART_NAME, Part
 from ..writer import FOOTER_KEY, ParquetWriter
@@ -19,14 +17,10 @@ from .destination import Destination
 class ParquetFolder(Destination):
     @staticmethod
     def claims(keys: Mapping[str, Any]) -> bool:
-        return True
+        return keys.get("format") != "delta" and not keys.get("partition_by")
 
     def check(self) -> None:
-        folder, success = self.output.folder, (self.output.success.name, 0)
-        if folder.info().is_file:
-            raise SpecError(f"{folder} is a file. Set output.path to a new or empty folder.")
-        others = (info for info in list_folder(folder) if not _is_part(info))
-        if strangers := [info.base_name for info in others if (info.base_name, info.size) != success]:
+        if strangers := [info.base_name for info in self._listing() if not _is_part(info)]:
             raise self._refusal(strangers)
 
     def names(self) -> list[str]:
@@ -65,12 +59,6 @@ class ParquetFolder(Destination):
         if not footer or ((part := Part.from_footer(footer, name)).job and part.name != name):
             raise self._refusal([name])
         return part
-
-    def _refusal(self, names: list[str]) -> SpecError:
-        return SpecError(
-            f"{self.output.folder} holds {listed(sorted(names), 5)}, which batchinfer did not write and will not "
-            "delete, even with --overwrite. Set output.path to a new or empty folder."
-        )
 
 
 def _is_part(info: pafs.FileInfo) -> bool:

@@ -3,7 +3,18 @@
 import pkgutil
 from importlib import import_module
 
-from .format import FORMATS, Format, FormatOptions, Hints, InputFile, Request, format_of, partition_of
+from .format import (
+    FORMATS,
+    NEVER_CHANGES,
+    Format,
+    FormatOptions,
+    Hints,
+    InputFile,
+    Request,
+    for_each,
+    format_of,
+    partition_of,
+)
 
 for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
     import_module(_module.name)

@@ -33,7 +33,7 @@ class WholeFiles(Format):
 
     def fetch_ahead(self, files: Sequence[InputFile], request: Request) -> Iterable[InputFile]:
         """A file's layout becomes its content, or the error that is its own fault."""
-        if self.column.name not in request.columns:
+        if self.column.name not in request.columns or any(file.chosen for file in files):
             return files
         contents = read_objects((file.location for file in files), MAX_FILE_BYTES)
         return (replace(file, layout=content) for file, content in zip(files, contents, strict=True))

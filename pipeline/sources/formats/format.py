@@ -3,11 +3,12 @@
 from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import lru_cache
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -15,14 +16,18 @@ import pyarrow as pa
 from ...errors import UnreadableFileError
 from ...keys import Options
 from ...rows.names import is_pattern, loose_name
-from ...storage.locations import Location, is_passing
+from ...storage import REMOTE_THREADS, Location, is_passing
 from ..numbers.marks import Mark
+
+T = TypeVar("T")
 
 FORMATS: dict[str, type["Format"]] = {}
 _BY_SUFFIX: dict[str, type["Format"]] = {}
 
 COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd"}
 MAX_BATCH_ROWS = 65_536
+NEVER_CHANGES = -1
+"""The time of a table's file."""
 
 
 class FormatOptions(Options):
@@ -59,13 +64,23 @@ class InputFile:
     """The rows at which a read can start cheaply. None: any row."""
     layout: Any = None
     """What else the format has found out and needs for reading, such as a CSV file's separator."""
+    version: str = ""
+    """Of a table's file: what else decides its rows, such as its deletes."""
+    partition: Mapping[str, Any] | None = None
+    """Of a table's file: the columns that have one value in it."""
+    chosen: Any = None
+    """If it stands for only some rows of a file."""
 
     def counted(self, rows: int, data_bytes: int, seek_rows: tuple[int, ...] | None, layout: Any = None) -> "InputFile":
         row_bytes = data_bytes / max(rows, 1)
-        return InputFile(self.name, self.location, self.size, self.mtime_ns, rows, rows, row_bytes, seek_rows, layout)
+        return InputFile(*self._identity, rows, rows, row_bytes, seek_rows, layout, self.version, self.partition)
 
     def estimated(self, rows: int, bytes_per_row: float, layout: Any = None) -> "InputFile":
-        return InputFile(self.name, self.location, self.size, self.mtime_ns, None, rows, bytes_per_row, (0,), layout)
+        return InputFile(*self._identity, None, rows, bytes_per_row, (0,), layout, self.version, self.partition)
+
+    @property
+    def _identity(self) -> tuple[str, Location, int, int]:
+        return self.name, self.location, self.size, self.mtime_ns
 
     def seek_row(self, row: int) -> int:
         """Where a read has to start in order to reach `row`."""
@@ -176,6 +191,10 @@ class Format(ABC):
     def read(self, file: InputFile, request: Request, start: int, stop: int | None) -> Iterator[Chunk]:
         """The rows from `start`, one of the file's `seek_rows`, to `stop` or beyond."""
 
+    def statistics(self, file: InputFile, columns: Mapping[str, pa.DataType]) -> list[tuple[int, Mapping[str, Any]]]:
+        """For each row group: its number of rows, and the `Values` that it may hold in any of these columns."""
+        return []
+
     def fetch_ahead(self, files: Sequence[InputFile], request: Request) -> Iterable[InputFile]:
         """The files, about to be read in this order. A format of small files may fetch several at once."""
         return files
@@ -196,6 +215,14 @@ class Format(ABC):
     def decimal(self, file: InputFile) -> Mark:
         """Of numbers written as text."""
         return self.options.decimal
+
+
+def for_each(function: Callable[[InputFile], T], files: Sequence[InputFile]) -> list[T]:
+    """Many at a time, if they are in a store."""
+    if all(file.location.is_local for file in files):
+        return list(map(function, files))
+    with ThreadPoolExecutor(REMOTE_THREADS) as threads:
+        return list(threads.map(function, files))
 
 
 def format_of(path: str) -> type[Format] | None:

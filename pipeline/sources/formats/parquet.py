@@ -1,6 +1,7 @@
 """Parquet, in batches of a bounded size, however large a row group is."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import accumulate
 from typing import NamedTuple
@@ -8,8 +9,9 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ...rows.arrays import row_bytes
+from ...rows.arrays import is_text, row_bytes
 from ..types import CATEGORIES, map_type
+from ..where import Box, Values, typed
 from .format import Chunk, Format, Hints, InputFile, Request, batch_bytes
 
 FIRST_BATCH_ROWS = 256
@@ -48,6 +50,25 @@ class Parquet(Format):
         instants = {"Spark's timestamps": "they are now read as instants, in UTC"} if is_read else {}
         return super().corrections(files, request) | instants
 
+    def statistics(self, file: InputFile, columns: Mapping[str, pa.DataType]) -> list[tuple[int, Box]]:
+        with file.open() as handle:
+            parquet = pq.ParquetFile(handle)
+        metadata, schema = parquet.metadata, parquet.schema_arrow
+        usable = {each.name for each in schema if _orders_alike(each.type, columns.get(each.name))}
+        places = {
+            each.path: at for at, each in enumerate(metadata.schema) if each.path in usable and each.name == each.path
+        }
+
+        def bounds(group: pq.RowGroupMetaData) -> Iterator[tuple[str, Values]]:
+            for name, at in places.items():
+                if (stated := group.column(at).statistics) and stated.has_min_max:
+                    may_be_null = stated.null_count != 0 or pa.types.is_floating(columns[name])  # or NaN
+                    with suppress(ValueError, OverflowError):
+                        low, high = (typed(each, columns[name]) for each in (stated.min, stated.max))
+                        yield from [(name, Values([(low, high)], may_be_null))] * (low <= high)
+
+        return [(each.num_rows, dict(bounds(each))) for each in map(metadata.row_group, range(metadata.num_row_groups))]
+
     def read(self, file: InputFile, request: Request, start: int, stop: int | None) -> Iterator[Chunk]:
         with file.open() as handle:
             parquet, groups = _open(handle, file, request, start, stop)
@@ -64,6 +85,14 @@ class Parquet(Format):
                         batch_rows = request.batch_rows(row_bytes(batch))
                         parquet.reader.set_batch_size(batch_rows)
                     yield Chunk(batch)
+
+
+def _orders_alike(stored: pa.DataType, read: pa.DataType | None) -> bool:
+    """Python would round nanoseconds, and a cast may change the order."""
+    if read is None or getattr(stored, "unit", "") == "ns":
+        return False
+    kinds = is_text, pa.types.is_integer, pa.types.is_date32
+    return stored == read or any(is_kind(stored) and is_kind(read) for is_kind in kinds)
 
 
 def _open(

@@ -1,4 +1,4 @@
-"""Tables of Parquet files whose log we do not read. They are refused."""
+"""Telling a table by its log. Its Parquet files are refused, unless the table is read as a whole."""
 
 import os
 import re
@@ -24,7 +24,7 @@ FIRST_NAMES = 100
 @table
 def refuse_lakes(found: Found, corrections: dict[str, str]) -> list[Location]:
     """A store is asked only about the folders above those that were searched: the rest are listed."""
-    files = found.files.get("parquet", [])
+    files = [file for file in found.files.get("parquet", []) if file.scheme != "hf"]
     parents = {file.parent for file in files}
     links = (file for file in files if file.is_local and os.path.islink(file.path))  # noqa: PTH114 (Path is slower)
     parents |= {Location("", os.path.realpath(each.path)) for each in parents if each.is_local}
@@ -40,11 +40,19 @@ def refuse_lakes(found: Found, corrections: dict[str, str]) -> list[Location]:
             tables.append((Location(file.scheme, path), kind))
     for folder, kind in tables:
         if kind and folder in folders:
+            advice = "Export it as plain Parquet" if "Hudi" in kind else "Name the table alone, with input.where"
             raise SpecError(
                 f"The input has files of {folder}, which is {kind} table. Its files also hold deleted and replaced "
-                "rows, and batchinfer does not read its log. Export the table as plain Parquet, and score that."
+                f"rows. {advice}."
             )
     return []
+
+
+def location_of(uri: str) -> Location | None:
+    """Also as Hadoop spells it. None for any other kind of URI."""
+    uri = re.sub(r"^(?:abfss?|wasbs?)://([^@/]+)(?:@[^/]+)?", r"az://\1", re.sub(r"^s3[an]://", "s3://", uri))
+    uri = re.sub(r"^file:(//)?(?=/)", "", uri)
+    return Location.parse(uri) if "://" not in uri or uri.startswith(("s3://", "gs://", "az://")) else None
 
 
 def _above(folder: Location) -> list[Location]:
@@ -54,11 +62,11 @@ def _above(folder: Location) -> list[Location]:
 
 
 def _kind_of(folder: Location) -> str | None:
-    kinds = (kind for kind, (log, proof) in LOGS.items() if any(map(proof.fullmatch, _first_names(folder / log))))
+    kinds = (kind for kind, (log, proof) in LOGS.items() if any(map(proof.fullmatch, first_names(folder / log))))
     return next(kinds, None)
 
 
-def _first_names(folder: Location) -> list[str]:
+def first_names(folder: Location) -> list[str]:
     """With one request, however many there are. None where a policy ends at the input's own folder."""
     try:
         if folder.is_local:

@@ -53,13 +53,15 @@ class ScoringActor:
         print_to(printed)
         _use_one_cpu()
         from ....runtime import Target
+        from ...sources import NEVER_CHANGES
         from ...storage.files import read
         from ...storage.locations import is_same_time
 
         if read(nonce[0]) != nonce[1]:
             raise _unseen(nonce[0].parent.parent)
         info = sample[0].info()
-        if info.size != sample[1] or not is_same_time(info.mtime_ns, sample[2]):
+        is_alike = info.size == sample[1] and is_same_time(info.mtime_ns, sample[2])
+        if not (info.type if sample[2] == NEVER_CHANGES else is_alike):
             raise _unseen(sample[0])
         return Target.host()
 

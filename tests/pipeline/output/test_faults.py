@@ -14,7 +14,7 @@ import pytest
 from batchinfer.jobs import Job
 from batchinfer.jobs.report import write_report
 from batchinfer.pipeline.output import folders, sink
-from batchinfer.pipeline.output.destinations import parquet
+from batchinfer.pipeline.output.destinations import hive, parquet
 from batchinfer.pipeline.output.status import read_status
 from batchinfer.pipeline.schedule import WorkerDiedError, WorkerLostError, backlog, scheduler
 from batchinfer.pipeline.sources.shards import reading
@@ -49,11 +49,11 @@ class Fuse:
         for module, name in [
             (folders, "move"),
             (lock, "move"),
-            *((each, "delete") for each in (folders, lock, parquet, sink)),
+            *((each, "delete") for each in (folders, lock, parquet, hive, sink)),
         ]:
-            monkeypatch.setattr(module, name, self._guard(getattr(module, name)))
+            monkeypatch.setattr(module, name, self.guard(getattr(module, name)))
 
-    def _guard(self, change):
+    def guard(self, change):
         def guarded(*files, **flags):
             self.steps_left -= files[-1].name not in ("status.json", "log", "history.json")
             if self.steps_left < 0:
@@ -118,7 +118,7 @@ def misbehave(chance, pool, monkeypatch):
 
     async def maybe_fail(task):
         await asyncio.sleep(chance.choice([0, 0, 0.002]))
-        place = getattr(task, "span", (task,))[0]
+        place = task.span.start if hasattr(task, "span") else (task.number, task.start, task.stop)
         if chance.random() < 0.08 and place not in struck:  # a sound row that dies twice alone would be rejected
             struck.add(place)
             raise chance.choice([WorkerDiedError, WorkerLostError, OSError])("by chance")

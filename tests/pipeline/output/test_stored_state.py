@@ -20,7 +20,7 @@ from batchinfer.pipeline.output.folders import Output
 from batchinfer.pipeline.output.reporter import read_history
 from batchinfer.pipeline.output.status import read_status
 from batchinfer.pipeline.preflight import preflight, survey
-from batchinfer.pipeline.sources import Dataset
+from batchinfer.pipeline.sources.dataset import Files
 from batchinfer.pipeline.storage.files import list_folder
 from batchinfer.pipeline.storage.locations import Location
 
@@ -123,13 +123,13 @@ def test_format_1_is_not_confused_by_another_root(old, path, allow_missing):
 
 def test_a_correction_to_reading_refuses_only_format_1(old, monkeypatch):
     submit(options_of(old, "finished"))
-    before, plain = files_of(old / "unfinished"), Dataset.__init__
+    before, plain = files_of(old / "unfinished"), Files.__init__
 
     def corrected(self, *arguments, **keywords):
         plain(self, *arguments, **keywords)
         self.corrections = {"dates": "they are now read in UTC"}
 
-    monkeypatch.setattr(Dataset, "__init__", corrected)
+    monkeypatch.setattr(Files, "__init__", corrected)
     with pytest.raises(SpecError, match=r"(?s)earlier batchinfer.*dates: they are now read in UTC"):
         submit(options_of(old, "unfinished"))
     assert files_of(old / "unfinished") == before

@@ -35,13 +35,13 @@ def hudi(folder):
 
 
 @pytest.mark.parametrize(("kind", "make"), [("Delta", delta), ("Iceberg", iceberg), ("Hudi", hudi)])
-def test_a_table_is_refused_by_any_way_in(tmp_path, placed, kind, make):
+def test_the_files_of_a_table_are_refused_by_any_way_in(tmp_path, placed, kind, make):
     make(tmp_path / "lake" / "t")
     write(tmp_path / "lake" / "plain" / "a.parquet", ROWS)
     file = next((tmp_path / "lake" / "t").rglob("*.parquet")).relative_to(tmp_path)
     root = placed()
     for path in (file, *file.parents[:-1], file.parent / "*.parquet", "lake/t/**/*.parquet", "l*"):
-        for format in (None, "parquet"):
+        for format in (None, "parquet") if str(path) != "lake/t" or kind == "Hudi" else ():
             with pytest.raises(SpecError, match=f"lake/t, which is an? {kind} table"):
                 dataset(root / str(path), format=format)
     assert values(read(root / "lake/pl*"), "n") == [1, 2, 3]
@@ -78,7 +78,7 @@ def test_a_store_is_asked_about_the_folders_above_the_input_only_and_may_refuse(
 
     s3_proxy.fault = partial(deny_markers, answer=(403, "AccessDenied"))
     assert len(dataset(f"{s3_bucket}/team/in").files) == 10
-    assert len(asked) == 3 * 2
+    assert len(asked) == 3 * 2 + 2  # and whether it is itself a Delta or Iceberg table
     s3_proxy.fault = partial(deny_markers, answer=(400, "ExpiredToken"))
     with pytest.raises(SpecError, match="Cannot tell whether"):
         dataset(f"{s3_bucket}/team/in")

@@ -254,3 +254,13 @@ def test_a_text_that_llama_cpp_finds_too_long_to_embed_is_one_rows_refusal(serve
     model = {"endpoint": server.url, "name": "m", "text": {}, "retry_seconds": 0.1}
     with pytest.raises(RejectedRowsError, match=r"1 of 2 rows.*\n  row 1: .*701 tokens"):
         Job(model=model, output="unused").score({"text": ["a", "long"]})
+
+
+def test_a_float32_has_its_own_digits_and_a_budget_needs_a_language_model(tmp_path, server):
+    model = {"endpoint": server.url, "name": "m", "generate": {"prompt": "{x}"}}
+    assert Job(model=model).score({"x": pa.array([0.1], pa.float32())})["response"].to_pylist() == ["0.1"]
+    pq.write_table(pa.table({"x": [1]}), tmp_path / "a.parquet")
+    with pytest.raises(SpecError, match="this job has none"):
+        Job(
+            input=tmp_path / "a.parquet", steps=[lambda batch: batch], output=tmp_path / "out", run={"token_budget": 9}
+        ).run()

@@ -1,0 +1,124 @@
+"""Hive folders of Parquet files. A part has a file in several, and is committed by its receipt in the job's state."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from ...rows.arrays import decoded, is_text
+from ...storage import REMOTE_THREADS, Location, Lock, delete, list_folder, make_folder, read, sync
+from ..partitions import PartitionWriter, Slice, check_keys, place_all, spelled
+from ..parts import PART_NAME, Part
+from .destination import Destination
+
+GUESSES = {
+    "numbers": r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?",
+    "dates or times": r"\d{4}-\d\d?-\d\d?([ T]\d\d:.*)?",
+    "booleans": "(?i)true|false",
+}
+
+
+class HiveFolder(Destination):
+    @staticmethod
+    def claims(keys: Mapping[str, Any]) -> bool:
+        return keys.get("format") != "delta" and bool(keys.get("partition_by"))
+
+    def check(self) -> None:
+        """With no plan, parts may be those of jobs that each write one partition."""
+        files, has_plan = self._files(), self.output.plan.info().is_file
+        if strangers := [
+            path for name in files if not (has_plan and PART_NAME.fullmatch(name)) for path in files[name]
+        ]:
+            raise self._refusal(strangers)
+
+    def accept(self, kept: pa.Schema, schema: pa.Schema | None) -> None:
+        super().accept(kept, schema)
+        if schema is not None:
+            check_keys(self.options.partition_by, schema)
+
+    def warnings(self, sample: pa.Table) -> list[str]:
+        check_keys(self.options.partition_by, sample.schema)
+        lines = []
+        for key in (key for key in self.options.partition_by if is_text(sample[key].type)):
+            values = spelled(decoded(sample[key].combine_chunks()).drop_null().unique())
+            for kind, pattern in GUESSES.items():
+                if values and all(re.fullmatch(pattern, value) for value in values):
+                    odd = next((each for each in values if re.match(r"0\d", each)), values[0])
+                    lines.append(
+                        f"{key!r} is text such as {odd!r}, but readers guess a partition's type from its folders, and "
+                        f"may give {kind}. Tell them its type, or write output.format: delta."
+                    )
+            lines += [f"{key!r} has empty text, and Spark cannot read the folder {key}=."] * ("" in values)
+        return lines
+
+    def names(self) -> list[str]:
+        files = self._files()
+        return sorted({*files, *(name for name in self._receipt_names() - files.keys() if not self._receipt(name)[1])})
+
+    def committed(self) -> dict[str, Part | None]:
+        files, receipted = self._files(), self._receipt_names()
+
+        def whole(name: str) -> Part | None:
+            part, sizes = self._receipt(name) if name in receipted else (None, {})
+            return part if sizes == files.get(name, {}) else None
+
+        names = sorted({*files, *receipted})
+        with ThreadPoolExecutor(REMOTE_THREADS) as threads:
+            return dict(zip(names, (map if self.output.folder.is_local else threads.map)(whole, names), strict=True))
+
+    def writer(self, schema: pa.Schema | None) -> PartitionWriter:
+        return PartitionWriter(self.output, self.options.partition_by, schema)
+
+    def publish(self, lock: Lock, part: Part, staged: list[Slice], *, again: bool) -> None:
+        sizes = place_all(lock, self.output.folder, staged, part.name)
+        make_folder(self._receipts)
+        lock.write(self._receipt_file(part.name), json.dumps({"part": part.footer, "files": sizes}).encode())
+
+    def discard(self, lock: Lock, names: Sequence[str]) -> None:
+        folder, files = self.output.folder, self._files()
+        for name in names:
+            delete(self._receipt_file(name))
+        paths = [folder / path for name in names for path in files.get(name, ())]
+        for path in paths:
+            delete(path)
+        for parent in {path.parent for path in paths if folder.is_local}:
+            sync(parent)
+            with suppress(OSError):  # it is not empty
+                while parent != folder:
+                    Path(parent.path).rmdir()
+                    parent = parent.parent
+
+    def flush(self, lock: Lock) -> None:
+        """A file whose name is lost with the power does not match its receipt, and so is scored again."""
+        sync(self.output.folder)
+
+    @property
+    def _receipts(self) -> Location:
+        return self.output.job / "parts"
+
+    def _receipt_file(self, name: str) -> Location:
+        return self._receipts / name.replace(".parquet", ".json")
+
+    def _receipt_names(self) -> set[str]:
+        names = (info.base_name.replace(".json", ".parquet") for info in list_folder(self._receipts))
+        return set(filter(PART_NAME.fullmatch, names))
+
+    def _receipt(self, name: str) -> tuple[Part | None, dict[str, int]]:
+        with suppress(ValueError, KeyError):
+            record = json.loads(read(self._receipt_file(name)) or "")
+            return Part.from_footer(record["part"], name), record["files"]
+        return None, {}
+
+    def _files(self) -> dict[str, dict[str, int]]:
+        """By name, the path under the output and the size of each."""
+        files, start = defaultdict[str, dict[str, int]](dict), len(self.output.folder.path) + 1
+        for info in self._listing(recursive=True):
+            if info.is_file:
+                files[info.base_name][info.path[start:]] = info.size
+        return files
