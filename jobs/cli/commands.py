@@ -40,6 +40,7 @@ Overrides = Annotated[
 ReportFile = Annotated[
     str | None, Option("--output", "-o", metavar="FILE", help="Default: report.html in the output's .job folder.")
 ]
+Earlier = Annotated[str | None, Option(metavar="OUTPUT", help="An earlier output, to show the drift from.")]
 DataPath = Annotated[str, Argument(metavar="DATA", help="A file, folder or glob of rows.")]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object on stdout.")]
 
@@ -132,11 +133,11 @@ def cancel(job_file: JobFile, overrides: Overrides = None) -> None:
 
 
 @app.command()
-def report(job_file: JobFile, file: ReportFile = None, overrides: Overrides = None) -> None:
+def report(job_file: JobFile, file: ReportFile = None, against: Earlier = None, overrides: Overrides = None) -> None:
     """Write an HTML page about a job's speed, results and rejected rows, and print its path."""
     from ..report import write_report
 
-    say(short_path(str(write_report(_handle(job_file, overrides).output, file))))
+    say(short_path(str(write_report(_handle(job_file, overrides).output, file, against))))
 
 
 @app.command()

@@ -22,6 +22,12 @@ td.amount { text-align: right; white-space: nowrap; font-variant-numeric: tabula
 svg { display: block; width: 100%; overflow: visible } text { fill: var(--dim); font-size: 12px }
 line { stroke: var(--faint) } polyline { fill: none; stroke-width: 2; stroke-linejoin: round }
 .grid { display: grid; grid-template-columns: repeat(auto-fill, minmax(18rem, 1fr)); gap: 1.2rem 2rem }
+.sheet { overflow-x: auto } .sheet table { display: table; border-collapse: collapse }
+.sheet tbody { display: table-row-group } .sheet tr { display: table-row; border-bottom: 1px solid var(--faint) }
+.sheet td, th { padding: .25rem 1.2rem .25rem 0; text-align: left; overflow-wrap: normal }
+.sheet .amount { text-align: right }
+.sheet svg { width: 8rem; height: 1.6rem } small { display: block; color: var(--dim); font-weight: normal }
+.large { color: #d1524a; font-weight: bold } .moderate { color: #e8833a; font-weight: bold }
 .key { margin-right: 1rem; white-space: nowrap; display: inline-block }
 """
 
@@ -46,14 +52,36 @@ def page(title: str, body: Iterable[Html]) -> str:
     return f"<!doctype html>\n{tag('html', head, tag('body', *body), lang='en')}\n"
 
 
+def shortened(text: str, most: int = LABEL_CHARACTERS) -> str:
+    return text[:most] + "…" * (len(text) > most)
+
+
+def sheet(titles: Sequence[str], rows: Iterable[Sequence[str]], amounts: int) -> Html:
+    """So many columns after the first hold numbers."""
+
+    def row(kind: str, cells: Sequence[str]) -> Html:
+        return tag("tr", *(tag(kind, each, class_="amount" * (0 < at <= amounts)) for at, each in enumerate(cells)))
+
+    return tag("div", tag("table", row("th", titles), *(row("td", each) for each in rows)), class_="sheet")
+
+
+def spark(*series: Sequence[float]) -> Html:
+    """Small columns. Of two series, the first is grey."""
+    most, shapes = max(map(max, series)) or 1, []
+    for place, (amounts, fill) in enumerate(zip(series, ("#999", COLOURS[0])[-len(series) :], strict=True)):
+        for at, top in enumerate(amount and max(0.04, amount / most) for amount in amounts):
+            x, width = at + 0.85 * place / len(series), 0.85 / len(series)
+            shapes.append(tag("rect", x=f"{x:.2f}", y=f"{1 - top:.2f}", width=width, height=f"{top:.2f}", fill=fill))
+    return tag("svg", *shapes, viewBox=f"0 0 {len(series[0])} 1", preserveAspectRatio="none", role="img")
+
+
 def bars(amounts: Mapping[str, float], total: float, amount_format: str = "{:,}") -> Html:
     """A row for each label, with its share of the total."""
     largest, rows = max(amounts.values(), default=0) or 1, []
     for label, amount in amounts.items():
-        short = label[:LABEL_CHARACTERS] + "…" * (len(label) > LABEL_CHARACTERS)
         bar = tag("div", style=f"width: {amount / largest:.1%}; background: {COLOURS[0]}")
         numbers = (tag("td", text, class_="amount") for text in (amount_format.format(amount), f"{amount / total:.1%}"))
-        rows.append(tag("tr", tag("td", short), tag("td", bar), *numbers))
+        rows.append(tag("tr", tag("td", shortened(label)), tag("td", bar), *numbers))
     return tag("table", *rows)
 
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from ...pipeline.errors import JobError, SpecError
 from ...pipeline.output.folders import Output
-from ...pipeline.output.parts import PART_NAME, commonest_reasons
+from ...pipeline.output.parts import commonest_reasons
 from ...pipeline.output.plan import Plan
 from ...pipeline.output.reporter import Entry, History, read_history
 from ...pipeline.output.status import Status, read_status
@@ -20,22 +20,25 @@ from ...pipeline.wording import count, duration
 from ..terminal import describe_rows
 from . import charts
 from .charts import Html, tag
-from .distributions import cards, sample_parts
+from .distributions import card, leaves
+from .drift import against
+from .partitions import by_partition
+from .stored import Stored
 
 PERIODS = 60
 MOST_CHARTS = 300
 
 
-def write_report(output_path: str, destination: str | None) -> Location:
-    """The default destination is beside the job's other state."""
+def write_report(output_path: str, destination: str | None, earlier: str | None = None) -> Location:
+    """The default destination is beside the job's other state. `earlier` is an output to compare with."""
     output, status = Output.at(output_path), read_status(output_path)
     if status.state == "not started":
         raise SpecError(f"No job has run on {output.folder}, so there is nothing to report. Submit it first.")
     file = Location.parse(destination) if destination else output.job / "report.html"
-    if file.parent == output.folder:
+    if str(file).startswith(f"{output.folder}/"):
         raise SpecError(f"{output.folder} may hold only the job's parts. Write the report elsewhere.")
     try:
-        text = _page(output, status, read_history(output) or History())
+        text = _page(output, status, read_history(output) or History(), earlier)
     except pa.ArrowException as error:
         raise JobError(f"Cannot read the output in {output.folder}: {error}") from error
     with file.fs.open_output_stream(file.path, compression=None) as stream:
@@ -43,13 +46,13 @@ def write_report(output_path: str, destination: str | None) -> Location:
     return file
 
 
-def _page(output: Output, status: Status, history: History) -> str:
+def _page(output: Output, status: Status, history: History, earlier: str | None) -> str:
     warnings = [tag("li", line) for line in history.findings]
     sections = {
+        **_outputs(output, earlier),
         "Rows per second for each worker": _throughput(history.entries),
         "Where the time went": _stages(history.entries),
         "Time in each step": _times(history.step_seconds),
-        "Distribution of each output": _outputs(output),
         "Data warnings": [tag("ul", *warnings)] if warnings else [],
         "Rejected rows by reason": _rejections(output, status.progress.rows_rejected if status.progress else 0),
     }
@@ -97,20 +100,27 @@ def _times(seconds: Counter[str]) -> list[Html]:
     return [charts.bars(seconds, total, "{:,.2f} s"), tag("p", "Summed over the workers.")] if total else []
 
 
-def _outputs(output: Output) -> list[Html]:
-    plan = Plan.load(output)
-    names = [name for name in plan.schema.names if name not in plan.kept.names] if plan and plan.schema else []
-    if not names:
-        return []
-    parts = sorted(info.base_name for info in list_folder(output.folder) if PART_NAME.fullmatch(info.base_name))
-    sample, is_whole = sample_parts([output.folder / part for part in parts], names)
-    if not len(sample):
-        return []
-    found = (each for name in names for each in cards(name, sample[name].combine_chunks()))
-    grid = tag("div", *itertools.islice(found, MOST_CHARTS), class_="grid")
-    rows = f"{'all' if is_whole else 'a sample of'} {count(len(sample), 'row')}"
-    more = f" Only the first {MOST_CHARTS} are drawn." if next(found, None) else ""
-    return [grid, tag("p", f"From {rows}.{more}")]
+def _outputs(output: Output, earlier: str | None) -> dict[str, list[Html]]:
+    plan, has_parts = (
+        Plan.load(output),
+        any(file.path.endswith(".parquet") for file in list_folder(output.folder, recursive=True)),
+    )
+    if not (plan and plan.schema and has_parts and (stored := Stored(str(output.folder))).files):
+        if earlier:
+            raise SpecError(f"{output.folder} has no rows yet, so there is nothing to compare.")
+        return {"Distribution of each output": []}
+    kept = plan.kept.names
+    sample = stored.sample([name for name in plan.schema.names if name not in kept and name in stored.schema.names])
+    found = leaves(sample)
+    grid = tag("div", *itertools.starmap(card, itertools.islice(found.items(), MOST_CHARTS)), class_="grid")
+    rows = f"{'all' if len(sample) == stored.rows else 'a sample of'} {count(len(sample), 'row')}"
+    more = f" Only the first {MOST_CHARTS} are drawn." * (len(found) > MOST_CHARTS)
+    sections = {
+        "Drift from the earlier output": against(earlier, stored, kept) if earlier else [],
+        "By partition": by_partition(output, stored, kept, sample),
+    }
+    drawn = [grid, tag("p", f"From {rows}.{more}")] if found else []
+    return {title: parts for title, parts in sections.items() if parts} | {"Distribution of each output": drawn}
 
 
 def _rejections(output: Output, rejected: int) -> list[Html]:

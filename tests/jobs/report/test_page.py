@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from batchinfer.jobs import Job, SpecError
-from batchinfer.jobs.report import charts, distributions
-from batchinfer.pipeline.storage.locations import Location
+from batchinfer.jobs.report import charts, distributions, drift, stored
 
+from ...pipeline.harness import submit
 from ..conftest import command, rows
 
 HOSTILE = '</td><script>alert("&amp;")</script><img src=//x>'
@@ -73,12 +73,12 @@ def test_any_text_comes_back_from_the_page(text):
 
 
 def test_a_large_output_is_sampled_from_end_to_end(tmp_path, monkeypatch):
-    monkeypatch.setattr(distributions, "SAMPLE_BYTES", 80_000)
-    parts = [Location.parse(tmp_path / f"{at}.parquet") for at in range(4)]
-    for at, part in enumerate(parts):
-        pq.write_table(pa.table({"y": np.arange(50_000.0) + at * 50_000}), part.path, row_group_size=10_000)
-    sample, is_whole = distributions.sample_parts(parts, ["y"])
-    assert not is_whole and sample.nbytes < 100_000
+    monkeypatch.setattr(stored, "SAMPLE_ROWS", 10_000)
+    for at in range(4):
+        table = pa.table({"y": np.arange(50_000.0) + at * 50_000})
+        pq.write_table(table, tmp_path / f"{at}.parquet", row_group_size=10_000)
+    sample = stored.Stored(str(tmp_path)).sample(["y"])
+    assert sample.nbytes < 100_000
     assert np.unique(sample["y"].to_numpy() // 10_000).tolist() == list(range(20))
 
 
@@ -103,8 +103,56 @@ def test_every_value_of_any_column_is_accounted_for(values, expected, monkeypatc
     monkeypatch.setattr(charts, "columns", lambda counts, *_: sum(counts))
     monkeypatch.setattr(charts, "bars", lambda counts, _: sum(counts.values()))
     found = {}
-    for card in distributions.cards("y", values):
-        name, drawn, *notes = Page(card).texts
+    for leaf in distributions.leaves(pa.table({"y": values})).items():
+        name, drawn, *notes = Page(distributions.card(*leaf)).texts
         missing = sum(map(int, re.findall(r"(\d+) null or not finite", "".join(notes))))
         found[name] = (int(drawn) + missing, missing)
     assert found == expected
+
+
+def score_days(output, shift=0.0, **keys):
+    """Three days and a null one. `b` is the same whatever the shift, and day 10 has two rows that cannot be scored."""
+    chance, days = np.random.default_rng(len(output)), ["9", "10", HOSTILE, None]
+    table = {"id": range(4000), "day": days * 1000, "a": chance.normal(shift, 1, 4000), "b": chance.normal(0, 1, 4000)}
+    pq.write_table(pa.table(table), "rows.parquet")
+
+    def refuse(batch):
+        if {1, 5} & set(batch["id"].to_pylist()):
+            raise ValueError("no")
+        return {"sign": np.where(batch["b"].to_numpy() > 0, "up", "down")}
+
+    steps = [{"path": "model.onnx", "inputs": {"x": ["a", "b"]}}, refuse]
+    submit(Job(input="rows.parquet", steps=steps, output={"path": output, **keys}, run={"max_rejected": 2}).options)
+
+
+@pytest.mark.parametrize("format", ["parquet", "delta"])
+def test_partitions_and_the_drift_from_an_earlier_output(folder, format):
+    score_days("earlier")
+    score_days("scores", 1.5, partition_by="day", format=format)
+    page = Page(Path(command("report", "job.yaml", "--against", "earlier").stdout.strip()).read_text(encoding="utf-8"))
+    assert "script" not in page.tags
+    texts = page.texts[page.texts.index("By partition") :]
+    counts = {day: texts[texts.index(day) + 1 :][:2] for day in ("(null)", "9", "10", HOSTILE)}
+    assert counts == {"(null)": ["1,000", "0"], "9": ["1,000", "0"], "10": ["998", "2"], HOSTILE: ["1,000", "0"]}
+    assert texts.index("9") < texts.index("10") and sum(text.startswith("mean 1.") for text in texts) == 5
+    drifts = page.texts[page.texts.index("grey: earlier; the last is null") + 1 :]
+    assert (drifts[:8:4], drifts[2:8:4], drifts[3:20:4]) == (
+        ["a", "y"],
+        ["feature", "score"],
+        ["large"] * 2 + ["stable"] * 3,
+    )
+    assert any("keys, times or bytes: id" in text for text in drifts)
+    with pytest.raises(SpecError, match="does not exist"):
+        command("report", "job.yaml", "--against", "nowhere")
+
+
+def test_the_index_is_the_usual_one_and_sees_a_constant_move():
+    before, after = np.random.default_rng(0).normal([[0], [0.5]], 1, (2, 50_000))
+    edges = [-np.inf, *np.quantile(before, np.arange(1, 10) / 10), np.inf]
+    old, new = (np.histogram(each, edges)[0] / len(each) for each in (before, after))
+    found = drift.drift_of(pa.array(before), pa.array(after)).psi
+    assert found == pytest.approx(((new - old) * np.log(new / old)).sum(), rel=1e-2)
+    same = pa.array([0.0] * 50)
+    moved = [drift.drift_of(same, pa.array([value] * 50, pa.float64())).psi for value in (0, 5, -5, None)]
+    assert moved[0] == 0 and min(moved[1:]) > 10
+    assert drift.drift_of(pa.array(["a", "b"]), pa.array(["b", "c"])).psi > 5
