@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 import pandas as pd
 from catboost import CatBoostClassifier
+from deltalake import write_deltalake
 from lightgbm import LGBMClassifier
 from PIL import Image
 from skl2onnx import to_onnx
@@ -57,6 +58,8 @@ def make_diagnoses(folder: Path) -> None:
     """One task learnt by each library, and saved in its own way."""
     tumours, is_benign = load_breast_cancer(return_X_y=True, as_frame=True)
     tumours.to_csv(folder / "tumours.csv", index_label="id")
+    visits = tumours.reset_index(names="id").assign(day=pd.date_range("2027-01-01", periods=3).date[tumours.index % 3])
+    write_deltalake(folder / "visits", visits, mode="overwrite", partition_by="day")
     x, y = tumours[::2], is_benign[::2]
     LGBMClassifier(verbose=-1).fit(x, y).booster_.save_model(folder / "lightgbm.txt")
     XGBClassifier().fit(x, y).save_model(folder / "xgboost.json")

@@ -17,7 +17,7 @@ LARGE = [pytest.param(name, marks=pytest.mark.large) for name in ("text-classifi
 
 
 @pytest.mark.parametrize(
-    "name", [*OFFLINE, "python-model", "text-embedding", "reranking", "summaries", "labels", *LARGE]
+    "name", [*OFFLINE, "nightly", "python-model", "text-embedding", "reranking", "summaries", "labels", *LARGE]
 )
 def test_an_example_is_ready_and_proven(configs, name):
     if name == "detection":

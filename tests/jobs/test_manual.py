@@ -73,7 +73,7 @@ def test_a_pages_job_files_are_valid(tmp_path, blocks):
     for fields in (YAML(typ="safe").load(block) for block in blocks if "apiVersion" not in block):
         job = {name: value for name, value in (JOB | fields).items() if not (name == "model" and "steps" in fields)}
         SCHEMA.validate(job)
-        (tmp_path / "job.yaml").write_text(json.dumps(job))
+        (tmp_path / "job.yaml").write_text(json.dumps(job, default=str))
         assert load_job(tmp_path / "job.yaml").steps
 
 
