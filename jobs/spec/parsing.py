@@ -47,6 +47,7 @@ class JobFields(Options):
 def parse_job(fields: Mapping[str, Any], folder: Path) -> JobOptions:
     """Validate the fields. Relative paths start at `folder`."""
     given = {name: _long_form(fields[name]) for name in ("input", "model", "output") if fields.get(name) is not None}
+    _refuse_empty_conditions(given.get("input", {}).get("where"))
     other = _kind_of(given.get("model", {})) is not ModelOptions and _parse_step(given.pop("model"), ("model",), folder)
     job = _validate(JobFields, {**fields, "model": None, **given}, (), folder)
     model = job.model or other
@@ -60,6 +61,16 @@ def parse_job(fields: Mapping[str, Any], folder: Path) -> JobOptions:
 
 def dotted(key: Key) -> str:
     return ".".join(map(str, key))
+
+
+def _refuse_empty_conditions(where: Any) -> None:
+    """Unlike other empty keys, one may mean the rows with a null, or be a script's unset variable."""
+    for name, wanted in where.items() if isinstance(where, Mapping) else ():
+        if wanted is None and ":" not in str(name):
+            raise BadKeyError(
+                f"input.where.{name} is empty. Give it a value, or [null] for the rows that have none.",
+                ("input", "where", name),
+            )
 
 
 def _parse_step(step: Any, at: Key, folder: Path) -> StepOptions:

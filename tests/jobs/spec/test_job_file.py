@@ -216,6 +216,12 @@ def test_an_empty_override_restores_the_default(load):
     assert load(PATHS + "run: {max_rejected: 3}", "run.max_rejected=", "model.device=null") == load(PATHS)
 
 
+@pytest.mark.parametrize("override", ["input.where.day=", "input.where={day: null, shop: 1}"])
+def test_an_empty_condition_does_not_choose_every_row(load, override):
+    with pytest.raises(SpecError, match=r"input.where.day is empty.*\[null\]"):
+        load(PATHS, override)
+
+
 def test_a_python_step_keeps_its_empty_arguments(load):
     (step,) = load("input: a\noutput: b\nsteps: [{python: 'm:f', path: , more: {workers: }}]").steps
     assert step.model_extra == {"path": None, "more": {"workers": None}}
