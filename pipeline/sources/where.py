@@ -121,9 +121,11 @@ def _parse(wanted: Any, type_: pa.DataType) -> Values:
 
 
 def _last(value: Any, type_: pa.DataType) -> Any:
-    """Among times, a date means all of that day."""
-    is_day = types.is_timestamp(type_) and re.fullmatch(DAY, str(value))
-    return typed(f"{value} 23:59:59.999999" if is_day else value, type_)
+    """Among times, a date means all of that day. As text, they have a space or a T after it."""
+    is_day = re.fullmatch(DAY, str(value))
+    if is_day and is_text(type_):
+        return f"{value}T~"
+    return typed(f"{value} 23:59:59.999999" if is_day and types.is_timestamp(type_) else value, type_)
 
 
 def typed(value: Any, type_: pa.DataType) -> Any:

@@ -61,6 +61,8 @@ def test_statistics_never_change_which_rows_are_chosen(tmp_path_factory, rows, a
             "2027-06-02",
             id="the-zone's-day",
         ),
+        pytest.param(["2027-01-01 23:59", "2027-01-02 00:00"], "2027-01-01", id="a-day-of-text"),
+        pytest.param(["2027-01-01T23:59:00Z", "2027-01-02"], {"max": "2027-01-01"}, id="up-to-a-day-of-text"),
         pytest.param(pa.array([0.1, float("nan")], pa.float32()), {"max": "0.1"}, id="float32"),
         pytest.param(pa.array(["DE", "FR"]).dictionary_encode(), ["DE", "NO"], id="dictionary"),
         pytest.param(pa.array([1, 2], pa.int8()), [1, 1000], id="beyond-the-type"),
