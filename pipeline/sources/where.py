@@ -1,7 +1,7 @@
 """Sets of rows that are told by their values: what `input.where` asks for, and what a file or row group may hold."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from contextlib import suppress
 from datetime import date, datetime
 from functools import reduce
@@ -101,7 +101,7 @@ def parse_where(given: Mapping[str, Any], schema: pa.Schema) -> Box:
         type_ = value_type(schema.field(require(name, schema.names, "input.where")).type)
         try:
             box[name] = _parse(wanted, type_)
-        except (ValueError, TypeError, pa.ArrowException) as error:
+        except (ValueError, TypeError, OverflowError, pa.ArrowException) as error:
             raise SpecError(
                 f"input.where cannot compare {name!r}, which is {type_}, with {wanted}: {error}."
             ) from error
@@ -110,9 +110,9 @@ def parse_where(given: Mapping[str, Any], schema: pa.Schema) -> Box:
 
 def _parse(wanted: Any, type_: pa.DataType) -> Values:
     if not isinstance(wanted, Mapping):
-        items = wanted if isinstance(wanted, list | tuple) else [wanted]
+        items = wanted if isinstance(wanted, list | tuple | Set | range | np.ndarray) else [wanted]
         ranges = [(typed(each, type_), _last(each, type_)) for each in items if each is not None]
-        return Values(sorted(set(ranges)), None in items)
+        return Values(sorted(set(ranges)), any(each is None for each in items))
     if not wanted or wanted.keys() - {"min", "max"}:
         raise ValueError("give a value, a list of values, or min and max")
     if is_text(type_) and any(re.fullmatch(r"-?[\d.]+", str(each)) for each in wanted.values()):
@@ -130,6 +130,8 @@ def _last(value: Any, type_: pa.DataType) -> Any:
 
 def typed(value: Any, type_: pa.DataType) -> Any:
     """As Python has a value of that type. A time with no offset is in its column's zone."""
+    if isinstance(value, Iterable) and not isinstance(value, str | bytes):
+        raise ValueError("give a value, a list of values, or min and max")
     if value is None or is_text(type_) or types.is_null(type_):
         return value if value is None else str(value)
     if types.is_timestamp(type_):
@@ -141,7 +143,9 @@ def typed(value: Any, type_: pa.DataType) -> Any:
         raise ValueError("it takes only numbers, text, dates and times")
     if types.is_date(type_):
         return date.fromisoformat(str(value).removesuffix(" 00:00:00"))
-    return int(str(value)) if types.is_integer(type_) else pa.scalar(str(value)).cast(type_).as_py()
+    if types.is_integer(type_):
+        return pa.scalar(int(str(value)), type_ if type_ == pa.uint64() else pa.int64()).as_py()
+    return pa.scalar(str(value)).cast(type_).as_py()
 
 
 def to_json(box: Box) -> dict[str, Any]:
@@ -155,7 +159,7 @@ def from_json(record: Mapping[str, Any], schema: pa.Schema) -> Box:
     """A column that has since gone, or changed its kind, may have any value."""
     box = {}
     for name, (ranges, null) in record.items():
-        with suppress(KeyError, ValueError):
+        with suppress(KeyError, ValueError, OverflowError):
             type_ = value_type(schema.field(name).type)
             box[name] = Values([(typed(low, type_), typed(high, type_)) for low, high in ranges], null)
     return box

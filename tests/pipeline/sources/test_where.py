@@ -65,6 +65,7 @@ def test_statistics_never_change_which_rows_are_chosen(tmp_path_factory, rows, a
         pytest.param(["2027-01-01T23:59:00Z", "2027-01-02"], {"max": "2027-01-01"}, id="up-to-a-day-of-text"),
         pytest.param(pa.array([0.1, float("nan")], pa.float32()), {"max": "0.1"}, id="float32"),
         pytest.param(pa.array(["DE", "FR"]).dictionary_encode(), ["DE", "NO"], id="dictionary"),
+        pytest.param(["DE", "FR"], {"DE", "NO"}, id="a-set"),
         pytest.param(pa.array([1, 2], pa.int8()), [1, 1000], id="beyond-the-type"),
     ],
 )
@@ -77,6 +78,7 @@ def test_only_the_first_value_is_wanted(tmp_path, values, wanted):
     [
         ({"dya": 1}, "dya"),
         ({"id": {"from": 1}}, "min and max"),
+        ({"id": [["10"]]}, "a list of values"),
         ({"id": {"min": 9}}, "10 comes before 9"),
         ({"day": "2027-01-31"}, "not all like 2027-01-31"),
     ],
@@ -84,6 +86,11 @@ def test_only_the_first_value_is_wanted(tmp_path, values, wanted):
 def test_what_would_choose_the_wrong_rows_is_refused(tmp_path, where, cause):
     with pytest.raises(SpecError, match=cause):
         chosen(write(tmp_path / "a.csv", "id,day\n10,31.01.2027\n"), where)
+
+
+def test_a_number_that_no_integer_holds_is_refused(tmp_path):
+    with pytest.raises(SpecError, match="cannot compare 'id'"):
+        chosen(write(tmp_path / "a.parquet", {"id": [0, 1]}), {"id": [1, 2**70]})
 
 
 def test_other_partitions_and_row_groups_are_not_read(tmp_path, monkeypatch):
