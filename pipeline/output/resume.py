@@ -176,7 +176,10 @@ def _resumption(
     plan, gaps = replace(plan, files=numbering.stamps), list(numbering.gaps(apart=apart))
     notes = [f"Read version {dataset.version} of the table."] if dataset.version else []
     layout, edition = Layout(numbering.files), _edition(output, stale)
-    return Resumption(destination, plan, scope, pending, layout, gaps, done, sorted(stale), edition, notes)
+    start = Resumption(destination, plan, scope, pending, layout, gaps, done, sorted(stale), edition, notes)
+    if options.where and not start.rows_left and all(start.is_outside(part) for part in done if part.rows_read):
+        notes.append("No row of the input matches input.where.")
+    return start
 
 
 def _edition(output: Output, stale: Collection[str]) -> str:

@@ -89,6 +89,12 @@ def test_a_nightly_job_leaves_other_days_alone(tmp_path, kind, output):
     assert night({"min": day(2)}) == 9 and scored_ids(out) == [id for id in days(1, 2, 3) if id != 204]
 
 
+def test_a_day_with_no_rows_is_told_from_one_that_is_done(tmp_path):
+    (table := Delta(tmp_path / "t")).append(days(1))
+    nights = [submit(lake_job(table.path, tmp_path / "out", where={"day": day(number)})) for number in (2, 1, 1, 2)]
+    assert [any("No row" in note for note in each.notes) for each in nights] == [True, False, False, True]
+
+
 def test_rejected_rows_of_another_day_do_not_fail_this_one(tmp_path):
     (table := Delta(tmp_path / "t")).append(days(1, 2))
     step, out = {"python": double, "raises": [101]}, tmp_path / "out"
