@@ -36,9 +36,12 @@ def check_same_columns(
         return
     odd = {field.name: field.type for field in fresh.kept if field not in recorded.kept}
     culprits = (file for file in arrivals if any(odd.get(f.name) == f.type for f in dataset.schema_of(file)))
+    advice = START_AFRESH
+    if set(fresh.kept.names) > set(recorded.kept.names):
+        advice = f"To carry on with the same columns, list them in output.keep. Or: {advice}"
     raise SpecError(
         f"With {next(culprits, arrivals[0]).name} in the input, the columns of {output.folder} would change: "
-        f"{describe_change(recorded.kept, fresh.kept)}. {START_AFRESH}"
+        f"{describe_change(recorded.kept, fresh.kept)}. {advice}"
     )
 
 

@@ -9,7 +9,7 @@ from batchinfer.pipeline.errors import JobError, SpecError
 from batchinfer.pipeline.output.destinations import delta_log
 
 from ..harness import FakePool, submit
-from ..lake import OUTPUTS, Delta, Folder, Iceberg, Lance, day, lake_job, scored_ids
+from ..lake import OUTPUTS, Delta, Folder, Iceberg, Lance, day, deltalake, lake_job, rows_of, scored_ids
 from ..sample_steps import double
 from .test_faults import fuse, misbehave  # noqa: F401
 
@@ -100,6 +100,16 @@ def test_rejected_rows_of_another_day_do_not_fail_this_one(tmp_path):
     step, out = {"python": double, "raises": [101]}, tmp_path / "out"
     results = [submit(lake_job(table.path, out, step=step, where={"day": day(number)})) for number in (1, 2)]
     assert [(each.exit_code, each.rows_scored, each.complete) for each in results] == [(3, 10, False), (0, 10, True)]
+
+
+def test_a_column_that_the_table_gains_need_not_cost_the_old_scores(tmp_path):
+    (table := Delta(tmp_path / "t")).append(days(1))
+    submit(lake_job(table.path, out := tmp_path / "out"))
+    wider = rows_of([200]).append_column("z", [[1]])
+    deltalake.write_deltalake(table.path, wider, mode="append", schema_mode="merge")
+    with pytest.raises(SpecError, match=r"'z' was absent.*output.keep"):
+        submit(lake_job(table.path, out))
+    assert submit(lake_job(table.path, out, keys={"keep": ["id", "day"]})).rows_scored == 1
 
 
 def test_missing_files_may_be_kept_and_another_table_is_refused(tmp_path):
