@@ -42,7 +42,8 @@ class Iceberg(Snapshot):
             raise SpecError(f"The Iceberg table {uri} has columns with default values, which batchinfer cannot read.")
         names = {each.field_id: each for each in table.name_mapping() or ()}
         mapped = pa.schema(_named(field, names) for field in self._arrow.schema_to_pyarrow(self._fields))
-        self.place, self.version = table.location().rstrip("/"), str(version or table.metadata.current_snapshot_id)
+        self.place = table.location().rstrip("/")
+        self.version = str(version or table.metadata.current_snapshot_id or "")  # a new table has no snapshot
         self.schema, self.format = pa.schema(map(plain, mapped)), Projected(FormatOptions(), mapped)
         tasks = list(scan.plan_files())[::-1]
         self._tasks = {task.file.file_path.removeprefix(f"{self.place}/"): task for task in tasks}

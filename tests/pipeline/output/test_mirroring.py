@@ -54,6 +54,13 @@ def test_a_resume_keeps_to_its_snapshot(tmp_path, kind):
     assert scored_ids(out) == days(1, 2)
 
 
+def test_an_iceberg_table_with_no_snapshot_has_no_version(tmp_path):
+    table, options = Iceberg(tmp_path / "t"), lake_job(tmp_path / "t", tmp_path / "out")
+    assert submit(options).notes == []
+    table.append(days(1))
+    assert submit(options).rows_scored == 10
+
+
 def test_a_resume_moves_on_if_its_snapshot_was_vacuumed_or_cannot_be_scored(tmp_path):
     table, options = Delta(tmp_path / "t"), lake_job(tmp_path / "t", out := tmp_path / "out")
     table.append(days(1, 2))
