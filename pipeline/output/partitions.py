@@ -120,12 +120,17 @@ def spelled(values: pa.Array) -> list[Any]:
     return (values.cast(pa.timestamp(values.type.unit)) if is_instant else values).cast(pa.string()).to_pylist()
 
 
-def folder_name(key: str, value: str | None) -> str:
-    def escaped(unsafe: re.Pattern[str], text: str) -> str:
-        return unsafe.sub(lambda found: f"%{ord(found[0]):02X}", text)
+def _escaped(unsafe: re.Pattern[str], text: str) -> str:
+    return unsafe.sub(lambda found: f"%{ord(found[0]):02X}", text)
 
-    column = escaped(re.compile("^[._]"), escaped(_UNSAFE, key))  # or readers would take it for a hidden folder
-    name = f"{column}={NULL if value is None else escaped(_UNSAFE, value)}"
+
+def column_name(key: str) -> str:
+    """As a folder has it. Not every reader decodes it, so spaces stay. A leading `.` or `_` would hide the folder."""
+    return _escaped(re.compile("^[._]"), _escaped(_UNSAFE, key)).replace("%20", " ")
+
+
+def folder_name(key: str, value: str | None) -> str:
+    name = f"{column_name(key)}={NULL if value is None else _escaped(_UNSAFE, value)}"
     if len(name.encode()) > MAX_NAME_BYTES:
         raise SpecError(
             f"A value of {key!r} is too long for a folder's name: {name[:60]}... Partition by another column."

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from ...rows.arrays import decoded, is_text
 from ...storage import REMOTE_THREADS, Location, Lock, delete, list_folder, make_folder, read, sync
-from ..partitions import PartitionWriter, Slice, check_keys, place_all, spelled
+from ..partitions import PartitionWriter, Slice, check_keys, column_name, place_all, spelled
 from ..parts import PART_NAME, Part
 from .destination import Destination
 
@@ -44,7 +44,11 @@ class HiveFolder(Destination):
 
     def warnings(self, sample: pa.Table) -> list[str]:
         check_keys(self.options.partition_by, sample.schema)
-        lines = []
+        lines = [
+            f"DuckDB and Polars will call the column {key!r} {column_name(key)!r}, as its folders must."
+            for key in self.options.partition_by
+            if column_name(key) != key
+        ]
         for key in (key for key in self.options.partition_by if is_text(sample[key].type)):
             values = spelled(decoded(sample[key].combine_chunks()).drop_null().unique())
             for kind, pattern in GUESSES.items():

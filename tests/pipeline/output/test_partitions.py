@@ -39,6 +39,17 @@ def test_any_value_comes_back(tmp_path, reader):
     assert {each.name for each in tmp_path.iterdir()} == {"in.parquet", "out", "out.job"}
 
 
+@pytest.mark.parametrize("reader", READERS)
+def test_a_space_in_a_columns_name_comes_back(tmp_path, reader):
+    submit(partitioned(tmp_path, {"shop name": ["a b"]}))
+    assert READERS[reader](str(tmp_path / "out"))["shop name"].to_pylist() == ["a b"]
+
+
+def test_check_warns_of_a_name_that_has_to_be_escaped(tmp_path, capsys):
+    check_job(partitioned(tmp_path, {"a/b": [1]}), None, None, 0)
+    assert "'a%2Fb'" in capsys.readouterr().out
+
+
 def test_many_values_in_bounded_memory(tmp_path, monkeypatch):
     monkeypatch.setattr(writer, "ROW_GROUP_ROWS", 1)
     monkeypatch.setattr(partitions, "HELD_BYTES", 4000)
