@@ -95,7 +95,7 @@ def survey(job: Preflight, destination: Destination, *, overwrite: bool, recheck
     fingerprint = chain.fingerprint | _keys_of("input", options.input, WHICH_ROWS)
     fingerprint |= _keys_of("output", options.output, {"path", "keep", "drop"})
     fingerprint |= {name: watch.record for name, watch in chain.watches.items() if watch.record}
-    plan = Plan(fingerprint, stamps_of(dataset), kept, chain.schema)
+    plan = Plan(fingerprint, stamps_of(dataset, {*chain.kept, *chain.required}), kept, chain.schema)
     if overwrite:
         return start_afresh(destination, plan, dataset)
     start = resume(destination, plan, dataset, {*chain.kept, *chain.columns, *chain.required}, chain.watches)

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from ..errors import JobError
 from ..sources import NEVER_CHANGES, Dataset, InputFile, Layout, Span
-from ..storage import REMOTE_THREADS, digest_ends, is_passing, is_same_time
+from ..storage import REMOTE_THREADS, digest, digest_ends, is_passing, is_same_time
 
 MOST_SAMPLES = 32
 """Of the files that one run meets for the first time."""
@@ -38,7 +38,9 @@ class Stamp(NamedTuple):
         return (self.size, self.version) == (other.size, other.version) and is_same_time(self.mtime_ns, other.mtime_ns)
 
 
-def stamps_of(dataset: Dataset) -> list[Stamp]:
+def stamps_of(dataset: Dataset, used: Collection[str]) -> list[Stamp]:
+    """A file has also changed if the name of a column that is `used` has passed to another of its columns."""
+    columns = f" {digest(repr(ids))[:8]}" if (ids := dataset.column_ids(used)) else ""
     real_folder = cache(lambda folder: os.path.realpath(folder + "/").rstrip("/"))
 
     def place(file: InputFile) -> str:
@@ -51,7 +53,9 @@ def stamps_of(dataset: Dataset) -> list[Stamp]:
         folder, _, name = file.location.path.rpartition("/")
         return f"{real_folder(folder)}/{name}"
 
-    return [Stamp(file.name, file.size, file.mtime_ns, place(file), "", file.version) for file in dataset.files]
+    return [
+        Stamp(file.name, file.size, file.mtime_ns, place(file), "", file.version + columns) for file in dataset.files
+    ]
 
 
 def with_samples(stamps: list[Stamp], files: dict[int, InputFile]) -> list[Stamp]:

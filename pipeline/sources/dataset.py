@@ -144,6 +144,10 @@ class Dataset:
     def live_rows(self, file: InputFile) -> np.ndarray | None:
         return None
 
+    def column_ids(self, columns: Collection[str]) -> dict[str, object]:
+        """Of those whose names a table can give to other values without changing a file."""
+        return {}
+
     def statistics(self, file: InputFile, columns: Collection[str]) -> list[tuple[int, Box]]:
         with file.blamed():
             types = {name: self.schema.field(name).type for name in columns if name not in self._declared}
@@ -164,6 +168,9 @@ class Table(Dataset):
         own = {name: Values.of(value) for name, value in (file.partition or {}).items() if name not in self._declared}
         others = [name for name in columns if name not in own and name not in self._declared and name not in RENAMED]
         return {**self._snapshot.bounds(file, others), **own} if others and file.name else own
+
+    def column_ids(self, columns: Collection[str]) -> dict[str, object]:
+        return {name: each for name, each in sorted(self._snapshot.column_ids.items()) if name in columns}
 
 
 class Files(Dataset):

@@ -52,6 +52,8 @@ class Delta(Snapshot):
         mapped = pa.schema(_mapped(field, stated, mode) for field, stated in fields)
         self.place, self.version = folder.real, str(table.version())
         self.schema, self.format = pa.schema(map(plain, mapped)), Projected(FormatOptions(), mapped)
+        stored = {each.name: each.metadata[NAMES].decode() for each in mapped}
+        self.column_ids = {name: physical for name, physical in stored.items() if physical != name}
         self._adds = adds = pa.table(table.get_add_actions())
         keys = ("path", "size_bytes", "modification_time", "partition", "deletion_vector")
         self._rows, self.files = {}, []

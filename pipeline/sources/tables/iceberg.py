@@ -45,6 +45,7 @@ class Iceberg(Snapshot):
         self.place = table.location().rstrip("/")
         self.version = str(version or table.metadata.current_snapshot_id or "")  # a new table has no snapshot
         self.schema, self.format = pa.schema(map(plain, mapped)), Projected(FormatOptions(), mapped)
+        self.column_ids = {name: number for number, name in self._columns.items()}
         tasks = list(scan.plan_files())[::-1]
         self._tasks = {task.file.file_path.removeprefix(f"{self.place}/"): task for task in tasks}
         self.files = [self._file(*each) for each in self._tasks.items()]

@@ -33,6 +33,7 @@ class Lance(Snapshot):
         table = _open(folder, None if version is None else int(version))
         self.place, self.version = folder.real, str(table.version)
         self.schema, self.format = table.schema.remove_metadata(), Fragments(FormatOptions(), folder, table.version)
+        self.column_ids = {each.name(): each.id() for each in table.lance_schema.fields()}
         self.files = []
         for fragment in table.get_fragments():
             (first, *others), rows = (about := fragment.metadata).files, fragment.count_rows()

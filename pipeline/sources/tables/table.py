@@ -25,6 +25,8 @@ class Snapshot(ABC):
     files: list[InputFile]
     """Oldest first. Each has a name that no other file of the table ever has."""
     format: Format
+    column_ids: Mapping[str, object]
+    """By a column's name, what its files know it by, unless that is the name. A rename rewrites no file."""
 
     @staticmethod
     @abstractmethod

@@ -119,6 +119,29 @@ def test_a_column_that_the_table_gains_need_not_cost_the_old_scores(tmp_path):
     assert submit(lake_job(table.path, out, keys={"keep": ["id", "day"]})).rows_scored == 1
 
 
+@pytest.mark.parametrize("kind", [Iceberg, Lance])
+def test_a_name_that_passes_to_another_column_is_scored_again(tmp_path, kind):
+    table, rows = kind(tmp_path / "t"), rows_of([100, 101]).append_column("fixed", [[110, 111]])
+    if kind is Iceberg:
+        table.table.update_schema().union_by_name(rows.schema).commit()
+        table.table.append(rows)
+    else:
+        pytest.importorskip("lance").write_dataset(rows, table.path)
+
+    def rename(old, new):
+        if kind is Iceberg:
+            table.table.update_schema().rename_column(old, new).commit()
+        else:
+            table.table.alter_columns({"path": old, "name": new})
+
+    submit(options := lake_job(table.path, out := tmp_path / "out", keys={"keep": ["id", "day"]}))
+    rename("fixed", "better")
+    assert submit(options).rows_scored == 0
+    rename("id", "former")
+    rename("better", "id")
+    assert (submit(options).rows_scored, scored_ids(out)) == (2, [110, 111])
+
+
 def test_missing_files_may_be_kept_and_another_table_is_refused(tmp_path):
     (table := Delta(tmp_path / "t")).append(days(1, 2))
     submit(lake_job(table.path, out := tmp_path / "out"))
