@@ -88,7 +88,10 @@ def place_all(lock: Lock, folder: Location, slices: list[Slice], name: str) -> d
 def check_keys(keys: Sequence[str], schema: pa.Schema) -> None:
     for key in keys:
         if key not in schema.names:
-            raise SpecError(f"output.partition_by names {key!r}, but the output has: {', '.join(schema.names)}.")
+            advice = " Add it to output.keep." * (key in ("_file", "_row", "_model"))
+            raise SpecError(
+                f"output.partition_by names {key!r}, but the output has: {', '.join(schema.names)}.{advice}"
+            )
         kinds = types.is_integer, types.is_boolean, types.is_date, types.is_timestamp, types.is_null, is_text
         if not any(kind(value_type(schema.field(key).type)) for kind in kinds):
             raise SpecError(

@@ -50,7 +50,7 @@ class Chain:
             steps.append(step.bind(None if visible is None or None in visible.values() else pa.schema(visible)))
             visible = None if visible is None or steps[-1].writes is None else visible | dict(steps[-1].writes)
         made = {name for step in steps for name in step.writes or ()}
-        also = [name for name in needed if name in (*schema.names, *PLACES.names) and name not in made]
+        also = [name for name in needed if name in (*schema.names, *PLACES.names, MODEL) and name not in made]
         keep = self.keep if self.keep is None else [*self.keep, *also]
         return BoundChain(steps, schema, keep, self.drop, self._code, own)
 

@@ -50,6 +50,11 @@ def test_check_warns_of_a_name_that_has_to_be_escaped(tmp_path, capsys):
     assert "'a%2Fb'" in capsys.readouterr().out
 
 
+def test_the_model_may_be_a_partition(tmp_path):
+    submit(partitioned(tmp_path, {"v": [1]}, partition_by=["_model"], format="delta"))
+    assert len(read_back(tmp_path / "out")["_model"][0].as_py()) == 12
+
+
 def test_many_values_in_bounded_memory(tmp_path, monkeypatch):
     monkeypatch.setattr(writer, "ROW_GROUP_ROWS", 1)
     monkeypatch.setattr(partitions, "HELD_BYTES", 4000)
@@ -83,6 +88,7 @@ def test_check_warns_where_readers_would_guess_another_type(tmp_path, capsys):
     [
         ({"v": [0.5]}, {}, "'v' is double"),
         ({"v": [1]}, {"partition_by": "w"}, "names 'w'"),
+        ({"v": [1]}, {"partition_by": "_model", "keep": None}, "Add it to output.keep"),
         ({"v": [1]}, {"partition_by": ["v", "id", "score"]}, "leave one"),
         ({"v": ["é" * 200]}, {}, "too long"),
         ({"v": [""]}, {"format": "delta"}, "means null"),
