@@ -77,10 +77,13 @@ def processes(folder: Path) -> list[psutil.Process]:
     return [process for process in found if (process.info["environ"] or {}).get(MARK) == str(folder)]
 
 
-def submit_under_fire(folder: Path, kills_left: int, kills: Counter[str]) -> None:
+def submit_under_fire(folder: Path, kills_left: int, kills: Counter[str], *, has_lease: bool) -> None:
+    """A driver that only waits for a lease to run out is left alone."""
     command = [BATCHINFER, "submit", folder / "job.yaml", "--workers", str(random.randint(1, 3))]
     environment = os.environ | {MARK: str(folder), "SPT_NOENV": "1"}  # or Ray's process titles overwrite the mark
     driver, faults = psutil.Popen(command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE), []
+    while has_lease and driver.poll() is None and not driver.children():
+        time.sleep(0.1)
     while len(faults) < kills_left and all(fault == "actor killed" for fault in faults):
         time.sleep(random.uniform(0, 8))
         if driver.poll() is not None:
@@ -169,7 +172,7 @@ def main() -> None:
             output = Location.parse(f"{args.store}/{folder.name}" if args.store else folder / "output")
             write_job(folder, first, {"path": str(output), **OUTPUTS[kind]})
             while not audit(folder, output, kind, first, damage):
-                submit_under_fire(folder, args.kills - kills.total(), kills)
+                submit_under_fire(folder, args.kills - kills.total(), kills, has_lease=not output.is_local)
         jobs += 1
         print(f"{jobs} jobs finished, the last to {kind}; {kills.total()} kills", flush=True)
     for name, number in (*kills.items(), *damage.items()):
