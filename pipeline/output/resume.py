@@ -119,7 +119,7 @@ def resume(
     plan = replace(recorded, fingerprint=fresh.fingerprint, version=FORMAT_VERSION)
     start = _resumption(destination, plan, dataset, scope, numbering, done, stale | discarded)
     counts = {
-        "new": sum(number >= len(stamps) and bool(file.name) for number, file in numbering.files.items()),
+        "new": len({file.name for file in new if file.name} & {file.name for file in numbering.files.values()}),
         "changed": len({stamps[number].place for number in changed & scored if scope.touches(stamps[number])}),
         f"gone, with their scores {'deleted' if drops else 'kept'}": len({stamp.place for stamp in missed}),
     }

@@ -106,6 +106,12 @@ def test_other_partitions_and_row_groups_are_not_read(tmp_path, monkeypatch):
     assert [(row["_file"], row["_row"]) for row in rejected_rows(tmp_path)] == [("day=1/a.parquet", 17)]
 
 
+def test_a_wider_where_does_not_make_a_file_new(tmp_path):
+    write(tmp_path / "in/a.parquet", {"id": range(4)})
+    results = [submit(job(tmp_path, input={"where": {"id": {"max": most}}})) for most in (1, 2)]
+    assert (results[1].rows_scored, results[1].notes) == (1, [])
+
+
 def test_a_csv_file_that_grows_by_a_day(tmp_path):
     text = "id,day\n"
     for day in (1, 2, 3):
