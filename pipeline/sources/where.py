@@ -86,7 +86,7 @@ def _among(batch: pa.RecordBatch, name: str, values: Values) -> np.ndarray:
         if not (is_day | holds("is_null")).all():
             raise SpecError(
                 f"input.where has a date for {name!r}, which is text that is not all like 2027-01-31. "
-                "Make it a date in input.types."
+                "Write its dates in that way, or list the values as the input spells them."
             )
     for low, high in values.ranges:
         ends = (("greater_equal", low), ("less_equal", high)) if low != high or low is None else ()

@@ -80,7 +80,7 @@ def test_only_the_first_value_is_wanted(tmp_path, values, wanted):
         ({"id": {"from": 1}}, "min and max"),
         ({"id": [["10"]]}, "a list of values"),
         ({"id": {"min": 9}}, "10 comes before 9"),
-        ({"day": "2027-01-31"}, "not all like 2027-01-31"),
+        ({"day": "2027-01-31"}, "not all like 2027-01-31.*as the input spells them"),
     ],
 )
 def test_what_would_choose_the_wrong_rows_is_refused(tmp_path, where, cause):
