@@ -46,6 +46,8 @@ def preflight(options: JobOptions, *, afresh: bool = False) -> Preflight:
     inside = tuple(f"{folder}/" for folder in ours)
     if named := next((file for file in dataset.files if str(file.location).startswith(inside)), None):
         raise SpecError(f"The input {named.location} lies in this job's own output. Choose another output.path.")
+    if dataset.version and f"{output.folder.real}/".startswith(f"{dataset.place}/"):
+        raise SpecError(f"output.path is in the table {dataset.place}, whose clean-up would delete it. Choose another.")
     bound = chain.bind(
         dataset.schema, OwnFiles(output.folder, output.states, dataset.files), options.output.partition_by
     )
@@ -95,10 +97,11 @@ def survey(job: Preflight, destination: Destination, *, overwrite: bool, recheck
     fingerprint = chain.fingerprint | _keys_of("input", options.input, WHICH_ROWS)
     fingerprint |= _keys_of("output", options.output, {"path", "keep", "drop"})
     fingerprint |= {name: watch.record for name, watch in chain.watches.items() if watch.record}
-    plan = Plan(fingerprint, stamps_of(dataset, {*chain.kept, *chain.required}), kept, chain.schema)
+    used = {*chain.kept, *chain.columns, *chain.required}
+    plan = Plan(fingerprint, stamps_of(dataset, used), kept, chain.schema)
     if overwrite:
         return start_afresh(destination, plan, dataset)
-    start = resume(destination, plan, dataset, {*chain.kept, *chain.columns, *chain.required}, chain.watches)
+    start = resume(destination, plan, dataset, used, chain.watches)
     if start.was_format_1 and rechecks:
         start.notes.extend(recheck(start, chain, job.reader))
     return start

@@ -82,7 +82,9 @@ def check_job(options: JobOptions, rows: int | None, against: Path | None, toler
     cost = is_dear and _cost(checked, rows_left, scorer, sample, time.perf_counter() - started, workers)
     stewards.take_back(briefs)
     if not sample.rows:
-        say_headline("Ready:", "green", "but the input has no rows")
+        say_headline(
+            "Ready:", "green", "but no row matches input.where" if options.input.where else "but the input has no rows"
+        )
         return 0
     table, rejections, tried = table_of(sample.parts), sample.rejections, count(sample.rows, "row")
     if len(rejections) == sample.rows:

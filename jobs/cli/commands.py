@@ -41,7 +41,7 @@ ReportFile = Annotated[
     str | None, Option("--output", "-o", metavar="FILE", help="Default: report.html in the output's .job folder.")
 ]
 Earlier = Annotated[str | None, Option(metavar="OUTPUT", help="An earlier output, to show the drift from.")]
-DataPath = Annotated[str, Argument(metavar="DATA", help="A file, folder or glob of rows.")]
+DataPath = Annotated[str, Argument(metavar="DATA", help="A table, or a file, folder or glob of rows.")]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object on stdout.")]
 
 

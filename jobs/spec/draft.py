@@ -26,7 +26,7 @@ class Draft:
         sought = [field.name for field in graph.facts.fields if field.name and field.input]
         dataset, format_ = _open(data, sought or [value.name for value in graph.inputs], key == "generate")
         sketch = Sketch(located, graph, _first_rows(dataset, 1 if key == "audio" else SAMPLE_ROWS))
-        source, about = quoted(data), "a file, folder or glob, or a list of them"
+        source, about = quoted(data), "a table, file, folder or glob"
         if format_:
             sketch.guesses.append("is each file one document, and so one row?")
             source, about = f"{{path: {source}, format: {format_}}}", f"CHECK: {sketch.guesses[-1]}"

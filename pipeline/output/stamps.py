@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from ..errors import JobError
 from ..sources import NEVER_CHANGES, Dataset, InputFile, Layout, Span
-from ..storage import REMOTE_THREADS, digest, digest_ends, is_passing, is_same_time
+from ..storage import REMOTE_THREADS, digest_ends, is_passing, is_same_time
 
 MOST_SAMPLES = 32
 """Of the files that one run meets for the first time."""
@@ -40,7 +40,6 @@ class Stamp(NamedTuple):
 
 def stamps_of(dataset: Dataset, used: Collection[str]) -> list[Stamp]:
     """A file has also changed if the name of a column that is `used` has passed to another of its columns."""
-    columns = f" {digest(repr(ids))[:8]}" if (ids := dataset.column_ids(used)) else ""
     real_folder = cache(lambda folder: os.path.realpath(folder + "/").rstrip("/"))
 
     def place(file: InputFile) -> str:
@@ -54,7 +53,8 @@ def stamps_of(dataset: Dataset, used: Collection[str]) -> list[Stamp]:
         return f"{real_folder(folder)}/{name}"
 
     return [
-        Stamp(file.name, file.size, file.mtime_ns, place(file), "", file.version + columns) for file in dataset.files
+        Stamp(file.name, file.size, file.mtime_ns, place(file), "", dataset.version_of(file, used))
+        for file in dataset.files
     ]
 
 

@@ -14,7 +14,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from ..errors import JobError, SpecError
 from ..keys import FilePaths, Options
-from ..storage import REMOTE_THREADS, Location
+from ..storage import REMOTE_THREADS, Location, digest
 from ..storage.hub import DATASETS, pin_dataset
 from .drift import partition_types, unify
 from .formats import FORMATS, NEVER_CHANGES, Format, FormatOptions, Hints, InputFile, Request, for_each, partition_of
@@ -144,9 +144,9 @@ class Dataset:
     def live_rows(self, file: InputFile) -> np.ndarray | None:
         return None
 
-    def column_ids(self, columns: Collection[str]) -> dict[str, object]:
-        """Of those whose names a table can give to other values without changing a file."""
-        return {}
+    def version_of(self, file: InputFile, columns: Collection[str]) -> str:
+        """What decides its values in these columns, beside its bytes."""
+        return file.version
 
     def statistics(self, file: InputFile, columns: Collection[str]) -> list[tuple[int, Box]]:
         with file.blamed():
@@ -169,8 +169,9 @@ class Table(Dataset):
         others = [name for name in columns if name not in own and name not in self._declared and name not in RENAMED]
         return {**self._snapshot.bounds(file, others), **own} if others and file.name else own
 
-    def column_ids(self, columns: Collection[str]) -> dict[str, object]:
-        return {name: each for name, each in sorted(self._snapshot.column_ids.items()) if name in columns}
+    def version_of(self, file: InputFile, columns: Collection[str]) -> str:
+        ids = sorted(each for each in self._snapshot.column_ids(file).items() if each[0] in columns)
+        return f"{file.version} {digest(repr(ids))[:8]}" if ids else file.version
 
 
 class Files(Dataset):

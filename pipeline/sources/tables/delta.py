@@ -1,7 +1,7 @@
 """Delta tables. deltalake replays the log, and we read the files that it names."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from functools import cached_property
 from typing import Any
 from urllib.parse import unquote
@@ -48,12 +48,11 @@ class Delta(Snapshot):
         if unknown := {each.removesuffix("-preview") for each in features} - KNOWN_FEATURES - harmless:
             raise SpecError(f"The Delta table {uri} has the feature {min(unknown)}, which batchinfer cannot read.")
         mode = table.metadata().configuration.get("delta.columnMapping.mode", "none")
-        fields = zip(pa.schema(table.schema().to_arrow()), json.loads(described)["fields"], strict=True)
-        mapped = pa.schema(_mapped(field, stated, mode) for field, stated in fields)
+        fields, stated = pa.schema(table.schema().to_arrow()), json.loads(described)["fields"]
+        mapped = pa.schema(_mapped(*each, mode) for each in zip(fields, stated, strict=True))
         self.place, self.version = folder.real, str(table.version())
         self.schema, self.format = pa.schema(map(plain, mapped)), Projected(FormatOptions(), mapped)
-        stored = {each.name: each.metadata[NAMES].decode() for each in mapped}
-        self.column_ids = {name: physical for name, physical in stored.items() if physical != name}
+        self._ids = {each["name"]: own for each in stated if (own := _renames(each))}
         self._adds = adds = pa.table(table.get_add_actions())
         keys = ("path", "size_bytes", "modification_time", "partition", "deletion_vector")
         self._rows, self.files = {}, []
@@ -69,6 +68,9 @@ class Delta(Snapshot):
             self.files.append(
                 InputFile(name, location or folder, size, NEVER_CHANGES, version=version_, partition=partition or {})
             )
+
+    def column_ids(self, file: InputFile) -> Mapping[str, object]:
+        return self._ids
 
     def bounds(self, file: InputFile, columns: Collection[str]) -> Box:
         """Writers round the ends of other types."""
@@ -110,3 +112,13 @@ def _mapped(field: pa.Field, stated: dict[str, Any], mode: str) -> pa.Field:
     own = {NAMES: marks.get("delta.columnMapping.physicalName", field.name) if mode != "none" else field.name}
     own |= {ID: str(marks["delta.columnMapping.id"])} if mode == "id" and marks else {}
     return pa.field(field.name, type_, field.nullable, own)
+
+
+def _renames(stated: Any) -> list[tuple[str, str]]:
+    """Each name in a field of the log's schema that is another in the files."""
+    if not isinstance(stated, dict):
+        return []
+    physical = (stated.get("metadata") or {}).get("delta.columnMapping.physicalName")
+    inner = [*stated.get("fields", ()), *map(stated.get, ("type", "elementType", "keyType", "valueType"))]
+    own = [(stated["name"], physical)] if physical and physical != stated["name"] else []
+    return own + [pair for each in inner for pair in _renames(each)]

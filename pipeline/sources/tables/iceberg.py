@@ -1,7 +1,9 @@
 """Iceberg tables, from a metadata file, a folder or a catalog. pyiceberg plans the scan, and we read its files."""
 
+import math
 import re
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -45,7 +47,7 @@ class Iceberg(Snapshot):
         self.place = table.location().rstrip("/")
         self.version = str(version or table.metadata.current_snapshot_id or "")  # a new table has no snapshot
         self.schema, self.format = pa.schema(map(plain, mapped)), Projected(FormatOptions(), mapped)
-        self.column_ids = {name: number for number, name in self._columns.items()}
+        self._ids = sorted((number, self._fields.find_column_name(number)) for number in self._fields.field_ids)
         tasks = list(scan.plan_files())[::-1]
         self._tasks = {task.file.file_path.removeprefix(f"{self.place}/"): task for task in tasks}
         self.files = [self._file(*each) for each in self._tasks.items()]
@@ -87,6 +89,14 @@ class Iceberg(Snapshot):
     def _value(self, stored: Any, column: str) -> Any:
         """Dates and times are stored as numbers."""
         return pa.scalar(stored, self.schema.field(column).type).as_py()
+
+    def column_ids(self, file: InputFile) -> Mapping[str, object]:
+        """Columns are numbered as they are added, so one that is newer than the file has no say."""
+        sizes, ids = file.name and self._tasks[file.name].file.column_sizes, defaultdict(list)
+        newest = max(sizes or [math.inf])
+        for number, path in (each for each in self._ids if each[0] <= newest):
+            ids[self._columns.get(number) or path.partition(".")[0]].append((number, path))
+        return ids
 
     def bounds(self, file: InputFile, columns: Collection[str]) -> Box:
         decode, data, box = library("pyiceberg.conversions", "iceberg").from_bytes, self._tasks[file.name].file, {}

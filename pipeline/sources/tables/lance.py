@@ -1,6 +1,6 @@
 """Lance tables. A fragment stands for a file, and its library leaves out the deleted rows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -33,7 +33,7 @@ class Lance(Snapshot):
         table = _open(folder, None if version is None else int(version))
         self.place, self.version = folder.real, str(table.version)
         self.schema, self.format = table.schema.remove_metadata(), Fragments(FormatOptions(), folder, table.version)
-        self.column_ids = {each.name(): each.id() for each in table.lance_schema.fields()}
+        self._ids = _ids_of(table.lance_schema.fields())
         self.files = []
         for fragment in table.get_fragments():
             (first, *others), rows = (about := fragment.metadata).files, fragment.count_rows()
@@ -43,6 +43,13 @@ class Lance(Snapshot):
                 first.path, folder, size, NEVER_CHANGES, version=" ".join(map(str, filter(None, changes))), partition={}
             )
             self.files.append(file.counted(rows, size, None, fragment.fragment_id))
+
+    def column_ids(self, file: InputFile) -> Mapping[str, object]:
+        return self._ids
+
+
+def _ids_of(fields: list[Any]) -> dict[str, object]:
+    return {each.name(): (each.id(), _ids_of(each.children())) for each in fields}
 
 
 @dataclass(frozen=True)

@@ -25,8 +25,6 @@ class Snapshot(ABC):
     files: list[InputFile]
     """Oldest first. Each has a name that no other file of the table ever has."""
     format: Format
-    column_ids: Mapping[str, object]
-    """By a column's name, what its files know it by, unless that is the name. A rename rewrites no file."""
 
     @staticmethod
     @abstractmethod
@@ -35,6 +33,10 @@ class Snapshot(ABC):
     @abstractmethod
     def __init__(self, uri: str, version: str | None) -> None:
         """With no version, the latest. Raises SpecError, or what its library does."""
+
+    @abstractmethod
+    def column_ids(self, file: InputFile) -> Mapping[str, object]:
+        """What it knows each column and the fields in it by, unless that is their names. A rename rewrites no file."""
 
     def bounds(self, file: InputFile, columns: Collection[str]) -> Box:
         """What the table's own statistics say of any of these."""

@@ -3,6 +3,7 @@
 import random
 import shutil
 
+import pyarrow as pa
 import pytest
 
 from batchinfer.pipeline.errors import JobError, SpecError
@@ -135,8 +136,11 @@ def test_a_name_that_passes_to_another_column_is_scored_again(tmp_path, kind):
             table.table.alter_columns({"path": old, "name": new})
 
     submit(options := lake_job(table.path, out := tmp_path / "out", keys={"keep": ["id", "day"]}))
-    rename("fixed", "better")
+    if kind is Iceberg:
+        table.table.update_schema().union_by_name(pa.schema({"later": pa.int64()})).commit()
     assert submit(options).rows_scored == 0
+    rename("fixed", "better")
+    assert submit(options).rows_scored == 2  # the step is given it
     rename("id", "former")
     rename("better", "id")
     assert (submit(options).rows_scored, scored_ids(out)) == (2, [110, 111])

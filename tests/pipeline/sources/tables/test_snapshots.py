@@ -177,3 +177,19 @@ def test_a_saved_hugging_face_data_set_is_mirrored(tmp_path):
         shutil.rmtree(tmp_path / "t", ignore_errors=True)
         datasets.Dataset(rows_of(ids)).save_to_disk(tmp_path / "t", num_shards=shards)
         assert submit(options).rows_scored == len(ids) and scored_ids(out) == ids
+
+
+def test_an_output_inside_the_table_is_refused(tmp_path):
+    Delta(tmp_path / "t").append([100])
+    with pytest.raises(SpecError, match="clean-up would delete it"):
+        submit(lake_job(tmp_path / "t", tmp_path / "t/scores"))
+
+
+def test_a_renamed_field_of_a_delta_struct_is_scored_again(tmp_path):
+    table = pa.table({"id": [1], "s": [[{"x": 1, "y": 2}]]})
+    deltalake.write_deltalake(source := tmp_path / "t", table, configuration={"delta.columnMapping.mode": "name"})
+    options = lake_job(source, tmp_path / "out", keys={"keep": ["id"]})
+    assert [submit(options).rows_scored for _ in range(2)] == [1, 0]
+    about = actions(source, "metaData")[-1]
+    commit(source, {"metaData": about | {"schemaString": about["schemaString"].replace('"name":"x"', '"name":"z"')}})
+    assert submit(options).rows_scored == 1
