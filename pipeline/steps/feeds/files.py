@@ -49,4 +49,4 @@ def _locate(path: str, folder: str) -> Location | OSError:
     try:
         return Location.parse(path if "://" in path or path.startswith("/") else f"{folder}/{path}")
     except SpecError:
-        return OSError("it is not a valid local path, s3://BUCKET/KEY or gs://BUCKET/KEY")
+        return OSError("it is not a valid local path, or a URI of s3://, gs:// or az://")

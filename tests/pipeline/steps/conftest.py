@@ -51,10 +51,10 @@ class Bench:
         onnx.save(model, self.folder / name)
         return str(self.folder / name)
 
-    def bind(self, rows, *steps, keep=(), **model):
+    def bind(self, rows, *steps, keep=(), own=None, **model):
         steps = steps or [{"path": str(self.folder / "model.onnx"), **model}]
         options = [(PythonOptions if "python" in step else ModelOptions)(**step) for step in steps]
-        return Chain(options, str(self.folder), keep).bind(pa.table(rows).schema)
+        return Chain(options, str(self.folder), keep).bind(pa.table(rows).schema, own)
 
     def open(self, rows, *steps, **options):
         return Opened(self.bind(rows, *steps, **options).prepare())

@@ -61,6 +61,7 @@ def arguments(op, since, seed):
         "QuantizeLinear": ([x, *grid], {}),
         "Reshape": ([x, np.array([12, 35])], {}),
         "Resize": ([x, *[np.float32([])] * (since > 10), np.float32([1, 1, 2, 2])], {"mode": "linear"}),
+        "RootMeanSquare": ([x, floats(7)], {"epsilon": 1e-5}),
         "Slice": ([x, np.array([1]), np.array([3]), np.array([1 + seed % 3])], {}),
         "Split": ([x, np.array([1, SHAPE[axis] - 1])], on_axis),
         "Tile": ([x, np.array([1, 2, 1, 3])], {}),

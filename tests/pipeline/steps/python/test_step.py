@@ -130,9 +130,9 @@ def test_the_fingerprint_covers_what_a_function_closes_over(bench):
 
 def fingerprint_of_cell(bench, source):
     exec(source, cell := {"__name__": "__main__"})
-    chain, nowhere = bench.bind(ROWS, {"python": cell["step"], **cell.get("arguments", {})}), Location.parse("/nowhere")
-    watches = chain.watches(OwnFiles(nowhere, nowhere, []))
-    return chain.fingerprint | {name: watch.record for name, watch in watches.items()}
+    step, nowhere = {"python": cell["step"], **cell.get("arguments", {})}, Location.parse("/nowhere")
+    chain = bench.bind(ROWS, step, own=OwnFiles(nowhere, nowhere, []))
+    return chain.fingerprint | {name: watch.record for name, watch in chain.watches.items()}
 
 
 @pytest.mark.parametrize(

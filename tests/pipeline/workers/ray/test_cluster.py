@@ -188,7 +188,7 @@ def test_cuda_without_a_gpu_is_refused(cluster, address, tmp_path):
         pytest.skip("this machine may have a GPU")
     write_files(tmp_path, [10])
     options = job(tmp_path, write_model(tmp_path / "model.onnx") | {"device": "cuda"}, run=address)
-    with pytest.raises(SpecError, match="Ray sees none"):
+    with pytest.raises(SpecError, match=r"needs 1 GPU.*Ray sees no machine"):
         submit(options, ray_pool)
     cluster.add_node(num_cpus=1, num_gpus=1)
     with pytest.raises(SpecError, match="'cuda' needs a GPU"):

@@ -103,7 +103,7 @@ def test_real_files_of_every_odd_kind_decode(bench, shared_data):
 
 def test_a_bad_path_is_rejected_without_being_quoted(bench, monkeypatch):
     bench.save("g (float[N,3,8,8] x) => (float[N,3,8,8] y) { y = Neg(x) }")
-    monkeypatch.setattr("batchinfer.pipeline.steps.feeds.image.feed.MAX_FILE_BYTES", 10)
+    monkeypatch.setattr("batchinfer.pipeline.steps.feeds.files.MAX_FILE_BYTES", 10)
     (bench.folder / "secret").mkdir()
     (bench.folder / "secret.txt").write_text("notes")
     PHOTO.save(bench.folder / "secret.png")

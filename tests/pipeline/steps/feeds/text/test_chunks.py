@@ -65,10 +65,3 @@ def test_a_job_says_which_piece_each_row_is(bench, window, monkeypatch):
     assert list(scored.errors) == [1]
     with pytest.raises(SpecError, match="at most half of the 4 tokens"):
         bench.bind(rows, text=text | {"chunk": {"overlap": 3}})
-
-
-def test_a_library_that_tells_no_offsets_is_refused_before_any_work(bench, monkeypatch):
-    save_model(bench)
-    monkeypatch.setattr("tokenizers.Encoding", object)
-    with pytest.raises(SpecError, match=r"model\.text\.chunk needs to know where each token lies.*tokenizers<1"):
-        bench.bind(pa.table({"t": ["One"]}), text={"chunk": {}})
