@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+TWO_AT_ONCE := --numprocesses 2 --dist loadfile
 ARM_FOLDER ?= $(HOME)/.cache/batchinfer-arm
 
 .PHONY: run test test-lowest test-large test-arm docs try-install examples pin
@@ -12,14 +13,14 @@ test: .venv/installed
 	$(BIN)/ruff format --check
 	$(BIN)/pyright --pythonpath $(BIN)/python
 	$(BIN)/lint-imports --no-logo
-	$(BIN)/pytest
+	$(BIN)/pytest $(TWO_AT_ONCE)
 
 # The same tests, with each dependency at the lower bound that pyproject.toml gives it.
 test-lowest:
 	$(PYTHON) -m venv --clear --upgrade-deps .venv-lowest
 	sed -n 's/^ *"\([A-Za-z0-9_.-]*\)[][a-z]*>=\([0-9.]*\)[",].*/\1==\2/p' pyproject.toml > .venv-lowest/bounds.txt
 	.venv-lowest/bin/pip install --quiet --disable-pip-version-check --constraint .venv-lowest/bounds.txt --editable '.[test]'
-	.venv-lowest/bin/pytest
+	.venv-lowest/bin/pytest $(TWO_AT_ONCE)
 
 # The tests that download large models, about 3 GB. Two of them skip without timm.
 test-large: .venv/installed
