@@ -3,7 +3,6 @@
 import re
 import time
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +11,7 @@ from pyarrow import types
 
 from ..errors import SpecError
 from ..rows.arrays import decoded, from_numpy, is_text, to_numpy, value_type
-from ..storage import REMOTE_THREADS, Location, Lock, delete, make_folder
+from ..storage import Location, Lock, delete, make_folder, map_requests
 from .folders import Output
 from .parts import Part
 from .writer import ParquetWriter, PartWriter
@@ -81,8 +80,7 @@ def place_all(lock: Lock, folder: Location, slices: list[Slice], name: str) -> d
         lock.place(each.file, target, is_new=True)
         return path, each.size
 
-    with ThreadPoolExecutor(REMOTE_THREADS) as threads:
-        return dict((map if folder.is_local else threads.map)(place, slices))
+    return dict(map_requests(place, slices, is_local=folder.is_local))
 
 
 def check_keys(keys: Sequence[str], schema: pa.Schema) -> None:

@@ -2,16 +2,30 @@
 
 import os
 import secrets
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 import pyarrow.fs as pafs
 
 from .locations import Location, digest_ends
 
+T = TypeVar("T")
+R = TypeVar("R")
+
 STAGED = ".staged"
 REMOTE_THREADS = 32
 """For small requests to a store."""
+
+
+def map_requests(request: Callable[[T], R], items: Iterable[T], *, is_local: bool) -> list[R]:
+    """In turn on a disk, and many at a time in a store."""
+    if is_local:
+        return list(map(request, items))
+    with ThreadPoolExecutor(REMOTE_THREADS) as threads:
+        return list(threads.map(request, items))
 
 
 def new_file_in(staging: Location) -> Location:

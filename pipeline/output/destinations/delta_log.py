@@ -6,7 +6,6 @@ import secrets
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import pyarrow.parquet as pq
@@ -14,7 +13,7 @@ import pyarrow.parquet as pq
 from ...errors import JobError
 from ...sources.tables import library
 from ...sources.tables.delta import open_table
-from ...storage import REMOTE_THREADS, Location, Lock, list_folder, read
+from ...storage import Location, Lock, list_folder, map_requests, read
 
 OURS = "batchinfer"
 """Each commit of ours sets this entry to a random number, by which a driver knows another's commits from the user's."""
@@ -46,9 +45,8 @@ class DeltaLog:
         latest = self.table.version()
         start = max((version for version in checkpoints if self._version < version <= latest), default=self._version)
         names = [*checkpoints.get(start, ()), *(f"{version:020}.json" for version in range(start + 1, latest + 1))]
-        with ThreadPoolExecutor(REMOTE_THREADS) as threads:
-            for found in (map if self._folder.is_local else threads.map)(self._entries_in, names):
-                self.entries |= found
+        for found in map_requests(self._entries_in, names, is_local=self._folder.is_local):
+            self.entries |= found
         self._version = latest
 
     def commit(self, lock: Lock, entries: Mapping[str, int], change: Callable[[Any], object]) -> bool:

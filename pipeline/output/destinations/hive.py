@@ -4,7 +4,6 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from ...rows.arrays import decoded, is_text
-from ...storage import REMOTE_THREADS, Location, Lock, delete, list_folder, make_folder, read, sync
+from ...storage import Location, Lock, delete, list_folder, make_folder, map_requests, read, sync
 from ..partitions import PartitionWriter, Slice, check_keys, column_name, place_all, spelled
 from ..parts import PART_NAME, Part
 from .destination import Destination
@@ -73,8 +72,7 @@ class HiveFolder(Destination):
             return part if sizes == files.get(name, {}) else None
 
         names = sorted({*files, *receipted})
-        with ThreadPoolExecutor(REMOTE_THREADS) as threads:
-            return dict(zip(names, (map if self.output.folder.is_local else threads.map)(whole, names), strict=True))
+        return dict(zip(names, map_requests(whole, names, is_local=self.output.folder.is_local), strict=True))
 
     def writer(self, schema: pa.Schema | None) -> PartitionWriter:
         return PartitionWriter(self.output, self.options.partition_by, schema)

@@ -1,14 +1,13 @@
 """A flat folder of Parquet files. Each is a part, says so in its footer, and is committed by its move there."""
 
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.fs as pafs
 import pyarrow.parquet as pq
 
-from ...storage import REMOTE_THREADS, Location, Lock, delete, is_passing, list_folder, sync
+from ...storage import Location, Lock, delete, is_passing, list_folder, map_requests, sync
 from ..parts import PART_NAME, Part
 from ..writer import FOOTER_KEY, ParquetWriter
 from .destination import Destination
@@ -28,8 +27,7 @@ class ParquetFolder(Destination):
 
     def committed(self) -> dict[str, Part | None]:
         names = self.names()
-        with ThreadPoolExecutor(1 if self.output.folder.is_local else REMOTE_THREADS) as threads:
-            return dict(zip(names, threads.map(self._read, names), strict=True))
+        return dict(zip(names, map_requests(self._read, names, is_local=self.output.folder.is_local), strict=True))
 
     def writer(self, schema: pa.Schema | None) -> ParquetWriter:
         return ParquetWriter(self.output.new_staging_file(), schema)

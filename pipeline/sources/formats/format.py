@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -16,7 +15,7 @@ import pyarrow as pa
 from ...errors import UnreadableFileError
 from ...keys import Options
 from ...rows.names import is_pattern, loose_name
-from ...storage import REMOTE_THREADS, Location, is_passing
+from ...storage import Location, is_passing, map_requests
 from ..numbers.marks import Mark
 
 T = TypeVar("T")
@@ -218,11 +217,7 @@ class Format(ABC):
 
 
 def for_each(function: Callable[[InputFile], T], files: Sequence[InputFile]) -> list[T]:
-    """Many at a time, if they are in a store."""
-    if all(file.location.is_local for file in files):
-        return list(map(function, files))
-    with ThreadPoolExecutor(REMOTE_THREADS) as threads:
-        return list(threads.map(function, files))
+    return map_requests(function, files, is_local=all(file.location.is_local for file in files))
 
 
 def format_of(path: str) -> type[Format] | None:

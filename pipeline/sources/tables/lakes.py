@@ -2,11 +2,10 @@
 
 import os
 import re
-from concurrent.futures import ThreadPoolExecutor
 from itertools import islice, product
 
 from ...errors import SpecError
-from ...storage import REMOTE_THREADS, Location, is_passing
+from ...storage import Location, is_passing, map_requests
 from .table import Found, table
 
 ICEBERG_METADATA = re.compile(
@@ -31,9 +30,8 @@ def refuse_lakes(found: Found, corrections: dict[str, str]) -> list[Location]:
     parents |= {Location("", os.path.realpath(link.path)).parent for link in links}
     folders = {folder for parent in parents for folder in _above(parent)}
     unknown = sorted((each for each in folders if each.is_local or found.searched.isdisjoint(_above(each))), key=str)
-    with ThreadPoolExecutor(REMOTE_THREADS) as threads:
-        looked_at = (map if all(each.is_local for each in unknown) else threads.map)(_kind_of, unknown)
-        tables = list(zip(unknown, looked_at, strict=True))
+    looked_at = map_requests(_kind_of, unknown, is_local=all(each.is_local for each in unknown))
+    tables = list(zip(unknown, looked_at, strict=True))
     for (kind, (log, proof)), file in product(LOGS.items(), found.listed if files else []):
         path, is_in_log, name = file.path.rpartition(f"/{log}/")
         if is_in_log and proof.fullmatch(name):
