@@ -19,7 +19,7 @@ from .output.status import Progress, Result, Status
 from .preflight import Preflight, preflight, preflight_overwrite, survey
 from .schedule import Backlog, Patience, Pool, Scheduler
 from .sources import Span
-from .storage import Lock, list_folder
+from .storage import Lock, files_under
 from .workers.blocking import entered_on
 from .workers.draft import Assignment
 from .workers.work import Work
@@ -162,7 +162,7 @@ class _Run:
             rows_scored=sink.rows_done - sink.rows_resumed,
             seconds=time.monotonic() - started,
             parts=sink.parts,
-            output_bytes=sum(info.size or 0 for info in list_folder(output.folder, recursive=True)),
+            output_bytes=sum(size for _, size in files_under(output.folder)),
             workers=self._scheduler.most_workers if self._scheduler else 0,
             reasons=commonest_reasons(output) if sink.rows_rejected else {},
             notes=notes,

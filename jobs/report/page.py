@@ -14,7 +14,7 @@ from ...pipeline.output.parts import commonest_reasons
 from ...pipeline.output.plan import Plan
 from ...pipeline.output.reporter import Entry, History, read_history
 from ...pipeline.output.status import Status, read_status
-from ...pipeline.storage.files import list_folder
+from ...pipeline.storage.files import files_under
 from ...pipeline.storage.locations import Location
 from ...pipeline.wording import count, duration
 from ..terminal import describe_rows
@@ -101,10 +101,7 @@ def _times(seconds: Counter[str]) -> list[Html]:
 
 
 def _outputs(output: Output, earlier: str | None) -> dict[str, list[Html]]:
-    plan, has_parts = (
-        Plan.load(output),
-        any(file.path.endswith(".parquet") for file in list_folder(output.folder, recursive=True)),
-    )
+    plan, has_parts = Plan.load(output), any(path.endswith(".parquet") for path, _ in files_under(output.folder))
     if not (plan and plan.schema and has_parts and (stored := Stored(str(output.folder))).files):
         if earlier:
             raise SpecError(f"{output.folder} has no rows yet, so there is nothing to compare.")

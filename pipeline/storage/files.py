@@ -2,9 +2,10 @@
 
 import os
 import secrets
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import TypeVar
 
@@ -49,8 +50,25 @@ def put(file: Location, data: bytes) -> None:
             store.put(key, data, use_multipart=False)
 
 
-def list_folder(folder: Location, *, recursive: bool = False) -> list[pafs.FileInfo]:
-    return folder.fs.get_file_info(pafs.FileSelector(folder.path, allow_not_found=True, recursive=recursive))
+def list_folder(folder: Location) -> list[pafs.FileInfo]:
+    return folder.fs.get_file_info(pafs.FileSelector(folder.path, allow_not_found=True))
+
+
+def files_under(folder: Location) -> Iterator[tuple[str, int]]:
+    """The path from there and the size of each, a few at a time. Empty objects stand for folders, and are left out."""
+    if not folder.is_local:
+        with folder.in_store() as (store, key):
+            for each in chain.from_iterable(store.list(key, chunk_size=1000)):
+                if each["size"] or each["path"].endswith(".parquet"):
+                    yield each["path"][len(key) + 1 :], each["size"]
+        return
+    waiting = [folder]
+    while waiting:
+        for info in list_folder(waiting.pop()):
+            if info.is_file:
+                yield info.path[len(folder.path) + 1 :], info.size
+            elif info.type == pafs.FileType.Directory:
+                waiting.append(Location("", info.path))
 
 
 def make_folder(folder: Location) -> None:

@@ -6,6 +6,7 @@ import secrets
 import time
 from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
+from posixpath import basename
 from typing import Any
 
 import pyarrow as pa
@@ -41,8 +42,8 @@ class DeltaFolder(Destination):
         library("deltalake", "delta")
         self._log.refresh()
         if self._log.table is None:
-            files = (info for info in self._listing(recursive=True) if info.is_file and "/_delta_log/" not in info.path)
-            if strangers := [info.base_name for info in files if not DATA_NAME.fullmatch(info.base_name)]:
+            names = (basename(path) for path, _ in self._files() if "/_delta_log/" not in f"/{path}")
+            if strangers := [name for name in names if not DATA_NAME.fullmatch(name)]:
                 raise self._refusal(strangers)
         elif OURS not in self._log.entries:
             raise self._refusal(["a Delta table"])

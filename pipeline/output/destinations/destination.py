@@ -4,18 +4,17 @@ It only keeps parts. The plan, resuming, rejected rows, the lock, the status and
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 import pyarrow as pa
-import pyarrow.fs as pafs
 from pydantic import Field, ValidatorFunctionWrapHandler, model_validator
 
 from ...errors import SpecError
 from ...keys import FilePath, Names, Options
 from ...rows.names import listed
-from ...storage import Lock, list_folder
+from ...storage import Location, Lock, files_under
 from ..folders import Output
 from ..parts import Part
 from ..writer import PartWriter, open_writer
@@ -106,12 +105,14 @@ class Destination(ABC):
             "output and will not delete, even with --overwrite. Set output.path to a new or empty folder."
         )
 
-    def _listing(self, *, recursive: bool = False) -> list[pafs.FileInfo]:
-        """Less `_SUCCESS`."""
-        folder, success = self.output.folder, (self.output.success.path, 0)
-        if folder.info().is_file:
+    def _folder(self) -> Location:
+        if (folder := self.output.folder).info().is_file:
             raise SpecError(f"{folder} is a file. Set output.path to a new or empty folder.")
-        return [info for info in list_folder(folder, recursive=recursive) if (info.path, info.size) != success]
+        return folder
+
+    def _files(self) -> Iterator[tuple[str, int]]:
+        """The path and size of each but `_SUCCESS`. There may be too many to hold."""
+        return (each for each in files_under(self._folder()) if each != (self.output.success.name, 0))
 
 
 def _kind_for(keys: Mapping[str, Any]) -> type[Destination]:

@@ -2,10 +2,11 @@
 
 import json
 import re
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from posixpath import basename
 from typing import Any
 
 import pyarrow as pa
@@ -31,9 +32,7 @@ class HiveFolder(Destination):
     def check(self) -> None:
         """With no plan, parts may be those of jobs that each write one partition."""
         files, has_plan = self._files(), self.output.plan.info().is_file
-        if strangers := [
-            path for name in files if not (has_plan and PART_NAME.fullmatch(name)) for path in files[name]
-        ]:
+        if strangers := [path for path, _ in files if not (has_plan and PART_NAME.fullmatch(basename(path)))]:
             raise self._refusal(strangers)
 
     def accept(self, kept: pa.Schema, schema: pa.Schema | None) -> None:
@@ -61,17 +60,20 @@ class HiveFolder(Destination):
         return lines
 
     def names(self) -> list[str]:
-        files = self._files()
-        return sorted({*files, *(name for name in self._receipt_names() - files.keys() if not self._receipt(name)[1])})
+        found = {basename(path) for path, _ in self._files()}
+        return sorted({*found, *(name for name in self._receipt_names() - found if not self._receipt(name)[1])})
 
     def committed(self) -> dict[str, Part | None]:
-        files, receipted = self._files(), self._receipt_names()
+        """A part's files are set beside its receipt by a sum of hashes, so none is held."""
+        found, receipted = Counter[str](), self._receipt_names()
+        for path, size in self._files():
+            found[basename(path)] += hash(f"{size} {path}")
 
         def whole(name: str) -> Part | None:
             part, sizes = self._receipt(name) if name in receipted else (None, {})
-            return part if sizes == files.get(name, {}) else None
+            return part if sum(hash(f"{size} {path}") for path, size in sizes.items()) == found[name] else None
 
-        names = sorted({*files, *receipted})
+        names = sorted({*found, *receipted})
         return dict(zip(names, map_requests(whole, names, is_local=self.output.folder.is_local), strict=True))
 
     def writer(self, schema: pa.Schema | None) -> PartitionWriter:
@@ -83,13 +85,13 @@ class HiveFolder(Destination):
         lock.write(self._receipt_file(part.name), json.dumps({"part": part.footer, "files": sizes}).encode())
 
     def discard(self, lock: Lock, names: Sequence[str]) -> None:
-        folder, files = self.output.folder, self._files()
+        folder, going, parents = self.output.folder, set(names), set[Location]()
         for name in names:
             delete(self._receipt_file(name))
-        paths = [folder / path for name in names for path in files.get(name, ())]
-        for path in paths:
-            delete(path)
-        for parent in {path.parent for path in paths if folder.is_local}:
+        for file in (folder / path for path, _ in self._files() if basename(path) in going):
+            delete(file)
+            parents.add(file.parent)
+        for parent in parents if folder.is_local else ():
             sync(parent)
             with suppress(OSError):  # it is not empty
                 while parent != folder:
@@ -116,11 +118,3 @@ class HiveFolder(Destination):
             record = json.loads(read(self._receipt_file(name)) or "")
             return Part.from_footer(record["part"], name), record["files"]
         return None, {}
-
-    def _files(self) -> dict[str, dict[str, int]]:
-        """By name, the path under the output and the size of each."""
-        files, start = defaultdict[str, dict[str, int]](dict), len(self.output.folder.path) + 1
-        for info in self._listing(recursive=True):
-            if info.is_file:
-                files[info.base_name][info.path[start:]] = info.size
-        return files

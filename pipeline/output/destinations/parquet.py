@@ -19,7 +19,8 @@ class ParquetFolder(Destination):
         return keys.get("format") != "delta" and not keys.get("partition_by")
 
     def check(self) -> None:
-        if strangers := [info.base_name for info in self._listing() if not _is_part(info)]:
+        others = (info for info in list_folder(self._folder()) if not _is_part(info))
+        if strangers := [info.base_name for info in others if (info.path, info.size) != (self.output.success.path, 0)]:
             raise self._refusal(strangers)
 
     def names(self) -> list[str]:

@@ -10,7 +10,7 @@ import pytest
 from batchinfer.pipeline.errors import JobError, SpecError
 from batchinfer.pipeline.output.folders import Output
 from batchinfer.pipeline.schedule import backlog
-from batchinfer.pipeline.storage import Location, list_folder, lock, read
+from batchinfer.pipeline.storage import Location, files_under, lock, put, read
 from batchinfer.pipeline.workers.ray.launch import ray_pool
 
 from ..azure import KEY
@@ -39,8 +39,17 @@ def test_a_nightly_job_from_table_to_table_with_real_actors(store):
     assert submit(options, ray_pool).rows_scored == 10
     table.delete([205])
     assert (submit(options).rows_scored, scored_ids(out)) == (9, [id for id in days(2) if id != 205])
-    state = [info for info in list_folder(Output.at(out).job, recursive=True) if info.is_file]
-    assert not any(KEY.encode() in read(Location(Location.parse(out).scheme, info.path)) for info in state)
+    state = Output.at(out).job
+    assert {KEY.encode() in read(state / path) for path, _ in files_under(state)} == {False}
+
+
+def test_folders_made_by_hand_in_a_store_are_no_strangers(tmp_path, store):
+    options, out = partitioned(tmp_path, {"v": [1, 2]}, path=f"{store}/out"), Location.parse(f"{store}/out")
+    out.fs.create_dir(f"{out.path}/v=1")
+    assert [submit(options).rows_scored for _ in range(2)] == [2, 0]
+    put(out / "v=1" / "notes.txt", b"mine")
+    with pytest.raises(SpecError, match=r"holds v=1/notes\.txt"):
+        submit(options, overwrite=True)
 
 
 def test_plain_files_and_lance_in_a_store(tmp_path, store):

@@ -1,5 +1,7 @@
 """Hive folders, read back by the libraries that users have."""
 
+import tracemalloc
+
 import duckdb
 import polars
 import pyarrow as pa
@@ -63,6 +65,24 @@ def test_many_values_in_bounded_memory(tmp_path, monkeypatch):
     monkeypatch.setattr(partitions, "split", lambda table, keys: held.append(table.nbytes) or split(table, keys))
     submit(partitioned(tmp_path, {"v": [at % 700 for at in range(1000)]}))
     assert max(held) < 8000 and sorted(read_back(tmp_path / "out")["id"].to_pylist()) == list(range(1000))
+
+
+def test_the_driver_holds_no_list_of_the_outputs_files(tmp_path):
+    submit(options := partitioned(tmp_path, {"v": range(100)}))
+    for folder in (tmp_path / "out").glob("v=*"):
+        name = next(folder.iterdir()).name
+        for number in range(100):
+            (folder / name.replace("part-000", f"part-{number + 1:03}")).touch()
+    destination = options.output.destination()
+    destination.check()
+    tracemalloc.start()
+    try:
+        destination.check()
+        parts, names = destination.committed(), destination.names()
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert list(parts) == names and 0 < sum(map(bool, parts.values())) < len(names) and peak < 500_000
 
 
 def test_a_changed_or_damaged_day_is_replaced_and_the_others_are_untouched(tmp_path):
