@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,7 @@ class Reference(Kernel):
         super().__init__(node, target)
         self.dtypes = [value.dtype for value in node.outputs]
         self.takes_out = self.operator is not None and "out" in self.operator.parameters
+        self.only_copies = traits_of(node).casts or traits_of(node).picks
 
     def compute(self, inputs: list[Any], **out: np.ndarray) -> list[np.ndarray]:
         assert self.operator
@@ -57,6 +59,15 @@ class Reference(Kernel):
                     np.copyto(output, result, "unsafe")
         else:  # always a copy: the result may be a view of memory that is about to be reused
             call.outputs = [np.array(y, dtype, order="C") for y, dtype in zip(results, self.dtypes, strict=False)]
+
+    def repeat(self, call: Call) -> Callable[[], object] | None:
+        """Classifiers end in casts and lookups, which on a few rows take less time than `run` does."""
+        if type(self) is not Reference or not (self.operator and self.operator.outputs == 1 and self.only_copies):
+            return None
+        (out,) = call.outputs
+        keywords = self.keywords | ({"out": out} if self.takes_out else {})
+        compute = partial(self.operator.compute, *call.inputs, **keywords)
+        return lambda: out.__setitem__(..., compute())
 
 
 @register(ANY_OPERATOR)

@@ -149,10 +149,13 @@ class Executor:
                 for series in plan.series:
                     for own in by_image(series, tensors):
                         for step, call in series.steps:
-                            if call.again and not is_watched:
-                                call.again()
-                            else:
+                            if is_watched or not call.again:
                                 self._execute(step, call, own)
+                                continue
+                            try:
+                                call.again()
+                            except Exception as error:
+                                raise step.failure(call.input_types, error) from error
                 plan.runs += 1
                 arrived = plan.outline.unknown
         if plan.runs == RUNS_BEFORE_REPLAY and Replay.fits(plan, self.model):

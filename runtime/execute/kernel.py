@@ -94,7 +94,7 @@ class Kernel:
         raise NotImplementedError
 
     def repeat(self, call: Call) -> Callable[[], object] | None:
-        """A quicker way to `run` on these very arrays and this workspace, if it has one that cannot fail."""
+        """A quicker way to `run` on these very arrays and this workspace, if it has one."""
         return None
 
     def release(self) -> None:

@@ -17,7 +17,7 @@ from .plan import Plan, size_bytes
 from .program import PreparedModel
 from .threads import Threads
 
-MOST_COPIED_BYTES = 64 << 10
+MOST_COPIED_BYTES = 512 << 10
 
 
 class Replay:
@@ -31,7 +31,7 @@ class Replay:
             return tensors[slot]
 
         self._inputs = [(name, memory(slot, tensors)) for name, slot in model.inputs.items()]
-        self._steps: list[Callable[[], object]] = []
+        self._steps, uses_numpy = list[Callable[[], object]](), False
         for series in plan.series:
             for own in by_image(series, tensors):
                 for step, call in series.steps:
@@ -43,7 +43,7 @@ class Replay:
                         own[step.outputs[0]] = fixed.outputs[0]
                     else:
                         self._steps.append(again)
-        uses_numpy = any(isinstance(step, partial) for step in self._steps)
+                        uses_numpy |= kernel.runs_reference or isinstance(again, partial)
         self._run = np.errstate(all="ignore")(_run_all) if uses_numpy else _run_all
         self._kept = [(name, tensors[slot]) for name, slot in model.kept.items()]
 

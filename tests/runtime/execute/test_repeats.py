@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from batchinfer.runtime import TUNED, Engine, Kernel, register, unregister
+from batchinfer.runtime import TUNED, Engine, Kernel, RunError, register, unregister
 
 from ..harness import assert_close, floats, model_from, run_onnxruntime
 
@@ -95,3 +95,14 @@ def test_a_workspace_that_keeps_its_contents_is_the_same_for_every_shape():
         for rows in (1, 1, 1, 2, 1):  # the arena has room for two rows, so only the workspace moves
             engine.run({"x": floats(rows, 8)})
     assert used == [64, 64, 64, 128, 128]
+
+
+@pytest.mark.parametrize("rows", [2, 100_000])
+def test_a_lookup_that_fails_on_a_later_run_names_its_node(rows):
+    text = "g (int32[N] x) => (float[N] y) { a = Cast<to = 7>(x)  b = Gather(w, a)  y = Neg(b) }"
+    engine, x = Engine.load(model_from(text, w=floats(3)), delegate=False), np.arange(rows, dtype=np.int32) % 3
+    for _ in range(5):
+        np.testing.assert_array_equal(engine.run({"x": x})["y"], -floats(3)[x])
+    with pytest.raises(RunError, match="Gather"):
+        engine.run({"x": x + 2})
+    np.testing.assert_array_equal(engine.run({"x": 2 - x})["y"], -floats(3)[2 - x])

@@ -31,7 +31,7 @@ def warm(**options):
     return engine
 
 
-@given(st.lists(st.sampled_from([0, 1, 2, 2, 2, 2, 5000]), max_size=20), st.sampled_from([1, 2]))
+@given(st.lists(st.sampled_from([0, 1, 2, 2, 2, 2, 10_000]), max_size=20), st.sampled_from([1, 2]))
 def test_results_are_right_and_stay_the_callers(sizes, threads):
     engine, batches = Engine(model := Engine.load(CLASSIFIER).model, threads), list(map(batch, sizes, range(20)))
     for found, inputs in zip(list(map(engine.run, batches)), batches, strict=True):
