@@ -101,7 +101,7 @@ def _gathered(x: Value, indices: Value, *, axis: int = 0) -> Value:
 def gather(x: np.ndarray, indices: np.ndarray, *, axis: int = 0, out: Any = None) -> np.ndarray:
     if out is not None and indices.size > 64 and -x.shape[axis] <= indices.min() and indices.max() < x.shape[axis]:
         return np.take(x, indices, axis, out, "wrap")  # which, unlike "raise", needs no buffer
-    return np.take(x, indices, axis)
+    return x.take(indices, axis)
 
 
 @reference("GatherElements", lambda x, at, *, axis=0: Value(x.dtype, at.shape), picks=True)
@@ -143,14 +143,18 @@ def _padded_axes(node: Node) -> list[int]:
 
 
 @reference("Pad", _padded, since=2, axes=_padded_axes)
-def pad(x: np.ndarray, pads: Any, value: Any = None, axes: Any = None, *, mode: Any = "constant") -> np.ndarray:
+def pad(x: Any, pads: Any, value: Any = None, axes: Any = None, *, mode: Any = "constant", out: Any = None) -> Any:
     pairs = margins(x.ndim, pads, axes)
     cropped = x[tuple(slice(max(-a, 0), max(size + b, 0)) for size, (a, b) in zip(x.shape, pairs, strict=True))]
     if mode != "constant":
         return np.pad(cropped, np.maximum(pairs, 0), mode)
     # A margin may crop past the far end, into the padding on that side.
     kept = [(a + min(size + b, 0), b + min(size + a, 0)) for size, (a, b) in zip(x.shape, pairs, strict=True)]
-    return np.pad(cropped, np.maximum(kept, 0), constant_values=0 if value is None else np.ravel(value)[0])
+    spans = [(max(a, 0), size, max(b, 0)) for size, (a, b) in zip(cropped.shape, kept, strict=True)]
+    out = np.empty(list(map(sum, spans)), x.dtype) if out is None else out
+    out[...] = 0 if value is None else np.ravel(value)[0]
+    out[tuple(slice(before, before + size) for before, size, _ in spans)] = cropped
+    return out
 
 
 def _found(x: Value) -> Value:
