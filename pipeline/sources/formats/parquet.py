@@ -15,7 +15,7 @@ from ..where import Box, Values, typed
 from .format import Chunk, Format, Hints, InputFile, Request, batch_bytes
 
 FIRST_BATCH_ROWS = 256
-SMALL_BYTES = 1 << 20  # such a file needs no buffer for each column
+SMALL_BYTES, SMALL_COLUMN_BYTES = 1 << 20, 32 << 10  # such a file needs no buffer for each column
 PREFETCH_BYTES = 128 << 20
 PLAIN_TEXT_BYTES = 4  # the least that a value takes without a dictionary
 SPARK_KEYS = (b"org.apache.spark.version", b"org.apache.spark.sql.parquet.row.metadata")
@@ -99,10 +99,12 @@ def _open(
     handle: pa.NativeFile, file: InputFile, request: Request, start: int, stop: int | None
 ) -> tuple[pq.ParquetFile, list[int]]:
     """With the row groups that are to be read. It is opened again only if its footer calls for other settings."""
+    columns = len(request.columns)
+    is_small = file.size <= max(SMALL_BYTES, SMALL_COLUMN_BYTES * columns)
     opened = partial(
         pq.ParquetFile,
         handle,
-        buffer_size=batch_bytes(len(request.columns)) // max(len(request.columns), 16) * (file.size > SMALL_BYTES),
+        buffer_size=0 if is_small else batch_bytes(columns) // max(columns, 16),
         coerce_int96_timestamp_unit=file.layout.unit,
         page_checksum_verification=True,
     )
