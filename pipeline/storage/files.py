@@ -1,6 +1,7 @@
 """The few operations on whole files that a job's state needs, alike on a disk and in a store."""
 
 import os
+import re
 import secrets
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -19,6 +20,7 @@ R = TypeVar("R")
 STAGED = ".staged"
 REMOTE_THREADS = 32
 """For small requests to a store."""
+_FOLDER_NAME = re.compile("|.*=.*|_delta_log")
 
 
 def map_requests(request: Callable[[T], R], items: Iterable[T], *, is_local: bool) -> list[R]:
@@ -55,12 +57,16 @@ def list_folder(folder: Location) -> list[pafs.FileInfo]:
 
 
 def files_under(folder: Location) -> Iterator[tuple[str, int]]:
-    """The path from there and the size of each, a few at a time. Empty objects stand for folders, and are left out."""
+    """The path from there and the size of each, a few at a time.
+
+    A store's client shows a folder as an empty object, so those are left out where an output may have a folder.
+    """
     if not folder.is_local:
         with folder.in_store() as (store, key):
             for each in chain.from_iterable(store.list(key, chunk_size=1000)):
-                if each["size"] or each["path"].endswith(".parquet"):
-                    yield each["path"][len(key) + 1 :], each["size"]
+                path, size = each["path"][len(key) + 1 :], each["size"]
+                if size or not _FOLDER_NAME.fullmatch(path.rpartition("/")[2]):
+                    yield path, size
         return
     waiting = [folder]
     while waiting:

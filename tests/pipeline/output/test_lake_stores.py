@@ -43,11 +43,11 @@ def test_a_nightly_job_from_table_to_table_with_real_actors(store):
     assert {KEY.encode() in read(state / path) for path, _ in files_under(state)} == {False}
 
 
-def test_folders_made_by_hand_in_a_store_are_no_strangers(tmp_path, store):
-    options, out = partitioned(tmp_path, {"v": [1, 2]}, path=f"{store}/out"), Location.parse(f"{store}/out")
+def test_in_a_store_folders_made_by_hand_are_no_strangers_and_empty_files_are(tmp_path, store):
+    options = partitioned(tmp_path, {"v": [1, 2]}, path=str(out := Location.parse(f"{store}/out.parquet")))
     out.fs.create_dir(f"{out.path}/v=1")
     assert [submit(options).rows_scored for _ in range(2)] == [2, 0]
-    put(out / "v=1" / "notes.txt", b"mine")
+    put(out / "v=1" / "notes.txt", b"")
     with pytest.raises(SpecError, match=r"holds v=1/notes\.txt"):
         submit(options, overwrite=True)
 
