@@ -18,6 +18,8 @@ from .program import PreparedModel
 from .threads import Threads
 
 MOST_COPIED_BYTES = 512 << 10
+MOST_TRANSPOSED_BYTES = 64 << 10
+"""The long way transposes more than this faster than NumPy does."""
 
 
 class Replay:
@@ -73,6 +75,8 @@ class Replay:
         for name, memory in self._inputs:
             data = inputs.get(name)
             if type(data) is not np.ndarray or data.shape != memory.shape or data.dtype != memory.dtype:
+                return None
+            if data.nbytes > MOST_TRANSPOSED_BYTES and not data.flags.c_contiguous:
                 return None
             memory[...] = data
         try:
