@@ -149,13 +149,10 @@ class Executor:
                 for series in plan.series:
                     for own in by_image(series, tensors):
                         for step, call in series.steps:
-                            if is_watched or not call.again:
+                            if call.again and not is_watched:
+                                _repeat(step, call, call.again)
+                            else:
                                 self._execute(step, call, own)
-                                continue
-                            try:
-                                call.again()
-                            except Exception as error:
-                                raise step.failure(call.input_types, error) from error
                 plan.runs += 1
                 arrived = plan.outline.unknown
         if plan.runs == RUNS_BEFORE_REPLAY and Replay.fits(plan, self.model):
@@ -222,6 +219,13 @@ class Executor:
             results[name] = data if is_own or not hasattr(data, "dtype") else np.array(data)
             owners.add(owner)
         return results
+
+
+def _repeat(step: Step, call: Call, again: Callable[[], object]) -> None:
+    try:
+        again()
+    except Exception as error:
+        raise step.failure(call.input_types, error) from error
 
 
 def _name(key: int | str, names: Mapping[str, int], kind: str) -> str:

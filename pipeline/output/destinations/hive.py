@@ -67,11 +67,11 @@ class HiveFolder(Destination):
         """A part's files are set beside its receipt by a sum of hashes, so none is held."""
         found, receipted = Counter[str](), self._receipt_names()
         for path, size in self._files():
-            found[basename(path)] += hash(f"{size} {path}")
+            found[basename(path)] += _mark(path, size)
 
         def whole(name: str) -> Part | None:
             part, sizes = self._receipt(name) if name in receipted else (None, {})
-            return part if sum(hash(f"{size} {path}") for path, size in sizes.items()) == found[name] else None
+            return part if sum(_mark(path, size) for path, size in sizes.items()) == found[name] else None
 
         names = sorted({*found, *receipted})
         return dict(zip(names, map_requests(whole, names, is_local=self.output.folder.is_local), strict=True))
@@ -118,3 +118,8 @@ class HiveFolder(Destination):
             record = json.loads(read(self._receipt_file(name)) or "")
             return Part.from_footer(record["part"], name), record["files"]
         return None, {}
+
+
+def _mark(path: str, size: int) -> int:
+    """Of text, since the hashes of tuples may cancel in a sum. It holds only within this process."""
+    return hash(f"{size} {path}")

@@ -143,7 +143,9 @@ def _padded_axes(node: Node) -> list[int]:
 
 
 @reference("Pad", _padded, since=2, axes=_padded_axes)
-def pad(x: Any, pads: Any, value: Any = None, axes: Any = None, *, mode: Any = "constant", out: Any = None) -> Any:
+def pad(
+    x: np.ndarray, pads: Any, value: Any = None, axes: Any = None, *, mode: Any = "constant", out: Any = None
+) -> np.ndarray:
     pairs = margins(x.ndim, pads, axes)
     cropped = x[tuple(slice(max(-a, 0), max(size + b, 0)) for size, (a, b) in zip(x.shape, pairs, strict=True))]
     if mode != "constant":
